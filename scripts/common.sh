@@ -1,0 +1,123 @@
+# shellcheck shell=bash
+# Set-up that demo, test and bench share. Each step does nothing when its work is already done.
+
+set -euo pipefail
+
+[[ -z ${SALTGATE_BIN:-} ]] || SALTGATE_BIN=$(realpath -- "$SALTGATE_BIN")
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/saltgate
+tools=$cache/tools/bin
+requirements=tests/lab/requirements
+uv_version=0.13.15
+# The newest Python that all three releases of Salt run on. uv fetches it if the host has none.
+python_version=3.11
+
+export PYTHONPATH=$PWD/tests
+export PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin
+
+step() { printf '==> [%d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*" >&2; }
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+missing_packages=()
+
+# need PACKAGE COMMAND...: the Debian package is missing if the command fails.
+need() {
+    local package=$1
+    shift
+    "$@" &>/dev/null || missing_packages+=("$package")
+}
+
+install_missing_packages() {
+    ((${#missing_packages[@]})) || return 0
+    local as_root=()
+    ((EUID == 0)) || as_root=(sudo -n)
+    if ! "${as_root[@]}" apt-get --version &>/dev/null; then
+        die "these system packages are missing, and cannot be installed from here: ${missing_packages[*]}
+On Debian or Ubuntu, run: sudo apt-get install ${missing_packages[*]}"
+    fi
+    step "Installing system packages: ${missing_packages[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing_packages[@]}"
+    missing_packages=()
+}
+
+set_up_rust() {
+    command -v cargo >/dev/null ||
+        die "cargo is missing. Install Rust 1.95 or later with rustup (https://rustup.rs), then run this again."
+    need gcc command -v cc
+    need g++ command -v c++
+    need libpam0g-dev test -e /usr/include/security/pam_appl.h
+    install_missing_packages
+}
+
+# once NAME FINGERPRINT COMMAND...: fills $cache/NAME by the command, unless that was finished for
+# this fingerprint. The stamp is written last, so an interrupted install starts again from nothing.
+once() (
+    local folder=$cache/$1 fingerprint=$2
+    shift 2
+    mkdir -p "$cache"
+    exec 9>"$folder.lock"
+    flock 9
+    if [[ -e $folder/installed ]]; then
+        [[ $(<"$folder/installed") != "$fingerprint" ]] || return 0
+        rm "$folder/installed"
+    else
+        rm -rf "$folder"
+    fi
+    step "Installing ${folder##*/} into $cache"
+    "$@" "$folder"
+    echo "$fingerprint" >"$folder/installed"
+)
+
+install_uv() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check "uv==$uv_version"
+}
+
+install_environment() {
+    "$cache/uv/bin/uv" venv --quiet --no-project --allow-existing --python "$python_version" "$2"
+    "$cache/uv/bin/uv" pip install --quiet --python "$2" --requirement "$1"
+}
+
+# set_up_lab RELEASE...: what a lab needs, with these releases of Salt.
+set_up_lab() {
+    need python3-venv python3 -c 'import ensurepip, venv'
+    # Salt 3008 has a dependency that is built from C.
+    need gcc command -v cc
+    need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    need util-linux command -v nsenter
+    need mount command -v mount
+    need iproute2 command -v ss
+    need procps command -v ps
+    need openssl command -v openssl
+    install_missing_packages
+
+    once uv "$uv_version" install_uv
+    once tools "$(cksum <$requirements/tools.txt)" install_environment $requirements/tools.txt
+    local release install installs=()
+    for release; do
+        once "salt-$release" "$(cat $requirements/salt-{"$release",common,constraints}.txt | cksum)" \
+            install_environment "$requirements/salt-$release.txt" &
+        installs+=($!)
+    done
+    for install in "${installs[@]}"; do
+        wait "$install"
+    done
+}
+
+# build debug|release: leaves the binary's path in SALTGATE_BIN. One that is named there already is used as it is.
+build() {
+    if [[ -z ${SALTGATE_BIN:-} ]]; then
+        set_up_rust
+        step "Building saltgate ($1)"
+        cargo build --locked --profile "${1/debug/dev}"
+        SALTGATE_BIN=$(realpath -- "${CARGO_TARGET_DIR:-target}/$1/saltgate")
+    fi
+    export SALTGATE_BIN
+}

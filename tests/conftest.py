@@ -1,0 +1,158 @@
+"""Fixtures for the black-box tests. docs/testing.md says which one to take."""
+
+import uuid
+from contextlib import ExitStack
+
+import pytest
+
+from lab import DEFAULT_RELEASE, RELEASES, Lab
+
+OPEN_LABS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-releases", action="store_true", help="run every test on every release of Salt"
+    )
+    parser.addoption("--release", choices=RELEASES, help="run every test on this release alone")
+
+
+def pytest_configure(config):
+    config.stash[OPEN_LABS] = []
+
+
+def pytest_generate_tests(metafunc):
+    if "release" not in metafunc.fixturenames:
+        return
+    if chosen := metafunc.config.getoption("release"):
+        releases = [chosen]
+    elif metafunc.config.getoption("all_releases") or metafunc.definition.get_closest_marker(
+        "smoke"
+    ):
+        releases = RELEASES
+    else:
+        releases = [DEFAULT_RELEASE]
+    metafunc.parametrize("release", releases, indirect=True, scope="session")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """One release after another, so that each shared lab starts once."""
+    in_file_order = list(items)
+    result = yield
+    position = {item: index for index, item in enumerate(in_file_order)}
+
+    def turn(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        release = parameters.get("release", DEFAULT_RELEASE)
+        return release != DEFAULT_RELEASE, release, position[item]
+
+    items.sort(key=turn)
+    return result
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    item.log_sizes = {daemon: daemon.log_file.stat().st_size for daemon in _daemons(item)}
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows with a failure what the daemons logged during that test."""
+    report = yield
+    for daemon in _daemons(item) if report.failed else ():
+        if written := daemon.log_file.read_bytes()[item.log_sizes.get(daemon, 0) :]:
+            report.sections.append(
+                (f"log of {daemon.name}", written[-3000:].decode(errors="replace"))
+            )
+    return report
+
+
+def _daemons(item):
+    labs = item.config.stash[OPEN_LABS]
+    return [daemon for lab in labs for daemon in lab.daemons if daemon.log_file.exists()]
+
+
+@pytest.fixture(scope="session")
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def make_lab(release, pytestconfig):
+    """`Lab` for the release under test, with its daemons' logs shown on a failure."""
+
+    def make(**options):
+        lab = Lab(release, **options)
+        pytestconfig.stash[OPEN_LABS].append(lab)
+        return lab
+
+    yield make
+    pytestconfig.stash[OPEN_LABS].clear()
+
+
+@pytest.fixture(scope="session")
+def lab(make_lab):
+    """The lab that tests share. Leave it as you found it."""
+    # A rotation would come up to a minute after a deleted key, in the middle of some other test.
+    settings = {"rotate_aes_key": False}
+    minions = ("web1", "web2", "db1")
+    with make_lab(minions=minions, master_settings=settings, master_is_pid1=True) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def gateway(lab):
+    return lab.gateway()
+
+
+@pytest.fixture(scope="session")
+def salt_api(lab):
+    return lab.salt_api()
+
+
+@pytest.fixture(scope="session")
+def admin(gateway):
+    """A client with full rights."""
+    return gateway.login("labadmin")
+
+
+@pytest.fixture(scope="session")
+def web(gateway):
+    """A client limited to `test.*` on `web*`."""
+    return gateway.login("labweb")
+
+
+@pytest.fixture
+def new_gateway(lab):
+    """`lab.new_gateway`, for gateways that end with the test."""
+    with ExitStack() as gateways:
+        yield lambda changes=None, **options: gateways.enter_context(
+            lab.new_gateway(changes, **options)
+        )
+
+
+@pytest.fixture
+def login_with(new_gateway):
+    """Logs a user in at a gateway of their own, whose `external_auth` gives them these rules."""
+
+    def login(rules, **changes):
+        gateway = new_gateway({"external_auth": {"pam": {"labops": rules}}, **changes})
+        return gateway.start().login("labops")
+
+    return login
+
+
+@pytest.fixture
+def mark():
+    """A word that no other test uses, for `lab.mark` and for names."""
+    return f"mark{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def release_file(lab, mark):
+    """The path that `lab.hold` waits for. It is made at the end of the test, if not before."""
+    path = lab.folder / f"release-{mark}"
+    yield path
+    path.touch()

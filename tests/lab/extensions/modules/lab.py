@@ -1,0 +1,36 @@
+"""An execution module that every lab minion has."""
+
+import datetime
+import time
+from pathlib import Path
+from typing import Any
+
+__opts__: dict[str, Any]
+
+
+def mark(name: str) -> str:
+    """Leaves proof that this minion ran the job."""
+    marks = Path(__opts__["root_dir"], "marks")
+    marks.mkdir(exist_ok=True)
+    (marks / name).touch()
+    return name
+
+
+def hold(name: str, release: str) -> str:
+    """Leaves a mark, then stays busy until the file `release` exists, for two minutes at most."""
+    mark(name)
+    deadline = time.monotonic() + 120
+    while not Path(release).exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return name
+
+
+def beyond_json() -> dict[str, object]:
+    """Values that Salt carries and JSON has no place for."""
+    return {
+        "bytes": b"a\xff\xfeb",
+        "timestamp": datetime.datetime(2026, 1, 2, 3, 4, 5, 678901),
+        "nan": float("nan"),
+        "infinities": [float("inf"), float("-inf")],
+        "number_keys": {1: "one"},
+    }

@@ -1,0 +1,97 @@
+"""Stock Salt masters and minions, and Salt's own view of them: its commands and its files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from lab.daemon import Daemon
+from lab.environment import is_listening
+from lab.sandbox import Sandbox
+from lab.settings import Settings, overlay, write_settings
+
+
+class Master(Daemon):
+    def __init__(self, sandbox: Sandbox, name: str, settings: Settings, *, pid1: bool) -> None:
+        self.root = sandbox.folder / name
+        self.config_dir = self.root / "etc/salt"
+        self.pki_dir = self.config_dir / "pki/master"
+        self.cache_dir = self.root / "var/cache/salt/master"
+        self.settings: Settings = {"root_dir": self.root, "id": f"lab-{name}"}
+        self.configure(settings)
+        super().__init__(sandbox, name, ["salt-master", "-c", self.config_dir], pid1=pid1)
+
+    def configure(self, changes: Settings) -> None:
+        """Rewrites the config file, which the master reads at its next start."""
+        self.settings = overlay(self.settings, changes)
+        write_settings(self.config_dir / "master", self.settings)
+
+    def is_ready(self) -> bool:
+        ports = (self.settings["ret_port"], self.settings["publish_port"])
+        return all(is_listening(self.settings["interface"], port) for port in ports)
+
+    @property
+    def root_key_file(self) -> Path:
+        return self.cache_dir / f".{self.settings['user']}_key"
+
+    def salt(self, *arguments: str) -> Any:
+        """What the `salt` command prints. It also prints, and fails, when a minion is silent."""
+        return self._json("salt", "--static", *arguments, check=False)
+
+    def salt_run(self, *arguments: str) -> Any:
+        return self._json("salt-run", *arguments)
+
+    def salt_key(self, *arguments: str) -> Any:
+        return self._json("salt-key", *arguments)
+
+    def python(self, code: str, *arguments: str, seconds: float = 120) -> str:
+        """What `code` prints in Salt's Python, where `opts` holds the master's settings."""
+        config = str(self.config_dir / "master")
+        preamble = f"import salt.config; opts = salt.config.client_config({config!r})\n"
+        return self.sandbox.run(
+            ["python", "-c", preamble + code, *arguments], seconds=seconds
+        ).stdout
+
+    def cached_jobs(self) -> dict[str, Any]:
+        """The load of each job in the job cache, by jid."""
+        loads = map(read_msgpack, self.cache_dir.glob("jobs/*/*/.load.p"))
+        return {load["jid"]: load for load in loads}
+
+    def _json(self, program: str, *arguments: str, check: bool = True) -> Any:
+        command = [program, f"--config-dir={self.config_dir}", "--out=json", "--log-level=error"]
+        output = self.sandbox.run([*command, *arguments], check=check).stdout
+        # Some commands say in prose what they did before they print the result.
+        lines = output.splitlines()
+        for start in range(len(lines)):
+            try:
+                return json.loads("\n".join(lines[start:]))
+            except ValueError:
+                continue
+        return None
+
+
+class Minion(Daemon):
+    def __init__(self, sandbox: Sandbox, name: str, settings: Settings) -> None:
+        self.root = sandbox.folder / name
+        self.config_dir = self.root / "etc/salt"
+        self.cache_dir = self.root / "var/cache/salt/minion"
+        self.settings: Settings = {"root_dir": self.root, "id": name}
+        self.configure(settings)
+        super().__init__(sandbox, name, ["salt-minion", "-c", self.config_dir])
+
+    def configure(self, changes: Settings) -> None:
+        """Rewrites the config file, which the minion reads at its next start."""
+        self.settings = overlay(self.settings, changes)
+        write_settings(self.config_dir / "minion", self.settings)
+
+    def is_ready(self) -> bool:
+        return "Minion is ready to receive requests" in self.log()
+
+    def has_mark(self, mark: str) -> bool:
+        """Whether this minion has run `lab.mark` with that argument."""
+        return (self.root / "marks" / mark).exists()
+
+
+def read_msgpack(path: Path) -> Any:
+    return msgpack.unpackb(path.read_bytes(), unicode_errors="replace", strict_map_key=False)

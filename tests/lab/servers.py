@@ -1,0 +1,73 @@
+"""The two HTTP servers that a lab can put in front of a master."""
+
+import ssl
+import subprocess
+from pathlib import Path
+from typing import Self
+
+from lab.accounts import PASSWORD
+from lab.client import Client
+from lab.daemon import Daemon
+from lab.environment import is_listening
+from lab.sandbox import Command, Sandbox
+
+
+class Server(Daemon):
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        name: str,
+        command: Command,
+        config_dir: Path,
+        address: str,
+        port: int,
+    ) -> None:
+        super().__init__(sandbox, name, [*command, "-c", config_dir])
+        self.config_dir = config_dir
+        self.address = address
+        self.port = port
+        #: Set this when the server speaks TLS.
+        self.trust: ssl.SSLContext | None = None
+
+    @property
+    def anonymous(self) -> Client:
+        return Client(self.address, self.port, trust=self.trust, strict=isinstance(self, Gateway))
+
+    @property
+    def url(self) -> str:
+        return self.anonymous.url
+
+    def login(self, user: str = "labadmin", password: str = PASSWORD, eauth: str = "pam") -> Client:
+        return self.anonymous.login(user, password, eauth)
+
+    def pepper(self, *arguments: str, user: str = "labadmin") -> subprocess.CompletedProcess[str]:
+        credentials = ["--auth=pam", f"--username={user}", f"--password={PASSWORD}"]
+        command = ["pepper", f"--saltapi-url={self.url}", *credentials, *arguments]
+        return self.sandbox.run(command, check=False)
+
+    def is_ready(self) -> bool:
+        return is_listening(self.address, self.port)
+
+
+class SaltApi(Server):
+    """The real salt-api, with whichever of rest_cherrypy and rest_tornado its config has."""
+
+
+class Gateway(Server):
+    def is_ready(self) -> bool:
+        """Whether it listens and has joined the master."""
+        return super().is_ready() and self.anonymous.get("/readyz").status == 200
+
+    def wait_listening(self) -> Self:
+        self.wait_until(super().is_ready, "to listen")
+        return self
+
+
+def make_certificate(folder: Path, address: str) -> tuple[Path, Path]:
+    """A self-signed certificate for `address`, and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=lab"]
+    request += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    request += ["-addext", f"subjectAltName=IP:{address}"]
+    subprocess.run([*request, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
