@@ -1,0 +1,84 @@
+"""What scripts/demo runs: a small fleet behind saltgate, and pepper's three kinds of call."""
+
+import argparse
+import json
+import shlex
+import signal
+import sys
+
+from lab import PASSWORD, Gateway, Lab, LabError
+
+MINIONS = ("web1", "web2", "db1")
+
+# pepper's arguments, and a text that its output must have.
+CALLS = (
+    (["*", "test.ping"], [f'"{minion}": true' for minion in MINIONS]),
+    (["--client=runner", "-t", "10", "jobs.list_jobs"], ['"User": "labadmin"']),
+    (["--client=wheel", "key.list_all"], [f'"{minion}"' for minion in MINIONS]),
+)
+
+
+def call_with_pepper(gateway: Gateway) -> None:
+    for arguments, expected in CALLS:
+        print(f"\n$ pepper {shlex.join(arguments)}", flush=True)
+        pepper = gateway.pepper(*arguments)
+        print(pepper.stdout + pepper.stderr, end="", flush=True)
+        if pepper.returncode != 0 or not all(text in pepper.stdout for text in expected):
+            raise LabError(f"that is not the answer expected; saltgate's log:\n{gateway.log()}")
+
+
+def explain(lab: Lab, gateway: Gateway) -> None:
+    ping = json.dumps({"client": "local", "tgt": "web*", "fun": "test.ping"})
+    print(
+        f"""
+saltgate is at {gateway.url}. Its users, both with the password {PASSWORD}:
+  labadmin   may do anything
+  labweb     may run test.* on web*
+
+In another terminal:
+
+  export SALTAPI_URL={gateway.url} SALTAPI_EAUTH=pam
+  export SALTAPI_USER=labadmin SALTAPI_PASS={PASSWORD}
+  {lab.environment}/bin/pepper '*' grains.get role
+
+  curl -c cookies $SALTAPI_URL/login -d eauth=pam -d username=labweb -d password={PASSWORD}
+  curl -b cookies $SALTAPI_URL -H 'Content-Type: application/json' \\
+       -d '{ping}'
+  curl -b cookies -N $SALTAPI_URL/events
+
+Salt's own commands see the same jobs and keys:
+
+  {lab.environment}/bin/salt-run -c {lab.master.config_dir} jobs.list_jobs
+
+Logs are in {lab.folder}. Ctrl-C stops everything and removes that folder.""",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/demo", description=__doc__)
+    parser.add_argument("--once", action="store_true", help="exit after the calls")
+    once = parser.parse_args().once
+
+    print(f"==> Starting a Salt master and the minions {', '.join(MINIONS)}", flush=True)
+    with Lab(minions=MINIONS) as lab:
+        print(f"==> Starting saltgate -c {lab.master.config_dir}", flush=True)
+        gateway = lab.gateway()
+        call_with_pepper(gateway)
+        if once:
+            print("\nWithout --once, the demo stays up and shows how to go on by hand.")
+            return
+        explain(lab, gateway)
+        try:
+            signal.pause()
+        except KeyboardInterrupt:
+            print("\n==> Stopping")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except LabError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
