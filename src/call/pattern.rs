@@ -1,0 +1,201 @@
+//! Python's two pattern languages, as Salt uses them.
+
+use fancy_regex::{Regex, RegexBuilder};
+
+/// A pattern of Python's `fnmatch`: `*` crosses `/`, `[!x]` negates, and nothing escapes.
+#[derive(Clone, Debug)]
+pub(crate) struct Glob(Vec<Piece>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Star,
+    Any,
+    Char(char),
+    Class { negated: bool, ranges: Vec<(char, char)> },
+}
+
+impl Glob {
+    pub fn new(pattern: &str) -> Self {
+        let chars: Vec<char> = pattern.chars().collect();
+        let last_bracket = chars.iter().rposition(|c| *c == ']').unwrap_or(0);
+        let (mut pieces, mut at) = (Vec::new(), 0);
+        while let Some(&c) = chars.get(at) {
+            at += 1;
+            pieces.push(match c {
+                '*' => Piece::Star,
+                '?' => Piece::Any,
+                '[' if at < last_bracket => class(&chars[at..]).map_or(Piece::Char('['), |(class, used)| {
+                    at += used;
+                    class
+                }),
+                c => Piece::Char(c),
+            });
+        }
+        Self(pieces)
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let (mut pieces, mut text) = (self.0.as_slice(), text.chars());
+        // Only the last star ever needs to take more, so there is no exponential case.
+        let mut retry = None;
+        loop {
+            if let [Piece::Star, rest @ ..] = pieces {
+                pieces = rest;
+                retry = Some((rest, text.clone()));
+                continue;
+            }
+            match (pieces, text.next(), &mut retry) {
+                ([], None, _) => return true,
+                ([piece, rest @ ..], Some(c), _) if piece.admits(c) => pieces = rest,
+                (_, Some(_), Some((after_star, from))) => {
+                    from.next();
+                    (pieces, text) = (*after_star, from.clone());
+                }
+                _ => return false,
+            }
+        }
+    }
+}
+
+/// Reads what follows a `[`; returns the class and how many characters it took.
+fn class(chars: &[char]) -> Option<(Piece, usize)> {
+    let negated = chars.first() == Some(&'!');
+    let first = usize::from(negated);
+    let end = first + 1 + chars.get(first + 1..)?.iter().position(|c| *c == ']')?;
+    let (mut ranges, mut rest) = (Vec::new(), &chars[first..end]);
+    loop {
+        (rest, _) = match rest {
+            [low, '-', high, rest @ ..] => (rest, ranges.push((*low, *high))),
+            [single, rest @ ..] => (rest, ranges.push((*single, *single))),
+            [] => return Some((Piece::Class { negated, ranges }, end + 1)),
+        };
+    }
+}
+
+impl Piece {
+    fn admits(&self, c: char) -> bool {
+        match self {
+            Self::Star | Self::Any => true,
+            Self::Char(own) => *own == c,
+            Self::Class { negated, ranges } => {
+                *negated != ranges.iter().any(|(low, high)| (*low..=*high).contains(&c))
+            }
+        }
+    }
+}
+
+/// A pattern of Python's `re.match`: tied to the start of the text and not to its end.
+#[derive(Clone, Debug)]
+pub(crate) struct PyRegex {
+    /// `$` is the very end.
+    strict: Regex,
+    /// `$` also matches before a final newline, as in Python.
+    lenient: Regex,
+}
+
+impl PyRegex {
+    /// `None` if Python would not compile it.
+    pub fn new(pattern: &str) -> Option<Self> {
+        let compile = |end: &str| {
+            let body = translate(pattern, end)?;
+            // Parsed alone first, so that `a)|(b` cannot leave the anchoring group.
+            fancy_regex::Expr::parse_tree(&body).ok()?;
+            RegexBuilder::new(&format!(r"\A(?:{body})")).backtrack_limit(100_000).build().ok()
+        };
+        Some(Self { strict: compile("$")?, lenient: compile(r"(?:$|(?=\n\z))")? })
+    }
+
+    /// Python's verdict.
+    pub fn matches(&self, text: &str) -> bool {
+        let regex = if text.ends_with('\n') { &self.lenient } else { &self.strict };
+        regex.is_match(text).unwrap_or(false)
+    }
+
+    /// Python's verdict, except that a final newline cannot slip past `$`.
+    pub fn admits(&self, text: &str) -> bool {
+        self.matches(text) && (!text.ends_with('\n') || self.strict.is_match(text).unwrap_or(false))
+    }
+}
+
+/// Respells what the two dialects read differently, and refuses escapes that Python lacks.
+fn translate(pattern: &str, end: &str) -> Option<String> {
+    let (mut out, mut chars) = (String::new(), pattern.chars().peekable());
+    let mut in_class = false;
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => match chars.next()? {
+                'Z' if !in_class => out += r"\z",
+                'b' if in_class => out += r"\x08",
+                c if c.is_ascii_digit() || "AbBdDsSwWafnrtvxuU".contains(c) => out.extend(['\\', c]),
+                c if c.is_ascii_alphabetic() => return None,
+                c => out += &format!(r"\x{{{:x}}}", u32::from(c)),
+            },
+            '[' | '&' | '~' if in_class => out.extend(['\\', c]),
+            '-' if in_class && out.ends_with('-') => out += r"\-",
+            '[' => {
+                in_class = true;
+                out.push('[');
+                out.extend(chars.next_if_eq(&'^'));
+                out += chars.next_if_eq(&']').map_or("", |_| r"\]");
+            }
+            ']' if in_class => {
+                in_class = false;
+                out.push(']');
+            }
+            '$' if !in_class => out += end,
+            '<' if out.ends_with("(?") && !out.ends_with(r"\(?") && !matches!(chars.peek(), Some('=' | '!')) => return None,
+            c => out.push(c),
+        }
+    }
+    Some(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Glob, PyRegex};
+
+    #[test]
+    fn globs_follow_fnmatch() {
+        for (pattern, text, verdict) in [
+            ("a*c", "a/b/c", true),
+            ("a*c", "abcd", false),
+            ("*a*b", "aab", true),
+            ("web[!1]", "web2", true),
+            ("web[^1]", "web2", false),
+            ("web[0-9]", "web7", true),
+            ("[]]", "]", true),
+            ("a[", "a[", true),
+            ("{a,b}", "a", false),
+            ("w?b", "wéb", true),
+            ("", "a", false),
+        ] {
+            assert_eq!(Glob::new(pattern).matches(text), verdict, "{pattern} on {text}");
+        }
+    }
+
+    #[test]
+    fn regexes_follow_re_match() {
+        for (pattern, text, verdict) in [
+            ("a|b", "xb", false),
+            ("a", "ab", true),
+            ("a$", "a\n", true),
+            (r"a\Z", "a\n", false),
+            (r"\<a", "<a", true),
+            ("[[a]", "[", true),
+            ("[a&&b]", "&", true),
+            ("(?i)WEB", "web1", true),
+            ("(?P<n>a)(?P=n)", "aa", true),
+        ] {
+            assert_eq!(PyRegex::new(pattern).unwrap().matches(text), verdict, "{pattern} on {text}");
+        }
+        for invalid in ["*", "(", "a)|(b", r"\p{L}", "(?<n>a)"] {
+            assert!(PyRegex::new(invalid).is_none(), "{invalid}");
+        }
+    }
+
+    #[test]
+    fn a_final_newline_passes_no_rule_either_way() {
+        assert!(!PyRegex::new("uptime$").unwrap().admits("uptime\n"));
+        assert!(!PyRegex::new("(?!reboot$)").unwrap().admits("reboot\n"));
+    }
+}
