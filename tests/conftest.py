@@ -1,11 +1,12 @@
 """Fixtures for the black-box tests. docs/testing.md says which one to take."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from lab import DEFAULT_RELEASE, RELEASES, Lab
+from lab import DEFAULT_RELEASE, RELEASES, Lab, wait_until
 
 OPEN_LABS = pytest.StashKey[list]()
 
@@ -103,6 +104,14 @@ def lab(make_lab):
 
 
 @pytest.fixture(scope="session")
+def spare_lab(make_lab):
+    """A lab for tests that disturb the master. Leave it running, with its minion answering."""
+    settings = {"loop_interval": 1}
+    with make_lab(minions=("web1",), master_settings=settings, master_is_pid1=True) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
 def gateway(lab):
     return lab.gateway()
 
@@ -156,3 +165,47 @@ def release_file(lab, mark):
     path = lab.folder / f"release-{mark}"
     yield path
     path.touch()
+
+
+@pytest.fixture
+def minions_that_ran(lab, admin):
+    """Those that have left a mark, once all that was published before has had its turn."""
+
+    def find(mark):
+        def is_over():
+            return mark not in str(admin.local("*", "saltutil.running").result)
+
+        wait_until(is_over, f"the jobs with {mark} to end")
+        return {name for name, minion in lab.minions.items() if minion.has_mark(mark)}
+
+    return find
+
+
+@pytest.fixture
+def pending_key(lab, mark):
+    """The id of a key that waits to be accepted. All keys whose id starts so go with the test."""
+    lab.master.offer_key(mark)
+    yield mark
+    for path in lab.master.pki_dir.glob(f"minions*/{mark}*"):
+        path.unlink()
+
+
+@pytest.fixture(params=["sse", "websocket"])
+def subscribe(request):
+    """Opens a client's event stream. A test that takes this runs once for each kind of stream."""
+    with ExitStack() as streams:
+
+        def open_stream(client):
+            if request.param == "sse":
+                return streams.enter_context(client.events())
+            return streams.enter_context(client.websocket()).subscribe()
+
+        yield open_stream
+
+
+@pytest.fixture
+def in_background():
+    """Calls a function in a thread, and gives the `Future` of its result."""
+    threads = ThreadPoolExecutor(max_workers=32)
+    yield threads.submit
+    threads.shutdown(wait=False)

@@ -7,14 +7,15 @@ import signal
 import sys
 
 from lab import PASSWORD, Gateway, Lab, LabError
+from lab.environment import PEPPER
 
 MINIONS = ("web1", "web2", "db1")
 
-# pepper's arguments, and a text that its output must have.
+# pepper's arguments, and texts that its output must have.
 CALLS = (
-    (["*", "test.ping"], [f'"{minion}": true' for minion in MINIONS]),
+    (["*", "test.ping"], ['"ret": true', *MINIONS]),
     (["--client=runner", "-t", "10", "jobs.list_jobs"], ['"User": "labadmin"']),
-    (["--client=wheel", "key.list_all"], [f'"{minion}"' for minion in MINIONS]),
+    (["--client=wheel", "key.list_all"], ['"success": true', *MINIONS]),
 )
 
 
@@ -39,7 +40,7 @@ In another terminal:
 
   export SALTAPI_URL={gateway.url} SALTAPI_EAUTH=pam
   export SALTAPI_USER=labadmin SALTAPI_PASS={PASSWORD}
-  {lab.environment}/bin/pepper '*' grains.get role
+  {PEPPER} '*' grains.get role
 
   curl -c cookies $SALTAPI_URL/login -d eauth=pam -d username=labweb -d password={PASSWORD}
   curl -b cookies $SALTAPI_URL -H 'Content-Type: application/json' \\

@@ -103,7 +103,7 @@ class Client:
     def local_async(self, tgt: object, fun: object, *arg: object, **fields: object) -> Answer:
         return self.call("local_async", fun, **{"tgt": tgt, "arg": arg, **fields})
 
-    def runner(self, fun: str, **fields: object) -> Answer:
+    def runner(self, fun: str, /, **fields: object) -> Answer:
         return self.call("runner", fun, **fields)
 
     def wheel(self, fun: str, **fields: object) -> Answer:

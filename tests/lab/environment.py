@@ -13,13 +13,14 @@ DEFAULT_RELEASE = "3007"
 LOOPBACK = "127.0.0.1"
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "saltgate"
+PEPPER = CACHE / "tools/bin/pepper"
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a stopped daemon's port.
 PORTS = range(20000, 32000)
 
 
 def salt_environment(release: str) -> Path:
-    """The virtual environment that holds this release of Salt, and pepper."""
+    """The virtual environment that holds this release of Salt."""
     folder = CACHE / f"salt-{release}"
     if not (folder / "installed").exists():
         raise LabError(f"Salt {release} is not installed in {folder}; scripts/test installs it")

@@ -1,6 +1,8 @@
 """Stock Salt masters and minions, and Salt's own view of them: its commands and its files."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,14 @@ from lab.daemon import Daemon
 from lab.environment import is_listening
 from lab.sandbox import Sandbox
 from lab.settings import Settings, overlay, write_settings
+
+FIRE = """
+import json, sys, salt.utils.event
+tag, data, times = sys.argv[1:]
+with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False) as bus:
+    for number in range(int(times)):
+        assert bus.fire_event({**json.loads(data), "number": number}, tag, timeout=60000)
+"""
 
 
 class Master(Daemon):
@@ -57,6 +67,30 @@ class Master(Daemon):
         """The load of each job in the job cache, by jid."""
         loads = map(read_msgpack, self.cache_dir.glob("jobs/*/*/.load.p"))
         return {load["jid"]: load for load in loads}
+
+    @contextmanager
+    def stale_grains(self, minion: str, grains: Settings) -> Iterator[None]:
+        """For the block, the master's cache says this of the minion, whatever the truth."""
+        # 3008 keeps grains in a file of their own.
+        alone = self.cache_dir / f"grains/{minion}.p"
+        path = alone if alone.exists() else self.cache_dir / f"minions/{minion}/data.p"
+        truth, data = path.read_bytes(), read_msgpack(path)
+        (data if path == alone else data["grains"]).update(grains)
+        path.write_bytes(msgpack.packb(data))
+        try:
+            yield
+        finally:
+            path.write_bytes(truth)
+
+    def fire_event(self, tag: str, data: Settings, times: int = 1) -> None:
+        """Puts events on the bus as Salt's own code does. Each has its number in `number`."""
+        self.python(FIRE, tag, json.dumps(data), str(times))
+
+    def offer_key(self, minion: str, folder: str = "minions_pre") -> Path:
+        """Files a real public key under this id, as if a minion had sent it."""
+        path = self.pki_dir / folder / minion
+        path.write_text((self.pki_dir / "master.pub").read_text().strip())
+        return path
 
     def _json(self, program: str, *arguments: str, check: bool = True) -> Any:
         command = [program, f"--config-dir={self.config_dir}", "--out=json", "--log-level=error"]

@@ -8,7 +8,7 @@ from typing import Self
 from lab.accounts import PASSWORD
 from lab.client import Client
 from lab.daemon import Daemon
-from lab.environment import is_listening
+from lab.environment import PEPPER, is_listening
 from lab.sandbox import Command, Sandbox
 
 
@@ -42,7 +42,7 @@ class Server(Daemon):
 
     def pepper(self, *arguments: str, user: str = "labadmin") -> subprocess.CompletedProcess[str]:
         credentials = ["--auth=pam", f"--username={user}", f"--password={PASSWORD}"]
-        command = ["pepper", f"--saltapi-url={self.url}", *credentials, *arguments]
+        command = [str(PEPPER), f"--saltapi-url={self.url}", *credentials, *arguments]
         return self.sandbox.run(command, check=False)
 
     def is_ready(self) -> bool:

@@ -1,0 +1,81 @@
+"""The native `jobs` runner and Salt's command line see the same jobs."""
+
+import shutil
+
+import pytest
+
+from lab import wait_until
+
+
+def native(admin, function, /, **arguments):
+    answer = admin.runner(function, **arguments)
+    assert answer.headers["X-Saltgate-Served-By"] == "native"
+    return answer.result
+
+
+def finished_job(admin, client, text):
+    result = client.local(
+        "web*", "test.echo", text, full_return=True, metadata={"ticket": text}
+    ).result
+    jid = result["web1"]["jid"]
+    # The master fires a return before it writes it.
+    wait_until(lambda: len(native(admin, "jobs.lookup_jid", jid=jid)) == 2, "both returns")
+    return jid
+
+
+@pytest.mark.smoke
+def test_salt_run_finds_our_job_under_the_callers_name(lab, admin, web, mark):
+    jid = finished_job(admin, web, mark)
+    assert lab.master.salt_run("jobs.lookup_jid", jid) == {"web1": mark, "web2": mark}
+    job = lab.master.salt_run("jobs.list_job", jid)
+    assert job["User"] == "labweb"
+    assert job == native(admin, "jobs.list_job", jid=jid)
+
+
+def test_we_find_a_job_of_the_salt_command(lab, admin, mark):
+    native(admin, "jobs.list_jobs")
+    assert lab.master.salt("db1", "test.echo", mark) == {"db1": mark}
+    jobs = native(admin, "jobs.list_jobs", search_function="test.echo").values()
+    assert [job["User"] for job in jobs if job["Arguments"] == [mark]] == ["root"]
+
+
+def test_lookups_answer_as_salts_own(admin, salt_api, mark):
+    jid, theirs = finished_job(admin, admin, mark), salt_api.login()
+    for function, arguments in [
+        ("jobs.print_job", {"jid": jid}),
+        ("jobs.exit_success", {"jid": jid}),
+        ("jobs.list_job", {"jid": "20200102030405060708"}),
+        ("jobs.list_jobs", {"search_metadata": {"ticket": mark}}),
+        ("jobs.last_run", {"function": "test.echo"}),
+    ]:
+        ours = native(admin, function, **arguments)
+        assert ours
+        assert ours == theirs.runner(function, **arguments).result, function
+
+
+def test_list_jobs_filter_gives_the_newest(admin, mark):
+    jids = [finished_job(admin, admin, mark) for _ in range(2)]
+    assert [job["JID"] for job in native(admin, "jobs.list_jobs_filter", count=2)] == jids
+
+
+def test_active_shows_a_job_while_it_runs(lab, admin, mark, release_file):
+    jid = admin.local_async("web1", "lab.hold", mark, str(release_file)).result["jid"]
+    wait_until(lambda: lab.minions["web1"].has_mark(mark), "the job to start")
+    job = native(admin, "jobs.active")[jid]
+    assert (job["Function"], job["User"]) == ("lab.hold", "labadmin")
+    assert [list(process) for process in job["Running"]] == [["web1"]]
+
+
+def test_a_job_that_left_the_cache_leaves_the_listing(lab, admin, mark):
+    jid = finished_job(admin, admin, mark)
+    assert jid in native(admin, "jobs.list_jobs")
+    files = lab.master.cache_dir.glob("jobs/*/*/jid")
+    shutil.rmtree(next(file.parent for file in files if file.read_text() == jid))
+    wait_until(lambda: jid not in native(admin, "jobs.list_jobs"), "the job to go", 10)
+
+
+def test_a_listing_is_not_stored_as_one_more_job(lab, admin):
+    before = lab.master.cached_jobs().keys()
+    assert native(admin, "jobs.list_jobs").keys() == before
+    assert native(admin, "jobs.list_jobs").keys() == before
+    assert lab.master.cached_jobs().keys() == before
