@@ -1,0 +1,172 @@
+//! Who gets a worker and when: the queue, the idle list and the calls in hand.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::process::Process;
+use super::{Settings, Stats, WorkerError};
+use crate::salt::install::Install;
+
+/// All idle workers but one retire after this long.
+pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(300);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const UNQUEUED_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Pool {
+    settings: Settings,
+    slots: Arc<Semaphore>,
+    queue: Semaphore,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Longest idle first. Calls take from the end, so that a surplus grows old.
+    idle: Vec<(Process, Instant)>,
+    running: HashMap<String, CancellationToken>,
+    sweeping: bool,
+}
+
+impl Pool {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self {
+            slots: Arc::new(Semaphore::new(settings.max_workers)),
+            queue: Semaphore::new(settings.queue),
+            state: Mutex::default(),
+            settings,
+        }
+    }
+
+    pub(super) async fn lease(self: &Arc<Self>, install: &Install) -> Result<Lease, WorkerError> {
+        let slot = self.slot().await.ok_or(WorkerError::Full)?;
+        self.equip(install, Some(slot)).await
+    }
+
+    /// A worker for a short call that must not wait behind slow ones. The caller holds at most
+    /// one of these at a time.
+    pub(super) async fn lease_unqueued(
+        self: &Arc<Self>,
+        install: &Install,
+    ) -> Result<Lease, WorkerError> {
+        let mut lease = self.equip(install, None).await?;
+        lease.limit = Some(UNQUEUED_LIMIT);
+        Ok(lease)
+    }
+
+    pub(super) fn cancel(&self, jid: &str) -> bool {
+        let running = self.state().running.get(jid).cloned();
+        running.inspect(CancellationToken::cancel).is_some()
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        Stats {
+            idle: self.state().idle.len(),
+            busy: self.settings.max_workers - self.slots.available_permits(),
+            queued: self.settings.queue - self.queue.available_permits(),
+        }
+    }
+
+    async fn slot(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+            return Some(slot);
+        }
+        let _place = self.queue.try_acquire().ok()?;
+        let freed = self.slots.clone().acquire_owned();
+        timeout(self.settings.queue_wait, freed).await.ok()?.ok()
+    }
+
+    async fn equip(
+        self: &Arc<Self>,
+        install: &Install,
+        slot: Option<OwnedSemaphorePermit>,
+    ) -> Result<Lease, WorkerError> {
+        let process = match self.take_idle(install) {
+            Some(process) => process,
+            None => Process::start(&self.settings, install).await?,
+        };
+        Ok(Lease {
+            pool: self.clone(),
+            process: Some(process),
+            jid: None,
+            limit: self.settings.call_limit,
+            _slot: slot,
+        })
+    }
+
+    /// Passes over workers that run a Salt since upgraded, which ends them.
+    fn take_idle(&self, install: &Install) -> Option<Process> {
+        let idle = &mut self.state().idle;
+        idle.retain(|(process, _)| process.runs(install));
+        idle.pop().map(|(process, _)| process)
+    }
+
+    fn put_idle(self: &Arc<Self>, process: Process) {
+        let mut state = self.state();
+        state.idle.push((process, Instant::now()));
+        if !std::mem::replace(&mut state.sweeping, true) {
+            tokio::spawn(retire_surplus(Arc::downgrade(self)));
+        }
+    }
+
+    /// The state, without idle workers that have died.
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.idle.retain(|(process, _)| process.is_ready());
+        state
+    }
+}
+
+async fn retire_surplus(pool: Weak<Pool>) {
+    loop {
+        sleep(SWEEP_INTERVAL).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let idle = &mut pool.state().idle;
+        let old = idle.partition_point(|(_, since)| since.elapsed() >= IDLE_LIMIT);
+        idle.drain(..old.min(idle.len().saturating_sub(1)));
+    }
+}
+
+/// A worker out of the pool. It goes back on drop, if it can take another call.
+pub(super) struct Lease {
+    pool: Arc<Pool>,
+    /// `None` only while dropping.
+    process: Option<Process>,
+    jid: Option<String>,
+    limit: Option<Duration>,
+    /// Released after the worker is back, so that the next in the queue finds it.
+    _slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Lease {
+    pub(super) async fn call(
+        mut self,
+        jid: Option<&str>,
+        op: &str,
+        args: Value,
+    ) -> Result<Value, WorkerError> {
+        let cancel = CancellationToken::new();
+        self.jid = jid.map(str::to_owned);
+        if let Some(jid) = self.jid.clone() {
+            self.pool.state().running.insert(jid, cancel.clone());
+        }
+        let process = self.process.as_mut().ok_or(WorkerError::Cancelled)?;
+        process.call(op, args, self.limit, &cancel).await
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(jid) = &self.jid {
+            self.pool.state().running.remove(jid);
+        }
+        if let Some(process) = self.process.take().filter(Process::is_ready) {
+            self.pool.put_idle(process);
+        }
+    }
+}
