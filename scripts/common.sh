@@ -111,6 +111,38 @@ set_up_lab() {
     done
 }
 
+# Installing these would start them on the host, and give it accounts and a PAM file. So they are
+# only unpacked, with whichever of their libraries the host lacks.
+unpack_servers() {
+    local folder=${*: -1} package
+    local apt=(apt-get -qq -o "Dir::Cache=$folder/apt" -o "Dir::State::Lists=$folder/apt/lists"
+        -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+    mkdir -p "$folder"/apt/{archives,lists}/partial
+    "${apt[@]}" update
+    "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "${@:1:$#-1}"
+    for package in "$folder"/apt/archives/*.deb; do
+        dpkg --extract "$package" "$folder"
+    done
+    rm -r "$folder/apt"
+}
+
+install_python_ldap() {
+    "$cache/uv/bin/uv" pip install --quiet --python "$cache/tools" --no-deps --target "$1" \
+        --requirement $requirements/python-ldap.txt
+}
+
+# What only the tests need: an LDAP server and Salt's client for it, and sshd.
+set_up_peers() {
+    local servers=(slapd openssh-server openssh-sftp-server)
+    need openssh-client command -v ssh
+    need libldap-dev test -e /usr/include/ldap.h
+    need libsasl2-dev test -e /usr/include/sasl/sasl.h
+    install_missing_packages
+    once python-ldap "$(cksum <$requirements/python-ldap.txt)" install_python_ldap
+    command -v apt-get >/dev/null || die "the tests need Debian's packages ${servers[*]}, and apt-get to fetch them"
+    once servers "${servers[*]}" unpack_servers "${servers[@]}"
+}
+
 # build debug|release: leaves the binary's path in SALTGATE_BIN. One that is named there already is used as it is.
 build() {
     if [[ -z ${SALTGATE_BIN:-} ]]; then

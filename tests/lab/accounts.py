@@ -35,6 +35,8 @@ ACCOUNTS = (
     Account("labempty", password=""),
     # The account of a packaged master.
     Account("salt", groups=("salt",), password="!"),
+    # sshd does not start without it.
+    Account("sshd", password="!"),
 )
 GROUPS = ("labusers", "labwebs", "labdbs", "salt")
 

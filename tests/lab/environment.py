@@ -13,6 +13,9 @@ DEFAULT_RELEASE = "3007"
 LOOPBACK = "127.0.0.1"
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "saltgate"
+#: Debian's slapd and sshd, unpacked.
+SERVERS = CACHE / "servers"
+PYTHON_LDAP = CACHE / "python-ldap"
 PEPPER = CACHE / "tools/bin/pepper"
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a stopped daemon's port.

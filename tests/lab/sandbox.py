@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from lab.accounts import ACCOUNTS, GROUP_IDS, write_accounts
+from lab.environment import PYTHON_LDAP
 from lab.waiting import LabError
 
 Command = Sequence[str | Path]
@@ -34,6 +35,7 @@ class Sandbox:
             "PATH": f"{programs}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
             "HOME": str(self.folder),
             "LANG": "C.UTF-8",
+            "PYTHONPATH": str(PYTHON_LDAP),
         }
         unshare = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
         if not self.is_root:
