@@ -122,7 +122,9 @@ mod tests {
         for case in cases.as_array().unwrap() {
             assert_eq!(typed(case[0].as_str().unwrap()), case[1]);
         }
-        for text in ["", " ", "---", "|", "1_000", "a\tb", "x # y", "a: b", "- a", "*", "[", "2026-01-02"] {
+        for text in
+            ["", " ", "---", "|", "1_000", "a\tb", "x # y", "a: b", "- a", "*", "[", "2026-01-02"]
+        {
             assert_eq!(typed(text), text);
         }
     }

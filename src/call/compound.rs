@@ -151,7 +151,8 @@ fn leaf(word: &str) -> Result<Matcher, TargetError> {
     }
     if let Some((bank, style)) = data {
         let own = chars.next().zip(after_at(chars.as_str()));
-        if let Some((delimiter, expression)) = own.or(after_at(after).map(|pattern| (':', pattern))) {
+        if let Some((delimiter, expression)) = own.or(after_at(after).map(|pattern| (':', pattern)))
+        {
             let (expression, delimiter) = (expression.into(), delimiter.into());
             return Ok(Matcher::Data(DataTest { bank, style, expression, delimiter }));
         }
@@ -218,7 +219,8 @@ fn as_one_word(group: &[String]) -> Option<String> {
         let has_engine = matches!(word.as_bytes(), [b'A'..=b'Z', b'@', ..]);
         !OPERATORS.contains(&word.as_str()) && !word.contains('*') && !has_engine
     };
-    let is_regex = group.iter().any(|word| word.contains(['(', ')', '[', ']', '{', '}', '\\', '?']));
+    let is_regex =
+        group.iter().any(|word| word.contains(['(', ')', '[', ']', '{', '}', '\\', '?']));
     let engine = if is_regex { 'E' } else { 'L' };
     group.iter().all(is_bare).then(|| format!("{engine}@{}", group.join(",")))
 }

@@ -50,7 +50,8 @@ impl Jid {
 }
 
 fn time_of(text: &str) -> Option<Timestamp> {
-    let digits = text.get(..20).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let digits =
+        text.get(..20).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
     let two = |at: usize| digits[at..at + 2].parse().ok();
     let (year, micros) = (digits[..4].parse().ok()?, digits[14..].parse::<i32>().ok()?);
     let time = DateTime::new(year, two(4)?, two(6)?, two(8)?, two(10)?, two(12)?, micros * 1000);
@@ -78,7 +79,9 @@ mod tests {
     fn only_a_time_is_a_jid() {
         let jid = Jid::parse("20261224210243000070_12").unwrap();
         assert_eq!(jid.start_time(), "2026, Dec 24 21:02:43.000070");
-        for bad in ["req", "20261324210243142170", "20261224210243142170_", "20261224210243142170_/"] {
+        for bad in
+            ["req", "20261324210243142170", "20261224210243142170_", "20261224210243142170_/"]
+        {
             assert_eq!(Jid::parse(bad), None, "{bad}");
         }
     }

@@ -30,6 +30,11 @@ pub(crate) fn seconds(value: &Value) -> Option<Duration> {
     (number >= 0.0).then(|| Duration::from_secs_f64(number.min(LONGEST_WAIT.as_secs_f64())))
 }
 
+/// A yes or no. Text is read for its meaning, since a form can send nothing else.
+pub(crate) fn flag(value: &Value) -> bool {
+    value.as_str().map_or_else(|| python::truthy(value), |text| python::truthy(&typed(text)))
+}
+
 /// Whether `name` can stand as one file name: Salt names files after minions.
 pub(crate) fn is_file_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(['/', '\\', '\0'])

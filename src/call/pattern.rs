@@ -24,10 +24,12 @@ impl Glob {
             pieces.push(match c {
                 '*' => Piece::Star,
                 '?' => Piece::Any,
-                '[' if at < last_bracket => class(&chars[at..]).map_or(Piece::Char('['), |(class, used)| {
-                    at += used;
-                    class
-                }),
+                '[' if at < last_bracket => {
+                    class(&chars[at..]).map_or(Piece::Char('['), |(class, used)| {
+                        at += used;
+                        class
+                    })
+                }
                 c => Piece::Char(c),
             });
         }
@@ -126,7 +128,9 @@ fn translate(pattern: &str, end: &str) -> Option<String> {
             '\\' => match chars.next()? {
                 'Z' if !in_class => out += r"\z",
                 'b' if in_class => out += r"\x08",
-                c if c.is_ascii_digit() || "AbBdDsSwWafnrtvxuU".contains(c) => out.extend(['\\', c]),
+                c if c.is_ascii_digit() || "AbBdDsSwWafnrtvxuU".contains(c) => {
+                    out.extend(['\\', c])
+                }
                 c if c.is_ascii_alphabetic() => return None,
                 c => out += &format!(r"\x{{{:x}}}", u32::from(c)),
             },
@@ -143,7 +147,12 @@ fn translate(pattern: &str, end: &str) -> Option<String> {
                 out.push(']');
             }
             '$' if !in_class => out += end,
-            '<' if out.ends_with("(?") && !out.ends_with(r"\(?") && !matches!(chars.peek(), Some('=' | '!')) => return None,
+            '<' if out.ends_with("(?")
+                && !out.ends_with(r"\(?")
+                && !matches!(chars.peek(), Some('=' | '!')) =>
+            {
+                return None;
+            }
             c => out.push(c),
         }
     }
@@ -186,7 +195,11 @@ mod tests {
             ("(?i)WEB", "web1", true),
             ("(?P<n>a)(?P=n)", "aa", true),
         ] {
-            assert_eq!(PyRegex::new(pattern).unwrap().matches(text), verdict, "{pattern} on {text}");
+            assert_eq!(
+                PyRegex::new(pattern).unwrap().matches(text),
+                verdict,
+                "{pattern} on {text}"
+            );
         }
         for invalid in ["*", "(", "a)|(b", r"\p{L}", "(?<n>a)"] {
             assert!(PyRegex::new(invalid).is_none(), "{invalid}");

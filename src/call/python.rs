@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::io;
 
+use serde::Serialize;
+use serde_json::ser::Formatter;
 use serde_json::{Number, Value};
 
 pub(crate) fn truthy(value: &Value) -> bool {
@@ -29,11 +32,45 @@ pub(crate) fn repr(value: &Value) -> String {
         Value::Bool(false) => "False".into(),
         Value::Number(number) => number_repr(number),
         Value::String(text) => quoted(text),
-        Value::Array(items) => format!("[{}]", items.iter().map(repr).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(repr).collect::<Vec<_>>().join(", "))
+        }
         Value::Object(map) => {
             let pairs = map.iter().map(|(key, item)| format!("{}: {}", quoted(key), repr(item)));
             format!("{{{}}}", pairs.collect::<Vec<_>>().join(", "))
         }
+    }
+}
+
+/// JSON with Python's spaces after `,` and `:`, which scripts that search Salt's output rely on.
+pub(crate) fn json(value: &impl Serialize) -> String {
+    let mut bytes = Vec::new();
+    let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, Spaced);
+    value.serialize(&mut serializer).expect("JSON values are written to memory");
+    String::from_utf8(bytes).expect("serde_json writes UTF-8")
+}
+
+struct Spaced;
+
+impl Formatter for Spaced {
+    fn begin_array_value<W: io::Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<W: io::Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        self.begin_array_value(out, first)
+    }
+
+    fn begin_object_value<W: io::Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b": ")
     }
 }
 

@@ -6,7 +6,8 @@ use super::Family;
 
 pub(crate) const MASK: &str = "<redacted>";
 const CREDENTIAL_FIELDS: [&str; 2] = ["token", "password"];
-const CREDENTIAL_HEADERS: [&str; 4] = ["x-auth-token", "authorization", "proxy-authorization", "cookie"];
+const CREDENTIAL_HEADERS: [&str; 4] =
+    ["x-auth-token", "authorization", "proxy-authorization", "cookie"];
 
 /// Whether the function's value is a secret meant for its caller alone.
 pub(crate) fn returns_secret(family: Family, function: &str) -> bool {
@@ -84,11 +85,23 @@ mod tests {
     fn no_credential_stays_in_an_event() {
         for (tag, mut data) in [
             ("salt/job/1/error", json!({"key": "SECRET", "kwargs": {"token": "SECRET"}})),
-            ("salt/wheel/1/ret", json!({"fun": "wheel.key.gen_accept", "return": {"priv": "SECRET"}})),
-            ("salt/wheel/1/ret", json!({"fun": "wheel.config.values", "return": {"saltgate": "SECRET"}})),
-            ("salt/run/1/new", json!({"fun": "runner.auth.mk_token", "fun_args": [{"password": "SECRET"}]})),
+            (
+                "salt/wheel/1/ret",
+                json!({"fun": "wheel.key.gen_accept", "return": {"priv": "SECRET"}}),
+            ),
+            (
+                "salt/wheel/1/ret",
+                json!({"fun": "wheel.config.values", "return": {"saltgate": "SECRET"}}),
+            ),
+            (
+                "salt/run/1/new",
+                json!({"fun": "runner.auth.mk_token", "fun_args": [{"password": "SECRET"}]}),
+            ),
             ("salt/run/1/new", json!({"fun": "runner.auth.del_token", "fun_args": ["SECRET"]})),
-            ("salt/netapi/hook/a", json!({"headers": {"X-Auth-Token": "SECRET", "Cookie": "SECRET"}})),
+            (
+                "salt/netapi/hook/a",
+                json!({"headers": {"X-Auth-Token": "SECRET", "Cookie": "SECRET"}}),
+            ),
         ] {
             clean_event(tag, &mut data);
             assert!(!data.to_string().contains("SECRET"), "{data}");

@@ -39,10 +39,13 @@ impl Signature {
     ///
     /// The error is worded like Python's, without the function's name.
     pub fn bind(&self, given: &Arguments) -> Result<Arguments, String> {
-        let (named, rest) = given.positional.split_at(given.positional.len().min(self.params.len()));
+        let (named, rest) =
+            given.positional.split_at(given.positional.len().min(self.params.len()));
         if !rest.is_empty() && !self.varargs {
             let (most, count) = (self.params.len(), given.positional.len());
-            return Err(format!("takes at most {most} positional arguments but {count} were given"));
+            return Err(format!(
+                "takes at most {most} positional arguments but {count} were given"
+            ));
         }
         let mut keywords: Map = self.params.iter().cloned().zip(named.iter().cloned()).collect();
         for (name, value) in &given.keywords {

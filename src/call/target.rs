@@ -107,16 +107,25 @@ impl Target {
             (TargetType::List, _) => {
                 scalar(expression)?.split(',').filter(|id| !id.is_empty()).map(Into::into).collect()
             }
-            (TargetType::Compound, _) => scalar(expression)?.split_whitespace().map(Into::into).collect(),
+            (TargetType::Compound, _) => {
+                scalar(expression)?.split_whitespace().map(Into::into).collect()
+            }
             (TargetType::Nodegroup, _) => vec![format!("N@{}", scalar(expression)?)],
             _ => vec![scalar(expression)?],
         };
         let text = words.first().map_or("", String::as_str);
         let data = |bank, style| {
-            Matcher::Data(DataTest { bank, style, expression: text.into(), delimiter: delimiter.into() })
+            Matcher::Data(DataTest {
+                bank,
+                style,
+                expression: text.into(),
+                delimiter: delimiter.into(),
+            })
         };
         let matcher = match kind {
-            TargetType::Compound | TargetType::Nodegroup => return Self::compound(groups.expand(&words)?),
+            TargetType::Compound | TargetType::Nodegroup => {
+                return Self::compound(groups.expand(&words)?);
+            }
             TargetType::Glob => Matcher::glob(text),
             TargetType::Pcre => Matcher::regex(text)?,
             TargetType::List => Matcher::List(words.iter().cloned().collect()),
@@ -153,7 +162,13 @@ impl Target {
     }
 
     fn simple(kind: TargetType, expression: Value, words: Vec<String>, matcher: Matcher) -> Self {
-        Self { kind, expression, words, delimiter: DEFAULT_DELIMITER.into(), matcher: matcher.into() }
+        Self {
+            kind,
+            expression,
+            words,
+            delimiter: DEFAULT_DELIMITER.into(),
+            matcher: matcher.into(),
+        }
     }
 
     pub fn kind(&self) -> TargetType {
@@ -200,14 +215,20 @@ impl Target {
     /// `words and ( self )`. The words were parsed whole, so none can close the bracket.
     fn after(&self, mut words: Vec<String>) -> Result<Self, TargetError> {
         words.extend(["and".into(), "(".into()]);
-        match (self.kind, &*self.matcher) {
-            (TargetType::Compound, _) => words.extend(self.words.iter().cloned()),
-            (_, Matcher::Data(test)) => words.push(data_word(test)?),
-            (TargetType::Ipcidr, _) => words.push(format!("S@{}", self.words.concat())),
-            _ => words.push(format!("R@{}", self.words.concat())),
-        }
+        words.extend(self.data_words()?);
         words.push(")".into());
         Self::compound(words)
+    }
+
+    /// The compound spelling of a target that reads more than ids.
+    pub fn data_words(&self) -> Result<Vec<String>, TargetError> {
+        Ok(match (self.kind, &*self.matcher) {
+            (TargetType::Compound, _) => self.words.clone(),
+            (_, Matcher::Data(test)) => vec![data_word(test)?],
+            (TargetType::Ipcidr, _) => vec![format!("S@{}", self.words.concat())],
+            (TargetType::Range, _) => vec![format!("R@{}", self.words.concat())],
+            _ => return Err(TargetError::Shape),
+        })
     }
 }
 
@@ -222,7 +243,8 @@ fn id_word(ids: &[String]) -> String {
         return format!("L@{}", ids.join(","));
     }
     // `L@` would read the id `a,b` as two others.
-    let escaped: Vec<_> = ids.iter().map(|id| fancy_regex::escape(id).replace('\n', r"\n")).collect();
+    let escaped: Vec<_> =
+        ids.iter().map(|id| fancy_regex::escape(id).replace('\n', r"\n")).collect();
     format!(r"E@(?:{})\Z", escaped.join("|"))
 }
 
@@ -265,15 +287,22 @@ mod tests {
     fn nodegroups_are_expanded() {
         let expanded = target(TargetType::Compound, "N@either and not N@pair").unwrap();
         assert_eq!(expanded.expression(), "a* or b* and not L@a,b");
-        assert!(matches!(target(TargetType::Nodegroup, "loop"), Err(TargetError::CircularGroup(_))));
+        assert!(matches!(
+            target(TargetType::Nodegroup, "loop"),
+            Err(TargetError::CircularGroup(_))
+        ));
         assert!(matches!(target(TargetType::Nodegroup, "none"), Err(TargetError::UnknownGroup(_))));
     }
 
     #[test]
     fn no_text_escapes_a_confined_target() {
         assert!(target(TargetType::Compound, "G@a:b ) or ( *").is_err());
-        let confined = target(TargetType::Grain, "a:b ) or ( *").unwrap().within(vec!["web1".into()]);
-        assert_eq!(confined.unwrap().expression(), &json!(["L@web1", "and", "(", "G@a:b ) or ( *", ")"]));
+        let confined =
+            target(TargetType::Grain, "a:b ) or ( *").unwrap().within(vec!["web1".into()]);
+        assert_eq!(
+            confined.unwrap().expression(),
+            &json!(["L@web1", "and", "(", "G@a:b ) or ( *", ")"])
+        );
     }
 
     #[test]

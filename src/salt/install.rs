@@ -74,9 +74,7 @@ impl Host {
             .map_err(|_| format!("{} holds no process id", pidfile.display()))?;
         let process = self.proc.join(pid.to_string());
         if !self.trusts(&read(&process.join("status"))?) {
-            return Err(format!(
-                "process {pid} belongs to neither root nor the master's user"
-            ));
+            return Err(format!("process {pid} belongs to neither root nor the master's user"));
         }
         // The master rewrites its arguments as one title, so both forms are read as that.
         // `exe` is no use: it has the symlink of a virtual environment resolved.
@@ -99,10 +97,7 @@ impl Host {
 
     /// Reads the ids in `status`, since any process can make root own its folder in `/proc`.
     fn trusts(&self, status: &str) -> bool {
-        let trusted = |id: &str| {
-            id.parse()
-                .is_ok_and(|id| [0, self.master_uid].contains(&id))
-        };
+        let trusted = |id: &str| id.parse().is_ok_and(|id| [0, self.master_uid].contains(&id));
         status
             .lines()
             .find_map(|line| line.strip_prefix("Uid:"))
@@ -168,11 +163,7 @@ fn inspect(python: &Path) -> Result<Install, String> {
         .ok_or_else(|| format!("{} has no salt package", python.display()))?;
     let version = version_of(&package_dir)
         .ok_or_else(|| format!("{} states no version", package_dir.display()))?;
-    Ok(Install {
-        python,
-        version,
-        package_dir,
-    })
+    Ok(Install { python, version, package_dir })
 }
 
 /// The folders whose `lib` the interpreter searches, in its order.
@@ -181,9 +172,8 @@ fn prefixes<'a>(python: &'a Path, binary: &'a Path) -> Vec<&'a Path> {
     let Some(venv) = own.and_then(|own| read(&own.join("pyvenv.cfg")).ok()) else {
         return Vec::from_iter(base);
     };
-    let sees_base = venv
-        .lines()
-        .any(|line| line.replace(' ', "") == "include-system-site-packages=true");
+    let sees_base =
+        venv.lines().any(|line| line.replace(' ', "") == "include-system-site-packages=true");
     own.into_iter().chain(base.filter(|_| sees_base)).collect()
 }
 
@@ -210,24 +200,15 @@ fn version_of(package_dir: &Path) -> Option<String> {
         // Some distributions keep only `salt-3006.9.dist-info` or `salt-3006.9-py3.11.egg-info`.
         Err(_) => {
             let metadata = first_match(package_dir.parent()?, "salt-[0-9]*-info")?;
-            metadata
-                .file_stem()?
-                .to_str()?
-                .split('-')
-                .nth(1)?
-                .to_owned()
+            metadata.file_stem()?.to_str()?.split('-').nth(1)?.to_owned()
         }
     };
-    version
-        .starts_with(|first: char| first.is_ascii_digit())
-        .then_some(version)
+    version.starts_with(|first: char| first.is_ascii_digit()).then_some(version)
 }
 
 fn first_match(folder: &Path, pattern: &str) -> Option<PathBuf> {
     let folder = glob::Pattern::escape(folder.to_str()?);
-    glob::glob(&format!("{folder}/{pattern}"))
-        .ok()?
-        .find_map(Result::ok)
+    glob::glob(&format!("{folder}/{pattern}")).ok()?.find_map(Result::ok)
 }
 
 #[cfg(test)]
@@ -245,10 +226,7 @@ mod tests {
     impl Disk {
         fn new() -> Self {
             let folder = tempfile::tempdir().unwrap();
-            let disk = Self {
-                root: folder.path().canonicalize().unwrap(),
-                _folder: folder,
-            };
+            let disk = Self { root: folder.path().canonicalize().unwrap(), _folder: folder };
             disk.write("usr/bin/python3.11", "");
             disk.link("usr/bin/python3", "usr/bin/python3.11");
             disk
@@ -283,10 +261,7 @@ mod tests {
 
         fn onedir(&self, name: &str) {
             self.write(&format!("{name}/bin/python3.10"), "");
-            self.link(
-                &format!("{name}/bin/python3"),
-                &format!("{name}/bin/python3.10"),
-            );
+            self.link(&format!("{name}/bin/python3"), &format!("{name}/bin/python3.10"));
             self.write(&format!("{name}/salt-master"), "#!/bin/sh\n");
             self.salt(&format!("{name}/lib/python3.10/site-packages"), "3006.9");
         }
@@ -348,10 +323,9 @@ mod tests {
 
     #[test]
     fn a_shell_launcher_leads_to_the_python_near_it() {
-        for (launcher, python) in [
-            ("pkg/salt-master", "pkg/bin/python3"),
-            ("venv/bin/salt-master", "venv/bin/python3"),
-        ] {
+        for (launcher, python) in
+            [("pkg/salt-master", "pkg/bin/python3"), ("venv/bin/salt-master", "venv/bin/python3")]
+        {
             let disk = Disk::new();
             disk.onedir("pkg");
             disk.venv("venv");
@@ -365,14 +339,8 @@ mod tests {
     fn distribution_packages_are_found_for_the_right_python() {
         for (shebang, packages) in [
             ("#!@/usr/bin/python3", "usr/lib/python3/dist-packages"),
-            (
-                "#! @/usr/bin/python3 -s",
-                "usr/lib64/python3.11/site-packages",
-            ),
-            (
-                "#!/usr/bin/env python3",
-                "usr/local/lib/python3.11/dist-packages",
-            ),
+            ("#! @/usr/bin/python3 -s", "usr/lib64/python3.11/site-packages"),
+            ("#!/usr/bin/env python3", "usr/local/lib/python3.11/dist-packages"),
         ] {
             let disk = Disk::new();
             disk.salt("usr/lib/python3.10/site-packages", "3005.1");

@@ -46,7 +46,9 @@ pub(crate) fn to_json(value: &ValueRef) -> Value {
     match value {
         ValueRef::Nil => Value::Null,
         ValueRef::Boolean(flag) => (*flag).into(),
-        ValueRef::Integer(number) => number.as_i64().map_or_else(|| number.as_u64().into(), Value::from),
+        ValueRef::Integer(number) => {
+            number.as_i64().map_or_else(|| number.as_u64().into(), Value::from)
+        }
         ValueRef::F32(number) => f64::from(*number).into(),
         ValueRef::F64(number) => (*number).into(),
         ValueRef::String(string) => text(string.as_bytes()),
@@ -76,9 +78,9 @@ pub(crate) fn from_json(value: &Value) -> ValueRef<'_> {
         Value::Number(number) => from_number(number),
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => ValueRef::Array(items.iter().map(from_json).collect()),
-        Value::Object(map) => {
-            ValueRef::Map(map.iter().map(|(key, item)| (key.as_str().into(), from_json(item))).collect())
-        }
+        Value::Object(map) => ValueRef::Map(
+            map.iter().map(|(key, item)| (key.as_str().into(), from_json(item))).collect(),
+        ),
     }
 }
 

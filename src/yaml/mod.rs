@@ -4,7 +4,7 @@ mod read;
 mod scalar;
 mod write;
 
-pub(crate) use read::{Document, YamlError, parse, parse_document};
+pub(crate) use read::{Document, parse, parse_document};
 pub(crate) use write::to_string;
 
 #[cfg(test)]

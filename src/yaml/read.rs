@@ -174,7 +174,9 @@ impl Reader<'_> {
             let value = self.node(first, depth + 1)?;
             self.path.pop();
             match value {
-                Value::Array(maps) if merges => merged.extend(maps.into_iter().rev().map(|map| (line, map))),
+                Value::Array(maps) if merges => {
+                    merged.extend(maps.into_iter().rev().map(|map| (line, map)))
+                }
                 map if merges => merged.push((line, map)),
                 _ if own.contains_key(&key) => return Err(duplicate(line, &key)),
                 value => drop(own.insert(key, value)),

@@ -60,14 +60,12 @@ pub(super) fn integer(text: &str) -> Option<Value> {
         // Salt drops leading zeros so that 0644 is decimal, but a sign hides them from it.
         i128::from_str_radix(&digits, 8).ok()?
     } else {
-        digits.split(':').try_fold(0_i128, |sum, part| {
-            sum.checked_mul(60)?.checked_add(part.parse().ok()?)
-        })?
+        digits
+            .split(':')
+            .try_fold(0_i128, |sum, part| sum.checked_mul(60)?.checked_add(part.parse().ok()?))?
     };
     let value = magnitude * i128::from(sign);
-    (i64::try_from(value).map(Value::from))
-        .or_else(|_| u64::try_from(value).map(Value::from))
-        .ok()
+    (i64::try_from(value).map(Value::from)).or_else(|_| u64::try_from(value).map(Value::from)).ok()
 }
 
 pub(super) fn float(text: &str) -> Option<Value> {

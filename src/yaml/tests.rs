@@ -6,7 +6,22 @@ use super::{parse, to_string};
 #[test]
 fn scalars_have_salts_types() {
     let text = "[0644, -010, 09, 1e3, 1.0e+3, 22:22, 0x1f, 1_000, yes, Off, y, ~, 2026-01-02, '1']";
-    let typed = json!([644, -8, "09", "1e3", 1000.0, 1342, 31, 1000, true, false, "y", null, "2026-01-02", "1"]);
+    let typed = json!([
+        644,
+        -8,
+        "09",
+        "1e3",
+        1000.0,
+        1342,
+        31,
+        1000,
+        true,
+        false,
+        "y",
+        null,
+        "2026-01-02",
+        "1"
+    ]);
     assert_eq!(parse(text).unwrap(), typed);
 }
 
@@ -48,9 +63,10 @@ fn aliases_and_depth_are_bounded() {
 
 fn random_text(random: &mut StdRng) -> String {
     let parts = [
-        "a", "1", "0", ".", "e", " ", "\n", "\r", "\t", ":", "-", "?", "[", "]", "{", "}", ",", "#",
-        "&", "*", "!", "|", ">", "'", "\"", "%", "\\", "é", "\u{2028}", "\u{85}", "\u{feff}", "\0",
-        "no", "<<", "---", "\\u", "\\x", "d800", "!!", "+", "😀", "%YAML ", "%TAG ", "<", "@",
+        "a", "1", "0", ".", "e", " ", "\n", "\r", "\t", ":", "-", "?", "[", "]", "{", "}", ",",
+        "#", "&", "*", "!", "|", ">", "'", "\"", "%", "\\", "é", "\u{2028}", "\u{85}", "\u{feff}",
+        "\0", "no", "<<", "---", "\\u", "\\x", "d800", "!!", "+", "😀", "%YAML ", "%TAG ", "<",
+        "@",
     ];
     (0..random.random_range(0..10)).map(|_| *parts.choose(random).unwrap()).collect()
 }

@@ -40,7 +40,9 @@ fn node(emitter: &mut Emitter, value: &Value) -> Result<(), Error> {
             }
             emitter.emit(Event::mapping_end())
         }
-        other => emitter.emit(Event::scalar(None, None, &plain(other), true, false, ScalarStyle::Plain)),
+        other => {
+            emitter.emit(Event::scalar(None, None, &plain(other), true, false, ScalarStyle::Plain))
+        }
     }
 }
 

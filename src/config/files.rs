@@ -1,0 +1,133 @@
+//! Finds, reads and merges the master's files in Salt's order.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::Value;
+
+use super::Problem;
+use crate::call::Map;
+use crate::yaml::{self, Document};
+
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+pub(super) struct Files {
+    pub main: PathBuf,
+    pub merged: Map,
+    /// Where each key of the top two levels was last written.
+    pub places: HashMap<Vec<String>, (PathBuf, u64)>,
+    pub problems: RefCell<Vec<Problem>>,
+}
+
+pub(super) fn read(main: &Path) -> Files {
+    let mut files = Files {
+        main: main.into(),
+        merged: Map::new(),
+        places: HashMap::new(),
+        problems: RefCell::default(),
+    };
+    let mut merged = files.one(main);
+    let drop_ins = merged.get("default_include").cloned().unwrap_or("master.d/*.conf".into());
+    let includes = merged.get("include").cloned().unwrap_or_default();
+    for patterns in [drop_ins, includes] {
+        merged.extend(files.included(&patterns, &mut vec![main.into()]));
+    }
+    files.merged = merged;
+    files
+}
+
+impl Files {
+    fn report(&self, file: &Path, line: Option<u64>, message: impl Into<String>) {
+        self.problems.borrow_mut().push(Problem {
+            file: file.into(),
+            line,
+            message: message.into(),
+        });
+    }
+
+    fn one(&mut self, file: &Path) -> Map {
+        let text = match fs::read(file) {
+            Ok(bytes) => encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            Err(error) => {
+                self.report(file, None, format!("cannot be read: {error}"));
+                String::new()
+            }
+        };
+        match yaml::parse_document(&text) {
+            Ok(Document { value: Value::Object(settings), lines }) => {
+                self.places
+                    .extend(lines.into_iter().map(|(path, line)| (path, (file.into(), line))));
+                return settings;
+            }
+            Ok(Document { value: Value::Null, .. }) => {}
+            Ok(_) => self.report(file, Some(1), "must be a map of settings, such as `key: value`"),
+            Err(error) => self.report(file, Some(error.line), error.problem),
+        }
+        Map::new()
+    }
+
+    /// The deep merge of all files that `patterns` name. `chain` ends with the including file.
+    fn included(&mut self, patterns: &Value, chain: &mut Vec<PathBuf>) -> Map {
+        let from = chain.last().cloned().unwrap_or_default();
+        let line = self.places.get(&vec!["include".to_owned()]).map(|(_, line)| *line);
+        let patterns = match patterns {
+            Value::Null => &[],
+            Value::Array(list) => list.as_slice(),
+            single => std::slice::from_ref(single),
+        };
+        let mut merged = Map::new();
+        for pattern in patterns.iter().filter(|pattern| *pattern != "") {
+            let Some(matches) = pattern.as_str().and_then(|pattern| expand(pattern, &from)) else {
+                self.report(&from, line, "`include` must be a path pattern, or a list of them");
+                continue;
+            };
+            for file in matches {
+                if chain.contains(&file) || chain.len() > MAX_INCLUDE_DEPTH {
+                    self.report(
+                        &from,
+                        line,
+                        "`include` leads back to a file that includes this one",
+                    );
+                    continue;
+                }
+                let mut settings = self.one(&file);
+                let nested = settings.get("include").cloned().unwrap_or_default();
+                chain.push(file);
+                settings.extend(self.included(&nested, chain));
+                chain.pop();
+                merge_deeply(&mut merged, settings);
+            }
+        }
+        merged
+    }
+}
+
+fn expand(pattern: &str, from: &Path) -> Option<Vec<PathBuf>> {
+    let (base, rest) = match pattern.strip_prefix("~/") {
+        Some(rest) => (std::env::home_dir()?, rest),
+        None => (from.parent()?.into(), pattern),
+    };
+    // To Salt `**` is no more than `*`.
+    let full = Path::new(&glob::Pattern::escape(base.to_str()?)).join(rest.replace("**", "*"));
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut files: Vec<_> = glob::glob_with(full.to_str()?, options).ok()?.flatten().collect();
+    files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Some(files)
+}
+
+fn merge_deeply(into: &mut Map, from: Map) {
+    for (key, value) in from {
+        match (into.get_mut(&key), value) {
+            (Some(Value::Object(old)), Value::Object(new)) => merge_deeply(old, new),
+            (Some(Value::Array(old)), Value::Array(mut new)) => {
+                new.retain(|item| !old.contains(item));
+                old.extend(new);
+            }
+            (_, value) => drop(into.insert(key, value)),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The master's config files, and our `saltgate:` section in them.
+
+mod access;
+mod files;
+mod listener;
+mod master;
+mod own;
+mod section;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub(crate) use access::{AccessSettings, entries_for};
+pub(crate) use listener::{Flavor, Listener, TlsFiles};
+pub(crate) use master::{BusAddress, Data, MasterSettings, Transport};
+pub(crate) use own::OwnSettings;
+use section::Section;
+
+use crate::call::Map;
+
+pub(crate) struct Config {
+    /// The master's main config file.
+    pub file: PathBuf,
+    /// Every setting as written, without Salt's defaults.
+    pub written: Map,
+    pub master: MasterSettings,
+    pub access: AccessSettings,
+    /// rest_cherrypy's first, where both are configured.
+    pub listeners: Vec<Listener>,
+    pub own: OwnSettings,
+}
+
+/// One mistake, with the place to mend it.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    file: PathBuf,
+    line: Option<u64>,
+    message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        write!(formatter, "{}{line}: {}", self.file.display(), self.message)
+    }
+}
+
+impl Config {
+    /// Reads the config, and returns every problem beside the best reading of the rest.
+    pub fn read(file: &Path) -> (Self, Vec<Problem>) {
+        let files = files::read(file);
+        let top = Section::top(&files);
+        let master = MasterSettings::read(&top);
+        let config = Self {
+            file: file.into(),
+            access: AccessSettings::read(&top),
+            listeners: Listener::read_all(&top),
+            own: OwnSettings::read(&top.child("saltgate"), &master),
+            master,
+            written: files.merged.clone(),
+        };
+        (config, files.problems.take())
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

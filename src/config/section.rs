@@ -1,0 +1,141 @@
+//! Typed access to one map of settings. A wrong value is reported with its place, and skipped.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Problem;
+use super::files::Files;
+use crate::call::{self, Map, python};
+use crate::yaml;
+
+pub(super) struct Section<'a> {
+    files: &'a Files,
+    name: Option<&'a str>,
+    map: Option<&'a Map>,
+    asked: RefCell<Vec<&'static str>>,
+}
+
+impl<'a> Section<'a> {
+    pub fn top(files: &'a Files) -> Self {
+        Self { files, name: None, map: Some(&files.merged), asked: RefCell::default() }
+    }
+
+    pub fn child(&self, name: &'static str) -> Self {
+        Self { files: self.files, name: Some(name), map: self.map(name), asked: RefCell::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.map.is_none_or(Map::is_empty)
+    }
+
+    pub fn report(&self, key: &str, message: &str) {
+        let path: Vec<String> = self.name.into_iter().chain([key]).map(String::from).collect();
+        let place = self.files.places.get(&path).or_else(|| self.files.places.get(&path[..1]));
+        self.files.problems.borrow_mut().push(Problem {
+            file: place.map_or(&self.files.main, |(file, _)| file).clone(),
+            line: place.map(|(_, line)| *line),
+            message: format!("`{}` {message}", path.join(".")),
+        });
+    }
+
+    /// The keys that nothing has asked for, each with the known key nearest to it.
+    pub fn unknown_keys(&self) -> Vec<(&'a str, Option<&'static str>)> {
+        let asked = self.asked.borrow();
+        let nearest = |key: &str| {
+            let distances = asked.iter().map(|known| (strsim::osa_distance(key, known), *known));
+            distances.min().filter(|(distance, _)| *distance <= 3).map(|(_, known)| known)
+        };
+        let keys = self.map.into_iter().flat_map(Map::keys).map(String::as_str);
+        keys.filter(|key| !asked.contains(key)).map(|key| (key, nearest(key))).collect()
+    }
+
+    /// The value as written; null counts as unset.
+    pub fn value(&self, key: &'static str) -> Option<&'a Value> {
+        self.asked.borrow_mut().push(key);
+        self.map?.get(key).filter(|value| !value.is_null())
+    }
+
+    /// Whether it is set to anything that Python counts as true.
+    pub fn is_set(&self, key: &'static str) -> bool {
+        self.value(key).is_some_and(python::truthy)
+    }
+
+    pub fn parsed<T>(
+        &self,
+        key: &'static str,
+        expected: &str,
+        parse: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Option<T> {
+        let value = self.value(key)?;
+        if value.as_str().is_some_and(|text| text.starts_with("sdb://")) {
+            self.report(
+                key,
+                "is an sdb:// value, which only Salt can look up; write the value itself",
+            );
+            return None;
+        }
+        parse(value).or_else(|| {
+            // The value is left out of the message: it may be a secret.
+            self.report(key, &format!("must be {expected}"));
+            None
+        })
+    }
+
+    pub fn text(&self, key: &'static str) -> Option<String> {
+        self.parsed(key, "text", scalar_text)
+    }
+
+    pub fn path(&self, key: &'static str) -> Option<PathBuf> {
+        self.parsed(key, "a path", |value| value.as_str().map(PathBuf::from))
+    }
+
+    pub fn flag(&self, key: &'static str) -> Option<bool> {
+        self.parsed(key, "true or false", |value| match value {
+            Value::String(text) => yaml::parse(text).ok()?.as_bool(),
+            Value::Bool(_) | Value::Number(_) => Some(python::truthy(value)),
+            _ => None,
+        })
+    }
+
+    pub fn count(&self, key: &'static str) -> Option<usize> {
+        self.parsed(key, "a whole number", |value| scalar_text(value)?.parse().ok())
+    }
+
+    pub fn port(&self, key: &'static str) -> Option<u16> {
+        self.parsed(key, "a port number up to 65535", |value| scalar_text(value)?.parse().ok())
+    }
+
+    pub fn seconds(&self, key: &'static str) -> Option<Duration> {
+        self.parsed(key, "a number of seconds", call::seconds)
+    }
+
+    pub fn map(&self, key: &'static str) -> Option<&'a Map> {
+        self.parsed(key, "a map", Value::as_object)
+    }
+
+    pub fn texts(&self, key: &'static str) -> Option<Vec<String>> {
+        self.parsed(key, "a list of texts", texts)
+    }
+
+    pub fn choice<T: Copy>(&self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        self.parsed(key, &format!("one of {}", names.join(", ")), |value| {
+            choices.iter().find(|(name, _)| value == name).map(|(_, choice)| *choice)
+        })
+    }
+}
+
+fn scalar_text(value: &Value) -> Option<String> {
+    (value.is_string() || value.is_number()).then(|| python::text(value).into_owned())
+}
+
+/// A list of texts; one text stands for a list of one.
+pub(super) fn texts(value: &Value) -> Option<Vec<String>> {
+    match value {
+        Value::Array(items) => items.iter().map(scalar_text).collect(),
+        single => scalar_text(single).map(|text| vec![text]),
+    }
+}

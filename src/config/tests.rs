@@ -1,0 +1,84 @@
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{BusAddress, Config, Data};
+
+const API: &str = "rest_cherrypy: {port: 8000, disable_ssl: true}\n";
+
+fn read(files: &[(&str, &str)]) -> (Config, Vec<String>) {
+    let dir = TempDir::new().unwrap();
+    fs::create_dir(dir.path().join("master.d")).unwrap();
+    for (name, text) in files {
+        fs::write(dir.path().join(name), text).unwrap();
+    }
+    let (config, problems) = Config::read(&dir.path().join("master"));
+    let prefix = format!("{}/", dir.path().display());
+    (config, problems.iter().map(|problem| problem.to_string().replace(&prefix, "")).collect())
+}
+
+/// A config with these settings, for other modules' tests.
+pub(crate) fn config_with(settings: &Value) -> Config {
+    let (config, problems) = read(&[("master", &settings.to_string()), ("master.d/api.conf", API)]);
+    assert_eq!(problems, [""; 0]);
+    config
+}
+
+#[test]
+fn drop_ins_add_up_and_hide_the_main_file() {
+    let (config, problems) = read(&[
+        (
+            "master",
+            &format!("{API}external_auth: {{pam: {{main: [a]}}}}\ninclude: extra\ntimeout: 1"),
+        ),
+        ("master.d/1.conf", "external_auth: {pam: {ann: [a, b]}}\ntimeout: 2"),
+        ("master.d/2.conf", "\u{feff}external_auth:\r\n  pam:\r\n    ann: [b, c]\r\n"),
+        ("master.d/.hidden.conf", "["),
+        ("extra", "timeout: 3"),
+    ]);
+    assert_eq!(problems, [""; 0]);
+    assert_eq!(config.access.backend("pam"), Some(&json!({"ann": ["a", "b", "c"]})));
+    assert_eq!(config.master.timeout.as_secs(), 3);
+}
+
+#[test]
+fn root_dir_prefixes_absolute_paths_once() {
+    let config = config_with(&json!({
+        "root_dir": "/lab", "cachedir": "/c", "pki_dir": "/lab/pki", "sock_dir": "/a/rather/long/path"
+    }));
+    assert_eq!(config.master.cachedir, Path::new("/lab/c"));
+    assert_eq!(config.master.pki_dir, Path::new("/lab/pki"));
+    let socket = Path::new("/lab/c/.salt-unix/master_event_pub.ipc");
+    assert!(matches!(config.master.bus_read, BusAddress::Unix(path) if path == socket));
+}
+
+#[test]
+fn every_mistake_is_named_with_file_line_and_key() {
+    let (_, problems) = read(&[
+        ("master", "# comment\nret_port: high\n"),
+        ("master.d/a.conf", "rest_cherrypy:\n  disable_ssl: true\n  port: 70000\n"),
+        ("master.d/b.conf", "saltgate:\n  record_read: true\n"),
+        ("master.d/c.conf", "a: 1\na: 2\n"),
+        ("master.d/d.conf", "include: d.conf\n"),
+    ]);
+    assert_eq!(
+        problems,
+        [
+            "master.d/c.conf, line 2: the key `a` appears twice",
+            "master.d/d.conf, line 1: `include` leads back to a file that includes this one",
+            "master, line 2: `ret_port` must be a port number up to 65535",
+            "master.d/a.conf, line 3: `rest_cherrypy.port` must be a port number up to 65535",
+            "master.d/b.conf, line 2: `saltgate.record_read` is not a setting; did you mean `record_reads`?",
+        ]
+    );
+}
+
+#[test]
+fn only_an_unusual_value_moves_data() {
+    let config = config_with(
+        &json!({"cache": "localfs", "ext_job_cache": "", "fileserver_backend": ["gitfs"]}),
+    );
+    assert_eq!(config.master.moved, [(Data::Files, "fileserver_backend")]);
+}

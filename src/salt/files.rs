@@ -1,0 +1,80 @@
+//! Reading and writing among the master's files.
+//!
+//! The gateway may be root while the master is not, so what it makes takes its folder's owner.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::path::Path;
+
+use nix::unistd::Uid;
+use serde_json::Value;
+
+use super::pack;
+
+/// Turns "no such file" into `None`: the master removes files at any moment.
+pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+/// The value of a `.p` file. A damaged one counts as absent, so that it costs one entry.
+pub(crate) fn read_packed(path: &Path) -> io::Result<Option<Value>> {
+    let Some(bytes) = unless_absent(fs::read(path))? else { return Ok(None) };
+    let value = pack::decode(&bytes);
+    Ok(value.inspect_err(|error| tracing::warn!(?path, %error, "skipping a damaged file")).ok())
+}
+
+/// The names in a folder, each with its type; none if the folder is absent.
+pub(crate) fn entries(dir: &Path) -> io::Result<Vec<(String, fs::FileType)>> {
+    let mut found = Vec::new();
+    for entry in unless_absent(fs::read_dir(dir))?.into_iter().flatten() {
+        let Some(entry) = unless_absent(entry)? else { break };
+        if let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) {
+            found.push((name, kind));
+        }
+    }
+    Ok(found)
+}
+
+fn folder_of(path: &Path) -> io::Result<&Path> {
+    path.parent().ok_or_else(|| io::Error::other("the path names no file"))
+}
+
+/// Gives `path` the owner of the folder that holds it.
+pub(crate) fn adopt(path: &Path) -> io::Result<()> {
+    if !Uid::effective().is_root() {
+        return Ok(());
+    }
+    let folder = fs::metadata(folder_of(path)?)?;
+    lchown(path, Some(folder.uid()), Some(folder.gid()))
+}
+
+pub(crate) fn create_dirs(dir: &Path) -> io::Result<()> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    create_dirs(folder_of(dir)?)?;
+    match fs::create_dir(dir) {
+        Err(_) if dir.is_dir() => Ok(()),
+        created => created.and_then(|()| adopt(dir)),
+    }
+}
+
+/// Replaces the file whole, so that no reader sees half of it.
+pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let folder = folder_of(path)?;
+    create_dirs(folder)?;
+    let mut file = tempfile::Builder::new().prefix(".saltgate").tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    adopt(file.path())?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Joins the master, reads its bus, and joins it again whenever it has been away.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::frames::{self, Framing};
+use super::master::{Found, Link};
+use super::{Master, bus, pack};
+
+const RETRY: Duration = Duration::from_millis(250);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// A busy master can be slow for a long time; only one that answers nothing counts as down.
+const PING_PATIENCE: Duration = Duration::from_secs(60);
+const HELLO: &str = "saltgate/hello/";
+/// A message in the wrong framing is lost. The usual one comes first, and is given time.
+const FRAMINGS: [Framing; 4] = [Framing::Length, Framing::Length, Framing::Length, Framing::Bare];
+
+pub(crate) enum BusItem {
+    /// Reading has begun; whatever was fired since the last item is lost.
+    Connected,
+    Event {
+        tag: String,
+        data: Value,
+    },
+}
+
+impl Master {
+    /// Runs for ever. `deliver` must not wait: the master drops a slow reader.
+    pub async fn stay_joined(self: Arc<Self>, mut deliver: impl FnMut(BusItem)) -> Infallible {
+        let mut number = 0;
+        loop {
+            number += 1;
+            let Err(error) = self.connected(number, &mut deliver).await;
+            let down = Link::Down(error.to_string());
+            if self.link.send_replace(down.clone()) != down {
+                tracing::warn!(%error, "waiting for the Salt master");
+            }
+            self.channel.drop_connections();
+            self.writer.lock().await.take();
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn connected(
+        &self,
+        number: u64,
+        deliver: &mut impl FnMut(BusItem),
+    ) -> io::Result<Infallible> {
+        let mut reader = bus::reader(&self.settings().bus_read).await?;
+        deliver(BusItem::Connected);
+        let hello = format!("{HELLO}{:016x}/", rand::random::<u64>());
+        let (echo, echoed) = watch::channel(None);
+        let reading = async {
+            while let Some(message) = reader.next().await {
+                match frames::decode_event(&message?) {
+                    Some((tag, _)) if tag.starts_with(HELLO) => {
+                        let attempt = tag
+                            .strip_prefix(&hello)
+                            .and_then(|attempt| attempt.parse::<usize>().ok());
+                        if let Some(framing) = attempt.and_then(|attempt| FRAMINGS.get(attempt)) {
+                            echo.send_replace(Some(*framing));
+                        }
+                    }
+                    Some((tag, data)) => deliver(BusItem::Event { tag, data }),
+                    None => tracing::warn!("skipping an event that cannot be read"),
+                }
+            }
+            Err(io::Error::other("it closed its event bus"))
+        };
+        let watching = async {
+            self.ping().await?;
+            let framing = self.learn_framing(&hello, echoed).await?;
+            *self.writer.lock().await = Some(bus::Writer::new(&self.settings().bus_write, framing));
+            // The master may have been upgraded while it was away.
+            let config = Arc::clone(&self.config);
+            self.found
+                .store(tokio::task::spawn_blocking(move || Found::search(&config)).await?.into());
+            self.link.send_replace(Link::Up(number));
+            tracing::info!(release = ?self.release(), "joined the Salt master");
+            loop {
+                sleep(HEARTBEAT).await;
+                self.ping_while_up().await?;
+            }
+        };
+        tokio::select! {
+            ended = reading => ended,
+            ended = watching => ended,
+        }
+    }
+
+    /// Asks the master's workers for an echo, whether or not the bus is joined.
+    pub async fn ping(&self) -> io::Result<()> {
+        match self
+            .channel
+            .request(&json!({"cmd": "ping"}), PING_PATIENCE, std::future::pending())
+            .await
+        {
+            Ok(echo) if echo["cmd"] == "ping" => Ok(()),
+            Ok(_) => Err(io::Error::other("it refused a ping")),
+            Err(super::RequestError::NotSent(reason) | super::RequestError::NoReply(reason)) => {
+                Err(io::Error::other(reason))
+            }
+        }
+    }
+
+    /// One failure is not enough to leave the bus: a burst of calls can fill the channel.
+    async fn ping_while_up(&self) -> io::Result<()> {
+        if self.ping().await.is_err() && self.channel.has_room() {
+            return self.ping().await;
+        }
+        Ok(())
+    }
+
+    /// Fires a tag in each framing until one comes back, which also proves that we are heard.
+    async fn learn_framing(
+        &self,
+        hello: &str,
+        mut echoed: watch::Receiver<Option<Framing>>,
+    ) -> io::Result<Framing> {
+        for (attempt, framing) in FRAMINGS.into_iter().enumerate().cycle().take(60) {
+            let mut writer = bus::Writer::new(&self.settings().bus_write, framing);
+            let data = pack::encode(&json!({"_stamp": self.release().stamp()}));
+            writer.fire(&format!("{hello}{attempt}"), &data).await?;
+            if let Ok(Ok(echo)) = timeout(RETRY, echoed.wait_for(Option::is_some)).await
+                && let Some(framing) = *echo
+            {
+                return Ok(framing);
+            }
+        }
+        Err(io::Error::other("its event bus relays no events"))
+    }
+}

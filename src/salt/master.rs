@@ -1,0 +1,163 @@
+//! The master that the gateway sits beside: its connection, and the way to its files.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use serde_json::Value;
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::time::timeout;
+
+use super::channel::{Channel, RequestError};
+use super::install::{self, Install};
+use super::job_cache::JobCache;
+use super::keys::Keys;
+use super::minion_data::MinionData;
+use super::{Release, bus};
+use crate::call::secrets;
+use crate::config::{Config, MasterSettings};
+
+/// Covers the moment between the gateway's start and its first contact.
+const JOIN_WAIT: Duration = Duration::from_secs(1);
+/// A wheel call or a password check holds one of the master's few workers until it ends.
+const SLOW_COMMANDS: usize = 2;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Link {
+    Down(String),
+    /// Counts the joins, so that a quick restart is noticed too.
+    Up(u64),
+}
+
+pub(super) struct Found {
+    pub install: Result<Arc<Install>, String>,
+    pub release: Release,
+}
+
+pub(crate) struct Master {
+    pub config: Arc<Config>,
+    pub job_cache: JobCache,
+    pub(super) channel: Channel,
+    pub(super) link: watch::Sender<Link>,
+    pub(super) writer: Mutex<Option<bus::Writer>>,
+    pub(super) found: ArcSwap<Found>,
+    pub(super) wheel_calls: Semaphore,
+    pub(super) logins: Semaphore,
+    /// Held while keys change, so that two calls cannot move one key at once.
+    pub(super) key_changes: std::sync::Mutex<()>,
+    id: OnceLock<String>,
+}
+
+impl Found {
+    pub fn search(config: &Config) -> Self {
+        let install = install::find(
+            config.own.python.as_deref(),
+            &config.master.pidfile,
+            &config.master.user,
+        );
+        let release = Release::detect(install.as_ref().ok(), &config.master);
+        Self { install: install.map(Arc::new).map_err(|error| error.to_string()), release }
+    }
+}
+
+impl Master {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self {
+            job_cache: JobCache::new(&config.master),
+            channel: Channel::new(&config.master),
+            link: watch::Sender::new(Link::Down("it has not been reached yet".into())),
+            writer: Mutex::default(),
+            found: ArcSwap::from_pointee(Found::search(&config)),
+            wheel_calls: Semaphore::new(SLOW_COMMANDS),
+            logins: Semaphore::new(SLOW_COMMANDS),
+            key_changes: std::sync::Mutex::default(),
+            id: OnceLock::new(),
+            config,
+        }
+    }
+
+    pub fn settings(&self) -> &MasterSettings {
+        &self.config.master
+    }
+
+    pub fn release(&self) -> Release {
+        self.found.load().release
+    }
+
+    /// Salt's installation on this host, or why it was not found.
+    pub fn install(&self) -> Result<Arc<Install>, String> {
+        self.found.load().install.clone()
+    }
+
+    pub fn keys(&self) -> Keys<'_> {
+        Keys::new(self)
+    }
+
+    pub fn minion_data(&self) -> MinionData<'_> {
+        MinionData::new(self.settings(), self.release())
+    }
+
+    /// The id that runner and wheel calls are stored under. Without an `id` setting it is derived
+    /// much as Salt does it, which is good for a label and no more. May block on a DNS lookup.
+    pub fn id(&self) -> &str {
+        let settings = self.settings();
+        let cached = || {
+            let text =
+                std::fs::read_to_string(settings.root_dir.join("etc/salt/minion_id")).ok()?;
+            Some(text.trim().to_owned())
+                .filter(|id| crate::call::is_file_name(id) && id != "localhost")
+        };
+        let host = || {
+            let short = dns_lookup::get_hostname().unwrap_or_default();
+            let full = dns_lookup::lookup_host(&short).ok().and_then(|mut addresses| {
+                dns_lookup::lookup_addr(&addresses.next()?)
+                    .ok()
+                    .filter(|name| !name.starts_with("localhost"))
+            });
+            full.unwrap_or(short).to_lowercase()
+        };
+        let derived = || format!("{}_master", cached().unwrap_or_else(host));
+        self.id.get_or_init(|| settings.id.clone().unwrap_or_else(derived))
+    }
+
+    /// The number of the present connection, or why there is none.
+    pub fn connection(&self) -> Result<u64, RequestError> {
+        match &*self.link.borrow() {
+            Link::Up(number) => Ok(*number),
+            Link::Down(reason) => Err(RequestError::NotSent(reason.clone())),
+        }
+    }
+
+    /// Like [`Self::connection`], after a moment's wait if the master is not there.
+    pub async fn joined(&self) -> Result<u64, RequestError> {
+        let mut link = self.link.subscribe();
+        let _ = timeout(JOIN_WAIT, link.wait_for(|link| matches!(link, Link::Up(_)))).await;
+        self.connection()
+    }
+
+    pub(super) async fn request(
+        &self,
+        load: &Value,
+        patience: Duration,
+    ) -> Result<Value, RequestError> {
+        let joined = Link::Up(self.joined().await?);
+        let mut link = self.link.subscribe();
+        let gone = async move { drop(link.wait_for(|link| *link != joined).await) };
+        self.channel.request(load, patience, gone).await
+    }
+
+    /// Stamps `data`, takes the secrets out of it, and fires it on the bus.
+    pub async fn fire(&self, tag: &str, mut data: Value) -> Result<(), RequestError> {
+        if let Some(map) = data.as_object_mut() {
+            map.entry("_stamp").or_insert_with(|| self.release().stamp().into());
+        }
+        secrets::clean_event(tag, &mut data);
+        let packed = bus::pack_within(data, self.settings().max_event_size);
+        self.joined().await?;
+        let stalled = |_| RequestError::NotSent("its event bus takes no events".into());
+        let mut writer =
+            timeout(Duration::from_secs(5), self.writer.lock()).await.map_err(stalled)?;
+        let writer = writer.as_mut().ok_or_else(|| RequestError::NotSent("it went away".into()))?;
+        writer.fire(tag, &packed).await.map_err(|error| RequestError::NotSent(error.to_string()))
+    }
+}

@@ -1,0 +1,263 @@
+//! Which minions a target matches, by the accepted keys and the cached data.
+
+use std::io;
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::minion_data::MinionData;
+use super::{KeyState, Master, Release};
+use crate::call::{Bank, Glob, Map, Matcher, PyRegex, Style, Target, is_file_name, python, typed};
+
+/// The accepted minions at one moment.
+pub(crate) struct Fleet<'a> {
+    pub ids: Vec<String>,
+    data: MinionData<'a>,
+    /// A 3008 master splits globs at commas; its minions do not.
+    master_splits_globs: bool,
+}
+
+/// Whose reading of a target is wanted.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    /// The master's, which has an answer for everything.
+    Forecast,
+    /// The master's, without its guesses about minions that have no cached data.
+    Rule,
+    /// The minion's own, as far as the master's files can tell it.
+    Minion,
+}
+
+impl Master {
+    pub fn fleet(&self) -> io::Result<Fleet<'_>> {
+        Ok(self.fleet_of(self.keys().ids(KeyState::Accepted)?))
+    }
+
+    /// Whether the id alone shows that this minion does not match.
+    pub fn rules_out(&self, target: &Target, id: &str) -> bool {
+        let matcher = target.matcher();
+        matcher.reads_ids_only()
+            && self.fleet_of(vec![id.into()]).possible(matcher).is_ok_and(|ids| ids.is_empty())
+    }
+
+    /// Whether this key is only a syndic's. A minion of the same id would have cached data.
+    pub fn is_syndic(&self, id: &str) -> bool {
+        let settings = self.settings();
+        settings.order_masters
+            && is_file_name(id)
+            && settings.cachedir.join("syndics").join(id).exists()
+            && !self.minion_data().is_cached(id)
+    }
+
+    /// The same matching among other ids, such as a roster's.
+    pub fn fleet_of(&self, ids: Vec<String>) -> Fleet<'_> {
+        Fleet {
+            ids,
+            data: self.minion_data(),
+            master_splits_globs: self.release() == Release::Since3008,
+        }
+    }
+}
+
+impl Fleet<'_> {
+    /// The minions that the master would wait for.
+    pub fn forecast(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
+        self.those(matcher, Reading::Forecast, |verdict| verdict == Some(true))
+    }
+
+    /// The minions that an access rule's target is known to cover.
+    pub fn covered(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
+        self.those(matcher, Reading::Rule, |verdict| verdict == Some(true))
+    }
+
+    /// The minions that would match themselves if the cache is right, or of whom it cannot tell.
+    pub fn possible(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
+        self.those(matcher, Reading::Minion, |verdict| verdict != Some(false))
+    }
+
+    /// The minions that only the minion itself can decide on.
+    pub fn undecided(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
+        let uncached = self.ids.iter().filter(|id| !self.data.is_cached(id));
+        let verdicts =
+            self.judge(matcher, Reading::Minion, &uncached.clone().collect::<Vec<_>>())?;
+        Ok(uncached
+            .zip(verdicts)
+            .filter(|(_, verdict)| verdict.is_none())
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+
+    fn those(
+        &self,
+        matcher: &Matcher,
+        reading: Reading,
+        wanted: fn(Option<bool>) -> bool,
+    ) -> io::Result<Vec<String>> {
+        let verdicts = self.judge(matcher, reading, &self.ids.iter().collect::<Vec<_>>())?;
+        Ok(self
+            .ids
+            .iter()
+            .zip(verdicts)
+            .filter(|(_, verdict)| wanted(*verdict))
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+
+    /// A verdict for each id; `None` is "unknown", and stays so through `not`.
+    fn judge(
+        &self,
+        matcher: &Matcher,
+        reading: Reading,
+        ids: &[&String],
+    ) -> io::Result<Vec<Option<bool>>> {
+        let by_id = |test: &dyn Fn(&str) -> bool| Ok(ids.iter().map(|id| Some(test(id))).collect());
+        let guess = |guess: bool| (reading == Reading::Forecast).then_some(guess);
+        let by_data = |bank, uncached: bool, test: &mut dyn FnMut(&Value) -> bool| {
+            let verdict = |id: &&String| {
+                Ok(self.data.read(bank, id)?.map(|data| test(&data)).or(guess(uncached)))
+            };
+            ids.iter().map(verdict).collect()
+        };
+        match matcher {
+            Matcher::Glob(_, parts) if self.master_splits_globs && reading != Reading::Minion => {
+                by_id(&|id| parts.iter().any(|part| part.matches(id)))
+            }
+            Matcher::Glob(glob, _) => by_id(&|id| glob.matches(id)),
+            Matcher::Regex(regex) => by_id(&|id| regex.matches(id)),
+            Matcher::List(listed) => by_id(&|id| listed.contains(id)),
+            Matcher::Data(test) => {
+                let mut search = DataSearch { style: test.style, patterns: Default::default() };
+                by_data(test.bank, false, &mut |data| {
+                    search.path_matches(data, &test.expression, &test.delimiter)
+                })
+            }
+            Matcher::Subnet(network) => by_data(Bank::Grains, true, &mut |grains| {
+                addresses(grains).any(|address| network.contains(&address))
+            }),
+            Matcher::Opaque => Ok(vec![guess(true); ids.len()]),
+            Matcher::Not(inner) => Ok(self
+                .judge(inner, reading, ids)?
+                .into_iter()
+                .map(|verdict| verdict.map(|yes| !yes))
+                .collect()),
+            Matcher::All(parts) => self.combine(parts, reading, ids, false),
+            Matcher::Any(parts) => self.combine(parts, reading, ids, true),
+        }
+    }
+
+    /// `decisive` is the verdict of one part that settles the whole.
+    fn combine(
+        &self,
+        parts: &[Matcher],
+        reading: Reading,
+        ids: &[&String],
+        decisive: bool,
+    ) -> io::Result<Vec<Option<bool>>> {
+        let mut verdicts = vec![Some(!decisive); ids.len()];
+        for part in parts {
+            let open: Vec<usize> =
+                (0..ids.len()).filter(|at| verdicts[*at] != Some(decisive)).collect();
+            let asked: Vec<_> = open.iter().map(|at| ids[*at]).collect();
+            for (at, verdict) in open.into_iter().zip(self.judge(part, reading, &asked)?) {
+                if verdict != Some(!decisive) {
+                    verdicts[at] = verdict;
+                }
+            }
+        }
+        Ok(verdicts)
+    }
+}
+
+/// The addresses in a minion's grains.
+pub(super) fn addresses(grains: &Value) -> impl Iterator<Item = IpAddr> {
+    let listed = ["ipv4", "ipv6"]
+        .into_iter()
+        .flat_map(|grain| grains[grain].as_array().into_iter().flatten());
+    listed.filter_map(|address| address.as_str()?.parse().ok())
+}
+
+type Pattern = Box<dyn Fn(&str) -> bool>;
+
+/// Salt's search of nested data for `path:pattern`.
+struct DataSearch {
+    style: Style,
+    patterns: std::collections::HashMap<String, Pattern>,
+}
+
+impl DataSearch {
+    /// Either side may hold the delimiter, so every split is tried.
+    fn path_matches(&mut self, data: &Value, expression: &str, delimiter: &str) -> bool {
+        let splits: Vec<_> = expression.match_indices(delimiter).map(|(at, _)| at).collect();
+        splits.into_iter().rev().any(|at| {
+            match (&expression[..at], &expression[at + delimiter.len()..]) {
+                ("*", _) => self.found(data, expression),
+                (path, pattern) => path
+                    .split(delimiter)
+                    .try_fold(data, step)
+                    .is_some_and(|node| self.found(node, pattern)),
+            }
+        })
+    }
+
+    fn found(&mut self, node: &Value, pattern: &str) -> bool {
+        match node {
+            Value::Object(map) => !map.is_empty() && self.in_map(node, map, pattern),
+            Value::Array(items) => items.iter().any(|item| {
+                item.as_object().is_some_and(|map| self.in_map(item, map, pattern))
+                    || self.fits(&python::text(item), pattern)
+            }),
+            scalar => self.fits(&python::text(scalar), pattern),
+        }
+    }
+
+    fn in_map(&mut self, node: &Value, map: &Map, pattern: &str) -> bool {
+        let (any_key, pattern) =
+            pattern.strip_prefix("*:").map_or((false, pattern), |rest| (true, rest));
+        pattern == "*"
+            || map.keys().any(|key| key == pattern || self.fits(key, pattern))
+            || self.path_matches(node, pattern, ":")
+            || (any_key
+                && map.values().any(|value| match value {
+                    Value::Object(inner) => self.in_map(value, inner, pattern),
+                    Value::Array(items) => {
+                        items.iter().any(|item| self.fits(&python::text(item), pattern))
+                    }
+                    scalar => self.fits(&python::text(scalar), pattern),
+                }))
+    }
+
+    fn fits(&mut self, text: &str, pattern: &str) -> bool {
+        let style = self.style;
+        let test = self.patterns.entry(pattern.into()).or_insert_with(|| {
+            let lower = pattern.to_lowercase();
+            match style {
+                Style::Exact => Box::new(move |text| text == lower),
+                Style::Glob => {
+                    let glob = Glob::new(&lower);
+                    Box::new(move |text| glob.matches(text))
+                }
+                Style::Regex => {
+                    let regex = PyRegex::new(&lower);
+                    Box::new(move |text| regex.as_ref().is_some_and(|regex| regex.matches(text)))
+                }
+            }
+        });
+        test(&text.to_lowercase())
+    }
+}
+
+/// One step of a path: a key, a key of a map in a list, or an index.
+fn step<'a>(node: &'a Value, key: &str) -> Option<&'a Value> {
+    match node {
+        Value::Object(map) => map.get(key).or_else(|| map.get(&typed(key).to_string())),
+        Value::Array(items) => items.iter().find_map(|item| item.get(key)).or_else(|| {
+            let index = key.parse::<isize>().ok()?;
+            items.get(if index < 0 {
+                items.len().checked_add_signed(index)?
+            } else {
+                index.unsigned_abs()
+            })
+        }),
+        _ => None,
+    }
+}

@@ -1,0 +1,107 @@
+//! Salt's own login tokens, which the master makes and checks.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+
+use super::commands::turn;
+use super::files::unless_absent;
+use super::{Master, RequestError};
+use crate::call::{Identity, Map, python};
+use crate::config::Data;
+
+/// A wrong password is padded to seconds, and a directory server may be slow.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(60);
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(15);
+
+/// The record of a token.
+pub(crate) struct SaltToken(Value);
+
+impl SaltToken {
+    /// Whether `text` can be a token, and so a file name.
+    pub fn is_well_formed(text: &str) -> bool {
+        (32..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
+    fn from_reply(reply: Value) -> Option<Self> {
+        (reply["token"].is_string() && reply["eauth"].is_string()).then_some(Self(reply))
+    }
+
+    pub fn secret(&self) -> SecretString {
+        self.0["token"].as_str().unwrap_or_default().into()
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            eauth: python::text(&self.0["eauth"]).into(),
+            name: python::text(&self.0["name"]).into(),
+        }
+    }
+
+    pub fn groups(&self) -> Vec<String> {
+        self.0["groups"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|group| python::text(group).into())
+            .collect()
+    }
+
+    /// When it starts and expires, in Unix seconds.
+    pub fn times(&self) -> (f64, f64) {
+        (
+            self.0["start"].as_f64().unwrap_or_default(),
+            self.0["expire"].as_f64().unwrap_or_default(),
+        )
+    }
+
+    /// The rules stored at login under `keep_acl_in_token`. Null grants nothing.
+    pub fn kept_rules(&self) -> Option<&Value> {
+        self.0.get("auth_list")
+    }
+
+    pub fn into_record(self) -> Value {
+        self.0
+    }
+}
+
+impl Master {
+    /// Logs in with `eauth` and that back end's fields; `None` if the master refuses them.
+    pub async fn make_token(&self, mut fields: Map) -> Result<Option<SaltToken>, RequestError> {
+        self.joined().await?;
+        let _turn = turn(&self.logins).await?;
+        fields.insert("cmd".into(), "mk_token".into());
+        // The master reads this field of any request, and drops one where it is not text.
+        fields.shift_remove("id");
+        Ok(SaltToken::from_reply(self.request(&fields.into(), LOGIN_PATIENCE).await?))
+    }
+
+    pub async fn look_up_token(
+        &self,
+        token: &SecretString,
+    ) -> Result<Option<SaltToken>, RequestError> {
+        if !SaltToken::is_well_formed(token.expose_secret()) {
+            return Ok(None);
+        }
+        let load = json!({"cmd": "get_token", "token": token.expose_secret()});
+        Ok(SaltToken::from_reply(self.request(&load, LOOKUP_PATIENCE).await?))
+    }
+
+    /// Removes a token's file, and tells whether there was one. Other stores are out of reach.
+    pub fn remove_token(&self, token: &SecretString) -> io::Result<bool> {
+        let token = token.expose_secret();
+        if !SaltToken::is_well_formed(token) || self.settings().moved_by(Data::Tokens).is_some() {
+            return Ok(false);
+        }
+        let mut removed = false;
+        // 3008 adds the suffix.
+        for name in [token.to_owned(), format!("{token}.p")] {
+            removed |=
+                unless_absent(fs::remove_file(self.settings().cachedir.join("tokens").join(name)))?
+                    .is_some();
+        }
+        Ok(removed)
+    }
+}
