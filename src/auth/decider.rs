@@ -1,0 +1,98 @@
+//! Whether the gateway can decide a user's calls, or must leave that to the master.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Rights;
+use crate::call::Identity;
+use crate::config::{Config, Data, entries_for};
+
+/// Salt's own back ends that have no `acl` function.
+const WITHOUT_ACL: [&str; 9] =
+    ["pam", "auto", "file", "ldap", "sharedsecret", "keystone", "mysql", "pki", "yubico"];
+const EXPANDED_MATCHING: &str = "auth.enable_expanded_auth_matching";
+
+pub(crate) struct Decider {
+    config: Arc<Config>,
+}
+
+impl Decider {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config }
+    }
+
+    /// Why this back end's rules come from Python, if they do.
+    pub fn rules_in_python(&self, eauth: &str) -> Option<String> {
+        if let Some(setting) = self.config.access.rules_in_python {
+            return Some(format!("`{setting}` needs Python"));
+        }
+        // Only Python can tell what a module defines, so any mention of `acl` counts.
+        let may_have_acl = match self.config.master.site_module("auth", eauth) {
+            Some(file) => std::fs::read_to_string(file)
+                .map_or(true, |code| code.contains("acl") || code.contains("import *")),
+            None => !WITHOUT_ACL.contains(&eauth),
+        };
+        if may_have_acl {
+            return Some(format!("the `{eauth}` module may give rules of its own"));
+        }
+        self.config
+            .access
+            .backend(eauth)
+            .is_some_and(Value::is_string)
+            .then(|| "its rules are an sdb:// value".into())
+    }
+
+    /// Whether the gateway checks this back end's passwords itself.
+    pub fn is_own_pam(&self, eauth: &str) -> bool {
+        eauth == "pam"
+            && !self.config.access.keep_rules_in_token
+            && self.config.master.site_module("auth", "pam").is_none()
+            && self.rules_in_python("pam").is_none()
+    }
+
+    /// The user's rules, or why the master must decide. `kept` is the list in their Salt token.
+    pub fn rights(
+        &self,
+        who: &Identity,
+        groups: &[String],
+        kept: Option<&Value>,
+    ) -> Result<Rights, String> {
+        let access = &self.config.access;
+        let kept = kept.filter(|_| {
+            access.keep_rules_in_token && access.rules_in_python != Some(EXPANDED_MATCHING)
+        });
+        let rules = match (kept, self.rules_in_python(&who.eauth)) {
+            (Some(kept), _) => kept.as_array().cloned().unwrap_or_default(),
+            (None, Some(reason)) => return Err(reason),
+            (None, None) => {
+                let users = access.backend(&who.eauth).unwrap_or(&Value::Null);
+                entries_for(users, &who.name, groups, access.permissive)
+            }
+        };
+        match self.needs_master(&rules) {
+            Some(reason) => Err(reason),
+            None => Ok(Rights::Rules { rules, kept: kept.is_some() }),
+        }
+    }
+
+    /// Why only the master can apply these rules, if that is so.
+    pub fn needs_master(&self, rules: &[Value]) -> Option<String> {
+        if rules.iter().any(|rule| rule.to_string().contains("\"sdb://")) {
+            return Some("a rule is an sdb:// value".into());
+        }
+        let master = &self.config.master;
+        let targets = rules.iter().filter_map(Value::as_object).flat_map(|rule| rule.keys());
+        targets.filter(|target| !target.starts_with('@') && *target != "*").find_map(|target| {
+            if target.starts_with("ldap(") {
+                return Some("an `ldap(...)` target needs Python".into());
+            }
+            let reads_data = target
+                .split_whitespace()
+                .any(|word| word.contains('@') && !word.starts_with(['L', 'E']));
+            let moved = (master.moved_by(Data::Keys).or(master.moved_by(Data::Targets)))
+                .or(master.moved_by(Data::Minions).filter(|_| reads_data));
+            moved.map(|setting| format!("`{setting}` moves what a target rule reads"))
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Proof that a call may be run. It carries the call, so it cannot be spent on another.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::auth::{MasterToken, Principal, Rights};
+use crate::call::{FunctionCall, Identity, MinionCall, SshCall, Target, TargetError};
+use crate::salt::Authority;
+
+#[derive(Clone)]
+pub(crate) struct Approved<T> {
+    call: T,
+    owner: Identity,
+    /// Set where the master has the last word.
+    token: Option<Arc<MasterToken>>,
+}
+
+impl<T> Deref for Approved<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.call
+    }
+}
+
+impl<T> Approved<T> {
+    pub(super) fn new(who: &Principal, call: T) -> Self {
+        let token = match &who.rights {
+            Rights::Master(token) => Some(Arc::clone(token)),
+            Rights::Rules { .. } => None,
+        };
+        Self { call, owner: who.identity.clone(), token }
+    }
+
+    fn with<U>(&self, call: U) -> Approved<U> {
+        Approved { call, owner: self.owner.clone(), token: self.token.clone() }
+    }
+
+    pub fn owner(&self) -> &Identity {
+        &self.owner
+    }
+
+    pub fn authority(&self) -> Authority<'_> {
+        match &self.token {
+            Some(token) => Authority::Token(&token.secret),
+            None => Authority::Gateway { user: &self.owner.name },
+        }
+    }
+}
+
+impl Approved<FunctionCall> {
+    /// A job that this function publishes. As in Salt, a runner acts with the master's rights.
+    pub fn publishing(&self, call: MinionCall) -> Approved<Publication> {
+        self.with(Publication::unlimited(call))
+    }
+}
+
+/// A minion job, with the target that may be published for it.
+#[derive(Clone)]
+pub(crate) struct Publication {
+    pub call: MinionCall,
+    /// `None` if it reaches nobody.
+    pub target: Option<Target>,
+    /// Listed names with no accepted key, where `target` leaves them out.
+    pub missing: Vec<String>,
+    /// Rules for the masters below syndics to apply. Never empty: that would allow everything.
+    pub auth_list: Option<Vec<Value>>,
+    pub(super) bound: Bound,
+}
+
+#[derive(Clone)]
+pub(super) enum Bound {
+    Only(Arc<HashSet<String>>),
+    Except(Arc<HashSet<String>>),
+}
+
+impl Publication {
+    pub(super) fn unlimited(call: MinionCall) -> Self {
+        let target = Some(call.target.clone());
+        Self {
+            call,
+            target,
+            missing: Vec::new(),
+            auth_list: None,
+            bound: Bound::Except(Arc::default()),
+        }
+    }
+
+    pub fn may_reach(&self, id: &str) -> bool {
+        match &self.bound {
+            Bound::Only(ids) => ids.contains(id),
+            Bound::Except(ids) => !ids.contains(id),
+        }
+    }
+}
+
+impl Approved<Publication> {
+    /// The same job for those of `ids` that it may reach and that match it: one part of a batch.
+    pub fn restricted_to(&self, ids: &[String]) -> Result<Self, TargetError> {
+        self.narrowed(ids, |ids| self.call.call.target.within(ids))
+    }
+
+    /// The same job for minions that have said themselves that they match.
+    pub fn confirmed_by(&self, ids: &[String]) -> Result<Self, TargetError> {
+        self.narrowed(ids, |ids| Ok(Target::list(ids)))
+    }
+
+    fn narrowed(
+        &self,
+        ids: &[String],
+        target: impl FnOnce(Vec<String>) -> Result<Target, TargetError>,
+    ) -> Result<Self, TargetError> {
+        let ids: Vec<_> = ids.iter().filter(|id| self.may_reach(id)).cloned().collect();
+        Ok(self.with(Publication {
+            call: self.call.call.clone(),
+            bound: Bound::Only(Arc::new(ids.iter().cloned().collect())),
+            target: (!ids.is_empty()).then(|| target(ids)).transpose()?,
+            missing: Vec::new(),
+            auth_list: self.auth_list.clone(),
+        }))
+    }
+}
+
+/// A salt-ssh call, with the roster ids that it is confined to, if it is.
+pub(crate) struct SshRun {
+    pub call: SshCall,
+    pub only: Option<Vec<String>>,
+}
+
+/// An event for the reactor, under `salt/netapi/hook`.
+pub(crate) struct Hook {
+    tag: String,
+    data: Value,
+}
+
+impl Hook {
+    /// Any login may fire a hook, and anyone at all on a port with `webhook_disable_auth`.
+    pub fn new(suffix: &str, data: Value) -> Option<Self> {
+        // A blank line ends the tag on the bus, so one inside it would forge the data.
+        (!suffix.contains(char::is_control))
+            .then(|| Self { tag: format!("salt/netapi/hook{suffix}"), data })
+    }
+
+    pub fn into_event(self) -> (String, Value) {
+        (self.tag, self.data)
+    }
+}

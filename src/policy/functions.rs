@@ -1,0 +1,77 @@
+//! Runner and wheel calls.
+
+use serde_json::Value;
+
+use super::{Approved, Policy, Refusal, denied};
+use crate::auth::Principal;
+use crate::call::{Family, FunctionCall, Signature};
+use crate::yaml;
+
+/// Settings that decide who may do what, or that bring in files which could.
+const GUARDED_SETTINGS: [&str; 5] =
+    ["external_auth", "nodegroups", "include", "default_include", "saltgate"];
+
+impl Policy {
+    /// Refuses a function that no arguments could make allowed, before any work is spent on it.
+    pub fn may_name(&self, who: &Principal, call: &FunctionCall) -> Result<(), Refusal> {
+        if call.function.matches('.').count() != 1 {
+            return Err(Refusal::Name(call.function.clone()));
+        }
+        if self.rules(who).is_some_and(|rules| !rules.names_function(call.family, &call.function)) {
+            return Err(denied(
+                who,
+                format!("no rule admits the {} `{}`", call.family.name(), call.function),
+            ));
+        }
+        Ok(())
+    }
+
+    /// `call` must hold exactly the arguments that the function will get.
+    pub fn approve_function(
+        &self,
+        who: &Principal,
+        call: FunctionCall,
+        signature: Option<&Signature>,
+    ) -> Result<Approved<FunctionCall>, Refusal> {
+        self.may_name(who, &call)?;
+        if let Some(rules) = self.rules(who) {
+            // Salt tests a wheel's conditions on fields that the function never sees.
+            let bound = signature
+                .filter(|_| call.family == Family::Wheel)
+                .and_then(|signature| signature.both_ways(&call.arguments));
+            if !rules.admits_function(
+                call.family,
+                &call.function,
+                Some(bound.as_ref().unwrap_or(&call.arguments)),
+            ) {
+                return Err(denied(
+                    who,
+                    format!("no rule admits `{}` with these arguments", call.function),
+                ));
+            }
+        }
+        if writes_guarded_setting(&call) && !self.has_full_rights(who) {
+            return Err(denied(
+                who,
+                format!("writing any of {} needs full rights", GUARDED_SETTINGS.join(", ")),
+            ));
+        }
+        Ok(Approved::new(who, call))
+    }
+}
+
+fn writes_guarded_setting(call: &FunctionCall) -> bool {
+    if call.family != Family::Wheel || call.function != "config.update_config" {
+        return false;
+    }
+    let is_guarded =
+        |settings: &Value| GUARDED_SETTINGS.iter().any(|name| settings.get(name).is_some());
+    let mut values = call.arguments.positional.iter().chain(call.arguments.keywords.values());
+    values.any(|value| {
+        is_guarded(value)
+            || value
+                .as_str()
+                .and_then(|text| yaml::parse(text).ok())
+                .is_some_and(|parsed| is_guarded(&parsed))
+    })
+}

@@ -1,0 +1,206 @@
+//! Calls to minions: is each function allowed there, and which target keeps it there?
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+
+use super::approved::Bound;
+use super::rules::{MinionRule, Rules};
+use super::{Approved, Policy, Publication, Refusal, SshRun, denied};
+use crate::auth::Principal;
+use crate::call::{Invocation, MinionCall, SshCall, Work, python};
+use crate::salt::{Fleet, Master};
+
+const FIND_JOB: &str = "saltutil.find_job";
+
+/// Which rules count for a function.
+type Admits = fn(&MinionRule, &Invocation) -> bool;
+
+impl Policy {
+    pub async fn approve_job(
+        &self,
+        who: &Principal,
+        call: MinionCall,
+    ) -> Result<Approved<Publication>, Refusal> {
+        let invocations = call.work.invocations();
+        if self.blocked_users.iter().any(|entry| entry.matches(&who.identity.name))
+            || invocations
+                .iter()
+                .any(|one| self.blocked_functions.iter().any(|entry| entry.matches(&one.function)))
+        {
+            return Err(denied(who, "`publisher_acl_blacklist` forbids this call".into()));
+        }
+        let Some(rules) = self.rules(who) else {
+            // The master lets both of these pass without a rule for each function.
+            if matches!(call.work, Work::List(_))
+                || invocations.iter().any(|one| one.function == FIND_JOB)
+            {
+                return Err(denied(
+                    who,
+                    format!(
+                        "where the master decides, lists of functions and {FIND_JOB} are refused"
+                    ),
+                ));
+            }
+            return Ok(Approved::new(who, Publication::unlimited(call)));
+        };
+        let admits: Admits = match self.asks_after_own_job(who, &call.work).await? {
+            true => |rule, _| rule.grants_anything(),
+            false => MinionRule::admits,
+        };
+        if admitted_everywhere(&rules, &call.work, admits).map_err(|reason| denied(who, reason))? {
+            return Ok(Approved::new(who, Publication::unlimited(call)));
+        }
+        let master = Arc::clone(&self.master);
+        let confining = tokio::task::spawn_blocking(move || confine(&master, &rules, admits, call));
+        match confining.await.map_err(io::Error::from)? {
+            Ok(publication) => Ok(Approved::new(who, publication)),
+            Err(Refusal::Denied(reason)) => Err(denied(who, reason)),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Clients poll their own jobs with `saltutil.find_job`, which needs no rule in Salt.
+    async fn asks_after_own_job(&self, who: &Principal, work: &Work) -> Result<bool, Refusal> {
+        match work {
+            Work::One(Invocation { function, arg }) if function == FIND_JOB && arg.len() == 1 => {
+                Ok(self.store.owner(&python::text(&arg[0])).await?.as_ref() == Some(&who.identity))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Refuses what no roster could make allowed, and tells whether the roster is needed at all.
+    pub fn ssh_needs_roster(&self, who: &Principal, call: &SshCall) -> Result<bool, Refusal> {
+        let refuse = |reason: &str| Err(denied(who, reason.into()));
+        let Some(rules) = self.rules(who) else {
+            return refuse(
+                "the ssh client needs rules that the gateway can read, and these are the master's to decide",
+            );
+        };
+        if call.raw_shell && !self.master.config.access.allow_raw_shell {
+            return refuse("`raw_shell` needs `netapi_allow_raw_shell`");
+        }
+        if (call.raw_shell || !call.options.is_empty()) && !rules.are_full() {
+            return refuse(
+                "`raw_shell`, `roster`, `roster_file` and `ssh_*` options need full rights",
+            );
+        }
+        let work = Work::One(call.invocation.clone());
+        admitted_everywhere(&rules, &work, MinionRule::admits)
+            .map_err(|reason| denied(who, reason))?;
+        // Even `*` means the roster's hosts: salt-ssh would also take any host name as a target.
+        Ok(!rules.are_full())
+    }
+
+    /// `matched` are the ids that the target matches in the roster.
+    pub fn approve_ssh(
+        &self,
+        who: &Principal,
+        call: SshCall,
+        matched: Vec<String>,
+    ) -> Result<Approved<SshRun>, Refusal> {
+        let Some(rules) = self.ssh_needs_roster(who, &call)?.then(|| self.rules(who)).flatten()
+        else {
+            return Ok(Approved::new(who, SshRun { call, only: None }));
+        };
+        // A roster host is not the minion of the same name, so that one's grains prove nothing.
+        let hosts = self.master.fleet_of(matched);
+        let by_id: Admits = |rule, one| {
+            rule.target.as_ref().is_none_or(|target| target.reads_ids_only()) && rule.admits(one)
+        };
+        if cover(&hosts, &rules, by_id, &call.invocation, &hosts.ids)?.is_none() {
+            return Err(denied(who, uncovered(&call.invocation)));
+        }
+        Ok(Approved::new(who, SshRun { call, only: Some(hosts.ids) }))
+    }
+}
+
+/// Whether each function is allowed on every minion; an error if one is allowed on none.
+fn admitted_everywhere(rules: &Rules, work: &Work, admits: Admits) -> Result<bool, String> {
+    work.invocations().iter().try_fold(true, |so_far, invocation| {
+        let admitting: Vec<_> =
+            rules.minions.iter().filter(|rule| admits(rule, invocation)).collect();
+        if admitting.is_empty() {
+            return Err(format!("no rule admits `{}` with these arguments", invocation.function));
+        }
+        Ok(so_far && admitting.iter().any(|rule| rule.target.is_none()))
+    })
+}
+
+fn uncovered(invocation: &Invocation) -> String {
+    format!("no one rule admits `{}` on every minion that the target matches", invocation.function)
+}
+
+/// The minions of the rules that each cover all of `requested`; `None` if there is no such rule.
+fn cover(
+    fleet: &Fleet,
+    rules: &Rules,
+    admits: Admits,
+    invocation: &Invocation,
+    requested: &[String],
+) -> io::Result<Option<HashSet<String>>> {
+    let mut allowed: Option<HashSet<String>> = None;
+    for rule in rules.minions.iter().filter(|rule| admits(rule, invocation)) {
+        let covered = rule
+            .target
+            .as_ref()
+            .map_or_else(|| Ok(fleet.ids.clone()), |target| fleet.covered(target))?;
+        let covered: HashSet<_> = covered.into_iter().collect();
+        if requested.iter().all(|id| covered.contains(id)) {
+            allowed.get_or_insert_default().extend(covered);
+        }
+    }
+    Ok(allowed)
+}
+
+/// Checks the master's forecast, and builds a target that no other minion can match.
+fn confine(
+    master: &Master,
+    rules: &Rules,
+    admits: Admits,
+    call: MinionCall,
+) -> Result<Publication, Refusal> {
+    let (fleet, matcher) = (master.fleet()?, call.target.matcher());
+    let forecast = fleet.forecast(matcher)?;
+    let accepted: HashSet<_> = fleet.ids.iter().collect();
+    let mut allowed: HashSet<_> = fleet.ids.iter().cloned().collect();
+    for invocation in call.work.invocations() {
+        let covered = cover(&fleet, rules, admits, invocation, &forecast)?
+            .ok_or_else(|| Refusal::Denied(uncovered(invocation)))?;
+        allowed.retain(|id| covered.contains(id));
+    }
+    if forecast.is_empty() && master.settings().order_masters {
+        // The minions may be behind a syndic, whose master then applies the rules. It passes a
+        // list on any one function, so it gets only rules that admit them all.
+        let whole =
+            |rule: &&MinionRule| call.work.invocations().iter().all(|one| admits(rule, one));
+        let auth_list: Vec<_> =
+            rules.minions.iter().filter(whole).map(|rule| rule.source.clone()).collect();
+        if auth_list.is_empty() {
+            return Err(Refusal::Denied(
+                "behind a syndic, one rule must admit every function of the list".into(),
+            ));
+        }
+        let barred: Vec<_> =
+            fleet.ids.iter().filter(|id| !allowed.contains(*id)).cloned().collect();
+        let target = Some(call.target.without(&barred)?);
+        let bound = Bound::Except(Arc::new(barred.into_iter().collect()));
+        return Ok(Publication {
+            call,
+            target,
+            missing: Vec::new(),
+            auth_list: Some(auth_list),
+            bound,
+        });
+    }
+    let mut ids = fleet.possible(matcher)?;
+    ids.retain(|id| allowed.contains(id));
+    Ok(Publication {
+        missing: call.target.listed().iter().filter(|id| !accepted.contains(id)).cloned().collect(),
+        bound: Bound::Only(Arc::new(ids.iter().cloned().collect())),
+        target: (!ids.is_empty()).then(|| call.target.within(ids)).transpose()?,
+        auth_list: None,
+        call,
+    })
+}

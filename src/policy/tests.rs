@@ -1,0 +1,222 @@
+//! The verdicts of Salt's own checker, recorded in `tests/data/access-oracle.json`, and ours
+//! where they are stricter.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Approved, Policy, Publication, Sight, Topic};
+use crate::auth::{Principal, Rights};
+use crate::call::{
+    Arguments, Family, FunctionCall, Identity, MinionCall, Signature, Target, TargetType, Work,
+};
+use crate::config::entries_for;
+use crate::config::tests::config_with;
+use crate::salt::{Master, Release, files, pack};
+use crate::store::Store;
+
+fn oracle() -> Value {
+    serde_json::from_str(include_str!("../../tests/data/access-oracle.json")).unwrap()
+}
+
+struct Site {
+    master: Arc<Master>,
+    policy: Policy,
+    _root: TempDir,
+}
+
+/// The oracle's minions in this release's files, with `extra` settings.
+async fn site(release: Release, extra: Value) -> Site {
+    let (root, oracle) = (TempDir::new().unwrap(), oracle());
+    let mut settings = oracle["settings"].clone();
+    settings["root_dir"] = root.path().to_str().into();
+    // No Salt is found there, so the files alone tell the release.
+    settings["saltgate"] = json!({"python": "/nonexistent"});
+    settings.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap());
+    let config = config_with(&settings);
+    for (id, data) in oracle["accepted_minions"].as_object().unwrap() {
+        files::write(&config.master.pki_dir.join("minions").join(id), b"", 0o600).unwrap();
+        let cached = match release {
+            _ if data.is_null() => vec![],
+            Release::Before3008 => vec![(format!("minions/{id}/data.p"), data)],
+            Release::Since3008 => {
+                ["grains", "pillar"].map(|bank| (format!("{bank}/{id}.p"), &data[bank])).into()
+            }
+        };
+        for (path, value) in cached {
+            files::write(&config.master.cachedir.join(path), &pack::encode(value), 0o600).unwrap();
+        }
+    }
+    let store = Store::open(&config.own.state_dir).await.unwrap();
+    let master = Arc::new(Master::new(config.into()));
+    assert_eq!(master.release(), release);
+    Site { policy: Policy::new(Arc::clone(&master), store), master, _root: root }
+}
+
+fn user(rules: &Value) -> Principal {
+    let rights = Rights::Rules { rules: rules.as_array().unwrap().clone(), kept: false };
+    Principal {
+        identity: Identity { eauth: "pam".into(), name: "ann".into() },
+        groups: Vec::new(),
+        rights,
+    }
+}
+
+impl Site {
+    fn target(&self, request: &Value) -> Option<Target> {
+        let kind = TargetType::parse(request["tgt_type"].as_str().unwrap_or("glob")).ok()?;
+        Target::parse(kind, &request["tgt"], None, &self.master.settings().nodegroups).ok()
+    }
+
+    async fn job(&self, rules: &Value, request: &Value) -> Option<Approved<Publication>> {
+        let positional = request["arg"].as_array().cloned().unwrap_or_default();
+        let arg = Arguments {
+            positional,
+            keywords: request["kwarg"].as_object().cloned().unwrap_or_default(),
+        }
+        .into_wire();
+        let call =
+            MinionCall::new(self.target(request)?, Work::from_wire(&request["fun"], &arg.into())?);
+        self.policy.approve_job(&user(rules), call).await.ok()
+    }
+
+    fn allows_function(&self, rules: &Value, request: &Value) -> bool {
+        let mut fields = request.as_object().unwrap().clone();
+        let mut take = |name| fields.shift_remove(name).unwrap_or_default();
+        let family = if take("client").as_str().unwrap().starts_with("runner") {
+            Family::Runner
+        } else {
+            Family::Wheel
+        };
+        let (function, arg, kwarg) =
+            (take("fun").as_str().unwrap().into(), take("arg"), take("kwarg"));
+        let mut arguments = Arguments::as_runner_reads(arg.as_array().map_or(&[], Vec::as_slice));
+        arguments.keywords.extend(kwarg.as_object().cloned().into_iter().flatten().chain(fields));
+        let signature = Signature::declared("match=, **kwargs");
+        self.policy
+            .approve_function(
+                &user(rules),
+                FunctionCall { family, function, arguments },
+                Some(&signature),
+            )
+            .is_ok()
+    }
+}
+
+#[tokio::test]
+async fn verdicts_are_salts_without_its_holes() {
+    for release in [Release::Before3008, Release::Since3008] {
+        let site = site(release, json!({})).await;
+        for row in oracle()["rows"].as_array().unwrap() {
+            let (rules, request) = (&row["rules"], &row["request"]);
+            let on_3008 = row.get("allowed_on_3008").filter(|_| release == Release::Since3008);
+            let wanted = *on_3008.unwrap_or(&row["allowed"]) == true && row["lax"].is_null();
+            if request["client"] != "local" {
+                assert_eq!(site.allows_function(rules, request), wanted, "{row}");
+                continue;
+            }
+            let forecast = site
+                .target(request)
+                .map(|target| site.master.fleet().unwrap().forecast(target.matcher()).unwrap());
+            assert_eq!(Value::from(forecast.unwrap_or_default()), row["minions"], "{row}");
+            let job = site.job(rules, request).await;
+            // Where Salt is lax about a target, the job may pass, but only for checked minions.
+            let reaches =
+                |id| job.as_ref().is_some_and(|job| job.target.is_some() && job.may_reach(id));
+            if row["minions"] == json!([]) || row["lax"] == "ids without a key are not checked" {
+                assert!(!["db1", "db2", "new1", "ghost"].into_iter().any(reaches), "{row}");
+                assert!(row["allowed"] == true || job.is_none(), "{row}");
+            } else {
+                assert_eq!(job.is_some(), wanted, "{row}");
+            }
+        }
+    }
+}
+
+#[test]
+fn user_keys_match_literally() {
+    for row in oracle()["names"].as_array().unwrap() {
+        let groups: Vec<String> = serde_json::from_value(row["groups"].clone()).unwrap();
+        let rules = entries_for(&row["backend"], row["user"].as_str().unwrap(), &groups, false);
+        assert_eq!(
+            Value::from(rules),
+            if row["lax"].is_null() { row["rules"].clone() } else { json!([]) },
+            "{row}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_limited_users_target_is_confined() {
+    let site = site(Release::Before3008, json!({})).await;
+    for (scope, tgt_type, tgt, published) in [
+        ("web*", "glob", "w*", json!(["web1", "web2"])),
+        ("web*", "grain", "role:web", json!("L@web1,web2 and ( G@role:web )")),
+        ("web* or new*", "grain", "tags:edge", json!("L@new1,web1 and ( G@tags:edge )")),
+        ("*", "glob", "w*", json!("w*")),
+    ] {
+        let job = site
+            .job(
+                &json!([{scope: "test.ping"}]),
+                &json!({"fun": "test.ping", "tgt": tgt, "tgt_type": tgt_type}),
+            )
+            .await;
+        assert_eq!(job.unwrap().target.as_ref().unwrap().expression(), &published);
+    }
+}
+
+#[tokio::test]
+async fn an_argument_rule_holds_for_what_the_function_gets() {
+    let site = site(Release::Before3008, json!({})).await;
+    let dry_run = json!([{"*": [{"state.apply": {"kwargs": {"test": "True$"}}}]}]);
+    let unmarked =
+        json!({"fun": "state.apply", "tgt": "*", "arg": [{"__kwarg__": false, "test": true}]});
+    assert!(site.job(&dry_run, &unmarked).await.is_none());
+    let by_position = json!([{"*": [{"cmd.run": {"args": [".*uptime$"]}}]}]);
+    let decoy = json!({"fun": "cmd.run", "tgt": "*", "arg": ["cwd=uptime", "reboot"]});
+    assert!(site.job(&by_position, &decoy).await.is_none());
+    let web_keys = json!([{"@key": [{"accept": {"kwargs": {"match": "web"}}}]}]);
+    assert!(site.allows_function(
+        &web_keys,
+        &json!({"client": "wheel", "fun": "key.accept", "arg": ["web9"]})
+    ));
+}
+
+#[tokio::test]
+async fn behind_syndics_only_rules_that_admit_the_whole_call_travel() {
+    let site = site(Release::Before3008, json!({"order_masters": true})).await;
+    let rules = json!([{"edge*": ["test.*"]}, {"e*": ["test.ping", "cmd.run"]}]);
+    let list = |second| json!({"fun": ["test.ping", second], "tgt": "edge1"});
+    assert_eq!(
+        site.job(&rules, &list("test.echo")).await.unwrap().auth_list,
+        Some(vec![rules[0].clone()])
+    );
+    let split = json!({"fun": ["test.echo", "cmd.run"], "tgt": "edge1"});
+    assert!(site.job(&rules, &split).await.is_none());
+}
+
+#[tokio::test]
+async fn events_follow_rights() {
+    let tags = json!({"saltgate": {"python": "/nonexistent", "event_tags": {"pam": {"ann": ["deploy/*"]}}}});
+    let site = site(Release::Before3008, tags).await;
+    let viewer = site.policy.viewer(&user(&json!([{"web*": ["test.*"]}])));
+    let sight = |tag: &str, data: Value| viewer.event(tag, &Topic::of(tag, &data));
+
+    assert!(matches!(sight("salt/job/1/ret/web1", json!({"fun": "test.ping"})), Sight::Whole));
+    assert!(matches!(sight("deploy/done", json!({})), Sight::Whole));
+    let both = json!({"fun": "test.ping", "minions": ["web1", "db1"]});
+    assert!(
+        matches!(sight("salt/job/1/new", both), Sight::Only(ids) if ids == ["web1".to_owned()].into())
+    );
+    for (tag, data) in [
+        ("salt/job/1/ret/db1", json!({"fun": "test.ping"})),
+        ("salt/job/1/ret/web1", json!({"fun": "cmd.run", "user": "ann"})),
+        ("salt/job/1/ret/web1", json!({"fun": ["test.ping", "pillar.items"]})),
+        ("salt/run/1/ret", json!({"fun": "runner.test.arg"})),
+        ("salt/key", json!({})),
+        ("salt/netapi/hook/a", json!({})),
+    ] {
+        assert!(matches!(sight(tag, data), Sight::Hidden), "{tag}");
+    }
+}

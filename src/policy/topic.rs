@@ -1,0 +1,75 @@
+//! What an event is about, as far as rights go.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::call::{Arguments, Family, Identity, Jid, Work};
+use crate::salt::Published;
+
+#[derive(Clone)]
+pub(crate) enum Topic {
+    Job {
+        jid: String,
+        owner: Option<Identity>,
+        /// `None` if neither this event nor the job's first one says.
+        asked: Option<Arc<Asked>>,
+        /// Set if the event is about one minion.
+        minion: Option<String>,
+    },
+    Keys,
+    Presence,
+    /// Tells that events are missing, and nothing else.
+    Gap,
+    Other,
+}
+
+/// The call that a job ran.
+pub(crate) enum Asked {
+    Minions { work: Work, minions: Vec<String> },
+    Function { family: Family, function: String, arguments: Option<Arguments> },
+}
+
+impl Topic {
+    /// From the event alone: the owner is for the caller to fill in.
+    pub fn of(tag: &str, data: &Value) -> Self {
+        let job = |jid: &str, asked: Option<Asked>, minion: Option<&str>| Self::Job {
+            jid: jid.into(),
+            owner: None,
+            asked: asked.map(Arc::new),
+            minion: minion.map(String::from),
+        };
+        let minion_job = |arg: &str| {
+            let minions = Published::from_fields(data).minions;
+            Work::from_wire(&data["fun"], &data[arg]).map(|work| Asked::Minions { work, minions })
+        };
+        match tag.split('/').take(7).collect::<Vec<_>>()[..] {
+            ["salt", "job", jid, "new"] => job(jid, minion_job("arg"), None),
+            ["salt", "job", jid, "ret", minion] => job(jid, minion_job("fun_args"), Some(minion)),
+            ["salt" | "saltgate", "job", jid, "prog" | "start" | "sub" | "outcome", minion, ..] => {
+                job(jid, None, Some(minion))
+            }
+            ["salt" | "saltgate", "job", jid, _] => job(jid, None, None),
+            ["salt", "run" | "wheel", jid, "new" | "ret"] => job(jid, Asked::function(data), None),
+            ["salt", "run" | "wheel", jid, ..] => job(jid, None, None),
+            [jid] | ["syndic", _, jid] if Jid::parse(jid).is_some() => job(jid, None, None),
+            ["salt", "key" | "auth"] => Self::Keys,
+            ["salt", "presence", _] | ["salt", "minion", _, "start"] => Self::Presence,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Asked {
+    /// From the record of a runner or wheel call.
+    pub fn function(record: &Value) -> Option<Self> {
+        let (family, function) = Family::split(record["fun"].as_str()?)?;
+        let arguments = record["fun_args"].as_array().map(|list| match list.as_slice() {
+            [positional @ .., Value::Object(keywords)] => {
+                Arguments { positional: positional.to_vec(), keywords: keywords.clone() }
+            }
+            positional => Arguments { positional: positional.to_vec(), ..Arguments::default() },
+        });
+        Some(Self::Function { family, function: function.into(), arguments })
+    }
+}

@@ -1,0 +1,153 @@
+//! You see what you could have asked for.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::rules::Rules;
+use super::{Asked, Policy, Topic};
+use crate::auth::Principal;
+use crate::call::{Family, Glob, Identity, Work};
+use crate::config::entries_for;
+use crate::salt::Master;
+
+pub(crate) enum Sight {
+    Hidden,
+    Whole,
+    /// Visible with its lists of minions cut to these.
+    Only(HashSet<String>),
+}
+
+impl Sight {
+    /// Cuts the lists of minions in an event's data.
+    pub fn cut(minions: &HashSet<String>, data: &mut Value) {
+        let is_list = data["tgt_type"] == "list";
+        if let Some(joined) = data["tgt"].as_str().filter(|_| is_list) {
+            data["tgt"] = joined.split(',').collect();
+        }
+        for field in ["minions", "missing"].into_iter().chain(is_list.then_some("tgt")) {
+            if let Some(ids) = data.get_mut(field).and_then(Value::as_array_mut) {
+                ids.retain(|id| id.as_str().is_some_and(|id| minions.contains(id)));
+            }
+        }
+    }
+}
+
+/// One user's right to see events and jobs.
+#[derive(Clone)]
+pub(crate) struct Viewer {
+    master: Arc<Master>,
+    identity: Identity,
+    /// `None` where the master decides, and the gateway knows only what the user owns.
+    rules: Option<Arc<Rules>>,
+    tags: Vec<Glob>,
+    sees_everything: bool,
+    sees_every_job: bool,
+    sees_keys: bool,
+    sees_presence: bool,
+}
+
+impl Policy {
+    pub fn viewer(&self, who: &Principal) -> Viewer {
+        let (own, rules) = (&self.master.config.own, self.rules(who));
+        let may = |family, function| {
+            rules.as_ref().is_some_and(|rules| rules.admits_function(family, function, None))
+        };
+        let granted = own
+            .event_tags
+            .get(&who.identity.eauth)
+            .map(|users| entries_for(users, &who.identity.name, &who.groups, true));
+        Viewer {
+            master: Arc::clone(&self.master),
+            identity: who.identity.clone(),
+            tags: granted.iter().flatten().filter_map(Value::as_str).map(Glob::new).collect(),
+            sees_everything: own.open_events
+                || rules.as_ref().is_some_and(|rules| rules.are_full() || rules.has_word("events")),
+            sees_every_job: may(Family::Runner, "jobs.lookup_jid"),
+            sees_keys: may(Family::Wheel, "key.list_all"),
+            sees_presence: may(Family::Runner, "manage.present")
+                || may(Family::Wheel, "minions.connected"),
+            rules,
+        }
+    }
+}
+
+impl Viewer {
+    /// Whether a verdict may have to read minions' cached data.
+    pub fn reads_files(&self) -> bool {
+        let targets = self
+            .rules
+            .iter()
+            .flat_map(|rules| &rules.minions)
+            .filter_map(|rule| rule.target.as_ref());
+        !self.sees_everything && targets.into_iter().any(|target| !target.reads_ids_only())
+    }
+
+    pub fn event(&self, tag: &str, topic: &Topic) -> Sight {
+        let whole_if = |sees| if sees { Sight::Whole } else { Sight::Hidden };
+        if self.sees_everything || self.tags.iter().any(|glob| glob.matches(tag)) {
+            return Sight::Whole;
+        }
+        match topic {
+            Topic::Job { owner, asked, minion, .. } => {
+                self.job(owner.as_ref(), asked.as_deref(), minion.as_deref())
+            }
+            Topic::Keys => whole_if(self.sees_keys),
+            Topic::Presence => whole_if(self.sees_presence),
+            Topic::Gap => Sight::Whole,
+            Topic::Other => Sight::Hidden,
+        }
+    }
+
+    /// How much of a job the user sees, or with `minion`, whether they see that one's part.
+    pub fn job(
+        &self,
+        owner: Option<&Identity>,
+        asked: Option<&Asked>,
+        minion: Option<&str>,
+    ) -> Sight {
+        if self.sees_every_job || owner == Some(&self.identity) {
+            return Sight::Whole;
+        }
+        let (Some(rules), Some(asked)) = (&self.rules, asked) else { return Sight::Hidden };
+        match asked {
+            Asked::Function { family, function, arguments }
+                if rules.admits_function(*family, function, arguments.as_ref()) =>
+            {
+                Sight::Whole
+            }
+            Asked::Function { .. } => Sight::Hidden,
+            Asked::Minions { work, minions } => {
+                let candidates =
+                    minion.map_or_else(|| minions.clone(), |minion| vec![minion.into()]);
+                match self.could_run(rules, work, candidates) {
+                    Sight::Only(ids) if ids.is_empty() => Sight::Hidden,
+                    Sight::Only(_) if minion.is_some() => Sight::Whole,
+                    sight => sight,
+                }
+            }
+        }
+    }
+
+    /// Those of `ids` on which every function of `work` is allowed.
+    fn could_run(&self, rules: &Rules, work: &Work, ids: Vec<String>) -> Sight {
+        let (mut fleet, mut everywhere) = (self.master.fleet_of(ids), true);
+        for invocation in work.invocations() {
+            let admitting = rules.minions.iter().filter(|rule| rule.admits(invocation));
+            let Some(targets) =
+                admitting.map(|rule| rule.target.as_ref()).collect::<Option<Vec<_>>>()
+            else {
+                continue;
+            };
+            // A file that cannot be read covers nobody.
+            let covered: HashSet<_> = targets
+                .into_iter()
+                .flat_map(|target| fleet.covered(target).unwrap_or_default())
+                .collect();
+            fleet.ids.retain(|id| covered.contains(id));
+            everywhere = false;
+        }
+        if everywhere { Sight::Whole } else { Sight::Only(fleet.ids.into_iter().collect()) }
+    }
+}
