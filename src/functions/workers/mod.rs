@@ -70,10 +70,7 @@ pub(crate) struct Workers {
 impl Workers {
     /// Starts nothing: each process starts on first need.
     pub(crate) fn new(settings: Settings) -> Self {
-        Self {
-            pool: Arc::new(Pool::new(settings)),
-            signatures: Signatures::default(),
-        }
+        Self { pool: Arc::new(Pool::new(settings)), signatures: Signatures::default() }
     }
 
     /// A runner's parameters, or `None` if Salt has no such runner now. Never queues.

@@ -95,14 +95,8 @@ impl Process {
         let kill = CancellationToken::new();
         let (report, exit) = watch::channel(None);
         tokio::spawn(supervise(child, kill.clone(), report));
-        let process = Self {
-            install: install.clone(),
-            requests,
-            replies,
-            kill,
-            exit,
-            ready: false,
-        };
+        let process =
+            Self { install: install.clone(), requests, replies, kill, exit, ready: false };
         Ok((process, stderr))
     }
 
@@ -143,10 +137,7 @@ impl Process {
             self.requests.write_all(request).await?;
             let size = u64::from(self.replies.read_u32().await?);
             let mut body = Vec::new();
-            let read = (&mut self.replies)
-                .take(size)
-                .read_to_end(&mut body)
-                .await?;
+            let read = (&mut self.replies).take(size).read_to_end(&mut body).await?;
             if read as u64 == size {
                 Ok(body)
             } else {
@@ -244,6 +235,5 @@ fn is_roots(path: &Path) -> bool {
         step.symlink_metadata()
             .is_ok_and(|it| it.uid() == 0 && (it.is_symlink() || it.mode() & 0o022 == 0))
     };
-    path.canonicalize()
-        .is_ok_and(|real| path.ancestors().chain(real.ancestors()).all(guarded))
+    path.canonicalize().is_ok_and(|real| path.ancestors().chain(real.ancestors()).all(guarded))
 }

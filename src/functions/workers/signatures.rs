@@ -76,11 +76,7 @@ impl Signatures {
         let reply = list(pool, install)
             .await
             .inspect_err(|error| *failure = Some((number, error.clone())))?;
-        let listing = Arc::new(Listing {
-            number,
-            install: install.clone(),
-            reply,
-        });
+        let listing = Arc::new(Listing { number, install: install.clone(), reply });
         self.known.store(Some(listing.clone()));
         Ok(listing.signature(fun))
     }
@@ -118,9 +114,5 @@ impl Listing {
 
 fn modified(path: &Path) -> Option<u64> {
     let time = path.metadata().ok()?.modified().ok()?;
-    time.duration_since(UNIX_EPOCH)
-        .ok()?
-        .as_nanos()
-        .try_into()
-        .ok()
+    time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
 }

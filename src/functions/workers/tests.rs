@@ -41,11 +41,7 @@ impl Rig {
             version: "3007.16".into(),
             package_dir,
         };
-        Self {
-            workers: Workers::new(settings),
-            install,
-            folder,
-        }
+        Self { workers: Workers::new(settings), install, folder }
     }
 
     async fn reserve(&self) -> Result<Reserved, WorkerError> {
@@ -76,11 +72,7 @@ impl Rig {
 }
 
 async fn run_on(worker: Reserved, fun: &'static str) -> Result<i32, WorkerError> {
-    process::parse(
-        worker
-            .run_runner(JID, "ann", fun, vec![], Map::new())
-            .await?,
-    )
+    process::parse(worker.run_runner(JID, "ann", fun, vec![], Map::new()).await?)
 }
 
 async fn until(condition: impl Fn() -> bool) {

@@ -1,0 +1,84 @@
+//! Remembers who owns each recent job and what it ran, since most of its events say neither.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::Event;
+use crate::call::Identity;
+use crate::policy::{Asked, Topic};
+use crate::store::{Store, StoreError};
+
+const OWNERS: u32 = 20_000;
+/// A call is weighed by its `new` event, so that large arguments cannot fill the memory.
+const CALL_BYTES: usize = 8 << 20;
+
+/// A map that drops its oldest entries past a total weight.
+struct Recent<T> {
+    entries: HashMap<String, T>,
+    order: VecDeque<(String, usize)>,
+    weight: usize,
+    capacity: usize,
+}
+
+impl<T> Recent<T> {
+    fn new(capacity: usize) -> Self {
+        Self { entries: HashMap::new(), order: VecDeque::new(), weight: 0, capacity }
+    }
+
+    /// The first value wins, so that a forged event cannot rewrite a job.
+    fn remember(&mut self, jid: &str, value: T, weight: usize) {
+        if self.entries.contains_key(jid) {
+            return;
+        }
+        self.entries.insert(jid.into(), value);
+        self.order.push_back((jid.into(), weight));
+        self.weight += weight;
+        while self.weight > self.capacity
+            && let Some((oldest, weight)) = self.order.pop_front()
+        {
+            self.entries.remove(&oldest);
+            self.weight -= weight;
+        }
+    }
+}
+
+pub(super) struct RecentJobs {
+    owners: Recent<Identity>,
+    calls: Recent<Arc<Asked>>,
+}
+
+impl RecentJobs {
+    pub async fn load(store: &Store) -> Result<Self, StoreError> {
+        let mut recent =
+            Self { owners: Recent::new(OWNERS as usize), calls: Recent::new(CALL_BYTES) };
+        for (jid, owner) in store.recent_owners(OWNERS).await?.into_iter().rev() {
+            recent.set_owner(&jid, owner);
+        }
+        Ok(recent)
+    }
+
+    pub fn has_seen(&self, jid: &str) -> bool {
+        self.calls.entries.contains_key(jid)
+    }
+
+    pub fn set_owner(&mut self, jid: &str, owner: Identity) {
+        self.owners.remember(jid, owner, 1);
+    }
+
+    pub fn forget(&mut self, jid: &str) {
+        self.owners.entries.remove(jid);
+    }
+
+    /// Learns from a job's first event, and fills in what its others lack.
+    pub fn complete(&mut self, event: &mut Event) {
+        let Topic::Job { jid, owner, asked, .. } = &mut event.topic else { return };
+        *owner = self.owners.entries.get(jid).cloned();
+        match asked {
+            Some(asked) if event.tag.ends_with("/new") => {
+                self.calls.remember(jid, Arc::clone(asked), event.json.len())
+            }
+            Some(_) => {}
+            None => *asked = self.calls.entries.get(jid).cloned(),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What a native function is given, and how it fails.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::call::{self, Arguments, FunctionCall, Jid, Map, MinionCall, python};
+use crate::jobs::{Job, Jobs};
+use crate::policy::Approved;
+use crate::salt::Master;
+
+pub(super) type Answer = Result<Value, Failure>;
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// What Python would raise as a `TypeError`.
+    Arguments(String),
+    /// Any other exception, by its name.
+    Raised { name: String, message: String },
+}
+
+impl Failure {
+    pub fn invocation(message: impl Into<String>) -> Self {
+        Self::Raised { name: "SaltInvocationError".into(), message: message.into() }
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Raised { name: "SaltException".into(), message: error.to_string() }
+    }
+}
+
+/// Bound arguments: each under its parameter's name, and only `*args` by position.
+pub(super) struct Args(pub Arguments);
+
+impl Args {
+    /// Null where it was not given.
+    pub fn value(&self, name: &str) -> &Value {
+        self.0.keywords.get(name).unwrap_or(&Value::Null)
+    }
+
+    /// The value, unless Python would count it as false.
+    pub fn given(&self, name: &str) -> Option<&Value> {
+        Some(self.value(name)).filter(|value| python::truthy(value))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> bool {
+        self.0.keywords.get(name).map_or(default, call::flag)
+    }
+
+    /// A number will do: `arg` turns a jid or an id such as `101` into one.
+    pub fn optional_text(&self, name: &str) -> Result<Option<String>, Failure> {
+        match self.value(name) {
+            Value::Null => Ok(None),
+            value @ (Value::String(_) | Value::Number(_)) => Ok(Some(python::text(value).into())),
+            _ => Err(Failure::Arguments(format!("'{name}' must be text"))),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Result<String, Failure> {
+        self.optional_text(name)?
+            .ok_or_else(|| Failure::Arguments(format!("'{name}' must be text")))
+    }
+
+    pub fn optional_count(&self, name: &str) -> Result<Option<u64>, Failure> {
+        let parse = |text: String| {
+            text.trim()
+                .parse()
+                .map_err(|_| Failure::Arguments(format!("'{name}' must be a whole number")))
+        };
+        self.optional_text(name)?.map(parse).transpose()
+    }
+
+    /// A list, or text split at commas.
+    pub fn texts(&self, name: &str) -> Result<Vec<String>, Failure> {
+        match self.value(name) {
+            Value::Array(items) => Ok(items.iter().map(|item| python::text(item).into()).collect()),
+            _ => Ok(self
+                .optional_text(name)?
+                .iter()
+                .flat_map(|text| text.split(','))
+                .map(String::from)
+                .collect()),
+        }
+    }
+}
+
+pub(super) struct Context {
+    pub master: Arc<Master>,
+    pub args: Args,
+    pub call: Approved<FunctionCall>,
+    pub(super) jobs: Arc<Jobs>,
+    pub(super) jid: Jid,
+    pub(super) recorded: bool,
+}
+
+impl Context {
+    /// Runs file work off the async threads.
+    pub async fn on_disk<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let context = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&context)).await?
+    }
+
+    /// Fires `progress`, if the call fires events at all.
+    pub async fn progress(&self, message: &str) -> Result<(), Failure> {
+        if self.recorded {
+            let tag = format!("{}/progress", self.call.family.tag(self.jid.as_str()));
+            self.master.fire(&tag, json!({"message": message})).await?;
+        }
+        Ok(())
+    }
+
+    /// Publishes a job and waits until every minion has an outcome; `None` if it reaches nobody.
+    pub async fn run_on_minions(&self, call: MinionCall) -> Result<Option<Arc<Job>>, Failure> {
+        let Some(job) = self.jobs.start(self.call.publishing(call)).await? else { return Ok(None) };
+        job.done().await;
+        Ok(Some(job))
+    }
+
+    /// The same, answered as Salt's `LocalClient.cmd` would.
+    pub async fn returns_of(&self, call: MinionCall) -> Result<Map, Failure> {
+        let job = self.run_on_minions(call).await?;
+        Ok(job.map(|job| job.as_salt_reports(self.master.release(), false)).unwrap_or_default())
+    }
+}

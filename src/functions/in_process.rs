@@ -1,0 +1,102 @@
+//! Runs a native function as a task, with the events and the record that Salt would make.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use serde_json::Value;
+
+use super::context::{Args, Context, Failure};
+use super::native::{Native, Run};
+use super::{FunctionError, Functions, Mode, Started, opening_record, record_exception};
+use crate::call::{Family, FunctionCall, Jid};
+use crate::policy::Approved;
+
+impl Functions {
+    pub(super) async fn start_in_process(
+        self: &Arc<Self>,
+        native: &'static Native,
+        call: Approved<FunctionCall>,
+        mode: Mode,
+    ) -> Result<Started, FunctionError> {
+        let recorded = self.is_recorded(native, mode);
+        let jid = if recorded { self.claim(&call).await? } else { Jid::generate() };
+        let mut record = opening_record(&call, &jid);
+        if recorded {
+            let data = self.master.release().call_event(call.family, &jid, &record);
+            self.master.fire(&format!("{}/new", call.family.tag(jid.as_str())), data).await?;
+        }
+        let (functions, own_jid) = (Arc::clone(self), jid.clone());
+        let task = self.tasks.spawn(async move {
+            match functions.run(native, &call, &own_jid, recorded).await {
+                Ok(value) => {
+                    let success = value.get("data").is_none_or(passes_as_states);
+                    record["return"] = value;
+                    record["success"] = success.into();
+                }
+                // Salt answers a runner's wrong arguments with its usage, and calls that a success.
+                Err(Failure::Arguments(problem)) if call.family == Family::Runner => {
+                    let (function, params) = (&call.function, native.params);
+                    record["return"] = format!(
+                        "\nPassed invalid arguments: {problem}\n\nUsage:\n{function}({params})\n"
+                    )
+                    .into();
+                    record["success"] = true.into();
+                }
+                Err(Failure::Arguments(problem)) => {
+                    record_exception(&mut record, &call, "SaltInvocationError", &problem)
+                }
+                Err(Failure::Raised { name, message }) => {
+                    record_exception(&mut record, &call, &name, &message)
+                }
+            }
+            record["_stamp"] = functions.master.release().stamp().into();
+            if recorded {
+                functions.record_end(call.family, &own_jid, &record).await;
+            }
+            record
+        });
+        let lost = FunctionError::NoResult(jid.clone());
+        Ok(Started { jid, record: task.map(|record| record.map_err(|_| lost)).boxed() })
+    }
+
+    async fn run(
+        &self,
+        native: &'static Native,
+        call: &Approved<FunctionCall>,
+        jid: &Jid,
+        recorded: bool,
+    ) -> Result<Value, Failure> {
+        let short_name = call.function.rsplit('.').next().unwrap_or_default();
+        let bound = native
+            .signature()
+            .bind(&call.arguments)
+            .map_err(|problem| Failure::Arguments(format!("{short_name}() {problem}")))?;
+        let context = Context {
+            master: Arc::clone(&self.master),
+            jobs: Arc::clone(&self.jobs),
+            call: call.clone(),
+            jid: jid.clone(),
+            args: Args(bound),
+            recorded,
+        };
+        match native.run {
+            Run::Blocking(function) => {
+                tokio::task::spawn_blocking(move || function(&context)).await?
+            }
+            Run::Async(function) => function(context).await,
+        }
+    }
+}
+
+/// Salt reads any `data` in a result as a state run, and fails the call unless every state passed.
+fn passes_as_states(data: &Value) -> bool {
+    fn passes(data: &Value, nested: bool) -> bool {
+        let one_passes = |state: &Value| match (state.as_object(), state.get("result")) {
+            (None, _) => nested,
+            (_, Some(result)) => *result != false,
+            (_, None) => passes(state, true),
+        };
+        data.as_object().is_some_and(|states| !states.is_empty() && states.values().all(one_passes))
+    }
+    passes(data, false)
+}

@@ -1,0 +1,268 @@
+//! Runner and wheel calls. Each takes the first way that fits: native, a worker, or the master.
+
+mod context;
+mod in_process;
+mod native;
+mod on_master;
+mod on_worker;
+mod ssh;
+pub(crate) mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use native::Native;
+use serde_json::{Value, json};
+use tokio::sync::broadcast;
+use tokio_util::task::TaskTracker;
+use workers::{WorkerError, Workers};
+
+use crate::auth::{Principal, Rights};
+use crate::call::{Family, FunctionCall, Jid, Signature, secrets};
+use crate::config::Data;
+use crate::events::Events;
+use crate::jobs::Jobs;
+use crate::policy::{Approved, Policy, Refusal};
+use crate::salt::install::Install;
+use crate::salt::{CommandError, Master, RequestError};
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FunctionError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("Salt has no runner `{0}`")]
+    Unknown(String),
+    #[error(
+        "`config.apply` is refused, because it empties the master's config file; use `config.update_config`"
+    )]
+    Destructive,
+    #[error(
+        "`{0}` cannot be called async: what it returns is a secret, and is never stored or fired"
+    )]
+    SecretResult(String),
+    #[error("the ssh client needs Salt's Python: {0}")]
+    NoPython(String),
+    /// Nothing ran.
+    #[error("{0}")]
+    NoWorker(WorkerError),
+    /// The call may have run in part.
+    #[error("job {jid} did not finish: {source}")]
+    Worker { jid: Jid, source: WorkerError },
+    #[error(
+        "the runner of job {0} did not start within 10 seconds; the master may not know it, or its arguments"
+    )]
+    NotStarted(Jid),
+    #[error("job {0} gave no result that the gateway could read")]
+    NoResult(Jid),
+    #[error(transparent)]
+    Master(#[from] CommandError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl From<RequestError> for FunctionError {
+    fn from(error: RequestError) -> Self {
+        Self::Master(error.into())
+    }
+}
+
+/// Whether the caller waits for the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Sync,
+    Async,
+}
+
+enum Way {
+    Native(&'static Native),
+    Worker(Arc<Install>),
+    Master,
+}
+
+/// An approved call, and the way that it will take.
+pub(crate) struct Prepared {
+    call: Approved<FunctionCall>,
+    way: Way,
+    mode: Mode,
+}
+
+impl Prepared {
+    pub fn served_by(&self) -> &'static str {
+        match self.way {
+            Way::Native(_) => "native",
+            Way::Worker(_) => "worker",
+            Way::Master => "master",
+        }
+    }
+}
+
+/// A call under way. Dropping this ends nothing.
+pub(crate) struct Started {
+    pub jid: Jid,
+    /// The data of its `ret` event, with secrets: `fun`, `jid`, `user`, `return`, `success`.
+    pub record: BoxFuture<'static, Result<Value, FunctionError>>,
+}
+
+pub(crate) struct Functions {
+    master: Arc<Master>,
+    policy: Arc<Policy>,
+    events: Arc<Events>,
+    jobs: Arc<Jobs>,
+    tasks: TaskTracker,
+    pub workers: Workers,
+    /// Runner events before their secrets are taken out, for the callers who wait on the master.
+    runner_events: broadcast::Sender<Arc<(String, Value)>>,
+}
+
+impl Functions {
+    pub fn new(
+        master: Arc<Master>,
+        policy: Arc<Policy>,
+        events: Arc<Events>,
+        jobs: Arc<Jobs>,
+        tasks: TaskTracker,
+    ) -> Self {
+        let config = &master.config;
+        let workers = Workers::new(workers::Settings {
+            config_file: config.file.clone(),
+            user: config.master.user.clone(),
+            max_workers: config.own.max_workers,
+            queue: 256,
+            queue_wait: Duration::from_secs(60).min(config.master.rest_timeout / 2),
+            call_limit: config.own.worker_time_limit,
+        });
+        Self {
+            master,
+            policy,
+            events,
+            jobs,
+            tasks,
+            workers,
+            runner_events: broadcast::Sender::new(256),
+        }
+    }
+
+    /// Chooses the way, fits the arguments to the function, and has the result approved.
+    pub async fn prepare(
+        &self,
+        who: &Principal,
+        mut call: FunctionCall,
+        mode: Mode,
+    ) -> Result<Prepared, FunctionError> {
+        self.policy.may_name(who, &call)?;
+        if call.family == Family::Wheel && call.function == "config.apply" {
+            return Err(FunctionError::Destructive);
+        }
+        if mode == Mode::Async && secrets::returns_secret(call.family, &call.function) {
+            return Err(FunctionError::SecretResult(call.function));
+        }
+        self.master.joined().await?;
+        let (mut way, signature) = self.choose_way(&call, mode).await?;
+        if matches!(who.rights, Rights::Master(_)) {
+            way = Way::Master;
+        }
+        if let Some(signature) = &signature {
+            // Salt drops the keywords that a runner lacks, and of a wheel's only a stray `match`.
+            let family = call.family;
+            call.arguments.keywords.retain(|name, _| {
+                signature.takes(name) || (family == Family::Wheel && name != "match")
+            });
+        }
+        Ok(Prepared {
+            call: self.policy.approve_function(who, call, signature.as_ref())?,
+            way,
+            mode,
+        })
+    }
+
+    async fn choose_way(
+        &self,
+        call: &FunctionCall,
+        mode: Mode,
+    ) -> Result<(Way, Option<Signature>), FunctionError> {
+        let native = native::find(&self.master, call);
+        let declared = native.map(Native::signature);
+        // A call that must be stored cannot be native once the job cache has moved.
+        let can_record = |native: &Native| {
+            !self.is_recorded(native, mode) || self.master.settings().moved_by(Data::Jobs).is_none()
+        };
+        if let Some(native) =
+            native.filter(|native| native.can_serve(&self.master, call) && can_record(native))
+        {
+            return Ok((Way::Native(native), declared));
+        }
+        let use_workers = call.family == Family::Runner && self.master.config.own.use_workers;
+        let Some(install) = self.master.install().ok().filter(|_| use_workers) else {
+            return Ok((Way::Master, declared));
+        };
+        match self.workers.signature(&install, &call.function).await {
+            Ok(Some(signature)) => Ok((Way::Worker(install), Some(signature))),
+            Ok(None) => Err(FunctionError::Unknown(call.function.clone())),
+            Err(error) => {
+                tracing::warn!(%error, "sending a runner to the master");
+                Ok((Way::Master, declared))
+            }
+        }
+    }
+
+    /// In Salt each listing of jobs is stored as one more job, so plain reads leave no trace here.
+    fn is_recorded(&self, native: &Native, mode: Mode) -> bool {
+        native.changes || mode == Mode::Async || self.master.config.own.record_reads
+    }
+
+    pub async fn start(self: &Arc<Self>, prepared: Prepared) -> Result<Started, FunctionError> {
+        let Prepared { call, way, mode } = prepared;
+        match way {
+            Way::Native(native) => self.start_in_process(native, call, mode).await,
+            Way::Worker(install) => self.start_on_worker(&install, call).await,
+            Way::Master if call.family == Family::Runner => self.start_runner_on_master(call).await,
+            Way::Master => self.run_wheel_on_master(call).await,
+        }
+    }
+
+    /// A new jid, recorded as the caller's.
+    async fn claim<T>(&self, call: &Approved<T>) -> Result<Jid, StoreError> {
+        loop {
+            let jid = Jid::generate();
+            if self.events.claim(&jid, call.owner()).await? {
+                return Ok(jid);
+            }
+        }
+    }
+
+    /// Stores a finished call and fires its `ret`, as Salt does. The call has run, so a failure
+    /// here is logged and does not take the result from its caller.
+    async fn record_end(&self, family: Family, jid: &Jid, record: &Value) {
+        let settings = self.master.settings();
+        if settings.job_cache && settings.moved_by(Data::Jobs).is_none() {
+            let (master, own_jid, record) = (Arc::clone(&self.master), jid.clone(), record.clone());
+            let storing = tokio::task::spawn_blocking(move || {
+                master.job_cache.store_call(&own_jid, master.id(), record)
+            });
+            if let Ok(Err(error)) = storing.await {
+                tracing::error!(%jid, %error, "a call could not be stored in the job cache");
+            }
+        }
+        let data = self.master.release().call_event(family, jid, record);
+        if let Err(error) =
+            self.master.fire(&format!("{}/ret", family.tag(jid.as_str())), data).await
+        {
+            tracing::error!(%jid, %error, "a call's result could not be fired");
+        }
+    }
+}
+
+/// The data of a call's `new` event.
+fn opening_record(call: &Approved<FunctionCall>, jid: &Jid) -> Value {
+    json!({"fun": call.qualified_name(), "jid": jid.as_str(), "user": call.owner().name, "fun_args": call.arguments.to_fun_args()})
+}
+
+/// Ends a record as Salt does after an exception. Clients look for these words, and read the last line.
+fn record_exception(record: &mut Value, call: &FunctionCall, name: &str, message: &str) {
+    let (family, function) = (call.family.name(), &call.function);
+    record["return"] = format!("Exception occurred in {family} {function}: Traceback (most recent call last):\n  (in saltgate)\n{name}: {message}\n").into();
+    record["success"] = false.into();
+    record["retcode"] = 1.into();
+}

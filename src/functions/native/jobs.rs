@@ -1,0 +1,301 @@
+//! The `jobs` runner.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::civil::DateTime;
+use serde_json::{Value, json};
+
+use super::Run::Blocking;
+use super::{Native, Run, task};
+use crate::call::{Glob, Jid, Map, MinionCall, Target, Work, python, secrets};
+use crate::config::Data;
+use crate::functions::context::{Answer, Args, Context, Failure};
+use crate::salt::{Master, files, summarize};
+
+const LIST_JOBS: &str = "ext_source=, outputter=, search_metadata=, search_function=, search_target=, start_time=, end_time=, display_progress=";
+
+pub(super) const FUNCTIONS: &[Native] = &[
+    of_cache("jobs.active", "display_progress=", task!(active)),
+    of_cache("jobs.exit_success", "jid, ext_source=", Blocking(exit_success)),
+    of_cache(
+        "jobs.last_run",
+        "ext_source=, outputter=, metadata=, function=, target=, display_progress=",
+        Blocking(last_run),
+    ),
+    of_cache("jobs.list_job", "jid, ext_source=, display_progress=", Blocking(list_job)),
+    of_cache("jobs.list_jobs", LIST_JOBS, Blocking(list_jobs)),
+    of_cache(
+        "jobs.list_jobs_filter",
+        "count, filter_find_job=, ext_source=, outputter=, display_progress=",
+        Blocking(list_jobs_filter),
+    ),
+    of_cache(
+        "jobs.lookup_jid",
+        "jid, ext_source=, returned=, missing=, display_progress=",
+        Blocking(lookup_jid),
+    ),
+    of_cache("jobs.print_job", "jid, ext_source=", Blocking(print_job)),
+    Native::runner("jobs.master", "", Blocking(running_on_master)),
+];
+
+const fn of_cache(name: &'static str, params: &'static str, run: Run) -> Native {
+    Native::runner(name, params, run).needs(&[Data::Jobs]).unless(needs_python)
+}
+
+fn needs_python(master: &Master, args: &Args) -> bool {
+    let is_free_form = |name| args.given(name).is_some_and(|time| parse_time(time).is_none());
+    args.given("ext_source").is_some_and(|source| source != "local_cache")
+        || master.settings().site_module("returners", "local_cache").is_some()
+        || is_free_form("start_time")
+        || is_free_form("end_time")
+}
+
+/// ISO 8601, and the spelling that listings and Salt's manual use. Python reads the rest.
+fn parse_time(time: &Value) -> Option<DateTime> {
+    let text = time.as_str()?;
+    let formats = ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M", "%Y, %b %d"];
+    formats.into_iter().find_map(|format| DateTime::strptime(format, text).ok()).or_else(|| {
+        let pieces = jiff::fmt::temporal::Pieces::parse(text)
+            .ok()
+            .filter(|pieces| pieces.offset().is_none())?;
+        Some(pieces.date().to_datetime(pieces.time().unwrap_or_default()))
+    })
+}
+
+fn start_time(jid: &str) -> Value {
+    Jid::parse(jid).map(|jid| jid.start_time()).unwrap_or_default().into()
+}
+
+/// A job with its results.
+fn record(master: &Master, jid: &str) -> Result<Map, Failure> {
+    let cache = &master.job_cache;
+    let load = cache.load(jid)?;
+    let mut job = match &load {
+        Some(load) => summarize(load),
+        None => Map::from_iter([(
+            "Error".into(),
+            "Cannot contact returner or no job with this jid".into(),
+        )]),
+    };
+    let minions = cache.minions(jid)?;
+    if load.is_some() && !minions.is_empty() {
+        job.insert("Minions".into(), minions.into_iter().collect());
+    }
+    job.insert("StartTime".into(), start_time(jid));
+    let mut returns = cache.returns(jid)?;
+    // Salt stores generated keys and tokens with the call that made them.
+    if load.is_some_and(|load| load["return"]["fun"] == load["fun"]) {
+        returns
+            .values_mut()
+            .for_each(|stored| secrets::clean_function_record(&mut stored["return"]));
+    }
+    job.insert("Result".into(), returns.into());
+    job.extend(cache.end_time(jid).map(|time| ("EndTime".into(), time.into())));
+    Ok(job)
+}
+
+fn list_job(context: &Context) -> Answer {
+    let jid = context.args.text("jid")?;
+    let mut job = Map::from_iter([("jid".into(), jid.as_str().into())]);
+    job.extend(record(&context.master, &jid)?);
+    Ok(job.into())
+}
+
+fn print_job(context: &Context) -> Answer {
+    let jid = context.args.text("jid")?;
+    Ok(json!({&jid: record(&context.master, &jid)?}))
+}
+
+/// The ids that a job was for, and the stored returns.
+fn results(context: &Context) -> Result<(Vec<String>, Map), Failure> {
+    let mut job = record(&context.master, &context.args.text("jid")?)?;
+    let mut take = |field| job.swap_remove(field).unwrap_or_default();
+    let expected = serde_json::from_value(take("Minions")).unwrap_or_default();
+    Ok((expected, if let Value::Object(returns) = take("Result") { returns } else { Map::new() }))
+}
+
+fn with_outputter(outputter: Option<&Value>, data: impl Into<Value>) -> Value {
+    match outputter {
+        Some(outputter) => {
+            Map::from_iter([("outputter".into(), outputter.clone()), ("data".into(), data.into())])
+                .into()
+        }
+        None => data.into(),
+    }
+}
+
+fn lookup_jid(context: &Context) -> Answer {
+    let (mut missing, returns) = results(context)?;
+    missing.retain(|minion| context.args.flag("missing", false) && !returns.contains_key(minion));
+    let outputter = returns
+        .values()
+        .next()
+        .and_then(|first| first.get("out"))
+        .filter(|out| python::truthy(out))
+        .cloned();
+    let returned = returns.into_iter().filter(|_| context.args.flag("returned", true));
+    let mut values: Map =
+        returned.map(|(minion, mut stored)| (minion, stored["return"].take())).collect();
+    values.extend(missing.into_iter().map(|minion| (minion, "Minion did not return".into())));
+    Ok(with_outputter(outputter.as_ref(), values))
+}
+
+fn exit_success(context: &Context) -> Answer {
+    let (expected, returns) = results(context)?;
+    let truthy = returns.into_iter().filter(|(_, stored)| python::truthy(&stored["return"]));
+    Ok(expected
+        .into_iter()
+        .map(|minion| (minion, false))
+        .chain(truthy.map(|(minion, _)| (minion, true)))
+        .collect())
+}
+
+/// The filters that `list_jobs` and `last_run` share under different names.
+struct Search<'a> {
+    metadata: Option<&'a Value>,
+    functions: Option<Vec<Glob>>,
+    targets: Option<Vec<Glob>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(args: &'a Args, prefix: &str) -> Result<Self, Failure> {
+        let globs =
+            |name: String| {
+                let patterns = args.given(&name).map(|_| args.texts(&name)).transpose()?;
+                Ok::<_, Failure>(patterns.map(|patterns| {
+                    patterns.iter().map(|pattern| Glob::new(pattern.trim())).collect()
+                }))
+            };
+        let metadata = args.given(&format!("{prefix}metadata"));
+        Ok(Self {
+            metadata,
+            functions: globs(format!("{prefix}function"))?,
+            targets: globs(format!("{prefix}target"))?,
+        })
+    }
+
+    fn finds(&self, summary: &Map) -> bool {
+        let matches = |globs: &Option<Vec<Glob>>, field: &str| {
+            let texts = || {
+                summary[field]
+                    .as_array()
+                    .map_or(std::slice::from_ref(&summary[field]), Vec::as_slice)
+                    .iter()
+                    .filter_map(Value::as_str)
+            };
+            globs
+                .as_ref()
+                .is_none_or(|globs| texts().any(|text| globs.iter().any(|glob| glob.matches(text))))
+        };
+        let shares_a_pair = |wanted: &Value| {
+            let stored = summary.get("Metadata").unwrap_or(&Value::Null);
+            wanted
+                .as_object()
+                .into_iter()
+                .flatten()
+                .any(|(key, value)| stored.get(key) == Some(value))
+        };
+        self.metadata.is_none_or(shares_a_pair)
+            && matches(&self.functions, "Function")
+            && matches(&self.targets, "Target")
+    }
+}
+
+fn list_jobs(context: &Context) -> Answer {
+    let (args, cache) = (&context.args, &context.master.job_cache);
+    let search = Search::new(args, "search_")?;
+    let (start, end) = (parse_time(args.value("start_time")), parse_time(args.value("end_time")));
+    let in_period = |summary: &Map| {
+        let period = start.unwrap_or(DateTime::MIN)..=end.unwrap_or(DateTime::MAX);
+        (start.is_none() && end.is_none())
+            || parse_time(&summary["StartTime"]).is_some_and(|time| period.contains(&time))
+    };
+    let mut listing = Map::new();
+    for job in cache
+        .list()?
+        .into_iter()
+        .filter(|job| search.finds(&job.summary) && in_period(&job.summary))
+    {
+        let mut summary = job.summary.clone();
+        summary.extend(cache.end_time(&job.jid).map(|time| ("EndTime".into(), time.into())));
+        listing.insert(job.jid.clone(), summary.into());
+    }
+    Ok(with_outputter(args.given("outputter"), listing))
+}
+
+fn list_jobs_filter(context: &Context) -> Answer {
+    let args = &context.args;
+    let count =
+        usize::try_from(args.optional_count("count")?.unwrap_or_default()).unwrap_or(usize::MAX);
+    let hides_probes = args.flag("filter_find_job", true);
+    let jobs = context.master.job_cache.list()?;
+    let newest = jobs
+        .iter()
+        .rev()
+        .filter(|job| !hides_probes || job.summary["Function"] != "saltutil.find_job")
+        .take(count);
+    let with_jid = |jid: &str, summary: &Map| {
+        summary.clone().into_iter().chain([("JID".into(), jid.into())]).collect()
+    };
+    let mut listing: Vec<Map> = newest.map(|job| with_jid(&job.jid, &job.summary)).collect();
+    listing.reverse();
+    Ok(with_outputter(args.given("outputter"), listing))
+}
+
+fn last_run(context: &Context) -> Answer {
+    let search = Search::new(&context.args, "")?;
+    match context.master.job_cache.list()?.iter().rev().find(|job| search.finds(&job.summary)) {
+        Some(job) => Ok(json!({&job.jid: record(&context.master, &job.jid)?})),
+        None => Ok(false.into()),
+    }
+}
+
+async fn active(context: Arc<Context>) -> Answer {
+    let everywhere = MinionCall::new(Target::glob("*"), Work::one("saltutil.running", Vec::new()));
+    let answers = context.returns_of(everywhere).await?;
+    let listing = move |context: &Context| {
+        let mut active = Map::new();
+        for (minion, processes) in &answers {
+            for process in processes
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|process| process.get("jid").is_some())
+            {
+                let jid = python::text(&process["jid"]).into_owned();
+                if !active.contains_key(&jid) {
+                    let mut job = Value::from(summarize(process));
+                    job["StartTime"] = start_time(&jid);
+                    job["Running"] = json!([]);
+                    job["Returned"] = context
+                        .master
+                        .job_cache
+                        .returns(&jid)?
+                        .into_iter()
+                        .map(|(minion, _)| minion)
+                        .collect();
+                    active.insert(jid.clone(), job);
+                }
+                if let Some(running) = active[&jid]["Running"].as_array_mut() {
+                    running.push(json!({minion: process["pid"]}));
+                }
+            }
+        }
+        Ok(active.into())
+    };
+    context.on_disk(listing).await
+}
+
+fn running_on_master(context: &Context) -> Answer {
+    let folder = context.master.settings().cachedir.join("proc");
+    let mut running = Vec::new();
+    for (name, _) in files::entries(&folder)? {
+        let is_alive = |call: &Value| {
+            call["pid"].as_u64().is_some_and(|pid| Path::new(&format!("/proc/{pid}")).exists())
+        };
+        running.extend(files::read_packed(&folder.join(name))?.filter(is_alive));
+    }
+    running.iter_mut().for_each(secrets::clean_function_record);
+    Ok(running.into())
+}

@@ -1,0 +1,145 @@
+//! Questions that the gateway itself puts to minions. They change nothing, and need no approval.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use super::follow::Plan;
+use super::{Job, Jobs, Listening, MinionResult, lock};
+use crate::call::{Invocation, Jid, Map, Target, Work};
+use crate::salt::{Authority, CommandError, Publish, Published};
+
+const USER: &str = "saltgate";
+/// How long a minion of which the master knows nothing has to say that it matches.
+const MATCH_WAIT: Duration = Duration::from_secs(5);
+
+/// All that a probe can ask.
+#[derive(Clone)]
+pub(super) enum Question {
+    IsRunning(Jid),
+    HasCachedReturn(Jid),
+    /// With the words of a compound target.
+    Matches(Vec<String>),
+}
+
+impl Question {
+    /// `None` for a target that the gateway can match by itself.
+    pub fn matches(target: Option<&Target>) -> Option<Self> {
+        target
+            .filter(|target| !target.matcher().reads_ids_only())?
+            .data_words()
+            .ok()
+            .map(Self::Matches)
+    }
+
+    fn invocation(&self) -> Invocation {
+        let (function, arg): (_, Value) = match self {
+            Self::IsRunning(jid) => ("saltutil.find_job", jid.as_str().into()),
+            Self::HasCachedReturn(jid) => ("saltutil.find_cached_job", jid.as_str().into()),
+            Self::Matches(words) => ("match.compound", words.clone().into()),
+        };
+        Invocation { function: function.into(), arg: vec![arg] }
+    }
+}
+
+pub(super) struct Probe {
+    listening: Listening,
+    work: Work,
+    asked: usize,
+    taken: usize,
+}
+
+impl Probe {
+    /// The answers that have come since the last call, each with a value for every question.
+    pub fn take_answers(&mut self) -> Vec<(String, Vec<Value>)> {
+        let fresh = self.listening.job.settled(self.taken);
+        self.taken += fresh.len();
+        let values = |result: &MinionResult| match (&self.work, result.value()?) {
+            (Work::One(_), value) => Some(vec![value.clone()]),
+            // A minion with `multifunc_ordered` answers with a list.
+            (Work::List(_), Value::Array(in_order)) => Some(in_order.clone()),
+            (Work::List(list), by_function) => {
+                Some(list.iter().map(|one| by_function[&one.function].clone()).collect())
+            }
+        };
+        fresh.into_iter().filter_map(|(minion, result)| Some((minion, values(&result)?))).collect()
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.taken >= self.asked
+    }
+}
+
+impl Jobs {
+    pub(super) async fn probe(
+        self: &Arc<Self>,
+        minions: &[String],
+        questions: &[Question],
+        patience: Duration,
+    ) -> Result<Probe, CommandError> {
+        let work = match questions {
+            [one] => Work::One(one.invocation()),
+            several => Work::List(several.iter().map(Question::invocation).collect()),
+        };
+        let listening = self.listen(Job::new(Jid::generate()));
+        lock(&self.unanswered)
+            .extend(minions.iter().map(|minion| (minion.clone(), Instant::now())));
+        let publish = Publish {
+            jid: &listening.job.jid,
+            target: &Target::list(minions.to_vec()),
+            work: &work,
+            returners: "",
+            kwargs: Map::from_iter([("nocache".to_owned(), true.into())]),
+            timeout: patience,
+        };
+        if let Err(error) = self.master.publish(publish, Authority::Gateway { user: USER }).await {
+            let mut unanswered = lock(&self.unanswered);
+            unanswered.retain(|minion, _| !minions.contains(minion));
+            return Err(error);
+        }
+        listening
+            .job
+            .announce(Published { minions: minions.to_vec(), missing: Vec::new() }, minions);
+        Ok(Probe { listening, work, asked: minions.len(), taken: 0 })
+    }
+
+    /// The accepted minions that may match although the master has no data to tell.
+    pub(super) async fn undecided(&self, target: &Target) -> io::Result<Vec<String>> {
+        if target.matcher().reads_ids_only() || !self.master.minion_data().is_in_files() {
+            return Ok(Vec::new());
+        }
+        let target = target.clone();
+        let undecided =
+            self.on_disk(move |master| master.fleet()?.undecided(target.matcher())).await?;
+        Ok(undecided.into_iter().filter(|id| !self.master.is_syndic(id)).collect())
+    }
+
+    /// Those of `minions` that say that they match the target.
+    pub(super) async fn ask_who_matches(
+        self: &Arc<Self>,
+        plan: &Plan,
+        mut minions: Vec<String>,
+    ) -> Vec<String> {
+        // A key whose minion never connected would otherwise hold up every grain target.
+        minions.retain(|minion| {
+            lock(&self.unanswered).get(minion).is_none_or(|asked| asked.elapsed() < MATCH_WAIT)
+        });
+        let Some(question) =
+            Question::matches(plan.target.as_ref()).filter(|_| !minions.is_empty())
+        else {
+            return Vec::new();
+        };
+        let Ok(mut probe) = self.probe(&minions, &[question], MATCH_WAIT).await else {
+            return Vec::new();
+        };
+        let _ = timeout(MATCH_WAIT, probe.listening.job.done()).await;
+        let answers = probe.take_answers().into_iter();
+        answers
+            .filter(|(minion, values)| values[..] == [true] && minions.contains(minion))
+            .map(|(minion, _)| minion)
+            .collect()
+    }
+}

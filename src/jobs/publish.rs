@@ -1,0 +1,128 @@
+//! Sends an approved job, at most once.
+
+use std::io;
+use std::sync::Arc;
+
+use super::follow::Plan;
+use super::{Job, Jobs};
+use crate::call::{Jid, TargetError};
+use crate::policy::{Approved, Publication};
+use crate::salt::{CommandError, Publish, Published, RequestError};
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum JobError {
+    #[error("the jid {0} is already in use")]
+    JidTaken(Jid),
+    /// The job may have gone out, or may yet; it is never sent again.
+    #[error("job {jid} was sent and may still run, but {reason}")]
+    Unconfirmed { jid: Jid, reason: String },
+    #[error(transparent)]
+    Master(CommandError),
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error("the master's files cannot be read: {0}")]
+    Files(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Jobs {
+    /// Publishes the job and follows it; `None` if it reaches nobody, so that nothing was sent.
+    pub async fn start(
+        self: &Arc<Self>,
+        job: Approved<Publication>,
+    ) -> Result<Option<Arc<Job>>, JobError> {
+        let jobs = Arc::clone(self);
+        // In a task of its own, so that a caller who hangs up leaves nothing half done.
+        self.tasks
+            .spawn(async move { jobs.claim_and_send(job).await })
+            .await
+            .map_err(io::Error::from)?
+    }
+
+    /// Refuses a jid that Salt's job cache already knows: its results would become the caller's.
+    pub fn check_jid(&self, jid: &Jid) -> Result<(), JobError> {
+        if self.master.job_cache.contains(jid.as_str()) {
+            Err(JobError::JidTaken(jid.clone()))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn claim_and_send(
+        self: &Arc<Self>,
+        job: Approved<Publication>,
+    ) -> Result<Option<Arc<Job>>, JobError> {
+        self.master.joined().await.map_err(|error| JobError::Master(error.into()))?;
+        let jid = job.call.jid.clone().unwrap_or_else(Jid::generate);
+        self.check_jid(&jid)?;
+        if !self.events.claim(&jid, job.owner()).await? {
+            return Err(JobError::JidTaken(jid));
+        }
+        let sent = self.send(&jid, job).await;
+        if !matches!(sent, Ok(Some(_)) | Err(JobError::Unconfirmed { .. })) {
+            self.events.release(&jid).await;
+        }
+        sent
+    }
+
+    async fn send(
+        self: &Arc<Self>,
+        jid: &Jid,
+        job: Approved<Publication>,
+    ) -> Result<Option<Arc<Job>>, JobError> {
+        let Some(target) = job.target.clone() else { return Ok(None) };
+        let mut undecided = self.undecided(&target).await?;
+        undecided.retain(|minion| job.may_reach(minion));
+        let mut plan = Plan::new(
+            self.master.settings(),
+            Some(target),
+            job.call.timeout,
+            job.call.gather_timeout,
+        );
+        let listening = self.listen(Job::new(jid.clone()));
+        let mut forecast = match self.publish(jid, &job, &plan).await? {
+            Some(forecast) => {
+                plan.undecided = undecided;
+                forecast
+            }
+            // The master sends nothing when it expects nobody, yet it knows nothing of these.
+            None => {
+                let matching = self.ask_who_matches(&plan, undecided).await;
+                match self.publish(jid, &job.confirmed_by(&matching)?, &plan).await? {
+                    Some(forecast) => forecast,
+                    None => return Ok(None),
+                }
+            }
+        };
+        forecast.missing.extend(job.missing.iter().cloned());
+        tracing::info!(%jid, user = ?job.owner().name, function = %job.call.work.to_wire().0, minions = forecast.minions.len(), "job published");
+        Ok(Some(self.follow(listening, plan, forecast)))
+    }
+
+    async fn publish(
+        &self,
+        jid: &Jid,
+        job: &Approved<Publication>,
+        plan: &Plan,
+    ) -> Result<Option<Published>, JobError> {
+        let Some(target) = &job.target else { return Ok(None) };
+        let mut kwargs = job.call.options.clone();
+        kwargs.extend(job.auth_list.clone().map(|rules| ("auth_list".to_owned(), rules.into())));
+        let publish = Publish {
+            jid,
+            target,
+            work: &job.call.work,
+            returners: &job.call.returners,
+            kwargs,
+            timeout: plan.timeout,
+        };
+        self.master.publish(publish, job.authority()).await.map_err(|error| match error {
+            CommandError::Request(RequestError::NoReply(reason)) => {
+                JobError::Unconfirmed { jid: jid.clone(), reason }
+            }
+            other => JobError::Master(other),
+        })
+    }
+}

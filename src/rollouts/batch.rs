@@ -1,0 +1,123 @@
+//! Salt's batch: a sliding window of minions, each free place refilled by a job of its own.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
+
+use crate::call::{Jid, python};
+use crate::jobs::{Job, JobError, Jobs, MinionResult, Outcome};
+use crate::policy::{Approved, Publication};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum BatchSize {
+    Count(usize),
+    Percent(f64),
+}
+
+impl BatchSize {
+    /// Reads `3`, `"3"` or `"10%"`.
+    pub fn parse(value: &Value) -> Option<Self> {
+        let text = python::text(value);
+        match text.trim().trim_matches('%').trim() {
+            share if text.contains('%') => share
+                .parse()
+                .ok()
+                .filter(|share: &f64| share.is_finite() && *share > 0.0)
+                .map(Self::Percent),
+            count => count.parse().ok().filter(|count| *count > 0).map(Self::Count),
+        }
+    }
+
+    /// A share is rounded down, but is at least one.
+    pub fn of(self, minions: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(share) => ((share * minions as f64 / 100.0) as usize).max(1),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Batch {
+    pub size: BatchSize,
+    /// How long a place stays empty after its minion has finished.
+    pub wait: Duration,
+    /// Whether to stop at the first retcode above 0.
+    pub failhard: bool,
+}
+
+async fn next_results(
+    job: Arc<Job>,
+    seen: usize,
+) -> (Arc<Job>, usize, Vec<(String, MinionResult)>) {
+    let results = job.next_settled(seen).await;
+    (job, seen + results.len(), results)
+}
+
+impl Batch {
+    /// Runs `job` on the minions that answered `ping`.
+    ///
+    /// `sent` is told each jid once it is published, and `finished` each result as it comes.
+    pub async fn run(
+        self,
+        jobs: &Arc<Jobs>,
+        ping: &Job,
+        job: &Approved<Publication>,
+        sent: impl Fn(&Jid),
+        mut finished: impl FnMut(&Jid, String, MinionResult),
+    ) -> Result<(), JobError> {
+        let answered = ping
+            .settled(0)
+            .into_iter()
+            .filter(|(minion, result)| result.answer.is_some() && job.may_reach(minion));
+        let mut waiting: VecDeque<_> = answered.map(|(minion, _)| minion).collect();
+        let mut free_at =
+            VecDeque::from(vec![Instant::now(); self.size.of(waiting.len()).min(waiting.len())]);
+        let mut running = FuturesUnordered::new();
+        let mut busy = Vec::new();
+        while !waiting.is_empty() || !running.is_empty() {
+            let free =
+                free_at.iter().take_while(|at| **at <= Instant::now()).count().min(waiting.len());
+            if free > 0 {
+                let group: Vec<_> = waiting.drain(..free).collect();
+                if let Some(part) = jobs.start(job.restricted_to(&group)?).await? {
+                    sent(&part.jid);
+                    free_at.drain(..free);
+                    busy.extend(group.into_iter().map(|minion| (part.jid.clone(), minion)));
+                    running.push(next_results(part, 0));
+                }
+                continue;
+            }
+            let next_free = free_at.front().copied().filter(|_| !waiting.is_empty());
+            let (part, seen, results) = tokio::select! {
+                Some(next) = running.next() => next,
+                () = sleep_until(next_free.unwrap_or_else(Instant::now)), if next_free.is_some() => continue,
+            };
+            // No more results means that the part is done, even for minions it never expected.
+            let has_ended = |(jid, minion): &mut (Jid, String)| {
+                *jid == part.jid
+                    && (results.is_empty() || results.iter().any(|(ended, _)| ended == minion))
+            };
+            let ended: Vec<_> = busy.extract_if(.., has_ended).map(|(_, minion)| minion).collect();
+            free_at.extend(ended.iter().map(|_| Instant::now() + self.wait));
+            if !results.is_empty() {
+                running.push(next_results(Arc::clone(&part), seen));
+            }
+            for (minion, result) in results.into_iter().filter(|(minion, result)| {
+                ended.contains(minion) && result.outcome != Outcome::NotTargeted
+            }) {
+                let stops = self.failhard && result.retcode().is_some_and(|code| code > 0);
+                finished(&part.jid, minion, result);
+                if stops {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}

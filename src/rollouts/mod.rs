@@ -1,0 +1,19 @@
+//! Jobs that go to their minions in parts.
+
+mod batch;
+mod subset;
+
+pub(crate) use batch::{Batch, BatchSize};
+pub(crate) use subset::choose_subset;
+
+use crate::call::{MinionCall, Work};
+
+/// The call that finds out which of a job's minions are there: the same target, another function.
+pub(crate) fn survey(call: &MinionCall, function: &str) -> MinionCall {
+    let work = Work::one(function, Vec::new());
+    MinionCall {
+        timeout: call.timeout,
+        gather_timeout: call.gather_timeout,
+        ..MinionCall::new(call.target.clone(), work)
+    }
+}
