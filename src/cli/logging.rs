@@ -1,0 +1,96 @@
+//! Where the log goes: standard error, the log file, and rest_cherrypy's two files.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use clap::ValueEnum;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+use super::Options;
+use crate::config::Config;
+use crate::http::ACCESS_LOG;
+
+/// Salt's levels. Some are one level here.
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Level {
+    #[value(aliases = ["all", "garbage"])]
+    Trace,
+    #[value(alias = "profile")]
+    Debug,
+    Info,
+    #[value(alias = "warn")]
+    Warning,
+    #[value(alias = "critical")]
+    Error,
+    Quiet,
+}
+
+impl Level {
+    /// Only our own lines: a library's debug output may hold what passes through it.
+    fn filter(self) -> Targets {
+        let level = match self {
+            Self::Trace => LevelFilter::TRACE,
+            Self::Debug => LevelFilter::DEBUG,
+            Self::Info => LevelFilter::INFO,
+            Self::Warning => LevelFilter::WARN,
+            Self::Error => LevelFilter::ERROR,
+            Self::Quiet => LevelFilter::OFF,
+        };
+        Targets::new().with_target("saltgate", level)
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if path.to_string_lossy().contains("://") {
+        return Err(io::Error::other(
+            "syslog addresses are not supported; under systemd, standard error reaches the journal",
+        ));
+    }
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let is_new = !path.exists();
+    let file = File::options().append(true).create(true).mode(0o640).open(path)?;
+    // So that salt-api, which runs as the master's user, can write there again.
+    if is_new { crate::salt::files::adopt(path).map(|()| file) } else { Ok(file) }
+}
+
+pub(super) fn start(options: &Options, config: &Config) {
+    let configured = |key| Level::from_str(config.written.get(key)?.as_str()?, true).ok();
+    let console = options.log_level.or(configured("log_level")).unwrap_or(Level::Info);
+    let in_file = options.log_file_level.or(configured("log_level_logfile")).unwrap_or(console);
+    let mut files =
+        vec![(options.log_file.as_ref().unwrap_or(&config.master.api_logfile), in_file.filter())];
+    for listener in &config.listeners {
+        files.extend(listener.error_log.as_ref().map(|path| (path, Level::Warning.filter())));
+        files.extend(
+            listener
+                .access_log
+                .as_ref()
+                .map(|path| (path, Targets::new().with_target(ACCESS_LOG, LevelFilter::DEBUG))),
+        );
+    }
+    let layer = || fmt::layer().with_target(false);
+    let mut layers = vec![
+        layer()
+            .with_writer(io::stderr)
+            .with_ansi(io::stderr().is_terminal())
+            .with_filter(console.filter())
+            .boxed(),
+    ];
+    let mut failures = Vec::new();
+    for (path, filter) in files {
+        match open(path) {
+            Ok(file) => {
+                layers.push(layer().with_writer(file).with_ansi(false).with_filter(filter).boxed())
+            }
+            Err(error) => failures.push(format!("not logging to {}: {error}", path.display())),
+        }
+    }
+    tracing_subscriber::registry().with(layers).init();
+    failures.iter().for_each(|failure| tracing::warn!("{failure}"));
+}

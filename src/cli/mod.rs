@@ -1,0 +1,111 @@
+//! The command line, which takes salt-api's flags.
+
+mod logging;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use logging::Level;
+
+use crate::config::Config;
+use crate::salt::install;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// An HTTP and WebSocket gateway to a Salt master, in place of salt-api.
+#[derive(Parser)]
+#[command(name = "saltgate", disable_version_flag = true)]
+struct Options {
+    /// The folder with the master's config [default: $SALT_CONFIG_DIR, else /etc/salt]
+    #[arg(short, long, value_name = "DIR", global = true)]
+    config_dir: Option<PathBuf>,
+
+    /// Serve here instead of at the configured address. Where both rest_cherrypy and rest_tornado
+    /// are configured, the second is served only if this is given twice
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = parse_address, global = true)]
+    listen: Vec<(String, u16)>,
+
+    /// Run in the background
+    #[arg(short, long)]
+    daemon: bool,
+
+    /// What to log on standard error [default: the master's log_level, else info]
+    #[arg(short, long, value_name = "LEVEL", ignore_case = true)]
+    log_level: Option<Level>,
+
+    /// The log file [default: the master's api_logfile]
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+
+    /// What to log in that file [default: the master's log_level_logfile, else as --log-level]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    log_file_level: Option<Level>,
+
+    /// Write the process id here [default with --daemon: the master's api_pidfile]
+    #[arg(long, value_name = "FILE")]
+    pid_file: Option<PathBuf>,
+
+    /// Accepted for salt-api's sake; saltgate has no wrapper process to disable
+    #[arg(long)]
+    disable_keepalive: bool,
+
+    /// Print the version
+    #[arg(long)]
+    version: bool,
+
+    /// Print the versions of saltgate and of the Salt that it finds
+    #[arg(short = 'V', long)]
+    versions_report: bool,
+}
+
+fn parse_address(text: &str) -> Result<(String, u16), &'static str> {
+    let parsed =
+        text.rsplit_once(':').and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)));
+    parsed
+        .filter(|(host, _)| !host.is_empty())
+        .ok_or("expected an address and a port, such as 127.0.0.1:8001")
+}
+
+impl Options {
+    fn config_file(&self) -> PathBuf {
+        let from_environment = |name| std::env::var_os(name).map(PathBuf::from);
+        let in_folder = |folder: PathBuf| folder.join("master");
+        let file = (self.config_dir.clone().map(in_folder))
+            .or_else(|| from_environment("SALT_MASTER_CONFIG"))
+            .unwrap_or_else(|| {
+                in_folder(from_environment("SALT_CONFIG_DIR").unwrap_or("/etc/salt".into()))
+            });
+        std::path::absolute(&file).unwrap_or(file)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let options = Options::parse();
+    let outcome = if options.version {
+        println!("saltgate {VERSION}");
+        Ok(())
+    } else if options.versions_report {
+        print_versions(&options);
+        Ok(())
+    } else {
+        serve::run(&options)
+    };
+    outcome.map_or_else(
+        |problems| {
+            problems.lines().for_each(|problem| eprintln!("saltgate: {problem}"));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn print_versions(options: &Options) {
+    let (config, _) = Config::read(&options.config_file());
+    println!("saltgate {VERSION}");
+    match install::find(config.own.python.as_deref(), &config.master.pidfile, &config.master.user) {
+        Ok(salt) => println!("Salt {}, run by {}", salt.version, salt.python.display()),
+        Err(error) => println!("{error}"),
+    }
+}

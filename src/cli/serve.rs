@@ -1,0 +1,132 @@
+//! Starts the gateway, and stops it in order.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, process};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use super::{Options, logging};
+use crate::auth;
+use crate::config::{Config, Listener};
+use crate::http::{Gateway, Server};
+
+/// Together well under the 10 seconds that container runtimes allow.
+const DRAIN: Duration = Duration::from_secs(5);
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
+const CLOSE: Duration = Duration::from_secs(1);
+
+/// The configured ports, or with `--listen`, as many of them as it moves.
+pub(super) fn listeners(options: &Options, config: &Config) -> Result<Vec<Listener>, String> {
+    if options.listen.len() > config.listeners.len() {
+        return Err(
+            "--listen is given more often than there are rest_cherrypy and rest_tornado sections"
+                .into(),
+        );
+    }
+    let moved = config
+        .listeners
+        .iter()
+        .zip(options.listen.clone())
+        .map(|(listener, (host, port))| Listener { host, port, ..listener.clone() });
+    Ok(if options.listen.is_empty() { config.listeners.clone() } else { moved.collect() })
+}
+
+/// The error has one problem a line.
+pub(super) fn run(options: &Options) -> Result<(), String> {
+    let (config, problems) = Config::read(&options.config_file());
+    if !problems.is_empty() {
+        return Err(problems.iter().map(|problem| format!("{problem}\n")).collect());
+    }
+    let servers = listeners(options, &config)?
+        .into_iter()
+        .map(Server::bind)
+        .collect::<Result<Vec<_>, _>>()?;
+    logging::start(options, &config);
+    warn_of_settings(&config);
+    let pid_file =
+        options.pid_file.clone().or(options.daemon.then(|| config.master.api_pidfile.clone()));
+    let runtime = || tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    let serve = || -> Result<(), Box<dyn Error>> {
+        // Before any thread starts, and after all that can be checked while someone is watching.
+        if options.daemon {
+            nix::unistd::daemon(true, false)?;
+        }
+        // Each stream holds a descriptor, and the usual soft limit is 1024.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most.min(65_536), most)?;
+        let runtime = runtime()?;
+        let served = runtime.block_on(serve(config.into(), servers, pid_file.as_deref()));
+        // A PAM call cannot be cancelled, so its thread is not waited for.
+        runtime.shutdown_background();
+        served
+    };
+    serve().map_err(|error| error.to_string()).inspect_err(|error| {
+        if options.daemon {
+            tracing::error!("{error}");
+        }
+    })
+}
+
+fn warn_of_settings(config: &Config) {
+    for listener in &config.listeners {
+        for setting in &listener.ignored {
+            tracing::warn!(
+                "`{}.{setting}` has no meaning for saltgate, and is ignored",
+                listener.flavor.section()
+            );
+        }
+    }
+    if config.access.enabled_clients.is_empty() {
+        tracing::warn!("`netapi_enable_clients` is empty, so every call is refused");
+    }
+    if let Some(problem) = auth::shadow_problem().filter(|_| config.access.has_backend("pam")) {
+        tracing::warn!("{problem}");
+    }
+}
+
+async fn serve(
+    config: Arc<Config>,
+    servers: Vec<Server>,
+    pid_file: Option<&Path>,
+) -> Result<(), Box<dyn Error>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let gateway = Gateway::start(config).await?;
+    if let Some(path) = pid_file {
+        let written = path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::write(path, process::id().to_string()));
+        written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    }
+    servers.into_iter().try_for_each(|server| server.start(&gateway))?;
+    // salt-api's packaged unit is of `Type=notify`.
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => tracing::warn!("SIGHUP changes nothing; restart saltgate to apply a new config"),
+        }
+    }
+    stop(&gateway).await;
+    pid_file.map(fs::remove_file);
+    Ok(())
+}
+
+async fn stop(gateway: &Gateway) {
+    tracing::info!("stopping");
+    gateway.closing.cancel();
+    gateway.tasks.close();
+    if timeout(DRAIN, gateway.tasks.wait()).await.is_err() {
+        gateway.giving_up.cancel();
+        let _ = timeout(LAST_ANSWERS, gateway.tasks.wait()).await;
+    }
+    let _ = timeout(CLOSE, gateway.store.close()).await;
+}

@@ -1,0 +1,101 @@
+//! Reads a request's body, within the limits of size, time and depth.
+
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use bytes::Bytes;
+use encoding_rs::{Encoding, UTF_8};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body;
+use mime::Mime;
+use serde_json::Value;
+
+use super::{ApiError, Port};
+
+const MAX_DEPTH: usize = 64;
+
+pub(super) struct RawBody {
+    pub bytes: Bytes,
+    pub media_type: Option<Mime>,
+    encoding: &'static Encoding,
+}
+
+impl RawBody {
+    pub async fn read(request: Request, port: &Port) -> Result<Self, ApiError> {
+        let (limit, patience) = (port.settings.max_body, port.config.own.read_timeout);
+        let too_large = || {
+            let message =
+                format!("the body is larger than `max_request_body_size`, which is {limit} bytes");
+            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
+        };
+        let too_slow = |_| {
+            let message =
+                format!("the body did not arrive within {} seconds", patience.as_secs_f64());
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_too_slow", message)
+        };
+        let (parts, body) = request.into_parts();
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let bytes = match tokio::time::timeout(patience, Limited::new(body, limit).collect())
+            .await
+            .map_err(too_slow)?
+        {
+            Ok(collected) => collected.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
+            Err(error) => {
+                return Err(ApiError::bad_request(format!("the body cannot be read: {error}")));
+            }
+        };
+        let media_type = parts
+            .headers
+            .get(header::CONTENT_TYPE)
+            .and_then(|value| parse_media_type(value.to_str().ok()?));
+        let encoding =
+            match media_type.as_ref().and_then(|media_type| media_type.get_param(mime::CHARSET)) {
+                Some(label) => Encoding::for_label(label.as_str().as_bytes())
+                    .ok_or_else(|| ApiError::bad_request(format!("unknown charset `{label}`")))?,
+                None => UTF_8,
+            };
+        Ok(Self { bytes, media_type, encoding })
+    }
+
+    /// Reads bytes of this body by their byte order mark, else the stated charset, else as UTF-8.
+    pub fn decode(&self, bytes: &[u8]) -> Result<String, ApiError> {
+        match self.encoding.decode(bytes) {
+            (text, _, false) => Ok(text.into_owned()),
+            (_, used, true) => {
+                Err(ApiError::bad_request(format!("the body is not valid {}", used.name())))
+            }
+        }
+    }
+}
+
+/// `mime` refuses the spaces that HTTP allows around a `;`.
+pub(super) fn parse_media_type(text: &str) -> Option<Mime> {
+    text.split(';')
+        .map(str::trim)
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(";")
+        .parse()
+        .ok()
+}
+
+pub(super) fn parse_json(text: &str) -> Result<Value, ApiError> {
+    fn is_deeper(value: &Value, levels: usize) -> bool {
+        let mut children = value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain(value.as_object().into_iter().flat_map(|map| map.values()));
+        children.any(|child| levels == 0 || is_deeper(child, levels - 1))
+    }
+    let value = serde_json::from_str(text)
+        .map_err(|error| ApiError::bad_request(format!("Invalid JSON document: {error}")))?;
+    if is_deeper(&value, MAX_DEPTH) {
+        return Err(ApiError::bad_request(format!(
+            "Invalid JSON document: nested deeper than {MAX_DEPTH} levels"
+        )));
+    }
+    Ok(value)
+}

@@ -1,0 +1,299 @@
+//! The routes that run commands.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use super::execute::{Answers, run_all};
+use super::lowstate::{self, CREDENTIALS};
+use super::payload::Payload;
+use super::reply::Format;
+use super::session::LoggedIn;
+use crate::auth::{AuthError, Principal};
+use crate::call::{Map, python};
+use crate::http::credentials::Peer;
+use crate::http::error::FORBIDDEN;
+use crate::http::{ApiError, Port};
+
+const SERVED_BY: &str = "x-saltgate-served-by";
+
+type Reply = Result<Response, ApiError>;
+
+/// The last part of a GET's path, which CherryPy also takes as a query parameter.
+pub(super) struct Named(Option<String>);
+
+impl FromRequestParts<Arc<Port>> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, port: &Arc<Port>) -> Result<Self, ApiError> {
+        let in_path =
+            RawPathParams::from_request_parts(parts, port).await.map_err(ApiError::bad_request)?;
+        let mut named = in_path.iter().next().map(|(_, value)| value.to_owned());
+        let known: &[&str] = match parts.uri.path().split('/').nth(1) {
+            Some("jobs") => &["jid", "timeout"],
+            Some("minions" | "keys") => &["mid"],
+            _ => &[],
+        };
+        for (name, value) in form_urlencoded::parse(
+            parts.uri.query().filter(|_| !port.is_tornado()).unwrap_or_default().as_bytes(),
+        ) {
+            match known.iter().position(|known| *known == name) {
+                Some(0) => named = named.or(Some(value.into())),
+                Some(_) => {}
+                None => {
+                    return Err(ApiError::not_found(format!(
+                        "this route has no query parameter `{name}`"
+                    )));
+                }
+            }
+        }
+        Ok(Self(named.filter(|name| !name.is_empty())))
+    }
+}
+
+impl Answers {
+    /// Answers with what `body` makes of the entries.
+    pub(super) fn reply(self, format: Format, body: impl FnOnce(Vec<Value>) -> Value) -> Response {
+        let mut response = format.reply(&body(self.entries));
+        if let Ok(ways) = HeaderValue::try_from(self.served_by.join(", "))
+            && !ways.is_empty()
+        {
+            response.headers_mut().insert(SERVED_BY, ways);
+        }
+        response
+    }
+}
+
+fn returning(value: impl Into<Value>) -> Value {
+    [("return", value.into())].into_iter().collect()
+}
+
+/// rest_tornado answers a refusal with a 200.
+fn in_flavor(port: &Port, ran: Result<Answers, ApiError>) -> Result<Answers, ApiError> {
+    match ran {
+        Err(error)
+            if port.is_tornado()
+                && (error.code == FORBIDDEN || error.status == StatusCode::UNAUTHORIZED) =>
+        {
+            let entries = error
+                .completed
+                .into_iter()
+                .flatten()
+                .chain(["Failed to authenticate".into()])
+                .collect();
+            Ok(Answers { entries, ..Answers::default() })
+        }
+        ran => ran,
+    }
+}
+
+async fn run_as(
+    port: &Arc<Port>,
+    who: &Principal,
+    commands: Vec<Map>,
+) -> Result<Answers, ApiError> {
+    let parsed =
+        commands.into_iter().map(|command| Ok((who.clone(), lowstate::parse(port, command)?)));
+    in_flavor(port, run_all(port, parsed.collect::<Result<_, ApiError>>()?).await)
+}
+
+async fn run_one(port: &Arc<Port>, who: &Principal, command: Value) -> Result<Answers, ApiError> {
+    run_as(port, who, command.as_object().cloned().into_iter().collect()).await
+}
+
+/// Runs commands that each carry a token or a password; `fallback` is for those with neither.
+pub(super) async fn run_with_credentials(
+    port: &Arc<Port>,
+    from: Peer,
+    commands: Vec<Map>,
+    fallback: Option<Principal>,
+) -> Result<Answers, ApiError> {
+    let (mut checked, mut parsed) = (Vec::<(Map, Principal)>::new(), Vec::new());
+    for command in commands {
+        lowstate::client(port, &command)?;
+        let given = command
+            .iter()
+            .filter(|(name, value)| CREDENTIALS.contains(&name.as_str()) && !value.is_null());
+        let credentials: Map = given.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let known = checked.iter().find(|(same, _)| *same == credentials).map(|(_, who)| who);
+        let who = match known.or(fallback.as_ref().filter(|_| credentials.is_empty())) {
+            Some(who) => who.clone(),
+            None => identify(port, from, &credentials).await?,
+        };
+        parsed.push((who.clone(), lowstate::parse(port, command)?));
+        checked.push((credentials, who));
+    }
+    run_all(port, parsed).await
+}
+
+async fn identify(port: &Port, from: Peer, credentials: &Map) -> Result<Principal, AuthError> {
+    let has_eauth = credentials.contains_key("eauth");
+    if let Some(token) = credentials.get("token") {
+        match port.auth.session(&python::text(token).as_ref().into()).await {
+            // A back end may take a `token` of its own in place of a password.
+            Err(AuthError::BadToken) if has_eauth => {}
+            session => return Ok(session?.principal),
+        }
+    }
+    match has_eauth {
+        true => port.auth.check(credentials, from.0).await.map_err(AuthError::into_refusal),
+        false => Err(AuthError::Missing),
+    }
+}
+
+pub(super) async fn welcome(State(port): State<Arc<Port>>, _: Named, format: Format) -> Response {
+    format.reply(&json!({"return": "Welcome", "clients": lowstate::clients(&port)}))
+}
+
+pub(super) async fn run_in_session(
+    State(port): State<Arc<Port>>,
+    LoggedIn(session): LoggedIn,
+    format: Format,
+    payload: Payload,
+) -> Reply {
+    Ok(run_as(&port, &session.principal, payload.commands()?).await?.reply(format, returning))
+}
+
+pub(super) async fn run(
+    State(port): State<Arc<Port>>,
+    from: Peer,
+    format: Format,
+    request: Request,
+) -> Reply {
+    let (parts, body) = request.into_parts();
+    // Only rest_tornado looks at the session here.
+    let session = if port.is_tornado() { port.session_of(&parts).await.ok() } else { None };
+    let commands =
+        Payload::from_request(Request::from_parts(parts, body), &port).await?.commands()?;
+    let ran =
+        run_with_credentials(&port, from, commands, session.map(|(session, _)| session.principal))
+            .await;
+    Ok(in_flavor(&port, ran)?.reply(format, returning))
+}
+
+pub(super) async fn minions(
+    State(port): State<Arc<Port>>,
+    LoggedIn(session): LoggedIn,
+    Named(glob): Named,
+    format: Format,
+) -> Reply {
+    let command =
+        json!({"client": "local", "fun": "grains.items", "tgt": glob.as_deref().unwrap_or("*")});
+    Ok(run_one(&port, &session.principal, command).await?.reply(format, returning))
+}
+
+pub(super) async fn start_jobs(
+    State(port): State<Arc<Port>>,
+    LoggedIn(session): LoggedIn,
+    format: Format,
+    payload: Payload,
+) -> Reply {
+    let mut commands = payload.commands()?;
+    for command in &mut commands {
+        let named = command.insert("client".into(), "local_async".into());
+        if port.is_tornado() && named.is_some_and(|client| client != "local_async") {
+            return Err(ApiError::bad_request("`client` must be local_async here"));
+        }
+    }
+    let answers = run_as(&port, &session.principal, commands).await?;
+    if port.is_tornado() {
+        return Ok(answers.reply(format, returning));
+    }
+    let with_links = |jobs: Vec<Value>| {
+        let links: Vec<_> = jobs
+            .iter()
+            .filter_map(|job| job["jid"].as_str())
+            .map(|jid| json!({"href": format!("/jobs/{jid}")}))
+            .collect();
+        json!({"return": jobs, "_links": {"jobs": links}})
+    };
+    Ok((StatusCode::ACCEPTED, answers.reply(format, with_links)).into_response())
+}
+
+pub(super) async fn jobs(
+    State(port): State<Arc<Port>>,
+    LoggedIn(session): LoggedIn,
+    Named(jid): Named,
+    format: Format,
+) -> Reply {
+    let command = match &jid {
+        Some(jid) => json!({"client": "runner", "fun": "jobs.list_job", "jid": jid}),
+        None => json!({"client": "runner", "fun": "jobs.list_jobs"}),
+    };
+    let answers = run_one(&port, &session.principal, command).await?;
+    if jid.is_none() || port.is_tornado() {
+        return Ok(answers.reply(format, returning));
+    }
+    Ok(answers.reply(format, |info| {
+        let results = info.iter().filter_map(|job| job["Result"].as_object()).flatten();
+        let returns: Value =
+            results.map(|(minion, stored)| (minion, stored["return"].clone())).collect();
+        json!({"info": info, "return": [returns]})
+    }))
+}
+
+fn wheel_value(mut entries: Vec<Value>) -> Value {
+    entries.pop().map(|mut entry| entry["data"]["return"].take()).unwrap_or_default()
+}
+
+pub(super) async fn keys(
+    State(port): State<Arc<Port>>,
+    LoggedIn(session): LoggedIn,
+    Named(glob): Named,
+    format: Format,
+) -> Reply {
+    let command = match glob {
+        Some(glob) => json!({"client": "wheel", "fun": "key.finger", "match": glob}),
+        None => json!({"client": "wheel", "fun": "key.list_all"}),
+    };
+    Ok(run_one(&port, &session.principal, command)
+        .await?
+        .reply(format, |entries| returning(wheel_value(entries))))
+}
+
+/// Answers with a tar file of the new pair. For an id that is taken, both files are empty.
+pub(super) async fn generate_key(
+    State(port): State<Arc<Port>>,
+    from: Peer,
+    payload: Payload,
+) -> Reply {
+    let mut command = payload.first()?;
+    let id = command
+        .shift_remove("mid")
+        .or_else(|| command.shift_remove("id_"))
+        .ok_or_else(|| ApiError::bad_request("the request lacks `mid`"))?;
+    let name: String = python::text(&id)
+        .chars()
+        .filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c))
+        .collect();
+    command.extend([
+        ("client".into(), "wheel".into()),
+        ("fun".into(), "key.gen_accept".into()),
+        ("id_".into(), id),
+    ]);
+    let pair = wheel_value(run_with_credentials(&port, from, vec![command], None).await?.entries);
+    if let Some(failure) = pair.as_str() {
+        return Err(ApiError::bad_request(failure.trim().lines().last().unwrap_or_default()));
+    }
+    let mut archive = tar::Builder::new(Vec::new());
+    for (file, field, mode) in [("minion.pub", "pub", 0o644), ("minion.pem", "priv", 0o600)] {
+        let (text, mut entry) =
+            (pair[field].as_str().unwrap_or_default(), tar::Header::new_ustar());
+        entry.set_size(text.len() as u64);
+        entry.set_mode(mode);
+        entry.set_uid(0);
+        entry.set_gid(0);
+        entry.set_mtime(crate::store::now() as u64);
+        archive.append_data(&mut entry, file, text.as_bytes())?;
+    }
+    let headers = [
+        (header::CONTENT_TYPE, "application/x-tar".into()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"saltkeys-{name}.tar\"")),
+        (header::CACHE_CONTROL, "no-cache".into()),
+    ];
+    Ok((headers, archive.into_inner()?).into_response())
+}

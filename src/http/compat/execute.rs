@@ -1,0 +1,278 @@
+//! Runs a list of commands, and shapes each answer as salt-api does.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::lowstate::{Command, Delivery};
+use crate::auth::Principal;
+use crate::call::{Family, Jid, python};
+use crate::functions::{Mode, Prepared};
+use crate::http::layers::crashed;
+use crate::http::{ApiError, Port};
+use crate::jobs::{Job, MinionResult};
+use crate::policy::{Approved, Publication, SshRun};
+use crate::rollouts::{Batch, choose_subset, survey};
+
+const NO_MATCH: &str = "No minions matched the target. No command was sent, no jid was assigned.";
+
+#[derive(Default)]
+pub(super) struct Answers {
+    pub entries: Vec<Value>,
+    /// The way that each runner, wheel or ssh call took.
+    pub served_by: Vec<&'static str>,
+}
+
+enum Ready {
+    /// `survey` finds the minions for a batch or a subset, and needs a right of its own.
+    Minions {
+        job: Approved<Publication>,
+        survey: Option<Box<Approved<Publication>>>,
+        delivery: Delivery,
+    },
+    Function {
+        prepared: Prepared,
+        family: Family,
+        mode: Mode,
+        full_return: bool,
+    },
+    Ssh(Approved<SshRun>),
+}
+
+/// Runs the commands in order, but none unless all are allowed.
+pub(super) async fn run_all(
+    port: &Arc<Port>,
+    commands: Vec<(Principal, Command)>,
+) -> Result<Answers, ApiError> {
+    let mut first = None;
+    for (who, command) in &commands {
+        let ready = approve(port, who, command.clone()).await?;
+        first.get_or_insert(ready);
+    }
+    let own_port = Arc::clone(port);
+    // In a task, so that a caller who hangs up does not stop the list half way.
+    let running = port.tasks.spawn(async move {
+        let (port, mut answers) = (own_port, Answers::default());
+        for (index, (who, command)) in commands.into_iter().enumerate() {
+            let limit = if let Command::Function { timeout: Some(own), .. } = command {
+                own
+            } else {
+                port.config.master.rest_timeout
+            };
+            // Approved again, since the commands before it may have changed the minions.
+            let ready = match first.take() {
+                Some(ready) => Ok(ready),
+                None => approve(&port, &who, command).await,
+            };
+            let ran = async { run_within(&port, ready?, limit, &mut answers.served_by).await };
+            match ran.await {
+                Ok(entries) => answers.entries.extend(entries),
+                Err(error) if index == 0 => return Err(error),
+                Err(error) => return Err(error.after(answers.entries)),
+            }
+        }
+        Ok(answers)
+    });
+    running.await.map_err(|_| crashed())?
+}
+
+async fn approve(port: &Port, who: &Principal, command: Command) -> Result<Ready, ApiError> {
+    Ok(match command {
+        Command::Minions(mut call, delivery) => {
+            let surveying = match delivery {
+                Delivery::Batch { .. } => Some(survey(&call, "test.ping")),
+                Delivery::Subset { .. } => Some(survey(&call, "sys.list_functions")),
+                Delivery::Wait { .. } | Delivery::Async => {
+                    // Chosen here, so that a 504 can name it even if the master never replies.
+                    call.jid.get_or_insert_with(Jid::generate);
+                    None
+                }
+            };
+            let job = port.policy.approve_job(who, call).await?;
+            job.call.jid.as_ref().map_or(Ok(()), |jid| port.jobs.check_jid(jid))?;
+            let survey = match surveying {
+                Some(call) => Some(port.policy.approve_job(who, call).await?.into()),
+                None => None,
+            };
+            Ready::Minions { job, survey, delivery }
+        }
+        Command::Function { call, mode, full_return, .. } => Ready::Function {
+            family: call.family,
+            prepared: port.functions.prepare(who, call, mode).await?,
+            mode,
+            full_return,
+        },
+        Command::Ssh(call) => Ready::Ssh(port.functions.prepare_ssh(who, call).await?),
+    })
+}
+
+/// One command under way.
+struct Run {
+    port: Arc<Port>,
+    /// The newest job that it has sent.
+    jid: Mutex<Option<Jid>>,
+    /// Ends the wait for a runner's result once the caller has been answered.
+    abandoned: CancellationToken,
+}
+
+async fn run_within(
+    port: &Arc<Port>,
+    ready: Ready,
+    limit: Duration,
+    served_by: &mut Vec<&'static str>,
+) -> Result<Vec<Value>, ApiError> {
+    served_by.extend(match &ready {
+        Ready::Minions { .. } => None,
+        Ready::Function { prepared, .. } => Some(prepared.served_by()),
+        Ready::Ssh(_) => Some("worker"),
+    });
+    let run = Arc::new(Run {
+        port: Arc::clone(port),
+        jid: Mutex::default(),
+        abandoned: CancellationToken::new(),
+    });
+    let _answered = run.abandoned.drop_guard_ref();
+    // The deadline ends the wait and nothing else: a batch goes on to its last minion.
+    let running = tokio::spawn(Arc::clone(&run).answer(ready));
+    let cause = tokio::select! {
+        answer = running => return answer.map_err(|_| crashed())?,
+        () = tokio::time::sleep(limit) => format!("the call did not finish within {} seconds, and goes on", limit.as_secs_f64()),
+        () = port.giving_up.cancelled() => "the gateway is stopping; what was sent goes on, but a batch sends no more".into(),
+    };
+    let jid = run.jid.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    Err(ApiError::timeout(
+        jid.as_ref().map_or(cause.clone(), |jid| format!("{cause}; its jid is {jid}")),
+        jid,
+    ))
+}
+
+impl Run {
+    fn note(&self, jid: &Jid) {
+        *self.jid.lock().unwrap_or_else(PoisonError::into_inner) = Some(jid.clone());
+    }
+
+    async fn answer(self: Arc<Self>, ready: Ready) -> Result<Vec<Value>, ApiError> {
+        let entry = match ready {
+            Ready::Function { prepared, family, mode, full_return } => {
+                self.function(prepared, family, mode, full_return).await?
+            }
+            Ready::Ssh(run) => {
+                let started = self.port.functions.start_ssh(run).await?;
+                self.note(&started.jid);
+                started.record.await?
+            }
+            Ready::Minions { job, survey, delivery } => {
+                let surveyed = match survey {
+                    Some(survey) => self.wait_for(*survey).await?,
+                    None => None,
+                };
+                match (delivery, surveyed) {
+                    (Delivery::Wait { full_return }, _) => self.returns(job, full_return).await?,
+                    (Delivery::Async, _) => self.start(job).await?.map_or(
+                        json!({}),
+                        |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),
+                    ),
+                    (Delivery::Batch { batch, raw }, Some(ping)) => {
+                        return self.batch(batch, raw, &ping, &job).await;
+                    }
+                    (Delivery::Batch { .. }, None) => return Ok(Vec::new()),
+                    (Delivery::Subset { count, full_return }, listing) => {
+                        let chosen = listing
+                            .map(|listing| choose_subset(&listing, &job, count))
+                            .unwrap_or_default();
+                        self.returns(job.restricted_to(&chosen)?, full_return).await?
+                    }
+                }
+            }
+        };
+        Ok(vec![entry])
+    }
+
+    async fn start(&self, job: Approved<Publication>) -> Result<Option<Arc<Job>>, ApiError> {
+        job.call.jid.iter().for_each(|jid| self.note(jid));
+        let job = self.port.jobs.start(job).await?;
+        job.iter().for_each(|job| self.note(&job.jid));
+        Ok(job)
+    }
+
+    async fn wait_for(&self, job: Approved<Publication>) -> Result<Option<Arc<Job>>, ApiError> {
+        let Some(job) = self.start(job).await? else { return Ok(None) };
+        job.done().await;
+        Ok(Some(job))
+    }
+
+    async fn returns(
+        &self,
+        job: Approved<Publication>,
+        full_return: bool,
+    ) -> Result<Value, ApiError> {
+        Ok(match (self.wait_for(job).await?, self.port.is_tornado()) {
+            (Some(job), false) => {
+                job.as_salt_reports(self.port.master.release(), full_return).into()
+            }
+            (None, false) => json!({}),
+            (Some(job), true) => job
+                .settled(0)
+                .into_iter()
+                .filter_map(|(minion, result)| Some((minion, result.value()?.clone())))
+                .collect(),
+            (None, true) => NO_MATCH.into(),
+        })
+    }
+
+    async fn batch(
+        &self,
+        batch: Batch,
+        raw: bool,
+        ping: &Job,
+        job: &Approved<Publication>,
+    ) -> Result<Vec<Value>, ApiError> {
+        let mut entries = Vec::new();
+        let finished = |jid: &Jid, minion: String, result: MinionResult| {
+            entries.push(match (result.answer.as_deref(), raw) {
+                (Some(event), true) => {
+                    json!({"data": event, "tag": format!("salt/job/{jid}/ret/{minion}")})
+                }
+                (None, true) => json!({"ret": {}}),
+                (answer, false) => {
+                    json!({minion: answer.map_or(&json!({}), |answer| &answer["return"])})
+                }
+            });
+        };
+        match batch.run(&self.port.jobs, ping, job, |jid| self.note(jid), finished).await {
+            Ok(()) => Ok(entries),
+            Err(error) => Err(ApiError::from(error).after(entries)),
+        }
+    }
+
+    async fn function(
+        &self,
+        prepared: Prepared,
+        family: Family,
+        mode: Mode,
+        full_return: bool,
+    ) -> Result<Value, ApiError> {
+        let started = self.port.functions.start(prepared).await?;
+        self.note(&started.jid);
+        let tag = family.tag(started.jid.as_str());
+        if mode == Mode::Async {
+            return Ok(json!({"tag": tag, "jid": started.jid.as_str()}));
+        }
+        let Some(record) = self.abandoned.run_until_cancelled(started.record).await else {
+            return Ok(Value::Null);
+        };
+        let mut record = record?;
+        let envelope =
+            |tag: String, data: Value| [("tag", tag.into()), ("data", data)].into_iter().collect();
+        Ok(match family {
+            Family::Runner if full_return => envelope(format!("{tag}/ret"), record),
+            Family::Runner => record.get_mut("return").map(Value::take).unwrap_or_default(),
+            Family::Wheel => {
+                let jid = python::text(&record["jid"]).into_owned();
+                envelope(family.tag(&jid), self.port.master.release().wheel_reply(&jid, record))
+            }
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! The `app` page, `static` files and the favicon.
+
+use std::path::Path;
+
+use axum::extract::Request;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use tower::ServiceExt;
+use tower_http::services::{ServeDir, ServeFile};
+
+use super::{allowing, below, wrong_method};
+use crate::http::credentials::header_text;
+use crate::http::{ApiError, Port};
+
+/// Only a GET that names `text/html` gets the page; salt-api also gives it to calls, and drops them.
+pub(super) fn page_for_browser<'a>(port: &'a Port, request: &Request) -> Option<&'a Path> {
+    let settings = &port.settings;
+    let wants_html = header_text(request.headers(), header::ACCEPT)
+        .is_some_and(|accept| accept.to_lowercase().contains("text/html"));
+    // Java's default `Accept` names HTML too, but its callers send a token and browsers cannot.
+    let is_program = request.headers().contains_key(crate::http::credentials::TOKEN_HEADER);
+    let is_static = below(request.uri().path(), &settings.static_path).is_some();
+    settings
+        .app
+        .as_deref()
+        .filter(|_| request.method() == Method::GET && wants_html && !is_program && !is_static)
+}
+
+pub(super) async fn serve_file(file: &Path, request: Request) -> Response {
+    finish(ServeFile::new(file).oneshot(request).await.into_response())
+}
+
+pub(super) async fn serve(port: &Port, mut request: Request) -> Result<Response, ApiError> {
+    let (settings, path) = (&port.settings, request.uri().path().to_owned());
+    let missing = || ApiError::not_found("there is no such route");
+    if let Some((folder, rest)) =
+        settings.static_dir.as_ref().zip(below(&path, &settings.static_path))
+    {
+        *request.uri_mut() = rest.parse().map_err(|_| missing())?;
+        let files = ServeDir::new(folder).append_index_html_on_directories(false);
+        return Ok(finish(files.oneshot(request).await.into_response()));
+    }
+    let icon = settings.favicon.as_ref().filter(|_| path == "/favicon.ico");
+    let file =
+        icon.or(settings.app.as_ref().filter(|_| below(&path, &settings.app_path).is_some()));
+    Ok(serve_file(file.ok_or_else(missing)?, request).await)
+}
+
+/// Gives the file service's bare errors the body that all ours have.
+fn finish(response: Response) -> Response {
+    let response = match response.status() {
+        StatusCode::METHOD_NOT_ALLOWED => wrong_method().into_response(),
+        StatusCode::NOT_FOUND | StatusCode::INTERNAL_SERVER_ERROR => {
+            ApiError::not_found("there is no such file").into_response()
+        }
+        _ => response,
+    };
+    allowing("GET, HEAD", response)
+}

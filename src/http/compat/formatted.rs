@@ -1,0 +1,147 @@
+//! salt-api's "formatted" stream, which sends all that it knows of jobs or minions at each change.
+
+use serde_json::{Value, json};
+
+use crate::auth::Principal;
+use crate::call::{Map, MinionCall, Target, Work, python};
+use crate::events::Event;
+use crate::http::Port;
+use crate::salt::Published;
+
+/// salt-api keeps every job for the life of the connection, and sends them all each time.
+const MAX_JOBS: usize = 200;
+const GRAINS: &str = "grains.items";
+
+#[derive(Default)]
+pub(super) struct Formatted {
+    is_tornado: bool,
+    jobs: Map,
+    minions: Map,
+}
+
+impl Formatted {
+    pub fn for_cherrypy() -> Self {
+        Self::default()
+    }
+
+    pub fn for_tornado() -> Self {
+        Self { is_tornado: true, ..Self::default() }
+    }
+
+    /// rest_tornado opens the stream by asking every minion for its grains.
+    pub async fn start(&self, port: &Port, who: &Principal) {
+        if self.is_tornado {
+            ask_for_grains(port, who, Target::glob("*")).await;
+        }
+    }
+
+    /// The messages that this event calls for.
+    pub async fn apply(&mut self, port: &Port, who: &Principal, event: &Event) -> Vec<String> {
+        match event.tag.split('/').collect::<Vec<_>>()[..] {
+            ["salt", "job", jid, "new"] => vec![self.add_job(jid, &event.data())],
+            ["salt", "job", jid, "ret", minion] => self.add_return(jid, minion, &event.data()),
+            ["salt", "key"] => {
+                let data = event.data();
+                match (data["act"].as_str(), data["id"].as_str()) {
+                    (Some("delete"), Some(id)) => drop(self.minions.shift_remove(id)),
+                    (Some("accept" | "accepted"), Some(id)) => {
+                        drop(self.minions.entry(id).or_insert(json!({"id": id})))
+                    }
+                    _ => {}
+                }
+                vec![self.all_minions()]
+            }
+            ["salt", "presence", "present"] => {
+                let present: Vec<String> =
+                    serde_json::from_value(event.data()["present"].take()).unwrap_or_default();
+                let known = self.minions.len();
+                self.minions.retain(|id, _| present.contains(id));
+                let fresh: Vec<_> =
+                    present.into_iter().filter(|id| !self.minions.contains_key(id)).collect();
+                let changed = known != self.minions.len() || !fresh.is_empty();
+                if !fresh.is_empty() {
+                    ask_for_grains(port, who, Target::list(fresh)).await;
+                }
+                changed.then(|| self.all_minions()).into_iter().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn add_job(&mut self, jid: &str, data: &Value) -> String {
+        let minions: Value = Published::from_fields(data)
+            .minions
+            .into_iter()
+            .map(|minion| (minion, json!({"success": false})))
+            .collect();
+        *self.job(jid) = json!({
+            "jid": jid, "start_time": data["_stamp"], "minions": minions, "fun": data["fun"],
+            "tgt": data["tgt"], "tgt_type": data["tgt_type"], "state": "running",
+        });
+        if data["fun"] == GRAINS {
+            self.minions.clear();
+        }
+        message(&json!({"jobs": self.jobs}))
+    }
+
+    fn add_return(&mut self, jid: &str, minion: &str, data: &Value) -> Vec<String> {
+        let job = self.job(jid);
+        job["minions"][minion] = json!({"success": data["success"], "return": data["return"], "retcode": data["retcode"]});
+        if job["minions"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .all(|(_, result)| python::truthy(&result["success"]))
+        {
+            job["state"] = "complete".into();
+        }
+        let mut messages = vec![message(&json!({"jobs": self.jobs}))];
+        if data["fun"] == GRAINS {
+            self.minions.insert(minion.into(), json!({"grains": data["return"], "id": minion}));
+            messages.push(self.all_minions());
+        }
+        messages
+    }
+
+    fn job(&mut self, jid: &str) -> &mut Value {
+        if self.jobs.len() >= MAX_JOBS
+            && !self.jobs.contains_key(jid)
+            && let Some(oldest) = self.jobs.keys().next().cloned()
+        {
+            self.jobs.shift_remove(&oldest);
+        }
+        self.jobs.entry(jid).or_insert(Value::Null)
+    }
+
+    fn all_minions(&self) -> String {
+        let minions = if self.is_tornado {
+            self.minions.clone().into()
+        } else {
+            self.minions.values().cloned().collect::<Value>()
+        };
+        message(&json!({"minions": minions}))
+    }
+}
+
+fn message(state: &Value) -> String {
+    python::json(state) + "\n\n"
+}
+
+/// The returns come back through the stream. A user without the right just gets no grains.
+async fn ask_for_grains(port: &Port, who: &Principal, target: Target) {
+    let is_enabled = port
+        .config
+        .access
+        .enabled_clients
+        .iter()
+        .any(|client| client == "local" || client == "local_async");
+    if is_enabled
+        && let Ok(job) = port
+            .policy
+            .approve_job(who, MinionCall::new(target, Work::one(GRAINS, Vec::new())))
+            .await
+        && let Err(error) = port.jobs.start(job).await
+    {
+        tracing::debug!(%error, "a formatted stream gets no grains");
+    }
+}

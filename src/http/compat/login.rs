@@ -1,0 +1,132 @@
+//! `/login`, `/logout` and `/token`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::calls::run_with_credentials;
+use super::payload::Payload;
+use super::reply::Format;
+use super::session::LoggedIn;
+use crate::auth::{AuthError, Principal, Rights};
+use crate::call::{Map, python};
+use crate::config::entries_for;
+use crate::http::credentials::{Peer, TOKEN_HEADER};
+use crate::http::{ApiError, Port};
+
+pub(super) async fn invite(State(port): State<Arc<Port>>, format: Format) -> Response {
+    let (status, shown) = if port.is_tornado() {
+        (StatusCode::UNAUTHORIZED, Some("401 Unauthorized"))
+    } else {
+        (StatusCode::OK, None)
+    };
+    (
+        status,
+        [(header::WWW_AUTHENTICATE, "Session")],
+        format.reply(&json!({"status": shown, "return": "Please log in"})),
+    )
+        .into_response()
+}
+
+pub(super) async fn log_in(
+    State(port): State<Arc<Port>>,
+    from: Peer,
+    format: Format,
+    payload: Payload,
+) -> Result<Response, ApiError> {
+    let fields = payload.first()?;
+    if !port.may_log_in(fields.get("username"), from) {
+        return Err(AuthError::Refused.into());
+    }
+    // rest_cherrypy answers a login that lacks a field as it does a wrong one.
+    let (session, token) = port
+        .auth
+        .log_in(&fields, from.0)
+        .await
+        .map_err(|error| if port.is_tornado() { error } else { error.into_refusal() })?;
+    let (who, perms) = (&session.principal, perms(&port, &session.principal));
+    let body = json!({"return": [{
+        "token": token.expose_secret(), "expire": session.expires_at, "start": session.started_at,
+        "user": who.identity.name, "eauth": who.identity.eauth,
+        "perms": if perms.is_empty() && !port.is_tornado() { json!({}) } else { perms.into() },
+    }]});
+    let in_header = (!port.is_tornado()).then(|| [(TOKEN_HEADER, token.expose_secret())]);
+    let cookie = [(header::SET_COOKIE, port.cookie(Some((&session, &token))))];
+    Ok((in_header, cookie, [(header::CACHE_CONTROL, "no-store")], format.reply(&body))
+        .into_response())
+}
+
+impl Port {
+    /// `api_acl`: the user's own addresses, else those of `*`.
+    pub(in crate::http) fn may_log_in(&self, user: Option<&Value>, from: Peer) -> bool {
+        self.settings.login_addresses.as_ref().is_none_or(|users| {
+            let addresses =
+                user.and_then(|user| users.get(python::text(user).as_ref())).or(users.get("*"));
+            addresses.is_some_and(|addresses| {
+                from.is_among(addresses) || addresses.iter().any(|address| address == "*")
+            })
+        })
+    }
+}
+
+/// salt-api always adds the rules of `*` here, so this can show more than is enforced.
+fn perms(port: &Port, who: &Principal) -> Vec<Value> {
+    if let Rights::Rules { rules, kept: true } = &who.rights {
+        return rules.clone();
+    }
+    let users = port.config.access.backend(&who.identity.eauth).filter(|users| users.is_object());
+    let mut rules = users
+        .map(|users| entries_for(users, &who.identity.name, &who.groups, true))
+        .unwrap_or_default();
+    rules.sort_by_cached_key(|rule| (!rule.is_string(), python::text(rule).into_owned()));
+    rules.dedup();
+    rules
+}
+
+pub(super) async fn log_out(
+    State(port): State<Arc<Port>>,
+    LoggedIn(session): LoggedIn,
+    format: Format,
+) -> Result<Response, ApiError> {
+    port.auth.log_out(&session).await?;
+    Ok((
+        [(header::SET_COOKIE, port.cookie(None))],
+        format.reply(&json!({"return": "Your token has been cleared"})),
+    )
+        .into_response())
+}
+
+/// Gives a token of Salt's own, which Salt's other tools accept too.
+pub(super) async fn make_token(
+    State(port): State<Arc<Port>>,
+    from: Peer,
+    format: Format,
+    payload: Payload,
+) -> Result<Response, ApiError> {
+    let command = |fields: Map| {
+        let given = ["username", "password", "eauth"]
+            .into_iter()
+            .map(|name| Some((name.to_owned(), fields.get(name)?.clone())));
+        let mut command: Map = given.collect::<Option<_>>()?;
+        let mut kwarg = command.clone();
+        kwarg.extend(
+            fields.get("token_expire").map(|seconds| ("token_expire".into(), seconds.clone())),
+        );
+        command.extend([
+            ("client".into(), "runner".into()),
+            ("fun".into(), "auth.mk_token".into()),
+            ("kwarg".into(), kwarg.into()),
+        ]);
+        Some(command)
+    };
+    let commands = payload.commands()?.into_iter().map(command).collect::<Option<_>>();
+    let commands = commands.ok_or_else(|| {
+        ApiError::bad_request(r#"Require "username", "password", and "eauth" params"#)
+    })?;
+    let answers = run_with_credentials(&port, from, commands, None).await?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], answers.reply(format, Value::from)).into_response())
+}

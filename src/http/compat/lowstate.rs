@@ -1,0 +1,271 @@
+//! Reads one command of a lowstate, in any of salt-api's spellings.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::call::{
+    self, Arguments, Family, FunctionCall, Invocation, JOB_OPTIONS, Jid, Map, MinionCall, SshCall,
+    Target, TargetType, Work, python,
+};
+use crate::functions::Mode;
+use crate::http::{ApiError, Port};
+use crate::rollouts::{Batch, BatchSize};
+
+pub(super) const CLIENTS: [&str; 9] = [
+    "local",
+    "local_async",
+    "local_batch",
+    "local_subset",
+    "runner",
+    "runner_async",
+    "ssh",
+    "wheel",
+    "wheel_async",
+];
+const TORNADO_CLIENTS: [&str; 4] = ["local", "local_async", "runner", "runner_async"];
+pub(super) const CREDENTIALS: [&str; 4] = ["eauth", "username", "password", "token"];
+
+#[derive(Clone)]
+pub(super) enum Command {
+    Minions(MinionCall, Delivery),
+    Function { call: FunctionCall, mode: Mode, full_return: bool, timeout: Option<Duration> },
+    Ssh(SshCall),
+}
+
+/// The four `local` clients.
+#[derive(Clone, Copy)]
+pub(super) enum Delivery {
+    Wait { full_return: bool },
+    Async,
+    Batch { batch: Batch, raw: bool },
+    Subset { count: usize, full_return: bool },
+}
+
+pub(super) fn clients(port: &Port) -> &'static [&'static str] {
+    if port.is_tornado() { &TORNADO_CLIENTS } else { &CLIENTS }
+}
+
+/// The command's client, if it is known and enabled.
+pub(super) fn client(port: &Port, command: &Map) -> Result<&'static str, ApiError> {
+    let named = python::text(command.get("client").unwrap_or(&Value::Null));
+    let Some(client) = clients(port).iter().find(|client| **client == named) else {
+        return Err(ApiError::bad_request(format!(
+            "Invalid client specified: '{named}'; `client` must be one of {}",
+            clients(port).join(", ")
+        )));
+    };
+    if !port.config.access.enabled_clients.iter().any(|enabled| enabled == client) {
+        return Err(ApiError::bad_request(format!(
+            "Client disabled: '{client}'. Add to 'netapi_enable_clients' master config option to enable."
+        )));
+    }
+    Ok(client)
+}
+
+pub(super) fn parse(port: &Port, mut command: Map) -> Result<Command, ApiError> {
+    let client = client(port, &command)?;
+    command.retain(|name, _| name != "client" && !CREDENTIALS.contains(&name.as_str()));
+    let mut fields = Fields(command);
+    let delivery = match client {
+        "runner" => return fields.runner(Mode::Sync),
+        "runner_async" => return fields.runner(Mode::Async),
+        "wheel" => return fields.wheel(Mode::Sync),
+        "wheel_async" => return fields.wheel(Mode::Async),
+        "ssh" => return fields.ssh(port),
+        "local_async" => Delivery::Async,
+        "local_batch" => fields.batch(port)?,
+        "local_subset" => fields.subset()?,
+        _ => Delivery::Wait { full_return: fields.flag("full_return") },
+    };
+    Ok(Command::Minions(fields.minion_call(port)?, delivery))
+}
+
+struct Fields(Map);
+
+impl Fields {
+    /// Null counts as absent.
+    fn take(&mut self, name: &str) -> Option<Value> {
+        self.0.shift_remove(name).filter(|value| !value.is_null())
+    }
+
+    fn parsed<T>(
+        &mut self,
+        name: &str,
+        expected: &str,
+        parse: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<Option<T>, ApiError> {
+        let wrong = || ApiError::bad_request(format!("`{name}` must be {expected}"));
+        self.take(name).map(|value| parse(&value).ok_or_else(wrong)).transpose()
+    }
+
+    fn required(&mut self, name: &str) -> Result<Value, ApiError> {
+        self.take(name).ok_or_else(|| ApiError::bad_request(format!("the command lacks `{name}`")))
+    }
+
+    fn text(&mut self, name: &str) -> Result<Option<String>, ApiError> {
+        self.parsed(name, "text", |value| value.as_str().map(String::from))
+    }
+
+    fn flag(&mut self, name: &str) -> bool {
+        self.take(name).is_some_and(|value| call::flag(&value))
+    }
+
+    fn seconds(&mut self, name: &str) -> Result<Option<Duration>, ApiError> {
+        self.parsed(name, "a number of seconds", call::seconds)
+    }
+
+    fn function(&mut self) -> Result<String, ApiError> {
+        let name = self.required("fun")?;
+        name.as_str()
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .ok_or_else(|| ApiError::bad_request("`fun` must be a function's name"))
+    }
+
+    fn arg(&mut self) -> Vec<Value> {
+        match self.take("arg") {
+            Some(Value::Array(list)) => list,
+            single => single.into_iter().collect(),
+        }
+    }
+
+    fn kwarg(&mut self) -> Result<Map, ApiError> {
+        Ok(self.parsed("kwarg", "a map", |value| value.as_object().cloned())?.unwrap_or_default())
+    }
+
+    fn target(&mut self, port: &Port) -> Result<Target, ApiError> {
+        let expression = self.required("tgt")?;
+        let kind = TargetType::parse(self.text("tgt_type")?.as_deref().unwrap_or("glob"))?;
+        Ok(Target::parse(
+            kind,
+            &expression,
+            self.text("delimiter")?.as_deref(),
+            &port.config.master.nodegroups,
+        )?)
+    }
+
+    fn invocation(&mut self) -> Result<Invocation, ApiError> {
+        Ok(Invocation {
+            function: self.function()?,
+            arg: Arguments { positional: self.arg(), keywords: self.kwarg()? }.into_wire(),
+        })
+    }
+
+    fn work(&mut self) -> Result<Work, ApiError> {
+        let Some(count) = self.0.get("fun").and_then(Value::as_array).map(Vec::len) else {
+            return self.invocation().map(Work::One);
+        };
+        let (functions, arg) = (self.required("fun")?, self.arg());
+        if !(arg.is_empty() || arg.len() == count && arg.iter().all(Value::is_array))
+            || !self.kwarg()?.is_empty()
+        {
+            return Err(ApiError::bad_request(
+                "with a list in `fun`, `arg` must hold one list for each function, and there is no `kwarg`",
+            ));
+        }
+        Work::from_wire(&functions, &arg.into()).ok_or_else(|| {
+            ApiError::bad_request("`fun` must be a function's name, or a list of them")
+        })
+    }
+
+    fn minion_call(mut self, port: &Port) -> Result<MinionCall, ApiError> {
+        let jid = |value: &Value| {
+            if value == "" { Some(None) } else { Jid::parse(&python::text(value)).map(Some) }
+        };
+        Ok(MinionCall {
+            work: self.work()?,
+            target: self.target(port)?,
+            returners: self.text("ret")?.unwrap_or_default(),
+            jid: self
+                .parsed("jid", "a UTC time as 20 digits, with an optional `_suffix`", jid)?
+                .flatten(),
+            timeout: self.seconds("timeout")?,
+            gather_timeout: self.seconds("gather_job_timeout")?,
+            options: JOB_OPTIONS
+                .into_iter()
+                .filter_map(|name| Some((name.into(), self.take(name)?)))
+                .collect(),
+        })
+    }
+
+    fn batch(&mut self, port: &Port) -> Result<Delivery, ApiError> {
+        // Each part is a job of its own.
+        self.take("jid");
+        let by_default = port.config.written.get("failhard").is_some_and(python::truthy);
+        let batch = Batch {
+            size: self
+                .parsed("batch", "a count of at least 1, or a share such as 10%", BatchSize::parse)?
+                .unwrap_or(BatchSize::Percent(10.0)),
+            wait: self.seconds("batch_wait")?.unwrap_or_default(),
+            failhard: self.take("failhard").map_or(by_default, |value| call::flag(&value)),
+        };
+        Ok(Delivery::Batch { batch, raw: self.flag("raw") })
+    }
+
+    fn subset(&mut self) -> Result<Delivery, ApiError> {
+        let mut count = |name| {
+            self.parsed(name, "a count of at least 1", |value| {
+                python::text(value).trim().parse().ok().filter(|count| *count > 0)
+            })
+        };
+        let count = count("sub")?.or(count("subset")?).unwrap_or(3);
+        Ok(Delivery::Subset { count, full_return: self.flag("full_return") })
+    }
+
+    /// The top level outranks `kwarg`, which outranks `arg`. Only text in `arg` is typed.
+    fn runner(mut self, mode: Mode) -> Result<Command, ApiError> {
+        let function = self.function()?;
+        let (full_return, timeout) = if mode == Mode::Sync {
+            (self.flag("full_return"), self.seconds("timeout")?)
+        } else {
+            (false, None)
+        };
+        let mut arguments = Arguments::as_runner_reads(&self.arg());
+        arguments.keywords.extend(self.kwarg()?);
+        arguments
+            .keywords
+            .extend(self.0.into_iter().filter(|(name, _)| name != "user" && name != "key"));
+        arguments.keywords.shift_remove(call::KEYWORD_MARK);
+        Ok(Command::Function {
+            call: FunctionCall { family: Family::Runner, function, arguments },
+            mode,
+            full_return,
+            timeout,
+        })
+    }
+
+    /// `arg` with `kwarg` replaces the top level; either alone adds to it. Nothing is typed.
+    fn wheel(mut self, mode: Mode) -> Result<Command, ApiError> {
+        let function = self.function()?;
+        let has_both = ["arg", "kwarg"]
+            .iter()
+            .all(|name| self.0.get(*name).is_some_and(|value| !value.is_null()));
+        let mut arguments = Arguments { positional: self.arg(), keywords: self.kwarg()? };
+        if !has_both {
+            arguments.keywords.extend(self.0);
+        }
+        Ok(Command::Function {
+            call: FunctionCall { family: Family::Wheel, function, arguments },
+            mode,
+            full_return: false,
+            timeout: None,
+        })
+    }
+
+    fn ssh(mut self, port: &Port) -> Result<Command, ApiError> {
+        let is_option =
+            |name: &str| name.starts_with("ssh_") || matches!(name, "roster" | "roster_file");
+        Ok(Command::Ssh(SshCall {
+            invocation: self.invocation()?,
+            target: self.target(port)?,
+            raw_shell: self.flag("raw_shell"),
+            timeout: self.seconds("timeout")?,
+            options: self
+                .0
+                .into_iter()
+                .filter(|(name, value)| is_option(name) && !value.is_null())
+                .collect(),
+        }))
+    }
+}

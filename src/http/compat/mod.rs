@@ -1,0 +1,102 @@
+//! salt-api's routes. Its quirks live here, and nowhere else.
+
+mod calls;
+mod execute;
+mod files;
+mod formatted;
+mod hook;
+mod login;
+mod lowstate;
+mod payload;
+mod reply;
+mod session;
+mod stats;
+mod streams;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::handler::Handler;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+
+use super::{ApiError, Port};
+use crate::config::Flavor;
+
+type Routes = MethodRouter<Arc<Port>>;
+
+impl Port {
+    fn is_tornado(&self) -> bool {
+        self.settings.flavor == Flavor::Tornado
+    }
+}
+
+pub(super) fn routes(port: &Arc<Port>) -> Router<Arc<Port>> {
+    let (cherrypy, sessions, websockets) =
+        (!port.is_tornado(), port.settings.sessions, port.settings.websockets);
+    let both = |routes: Routes| allow(routes, "GET, HEAD, POST");
+    let read_only = |routes: Routes| allow(routes, "GET, HEAD");
+    // In CherryPy a route inherits the methods of `/` that it does not define.
+    let table = [
+        (true, "/", both(get(calls::welcome).post(calls::run_in_session))),
+        (true, "/run", both(get(calls::welcome).post(calls::run))),
+        (sessions, "/login", both(get(login::invite).post(login::log_in))),
+        (sessions, "/logout", both(post(login::log_out).get(calls::welcome))),
+        (cherrypy, "/token", both(get(calls::welcome).post(login::make_token))),
+        (sessions, "/minions", both(get(calls::minions).post(calls::start_jobs))),
+        (sessions, "/minions/{mid}", read_only(get(calls::minions))),
+        (sessions, "/jobs", both(get(calls::jobs).post(calls::run_in_session))),
+        (sessions, "/jobs/{jid}", read_only(get(calls::jobs))),
+        (cherrypy, "/keys", both(get(calls::keys).post(calls::generate_key))),
+        (cherrypy, "/keys/{mid}", read_only(get(calls::keys))),
+        (cherrypy, "/stats", read_only(get(stats::stats))),
+        (true, "/events", read_only(get(streams::events))),
+        (cherrypy, "/ws", read_only(get(streams::websocket))),
+        (cherrypy, "/ws/{token}", read_only(get(streams::websocket))),
+        (websockets, "/all_events/{token}", read_only(get(streams::websocket))),
+        (websockets, "/formatted_events/{token}", read_only(get(streams::websocket))),
+    ];
+    let served = table.into_iter().filter(|(is_served, ..)| *is_served);
+    let router = served.fold(Router::new(), |router, (_, path, routes)| router.route(path, routes));
+    router.fallback(configured_paths).layer(from_fn_with_state(Arc::clone(port), session::around))
+}
+
+fn allow(routes: Routes, methods: &'static str) -> Routes {
+    routes
+        .fallback(async || wrong_method())
+        .layer(map_response(move |response| std::future::ready(allowing(methods, response))))
+}
+
+fn allowing(methods: &'static str, mut response: Response) -> Response {
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(methods));
+    response
+}
+
+fn wrong_method() -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "wrong_method",
+        "this route does not take that method; see `Allow`",
+    )
+}
+
+/// What follows `prefix` in `path`, if `path` is that or lies below it.
+fn below<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+    path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The routes whose paths are settings, and so could collide with others in the table.
+async fn configured_paths(State(port): State<Arc<Port>>, request: Request) -> Response {
+    if below(request.uri().path(), &port.settings.webhook_path).is_none() {
+        return files::serve(&port, request).await.into_response();
+    }
+    let response = if request.method() == Method::POST {
+        hook::fire.call(request, port).await
+    } else {
+        wrong_method().into_response()
+    };
+    allowing("POST", response)
+}

@@ -1,0 +1,124 @@
+//! A body in any of salt-api's types: JSON, YAML, a form, or text.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use percent_encoding::percent_decode;
+use serde_json::Value;
+
+use crate::call::{Map, typed};
+use crate::http::body::{RawBody, parse_json};
+use crate::http::{ApiError, Port};
+use crate::yaml;
+
+const MAX_COMMANDS: usize = 1000;
+
+pub(super) struct Payload {
+    pub text: String,
+    /// Null for an empty body.
+    pub value: Value,
+}
+
+impl FromRequest<Arc<Port>> for Payload {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, port: &Arc<Port>) -> Result<Self, ApiError> {
+        let body = RawBody::read(request, port).await?;
+        let text = body.decode(&body.bytes)?;
+        let value = match body.media_type.as_ref().map(mime::Mime::essence_str) {
+            _ if text.is_empty() => Value::Null,
+            Some("application/json") => parse_json(&text)?,
+            Some("application/x-yaml" | "application/yaml" | "text/yaml") => yaml::parse(&text)
+                .map_err(|error| {
+                    ApiError::bad_request(format!("Invalid YAML document: {error}"))
+                })?,
+            Some("text/plain") => parse_json(&text).unwrap_or_else(|_| text.as_str().into()),
+            Some("application/x-www-form-urlencoded") => {
+                form(&text, &body, !port.is_tornado())?.into()
+            }
+            _ => {
+                let message = "Content type not supported: send application/json, application/x-yaml or application/x-www-form-urlencoded";
+                return Err(ApiError::new(StatusCode::NOT_ACCEPTABLE, "unsupported_type", message));
+            }
+        };
+        Ok(Self { text, value })
+    }
+}
+
+fn form(text: &str, body: &RawBody, is_typed: bool) -> Result<Map, ApiError> {
+    let decode = |part: &str| match part.is_ascii() {
+        true => body.decode(&percent_decode(part.replace('+', " ").as_bytes()).collect::<Vec<_>>()),
+        false => {
+            Ok(percent_decode(part.replace('+', " ").as_bytes()).decode_utf8_lossy().into_owned())
+        }
+    };
+    // A form that was saved in a file ends with a line break.
+    let pairs =
+        text.trim_end_matches(['\r', '\n']).split('&').filter_map(|pair| pair.split_once('='));
+    let fields = pairs.filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+        let (name, value) = (decode(name)?, decode(value)?);
+        let value = if is_typed && matches!(name.as_str(), "arg" | "kwarg") {
+            typed(&value)
+        } else {
+            value.into()
+        };
+        Ok((name, value))
+    });
+    let fields = fields.collect::<Result<Vec<_>, ApiError>>()?;
+    let lone_arg = fields.iter().filter(|(name, _)| name == "arg").count() == 1;
+    let mut form = group(fields);
+    // `arg=[1, 2]` is one argument, not two.
+    if let Some(arg) = form.get_mut("arg").filter(|_| lone_arg && is_typed) {
+        *arg = vec![arg.take()].into();
+    }
+    Ok(form)
+}
+
+/// A repeated field makes a list.
+pub(super) fn group(fields: impl IntoIterator<Item = (String, Value)>) -> Map {
+    let mut lists = indexmap::IndexMap::<String, Vec<Value>>::new();
+    for (name, value) in fields {
+        lists.entry(name).or_default().push(value);
+    }
+    lists
+        .into_iter()
+        .map(|(name, mut list)| (name, if list.len() == 1 { list.remove(0) } else { list.into() }))
+        .collect()
+}
+
+impl Payload {
+    /// The body as a list of commands.
+    pub fn commands(self) -> Result<Vec<Map>, ApiError> {
+        let commands = match self.value {
+            Value::Object(command) if !command.is_empty() => return Ok(vec![command]),
+            Value::Array(commands) => commands,
+            _ => {
+                return Err(ApiError::bad_request(
+                    "the body must be a command, which is a map of fields, or a list of commands",
+                ));
+            }
+        };
+        if commands.len() > MAX_COMMANDS {
+            return Err(ApiError::bad_request(format!(
+                "a list may hold at most {MAX_COMMANDS} commands"
+            )));
+        }
+        let as_map = |(index, command): (usize, Value)| match command {
+            Value::Object(command) => Ok(command),
+            _ => Err(ApiError::bad_request(format!(
+                "command {} of the list is not a map of fields",
+                index + 1
+            ))),
+        };
+        commands.into_iter().enumerate().map(as_map).collect()
+    }
+
+    /// The one map of a route that takes no list, or the first of a list.
+    pub fn first(self) -> Result<Map, ApiError> {
+        self.commands()?
+            .into_iter()
+            .next()
+            .ok_or_else(|| ApiError::bad_request("the list is empty"))
+    }
+}

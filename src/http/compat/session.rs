@@ -1,0 +1,61 @@
+//! The session behind a request, and the headers that an answer gets for it.
+
+use std::sync::{Arc, OnceLock};
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::files;
+use crate::auth::Session;
+use crate::http::Port;
+
+/// Where the extractor leaves the cookie that renews the session.
+#[derive(Clone, Default)]
+struct Renewal(Arc<OnceLock<HeaderValue>>);
+
+pub(super) struct LoggedIn(pub Session);
+
+impl FromRequestParts<Arc<Port>> for LoggedIn {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, port: &Arc<Port>) -> Result<Self, Response> {
+        match port.session_of(parts).await {
+            Ok((session, token)) => {
+                if let Some(Renewal(cookie)) = parts.extensions.get().filter(|_| !port.is_tornado())
+                {
+                    cookie.get_or_init(|| port.cookie(Some((&session, &token))));
+                }
+                Ok(Self(session))
+            }
+            Err(error) if port.is_tornado() && error.status == StatusCode::UNAUTHORIZED => {
+                Err((StatusCode::FOUND, [(header::LOCATION, "/login")]).into_response())
+            }
+            Err(error) => Err(error.into_response()),
+        }
+    }
+}
+
+/// Gives a browser the `app` page on any route, and renews the cookie on all other answers.
+pub(super) async fn around(
+    State(port): State<Arc<Port>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    if let Some(page) = files::page_for_browser(&port, &request) {
+        return files::serve_file(page, request).await;
+    }
+    let renewal = Renewal::default();
+    request.extensions_mut().insert(renewal.clone());
+    let mut response = next.run(request).await;
+    if let Some(cookie) = renewal.0.get() {
+        response.headers_mut().entry(header::SET_COOKIE).or_insert_with(|| cookie.clone());
+        response
+            .headers_mut()
+            .entry(header::CACHE_CONTROL)
+            .or_insert(HeaderValue::from_static("private"));
+    }
+    response
+}

@@ -1,0 +1,125 @@
+//! The event streams: server-sent events, and WebSockets in three framings.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{FromRequestParts, RawPathParams, RawQuery, Request, State};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+
+use super::formatted::Formatted;
+use super::session::LoggedIn;
+use crate::auth::Session;
+use crate::events::Subscription;
+use crate::http::{ApiError, Port, streaming};
+
+const READY: &str = "websocket client ready";
+
+pub(super) async fn events(
+    State(port): State<Arc<Port>>,
+    RawQuery(query): RawQuery,
+    session: Result<LoggedIn, Response>,
+) -> Result<Response, Response> {
+    if query.is_some_and(|query| !query.is_empty()) && !port.is_tornado() {
+        let message = "/events takes no query parameters, since a token there ends up in logs; send `X-Auth-Token` or the cookie";
+        return Err(ApiError::bad_request(message).into_response());
+    }
+    let LoggedIn(session) = session?;
+    let watching = (port.events.subscribe(), port.policy.viewer(&session.principal));
+    let frames = stream::unfold(watching, async |(mut events, viewer)| {
+        let event = events.next_for(&viewer).await;
+        // A minion chooses its tags, and a line break would let it forge frames.
+        let frame =
+            format!("tag: {}\ndata: {}\n\n", event.tag.replace(['\r', '\n'], " "), event.json);
+        Some((frame, (events, viewer)))
+    });
+    let frames = stream::once(async { "retry: 400\n".to_owned() })
+        .chain(frames.take_until(async move { port.stream_ended(&session).await }));
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream;charset=utf-8"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, [("x-accel-buffering", "no")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
+        .into_response())
+}
+
+enum Framing {
+    /// `/ws`
+    Prefixed,
+    /// `/all_events`
+    Bare,
+    Formatted(Formatted),
+}
+
+pub(super) async fn websocket(
+    State(port): State<Arc<Port>>,
+    in_path: RawPathParams,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let (mut parts, _) = request.into_parts();
+    let session = match in_path.iter().next() {
+        Some((_, token)) => port.auth.session(&token.into()).await?,
+        None => port.session_of(&parts).await?.0,
+    };
+    let is_formatted = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+        .any(|(name, _)| name == "format_events");
+    let route = parts.uri.path().split('/').nth(1).unwrap_or_default();
+    let (framing, acknowledges) = match route {
+        "ws" if is_formatted => (Framing::Formatted(Formatted::for_cherrypy()), true),
+        "ws" => (Framing::Prefixed, true),
+        "all_events" => (Framing::Bare, false),
+        _ => (Framing::Formatted(Formatted::for_tornado()), false),
+    };
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
+        .await
+        .map_err(ApiError::bad_request)?;
+    Ok(streaming::bounded(upgrade).on_upgrade(async move |mut socket| {
+        tokio::select! {
+            biased;
+            () = port.stream_ended(&session) => {}
+            _ = converse(&port, &session, &mut socket, framing, acknowledges) => {}
+        }
+        streaming::close(socket).await;
+    }))
+}
+
+async fn converse(
+    port: &Port,
+    session: &Session,
+    socket: &mut WebSocket,
+    mut framing: Framing,
+    acknowledges: bool,
+) -> Result<(), axum::Error> {
+    let viewer = port.policy.viewer(&session.principal);
+    let mut events: Option<Subscription> = None;
+    loop {
+        let event = tokio::select! {
+            Some(event) = async { Some(events.as_mut()?.next_for(&viewer).await) } => event,
+            message = socket.recv() => {
+                let Some(message) = message.transpose()? else { return Ok(()) };
+                let is_data = matches!(message, Message::Text(_) | Message::Binary(_));
+                if is_data && events.is_none() && message.into_data() == READY {
+                    events = Some(port.events.subscribe());
+                    if let Framing::Formatted(state) = &framing {
+                        state.start(port, &session.principal).await;
+                    }
+                }
+                if is_data && acknowledges {
+                    socket.send(Message::text("server received message")).await?;
+                }
+                continue;
+            }
+        };
+        let texts = match &mut framing {
+            Framing::Prefixed => vec![format!("data: {}\n\n", event.json)],
+            Framing::Bare => vec![event.json.clone()],
+            Framing::Formatted(state) => state.apply(port, &session.principal, &event).await,
+        };
+        for text in texts {
+            socket.send(Message::text(text)).await?;
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Finds the token in a request, and keeps other sites from using a browser's cookie.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use cookie::{Cookie, SameSite};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{ApiError, Port};
+use crate::auth::{AuthError, Session};
+
+pub(super) const TOKEN_HEADER: &str = "x-auth-token";
+const COOKIE: &str = "session_id";
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+pub(super) struct Peer(pub IpAddr);
+
+impl Peer {
+    pub fn of(extensions: &axum::http::Extensions) -> Self {
+        let socket = extensions
+            .get::<ConnectInfo<SocketAddr>>()
+            .expect("the server adds each connection's address");
+        Self(socket.ip().to_canonical())
+    }
+
+    pub fn is_among(self, addresses: &[String]) -> bool {
+        addresses.iter().any(|address| {
+            address.parse::<IpAddr>().is_ok_and(|address| address.to_canonical() == self.0)
+        })
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Peer {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        Ok(Self::of(&parts.extensions))
+    }
+}
+
+pub(super) fn header_text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok().map(str::trim).filter(|text| !text.is_empty())
+}
+
+impl Port {
+    /// The token in `X-Auth-Token`, else a bearer token, else the cookie.
+    pub fn token_of(&self, parts: &Parts) -> Result<SecretString, ApiError> {
+        let headers = &parts.headers;
+        let bearer = || {
+            let (scheme, token) = header_text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+        };
+        if let Some(token) = header_text(headers, TOKEN_HEADER).or_else(bearer) {
+            return Ok(token.into());
+        }
+        let lines = headers
+            .get_all(header::COOKIE)
+            .iter()
+            .map(|line| String::from_utf8_lossy(line.as_bytes()));
+        let cookie = lines
+            .flat_map(Cookie::split_parse)
+            .flatten()
+            .find(|cookie| cookie.name() == COOKIE)
+            .ok_or(AuthError::Missing)?;
+        // A browser keeps another site from reading an answer, but not from posting or opening a WebSocket.
+        let acts = !parts.method.is_safe() || headers.contains_key(header::UPGRADE);
+        if acts && self.is_from_another_site(headers) {
+            let message = "a cookie alone does not authorise this from another origin; send `X-Auth-Token`, or list the origin in `saltgate.cors_origins`";
+            return Err(ApiError::new(StatusCode::FORBIDDEN, "cross_origin", message));
+        }
+        Ok(cookie.value_trimmed().into())
+    }
+
+    pub async fn session_of(&self, parts: &Parts) -> Result<(Session, SecretString), ApiError> {
+        let token = self.token_of(parts)?;
+        Ok((self.auth.session(&token).await?, token))
+    }
+
+    /// The origins that may call from a browser; `*` may, but without cookies.
+    pub fn cors_origins(&self) -> impl Iterator<Item = &String> {
+        self.settings.cors_origins.iter().chain(&self.config.own.cors_origins)
+    }
+
+    fn is_from_another_site(&self, headers: &HeaderMap) -> bool {
+        let origin = header_text(headers, header::ORIGIN);
+        if self.cors_origins().any(|listed| Some(listed.as_str()) == origin && listed != "*") {
+            return false;
+        }
+        // The browser's own word holds behind a proxy that rewrites `Host`.
+        match (header_text(headers, "sec-fetch-site"), origin) {
+            (Some(site), _) => !matches!(site, "same-origin" | "none"),
+            (None, Some(origin)) => {
+                origin.split_once("://").map(|(_, host)| host) != header_text(headers, header::HOST)
+            }
+            (None, None) => false,
+        }
+    }
+
+    /// A `Set-Cookie` that lasts as long as the session, or without one, removes the cookie.
+    pub fn cookie(&self, session: Option<(&Session, &SecretString)>) -> HeaderValue {
+        let (token, left) = session.map_or(("", Default::default()), |(session, token)| {
+            (token.expose_secret(), session.time_left())
+        });
+        let is_secure = self.settings.tls.is_some();
+        let crosses_sites = is_secure && self.cors_origins().any(|origin| origin != "*");
+        let cookie = Cookie::build((COOKIE, token))
+            .path("/")
+            .http_only(true)
+            .secure(is_secure)
+            .same_site(if crosses_sites { SameSite::None } else { SameSite::Lax })
+            .max_age(left.try_into().unwrap_or_default());
+        HeaderValue::try_from(cookie.to_string()).expect("a valid token is ASCII")
+    }
+}

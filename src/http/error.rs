@@ -1,0 +1,194 @@
+//! Turns every module's failures into statuses.
+//!
+//! 503 promises that nothing was sent. After a send there is only 502 or 504, never 500 or 408:
+//! clients retry those, and would run the job twice.
+
+use std::fmt::Display;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::auth::AuthError;
+use crate::call::{Jid, TargetError, python};
+use crate::functions::FunctionError;
+use crate::jobs::JobError;
+use crate::policy::Refusal;
+use crate::salt::{CommandError, RequestError};
+use crate::store::StoreError;
+
+/// The code of a call that the user's rights do not cover.
+pub(super) const FORBIDDEN: &str = "forbidden";
+
+#[derive(Clone, Debug)]
+pub(super) struct ApiError {
+    pub status: StatusCode,
+    /// Stable, for programs.
+    pub code: &'static str,
+    pub message: String,
+    pub jid: Option<Jid>,
+    /// The answers of the commands of a list that ran before this one.
+    pub completed: Option<Vec<Value>>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        Self { status, code, message: message.to_string(), jid: None, completed: None }
+    }
+
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", message)
+    }
+
+    pub fn not_found(message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found", message)
+    }
+
+    pub fn timeout(message: impl Display, jid: Option<Jid>) -> Self {
+        Self { jid, ..Self::new(StatusCode::GATEWAY_TIMEOUT, "timeout", message) }
+    }
+
+    fn unavailable(code: &'static str, message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
+    }
+
+    /// The same failure, met after something has already run.
+    pub fn after(mut self, completed: Vec<Value>) -> Self {
+        if matches!(
+            self.status,
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::INTERNAL_SERVER_ERROR
+        ) {
+            self.status = StatusCode::BAD_GATEWAY;
+        }
+        self.completed =
+            Some(completed.into_iter().chain(self.completed.into_iter().flatten()).collect());
+        self
+    }
+}
+
+/// In salt-api's shape, where a refusal is a 401 like a failed login.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = if self.code == FORBIDDEN { StatusCode::UNAUTHORIZED } else { self.status };
+        let mut body = json!({"status": status.as_u16(), "return": self.message});
+        if let Some(jid) = &self.jid {
+            body["jid"] = jid.as_str().into();
+        }
+        if let Some(completed) = self.completed {
+            body["completed"] = completed.into();
+        }
+        (status, [(header::CONTENT_TYPE, "application/json")], python::json(&body)).into_response()
+    }
+}
+
+impl From<RequestError> for ApiError {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::NotSent(_) => Self::unavailable("master_unavailable", error),
+            RequestError::NoReply(_) => Self::timeout(error, None),
+        }
+    }
+}
+
+impl From<CommandError> for ApiError {
+    fn from(error: CommandError) -> Self {
+        match error {
+            CommandError::Request(error) => error.into(),
+            CommandError::Denied => Self::new(StatusCode::FORBIDDEN, FORBIDDEN, error),
+            CommandError::Rejected(_) => {
+                Self::new(StatusCode::BAD_GATEWAY, "master_rejected", error)
+            }
+        }
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        tracing::error!(%error, "the store failed");
+        Self::unavailable(
+            "store_unavailable",
+            "the gateway's database is not available; its log has the cause",
+        )
+    }
+}
+
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        tracing::error!(%error, "the master's files cannot be read");
+        Self::unavailable(
+            "master_unavailable",
+            format!("the master's files cannot be read: {error}"),
+        )
+    }
+}
+
+impl From<TargetError> for ApiError {
+    fn from(error: TargetError) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_target", error)
+    }
+}
+
+impl From<AuthError> for ApiError {
+    fn from(error: AuthError) -> Self {
+        match error {
+            AuthError::Missing | AuthError::Refused | AuthError::BadToken => {
+                Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", error)
+            }
+            AuthError::Incomplete(_) | AuthError::Lifetime => Self::bad_request(error),
+            AuthError::Busy => Self::unavailable("busy", error),
+            // The cause names the master's paths, and this caller has not logged in.
+            AuthError::Master(_) => Self::unavailable(
+                "master_unavailable",
+                "the Salt master, which checks these credentials, is not available",
+            ),
+            AuthError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(error: Refusal) -> Self {
+        match error {
+            Refusal::Denied(_) => Self::new(StatusCode::FORBIDDEN, FORBIDDEN, error),
+            Refusal::Name(_) => Self::bad_request(error),
+            Refusal::Target(error) => error.into(),
+            Refusal::Files(error) => error.into(),
+            Refusal::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<JobError> for ApiError {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::JidTaken(_) => Self::bad_request(error),
+            JobError::Unconfirmed { ref jid, .. } => Self::timeout(&error, Some(jid.clone())),
+            JobError::Master(error) => error.into(),
+            JobError::Target(error) => error.into(),
+            JobError::Files(error) => error.into(),
+            JobError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<FunctionError> for ApiError {
+    fn from(error: FunctionError) -> Self {
+        match error {
+            FunctionError::Unknown(_) => {
+                Self::new(StatusCode::BAD_REQUEST, "unknown_function", error)
+            }
+            FunctionError::Destructive | FunctionError::SecretResult(_) => Self::bad_request(error),
+            FunctionError::NoPython(_) | FunctionError::NoWorker(_) => {
+                Self::unavailable("worker_unavailable", error)
+            }
+            FunctionError::Worker { ref jid, .. } | FunctionError::NoResult(ref jid) => Self {
+                jid: Some(jid.clone()),
+                ..Self::new(StatusCode::BAD_GATEWAY, "call_failed", &error)
+            },
+            FunctionError::NotStarted(ref jid) => Self::timeout(&error, Some(jid.clone())),
+            FunctionError::Refused(error) => error.into(),
+            FunctionError::Master(error) => error.into(),
+            FunctionError::Store(error) => error.into(),
+        }
+    }
+}

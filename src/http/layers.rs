@@ -1,0 +1,172 @@
+//! What every request passes through, in order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use tower::ServiceBuilder;
+use tower_http::catch_panic::CatchPanicLayer;
+
+use super::credentials::Peer;
+use super::{ApiError, Port};
+use crate::config::Flavor;
+
+/// The tracing target of the line that each request gets.
+pub(crate) const ACCESS_LOG: &str = "saltgate::access";
+const ROUTES_WITH_TOKEN: [&str; 3] = ["/ws/", "/all_events/", "/formatted_events/"];
+
+pub(super) fn around(routes: Router, port: Arc<Port>) -> Router {
+    // Around the router and not on its routes, because the path must be normalised before routing.
+    let service = ServiceBuilder::new()
+        .layer(from_fn_with_state(Arc::clone(&port), observe))
+        .layer(from_fn_with_state(Arc::clone(&port), cors))
+        .layer(CatchPanicLayer::custom(|_| crashed().into_response()))
+        .layer(from_fn_with_state(port, admit))
+        .service(routes);
+    Router::new().fallback_service(service)
+}
+
+/// Not 500, which clients retry: a job may have gone out.
+pub(super) fn crashed() -> ApiError {
+    ApiError::new(
+        StatusCode::BAD_GATEWAY,
+        "internal",
+        "the gateway failed while handling this request; its log has the cause",
+    )
+}
+
+pub(super) struct Counters {
+    pub started_at: f64,
+    pub received: AtomicU64,
+    pub ended: AtomicU64,
+    pub micros: AtomicU64,
+}
+
+impl Counters {
+    pub fn new() -> Self {
+        Self {
+            started_at: crate::store::now(),
+            received: 0.into(),
+            ended: 0.into(),
+            micros: 0.into(),
+        }
+    }
+}
+
+/// Counts a request as ended even if its client hangs up.
+struct Counted<'a>(&'a Counters, Instant);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.ended.fetch_add(1, Ordering::Relaxed);
+        self.0.micros.fetch_add(self.1.elapsed().as_micros() as u64, Ordering::Relaxed);
+    }
+}
+
+async fn observe(State(port): State<Arc<Port>>, request: Request, next: Next) -> Response {
+    port.counters.received.fetch_add(1, Ordering::Relaxed);
+    let counted = Counted(&port.counters, Instant::now());
+    let (method, uri, Peer(from)) =
+        (request.method().clone(), request.uri().clone(), Peer::of(request.extensions()));
+    let mut response = next.run(request).await;
+    // A query, and the end of these paths, may hold a token.
+    let end =
+        ROUTES_WITH_TOKEN.iter().find_map(|route| Some(uri.path().find(route)? + route.len()));
+    let path = &uri.path()[..end.unwrap_or(uri.path().len())];
+    tracing::debug!(target: ACCESS_LOG, %from, %method, ?path, status = response.status().as_u16(), ms = counted.1.elapsed().as_millis());
+    // Jenkins tells rest_tornado's shapes by this header.
+    let server = match port.settings.flavor {
+        Flavor::CherryPy => "saltgate",
+        Flavor::Tornado => "TornadoServer/6 (saltgate)",
+    };
+    response.headers_mut().insert(header::SERVER, HeaderValue::from_static(server));
+    response
+        .headers_mut()
+        .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+/// Answers preflights without a login, and lets only listed origins read anything.
+async fn cors(State(port): State<Arc<Port>>, request: Request, next: Next) -> Response {
+    let origin = request
+        .headers()
+        .get(header::ORIGIN)
+        .filter(|origin| port.cors_origins().any(|listed| listed != "*" && *origin == listed));
+    let mut granted = HeaderMap::new();
+    let mut grant = |name, value| granted.insert(name, HeaderValue::from_static(value));
+    let is_preflight = request.method() == Method::OPTIONS;
+    if origin.is_some() || port.cors_origins().any(|listed| listed == "*") {
+        grant(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*");
+        grant(header::ACCESS_CONTROL_EXPOSE_HEADERS, "X-Auth-Token, X-Saltgate-Served-By");
+        if is_preflight {
+            grant(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST");
+            grant(header::ACCESS_CONTROL_MAX_AGE, "1400");
+            let usual = HeaderValue::from_static("Content-Type, X-Auth-Token, X-Requested-With");
+            let asked = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+            granted.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, asked.unwrap_or(usual));
+        }
+    }
+    if let Some(origin) = origin {
+        granted.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+        granted.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+    }
+    if port.cors_origins().next().is_some() {
+        granted.insert(header::VARY, HeaderValue::from_static("Origin"));
+    }
+    let preflight_status = if port.settings.flavor == Flavor::Tornado {
+        StatusCode::NO_CONTENT
+    } else {
+        StatusCode::OK
+    };
+    let mut response =
+        if is_preflight { preflight_status.into_response() } else { next.run(request).await };
+    response.headers_mut().extend(granted);
+    response
+}
+
+/// Refuses addresses that are not authorised, and brings the path to the form that routes have.
+async fn admit(
+    State(port): State<Arc<Port>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let uri = normalize(request.uri(), &port.settings.root_prefix)
+        .ok_or_else(|| ApiError::not_found("there is no such route"))?;
+    let authorized = &port.settings.authorized_ips;
+    if !authorized.is_empty()
+        && !Peer::of(request.extensions()).is_among(authorized)
+        && !is_probe(uri.path())
+    {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "address_refused",
+            "Bad IP: this address is not in `authorized_ips`",
+        ));
+    }
+    *request.uri_mut() = uri;
+    Ok(next.run(request).await)
+}
+
+/// A supervisor's probes tell nothing, and work from any address with or without the prefix.
+fn is_probe(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz")
+}
+
+/// Drops doubled and trailing slashes, and `root_prefix`. `None` outside the prefix.
+fn normalize(uri: &Uri, prefix: &str) -> Option<Uri> {
+    let path: String = uri
+        .path()
+        .split('/')
+        .filter(|segment| !segment.is_empty())
+        .flat_map(|segment| ["/", segment])
+        .collect();
+    let inside = path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    let path = inside.or(is_probe(&path).then_some(path.as_str()))?;
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    format!("{}{query}", if path.is_empty() { "/" } else { path }).parse().ok()
+}

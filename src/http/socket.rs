@@ -1,0 +1,95 @@
+//! Lends a connection to hyper and takes it back, to end it in a way that the client can read.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+const LINGER: Duration = Duration::from_secs(2);
+const TIMED_OUT: &str =
+    r#"{"status": 408, "return": "the request's headers did not arrive in time"}"#;
+
+pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub(super) struct Socket {
+    stream: Stream,
+    /// Whether the client has sent anything since we last did.
+    awaits_answer: bool,
+}
+
+pub(super) struct Lent(Option<(Socket, oneshot::Sender<Socket>)>);
+
+pub(super) fn lend(stream: Stream) -> (Lent, oneshot::Receiver<Socket>) {
+    let (back, returned) = oneshot::channel();
+    (Lent(Some((Socket { stream, awaits_answer: false }, back))), returned)
+}
+
+impl Socket {
+    /// hyper drops a client that is slow with its headers without a word. An idle one needs none.
+    pub async fn close(mut self, timed_out: bool) {
+        let closing = async {
+            if timed_out && self.awaits_answer {
+                let head = "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json";
+                let answer =
+                    format!("{head}\r\nContent-Length: {}\r\n\r\n{TIMED_OUT}", TIMED_OUT.len());
+                self.stream.write_all(answer.as_bytes()).await?;
+            }
+            self.stream.shutdown().await?;
+            // Closing with unread input resets the connection, and the client loses our answer.
+            tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
+        };
+        let _ = tokio::time::timeout(LINGER, closing).await;
+    }
+}
+
+impl Lent {
+    fn socket(&mut self) -> &mut Socket {
+        &mut self.0.as_mut().expect("it is taken only when dropped").0
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some((socket, back)) = self.0.take() {
+            let _ = back.send(socket);
+        }
+    }
+}
+
+impl AsyncRead for Lent {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (socket, before) = (self.socket(), buffer.filled().len());
+        ready!(Pin::new(&mut socket.stream).poll_read(context, buffer))?;
+        socket.awaits_answer |= buffer.filled().len() > before;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Lent {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.socket().awaits_answer = false;
+        Pin::new(&mut self.socket().stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket().stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket().stream).poll_shutdown(context)
+    }
+}

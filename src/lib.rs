@@ -1,0 +1,34 @@
+//! saltgate: an async HTTP and WebSocket gateway that replaces SaltStack's salt-api.
+//!
+//! This library exists for the `saltgate` binary. It is not an API for other programs, and
+//! anything in it may change. `docs/architecture.md` is the map; each module below imports only
+//! those that follow it.
+
+mod cli;
+
+mod http;
+
+mod rollouts;
+
+mod functions;
+
+mod jobs;
+
+mod events;
+
+mod policy;
+
+mod auth;
+
+mod store;
+
+mod salt;
+
+mod config;
+
+mod call;
+
+mod yaml;
+
+#[doc(hidden)]
+pub use cli::main;
