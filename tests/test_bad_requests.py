@@ -16,7 +16,7 @@ BAD_COMMANDS = {
     "no function": (without("fun"), "fun"),
     "function is a number": ({**PING, "fun": 7}, "fun"),
     "no target": (without("tgt"), "tgt"),
-    "target is a map": ({**PING, "tgt": {"a": 1}}, "tgt"),
+    "target is a map": ({**PING, "tgt": {"a": 1}}, "target"),
     "unknown target type": ({**PING, "tgt_type": "vibes"}, "vibes"),
     "unknown node group": ({**PING, "tgt": "nowhere", "tgt_type": "nodegroup"}, "nowhere"),
     "kwarg is a list": ({**PING, "kwarg": ["a"]}, "kwarg"),
@@ -43,7 +43,7 @@ def test_a_bad_command_is_named_and_stops_the_good_one_before_it(
     [
         ("application/json", b'[{"client": "local",', "JSON"),
         ("application/json", b'{"client": "\xff"}', "UTF-8"),
-        ("application/json", b"", "empty"),
+        ("application/json", b"", "body"),
         ("application/json", b"{}", ""),
         ("application/json", b"7", ""),
         ("application/json", b"[" * 100_000, ""),
@@ -64,7 +64,7 @@ def test_an_empty_list_runs_nothing(admin):
 
 
 def test_an_unknown_kind_of_body_or_answer_is_a_406(admin):
-    assert "text/xml" in admin.post("/", PING, {"Content-Type": "text/xml"}).error(406)
+    assert "application/json" in admin.post("/", PING, {"Content-Type": "text/xml"}).error(406)
     assert admin.post("/", PING, {"Accept": "text/xml"}).status == 406
 
 

@@ -121,13 +121,18 @@ def test_an_async_call_reports_on_the_bus_and_in_the_job_cache(
 
 
 @pytest.mark.smoke
-def test_a_wheel_function_that_the_gateway_lacks_goes_to_the_master(lab, admin, mark):
+def test_a_wheel_function_that_the_gateway_lacks_goes_to_the_master(lab, release, admin, mark):
     folder = lab.folder / mark
     folder.mkdir()
     answer = admin.wheel("key.gen_keys", keydir=str(folder), keyname="pair", keysize=2048)
     assert answer.headers[SERVED_BY] == "master"
     assert answer.result["data"]["user"] == "labadmin"
-    assert answer.result["data"]["success"] is True, answer
+    if release == "3008":
+        # Salt's own function is broken there, and the caller is told so.
+        assert answer.result["data"]["return"].startswith("Exception occurred in wheel")
+    else:
+        assert answer.result["data"]["success"] is True, answer
+        assert (folder / "pair.pem").exists()
 
 
 def test_a_failure_in_a_wheel_function_is_an_ordinary_answer(admin):

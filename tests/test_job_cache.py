@@ -46,7 +46,7 @@ def test_lookups_answer_as_salts_own(admin, salt_api, mark):
         ("jobs.exit_success", {"jid": jid}),
         ("jobs.list_job", {"jid": "20200102030405060708"}),
         ("jobs.list_jobs", {"search_metadata": {"ticket": mark}}),
-        ("jobs.last_run", {"function": "test.echo"}),
+        ("jobs.last_run", {"metadata": {"ticket": mark}}),
     ]:
         ours = native(admin, function, **arguments)
         assert ours
