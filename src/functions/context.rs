@@ -1,10 +1,13 @@
 //! What a native function is given, and how it fails.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::call::{self, Arguments, FunctionCall, Jid, Map, MinionCall, python};
+use crate::call::{
+    self, Arguments, FunctionCall, Jid, Map, MinionCall, Target, TargetType, python,
+};
 use crate::jobs::{Job, Jobs};
 use crate::policy::Approved;
 use crate::salt::Master;
@@ -21,7 +24,16 @@ pub(super) enum Failure {
 
 impl Failure {
     pub fn invocation(message: impl Into<String>) -> Self {
-        Self::Raised { name: "SaltInvocationError".into(), message: message.into() }
+        Self::raised("SaltInvocationError", message)
+    }
+
+    pub fn raised(name: &str, message: impl Into<String>) -> Self {
+        Self::Raised { name: name.into(), message: message.into() }
+    }
+
+    pub fn into_message(self) -> String {
+        let (Self::Arguments(message) | Self::Raised { message, .. }) = self;
+        message
     }
 }
 
@@ -70,6 +82,27 @@ impl Args {
                 .map_err(|_| Failure::Arguments(format!("'{name}' must be a whole number")))
         };
         self.optional_text(name)?.map(parse).transpose()
+    }
+
+    /// A wait. Zero, like none, stands for the master's setting.
+    pub fn seconds(&self, name: &str) -> Result<Option<Duration>, Failure> {
+        let wrong = || Failure::Arguments(format!("'{name}' must be a number of seconds"));
+        self.given(name).map(|value| call::seconds(value).ok_or_else(wrong)).transpose()
+    }
+
+    pub fn saltenv(&self) -> Result<String, Failure> {
+        Ok(self.optional_text("saltenv")?.unwrap_or("base".into()))
+    }
+
+    pub fn target_type(&self) -> Result<TargetType, Failure> {
+        Ok(TargetType::parse(self.optional_text("tgt_type")?.as_deref().unwrap_or("glob"))?)
+    }
+
+    /// `tgt` and `tgt_type`, with the glob that stands for a missing `tgt`.
+    pub fn target(&self, master: &Master, default: &str) -> Result<Target, Failure> {
+        let expression = self.0.keywords.get("tgt").cloned().unwrap_or(default.into());
+        let groups = &master.settings().nodegroups;
+        Ok(Target::parse(self.target_type()?, &expression, None, groups)?)
     }
 
     /// A list, or text split at commas.

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use native::Native;
+#[allow(unused_imports)]
+pub(crate) use native::off_native_path;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
 use tokio_util::task::TaskTracker;
@@ -42,6 +44,9 @@ pub(crate) enum FunctionError {
         "`{0}` cannot be called async: what it returns is a secret, and is never stored or fired"
     )]
     SecretResult(String),
+    /// Arguments that a native function would refuse, on a call that would go to Salt.
+    #[error("{0}")]
+    Unsafe(String),
     #[error("the ssh client needs Salt's Python: {0}")]
     NoPython(String),
     /// Nothing ran.
@@ -162,6 +167,11 @@ impl Functions {
         let (mut way, signature) = self.choose_way(&call, mode).await?;
         if matches!(who.rights, Rights::Master(_)) {
             way = Way::Master;
+        }
+        if !matches!(way, Way::Native(_))
+            && let Some(reason) = native::objection(&self.master, &call)
+        {
+            return Err(FunctionError::Unsafe(reason));
         }
         if let Some(signature) = &signature {
             // Salt drops the keywords that a runner lacks, and of a wheel's only a stray `match`.

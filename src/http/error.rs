@@ -177,7 +177,9 @@ impl From<FunctionError> for ApiError {
             FunctionError::Unknown(_) => {
                 Self::new(StatusCode::BAD_REQUEST, "unknown_function", error)
             }
-            FunctionError::Destructive | FunctionError::SecretResult(_) => Self::bad_request(error),
+            FunctionError::Destructive
+            | FunctionError::SecretResult(_)
+            | FunctionError::Unsafe(_) => Self::bad_request(error),
             FunctionError::NoPython(_) | FunctionError::NoWorker(_) => {
                 Self::unavailable("worker_unavailable", error)
             }

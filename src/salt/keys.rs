@@ -101,7 +101,7 @@ impl<'a> Keys<'a> {
             Release::Before3008 => ("master.pub".into(), text),
             Release::Since3008 => (
                 fs::canonicalize(path)?.file_name().unwrap_or_default().to_string_lossy().into(),
-                text,
+                text.trim().lines().collect::<Vec<_>>().join("\n"),
             ),
         })
     }

@@ -1,20 +1,29 @@
 //! The grains, pillar and mine data that the master caches for each minion.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use jiff::Timestamp;
+use rmpv::ValueRef;
 use serde_json::Value;
 
-use super::Release;
 use super::files::{self, read_packed, unless_absent};
-use crate::call::{Bank, is_file_name};
+use super::{Release, pack};
+use crate::call::{Bank, Map, is_file_name, python};
 use crate::config::{Data, MasterSettings};
 
 pub(crate) struct MinionData<'a> {
     settings: &'a MasterSettings,
     release: Release,
+}
+
+/// What to remove of a minion's cached data.
+#[derive(Clone, Copy)]
+pub(crate) enum Clearing<'a> {
+    Bank(Bank),
+    Mine,
+    MineFunction(&'a str),
 }
 
 impl Bank {
@@ -57,6 +66,57 @@ impl<'a> MinionData<'a> {
         }))
     }
 
+    /// The ids that the master counts as cached, sorted. On 3008 those are the ids with grains.
+    pub fn ids(&self) -> io::Result<Vec<String>> {
+        let (bank, suffix) = match self.release {
+            Release::Before3008 => ("minions", ""),
+            Release::Since3008 => ("grains", ".p"),
+        };
+        let entries = files::entries(&self.settings.cachedir.join(bank))?;
+        let ids = entries.iter().filter_map(|(name, _)| name.strip_suffix(suffix));
+        let mut ids: Vec<_> = ids.map(String::from).collect();
+        ids.sort();
+        Ok(ids)
+    }
+
+    fn mine_file(&self, id: &str) -> Option<PathBuf> {
+        let path = match self.release {
+            Release::Before3008 => format!("minions/{id}/mine.p"),
+            Release::Since3008 => format!("mine/{id}.p"),
+        };
+        (self.is_in_files() && is_file_name(id)).then(|| self.settings.cachedir.join(path))
+    }
+
+    /// The entries by function, as stored: one with an access rule is still wrapped.
+    pub fn mine(&self, id: &str) -> io::Result<Map> {
+        let stored = self.mine_file(id).map(|file| read_packed(&file)).transpose()?.flatten();
+        Ok(if let Some(Value::Object(entries)) = stored { entries } else { Map::new() })
+    }
+
+    pub fn clear(&self, id: &str, what: Clearing) -> io::Result<()> {
+        let file = match what {
+            Clearing::Bank(bank) => self.file(bank, id),
+            Clearing::Mine | Clearing::MineFunction(_) => self.mine_file(id),
+        };
+        let Some(file) = file else { return Ok(()) };
+        let is_true = |value: &ValueRef| python::truthy(&pack::to_json(value));
+        match what {
+            // Grains and pillar share a file, which goes when neither is left.
+            Clearing::Bank(bank) if self.release == Release::Before3008 => {
+                let other = if bank == Bank::Grains { Bank::Pillar } else { Bank::Grains };
+                if retain(&file, |name, value| name == other.name() && is_true(value))? == 0 {
+                    unless_absent(fs::remove_file(&file))?;
+                }
+            }
+            // Salt leaves an entry whose value is false or empty.
+            Clearing::MineFunction(function) => {
+                retain(&file, |name, value| name != function || !is_true(value))?;
+            }
+            _ => drop(unless_absent(fs::remove_file(&file))?),
+        }
+        Ok(())
+    }
+
     /// Drops the data of every id that is not in `keyed`. 3008 leaves the mine.
     pub(super) fn drop_all_but(&self, keyed: &HashSet<&str>) -> io::Result<()> {
         let banks: &[&str] = match self.release {
@@ -79,6 +139,19 @@ impl<'a> MinionData<'a> {
         }
         Ok(())
     }
+}
+
+/// Rewrites a stored map with the pairs that pass, in their exact types, and counts those.
+fn retain(file: &Path, keeps: impl Fn(&str, &ValueRef) -> bool) -> io::Result<usize> {
+    let bytes = unless_absent(fs::read(file))?.unwrap_or_default();
+    let Ok(ValueRef::Map(mut pairs)) = pack::decode_exact(&bytes) else { return Ok(0) };
+    let before = pairs.len();
+    pairs.retain(|(name, value)| keeps(&python::text(&pack::to_json(name)), value));
+    let kept = pairs.len();
+    if kept < before {
+        files::write(file, &pack::encode_exact(&ValueRef::Map(pairs)), 0o600)?;
+    }
+    Ok(kept)
 }
 
 /// 3008 may wrap a cached value with the time when it stops counting.

@@ -1,9 +1,15 @@
 //! All that knows Salt's wire and disk, in each release. Nothing here knows HTTP.
 
+mod banks;
 mod bus;
+mod cached_targets;
 mod channel;
 mod commands;
+mod confined;
+mod drop_ins;
+mod exceptions;
 pub(crate) mod files;
+mod fileserver;
 mod frames;
 mod hash;
 pub(crate) mod install;
@@ -14,19 +20,31 @@ mod keys;
 mod link;
 mod master;
 mod matching;
+mod mine;
 mod minion_data;
 pub(crate) mod pack;
 pub(crate) mod presence;
 mod release;
+mod roots;
+mod sources;
 mod tokens;
+mod version;
 
+pub(crate) use banks::CacheBank;
 pub(crate) use channel::RequestError;
 pub(crate) use commands::{Authority, CommandError, Publish, Published};
+pub(crate) use confined::Confined;
+pub(crate) use exceptions::exception_name;
+pub(crate) use fileserver::FileLists;
 pub(crate) use job_cache::summarize;
 pub(crate) use keygen::generate_key_pair;
 pub(crate) use keys::{KeyListing, KeyState};
 pub(crate) use link::BusItem;
 pub(crate) use master::Master;
 pub(crate) use matching::Fleet;
+pub(crate) use minion_data::Clearing;
 pub(crate) use release::Release;
+pub(crate) use roots::{RootKind, TEXT_SAMPLE, walk};
+pub(crate) use sources::Source;
 pub(crate) use tokens::SaltToken;
+pub(crate) use version::Version;

@@ -1,6 +1,6 @@
 //! A guess at who is connected: peers of the publish port against cached address grains.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::{fs, io};
 
@@ -59,6 +59,17 @@ impl Master {
             }
         }
         Ok(found)
+    }
+
+    /// Those of `ids` that Salt counts as connected, each with the address that shows it.
+    pub fn present(&self, ids: Vec<String>) -> io::Result<BTreeMap<String, IpAddr>> {
+        let peers = self.connections()?.as_salt_counts()?;
+        let mut present = BTreeMap::new();
+        for id in ids {
+            let address = self.addresses_of(&id)?.into_iter().find(|own| peers.contains(own));
+            present.extend(address.map(|address| (id, address)));
+        }
+        Ok(present)
     }
 
     /// The addresses in a minion's cached grains; none if nothing is cached.

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use jiff::civil::DateTime;
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 
 use super::Run::Blocking;
-use super::{Native, Run, task};
+use super::{Native, Run, Unless, task};
 use crate::call::{Glob, Jid, Map, MinionCall, Target, Work, python, secrets};
-use crate::config::Data;
 use crate::functions::context::{Answer, Args, Context, Failure};
-use crate::salt::{Master, files, summarize};
+use crate::salt::{Master, Source, files, summarize};
 
 const LIST_JOBS: &str = "ext_source=, outputter=, search_metadata=, search_function=, search_target=, start_time=, end_time=, display_progress=";
+const QUERYING_ONE: &str = "Querying returner: local_cache";
+const QUERYING_ALL: &str = "Querying returner local_cache for jobs.";
 
 pub(super) const FUNCTIONS: &[Native] = &[
-    of_cache("jobs.active", "display_progress=", task!(active)),
+    Native::runner("jobs.active", "display_progress=", task!(active)).needs(&[Source::Jobs]),
     of_cache("jobs.exit_success", "jid, ext_source=", Blocking(exit_success)),
     of_cache(
         "jobs.last_run",
@@ -24,7 +26,8 @@ pub(super) const FUNCTIONS: &[Native] = &[
         Blocking(last_run),
     ),
     of_cache("jobs.list_job", "jid, ext_source=, display_progress=", Blocking(list_job)),
-    of_cache("jobs.list_jobs", LIST_JOBS, Blocking(list_jobs)),
+    of_cache("jobs.list_jobs", LIST_JOBS, Blocking(list_jobs))
+        .unless(&[OTHER_RETURNER, FREE_FORM_TIME]),
     of_cache(
         "jobs.list_jobs_filter",
         "count, filter_find_job=, ext_source=, outputter=, display_progress=",
@@ -40,15 +43,29 @@ pub(super) const FUNCTIONS: &[Native] = &[
 ];
 
 const fn of_cache(name: &'static str, params: &'static str, run: Run) -> Native {
-    Native::runner(name, params, run).needs(&[Data::Jobs]).unless(needs_python)
+    Native::runner(name, params, run).needs(&[Source::Jobs]).unless(&[OTHER_RETURNER])
 }
 
-fn needs_python(master: &Master, args: &Args) -> bool {
-    let is_free_form = |name| args.given(name).is_some_and(|time| parse_time(time).is_none());
-    args.given("ext_source").is_some_and(|source| source != "local_cache")
-        || master.settings().site_module("returners", "local_cache").is_some()
-        || is_free_form("start_time")
-        || is_free_form("end_time")
+const OTHER_RETURNER: Unless = Unless {
+    when: "another `ext_source`",
+    holds: |_, args| args.given("ext_source").is_some_and(|source| source != "local_cache"),
+};
+
+const FREE_FORM_TIME: Unless = Unless {
+    when: "a free-form `start_time` or `end_time`",
+    holds: |_, args| {
+        let mut times = ["start_time", "end_time"].into_iter().filter_map(|name| args.given(name));
+        times.any(|time| parse_time(time).is_none())
+    },
+};
+
+/// Fires each message as progress, if the caller asked for that. It blocks.
+fn display(
+    context: &Context,
+    messages: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<(), Failure> {
+    let mut wanted = messages.into_iter().filter(|_| context.args.flag("display_progress", false));
+    wanted.try_for_each(|message| Handle::current().block_on(context.progress(message.as_ref())))
 }
 
 /// ISO 8601, and the spelling that listings and Salt's manual use. Python reads the rest.
@@ -96,6 +113,7 @@ fn record(master: &Master, jid: &str) -> Result<Map, Failure> {
 }
 
 fn list_job(context: &Context) -> Answer {
+    display(context, [QUERYING_ONE])?;
     let jid = context.args.text("jid")?;
     let mut job = Map::from_iter([("jid".into(), jid.as_str().into())]);
     job.extend(record(&context.master, &jid)?);
@@ -126,7 +144,9 @@ fn with_outputter(outputter: Option<&Value>, data: impl Into<Value>) -> Value {
 }
 
 fn lookup_jid(context: &Context) -> Answer {
+    display(context, [QUERYING_ONE])?;
     let (mut missing, returns) = results(context)?;
+    display(context, returns.keys())?;
     missing.retain(|minion| context.args.flag("missing", false) && !returns.contains_key(minion));
     let outputter = returns
         .values()
@@ -203,6 +223,7 @@ impl<'a> Search<'a> {
 }
 
 fn list_jobs(context: &Context) -> Answer {
+    display(context, [QUERYING_ALL])?;
     let (args, cache) = (&context.args, &context.master.job_cache);
     let search = Search::new(args, "search_")?;
     let (start, end) = (parse_time(args.value("start_time")), parse_time(args.value("end_time")));
@@ -225,6 +246,7 @@ fn list_jobs(context: &Context) -> Answer {
 }
 
 fn list_jobs_filter(context: &Context) -> Answer {
+    display(context, [QUERYING_ALL])?;
     let args = &context.args;
     let count =
         usize::try_from(args.optional_count("count")?.unwrap_or_default()).unwrap_or(usize::MAX);
@@ -244,6 +266,7 @@ fn list_jobs_filter(context: &Context) -> Answer {
 }
 
 fn last_run(context: &Context) -> Answer {
+    display(context, [QUERYING_ALL])?;
     let search = Search::new(&context.args, "")?;
     match context.master.job_cache.list()?.iter().rev().find(|job| search.finds(&job.summary)) {
         Some(job) => Ok(json!({&job.jid: record(&context.master, &job.jid)?})),
@@ -255,6 +278,9 @@ async fn active(context: Arc<Context>) -> Answer {
     let everywhere = MinionCall::new(Target::glob("*"), Work::one("saltutil.running", Vec::new()));
     let answers = context.returns_of(everywhere).await?;
     let listing = move |context: &Context| {
+        let asked = python::repr(&answers.keys().cloned().collect());
+        display(context, [format!("Attempting to contact minions: {asked}")])?;
+        display(context, answers.keys().map(|id| format!("Received reply from minion {id}")))?;
         let mut active = Map::new();
         for (minion, processes) in &answers {
             for process in processes

@@ -7,17 +7,15 @@ use serde_json::{Value, json};
 use super::Run::Blocking;
 use super::{Native, Run, task};
 use crate::call::{Glob, Map, is_file_name, python};
-use crate::config::Data;
 use crate::functions::context::{Answer, Args, Context, Failure};
 use crate::salt::KeyState::{self, Accepted, Denied, Pending, Rejected};
-use crate::salt::{KeyListing, Release, generate_key_pair};
+use crate::salt::{KeyListing, Source, generate_key_pair};
 
 pub(super) const FUNCTIONS: &[Native] = &[
     reads("key.list", "match", list),
     reads("key.list_all", "", list_all),
     reads("key.name_match", "match", name_match),
-    reads("key.glob_match", "match", name_match)
-        .unless(|master, _| master.release() == Release::Before3008),
+    reads("key.glob_match", "match", name_match).since(3008),
     reads("key.print", "match", print),
     reads("key.master_key_str", "", master_key_str),
     reads("key.finger", "match, hash_type=", finger),
@@ -37,16 +35,16 @@ const fn reads(
     params: &'static str,
     function: fn(&Context) -> Answer,
 ) -> Native {
-    Native::wheel(name, params, Blocking(function)).needs(&[Data::Keys])
+    Native::wheel(name, params, Blocking(function)).needs(&[Source::Keys])
 }
 
 const fn changes(name: &'static str, params: &'static str, run: Run) -> Native {
-    Native::wheel(name, params, run).needs(&[Data::Keys]).changes()
+    Native::wheel(name, params, run).needs(&[Source::Keys]).changes()
 }
 
 /// These also drop the minion's cached data.
 const fn removes(name: &'static str, params: &'static str) -> Native {
-    changes(name, params, task!(change)).needs(&[Data::Keys, Data::Minions])
+    changes(name, params, task!(change)).needs(&[Source::Keys, Source::Cache])
 }
 
 fn by_folder(listing: KeyListing) -> Map {
@@ -191,22 +189,12 @@ async fn change(context: Arc<Context>) -> Answer {
         .into_iter()
         .find(|(name, _)| function.starts_with(name))
         .map(|(_, state)| state);
-    let changing = move |context: &Context| {
-        let chosen = if by_name { named(&context.args)? } else { matching(context)? };
-        Ok((apply(context, &chosen, to), chosen))
+    let choose = move |context: &Context| match by_name {
+        true => named(&context.args),
+        false => matching(context),
     };
-    let ((events, applied), chosen) = context.on_disk(changing).await?;
-    // Even after a failure part way: a key that is gone must not keep reading what is published.
-    let rotated = if to == Some(Accepted) {
-        Ok(())
-    } else {
-        context.master.rotate_aes_key(&context.call.owner().name).await
-    };
-    for event in events {
-        context.master.fire("salt/key", event).await?;
-    }
-    applied?;
-    rotated?;
+    let chosen = context.on_disk(choose).await?;
+    carry_out(&context, chosen.clone(), to).await?;
     let was_chosen = move |_, id: &String| chosen.iter().any(|(_, ids)| ids.contains(id));
     context
         .on_disk(move |context| {
@@ -219,7 +207,27 @@ async fn change(context: Arc<Context>) -> Answer {
         .await
 }
 
-/// Moves the keys to a state, or with none deletes them. Returns the events of what was done.
+/// Moves the keys to a state, or with none deletes them, with Salt's events and clean-up.
+pub(super) async fn carry_out(
+    context: &Arc<Context>,
+    chosen: KeyListing,
+    to: Option<KeyState>,
+) -> Result<(), Failure> {
+    let (events, applied) = context.on_disk(move |context| Ok(apply(context, &chosen, to))).await?;
+    // Even after a failure part way: a key that is gone must not keep reading what is published.
+    let rotated = if to == Some(Accepted) {
+        Ok(())
+    } else {
+        context.master.rotate_aes_key(&context.call.owner().name).await
+    };
+    for event in events {
+        context.master.fire("salt/key", event).await?;
+    }
+    applied?;
+    Ok(rotated?)
+}
+
+/// The work on the files. Returns the events of what was done.
 fn apply(
     context: &Context,
     chosen: &KeyListing,

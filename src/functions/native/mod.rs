@@ -1,16 +1,47 @@
 //! The functions that need only the master's files, its bus and a publish. A file per module.
 
+mod auth;
+mod cache;
+mod config;
+mod error;
+mod event;
+mod fileserver;
 mod jobs;
 mod key;
+mod manage;
+mod matching;
+mod mine;
+mod presence;
+mod roots;
+mod salt;
+mod survey;
+mod test;
 
 use futures_util::future::BoxFuture;
+use indexmap::IndexMap;
 
-use super::context::{Answer, Args, Context};
-use crate::call::{Family, FunctionCall, Signature};
-use crate::config::Data;
-use crate::salt::Master;
+use super::context::{Answer, Args, Context, Failure};
+use crate::call::{Arguments, Family, FunctionCall, Signature};
+use crate::salt::{Master, Source};
 
-const MODULES: &[&[Native]] = &[jobs::FUNCTIONS, key::FUNCTIONS];
+const MODULES: &[&[Native]] = &[
+    auth::FUNCTIONS,
+    cache::FUNCTIONS,
+    config::FUNCTIONS,
+    error::FUNCTIONS,
+    event::FUNCTIONS,
+    fileserver::FUNCTIONS,
+    jobs::FUNCTIONS,
+    key::FUNCTIONS,
+    manage::FUNCTIONS,
+    matching::FUNCTIONS,
+    mine::FUNCTIONS,
+    presence::FUNCTIONS,
+    roots::FUNCTIONS,
+    salt::FUNCTIONS,
+    survey::FUNCTIONS,
+    test::FUNCTIONS,
+];
 
 #[derive(Clone, Copy)]
 pub(super) enum Run {
@@ -27,6 +58,16 @@ macro_rules! task {
 }
 use task;
 
+/// A kind of call that only Salt can answer exactly.
+struct Unless {
+    /// For the manual.
+    #[cfg_attr(not(test), expect(dead_code))]
+    when: &'static str,
+    holds: fn(&Master, &Args) -> bool,
+}
+
+type Guard = fn(&Master, &Args) -> Result<(), Failure>;
+
 pub(super) struct Native {
     family: Family,
     name: &'static str,
@@ -35,10 +76,13 @@ pub(super) struct Native {
     pub run: Run,
     /// Whether a sync call fires events and enters the job cache.
     pub changes: bool,
-    /// It goes to Python once a setting has moved any of these.
-    needs: &'static [Data],
-    /// Whether this call, on this master, needs Python all the same.
-    defers: fn(&Master, &Args) -> bool,
+    /// The first series of Salt that has it.
+    since: u32,
+    /// It goes to Python once any of these is out of reach.
+    needs: &'static [Source],
+    unless: &'static [Unless],
+    /// What the function itself refuses, and Salt would do if the call went there.
+    guard: Guard,
 }
 
 impl Native {
@@ -49,8 +93,10 @@ impl Native {
             params,
             run,
             changes: false,
+            since: 0,
             needs: &[],
-            defers: |_, _| false,
+            unless: &[],
+            guard: |_, _| Ok(()),
         }
     }
 
@@ -62,35 +108,91 @@ impl Native {
         Self { changes: true, ..self }
     }
 
-    const fn needs(self, needs: &'static [Data]) -> Self {
+    const fn since(self, since: u32) -> Self {
+        Self { since, ..self }
+    }
+
+    const fn needs(self, needs: &'static [Source]) -> Self {
         Self { needs, ..self }
     }
 
-    const fn unless(self, defers: fn(&Master, &Args) -> bool) -> Self {
-        Self { defers, ..self }
+    const fn unless(self, unless: &'static [Unless]) -> Self {
+        Self { unless, ..self }
+    }
+
+    const fn guard(self, guard: Guard) -> Self {
+        Self { guard, ..self }
     }
 
     pub fn signature(&self) -> Signature {
         Signature::declared(self.params)
     }
 
+    /// `None` where the arguments do not fit, so that the call fails whichever way it takes.
+    fn bind(&self, mut arguments: Arguments) -> Option<Args> {
+        let signature = self.signature();
+        arguments.keywords.retain(|name, _| signature.takes(name));
+        signature.bind(&arguments).ok().map(Args)
+    }
+
     /// Whether it would answer this call from the right place.
     pub fn can_serve(&self, master: &Master, call: &FunctionCall) -> bool {
-        let signature = self.signature();
-        let mut arguments = call.arguments.clone();
-        arguments.keywords.retain(|name, _| signature.takes(name));
-        self.needs.iter().all(|data| master.settings().moved_by(*data).is_none())
-            && !(self.defers)(master, &Args(signature.bind(&arguments).unwrap_or_default()))
+        let defers = |args: Args| self.unless.iter().any(|unless| (unless.holds)(master, &args));
+        master.series() >= self.since
+            && self.needs.iter().all(|source| master.obstacle(*source).is_none())
+            && !self.bind(call.arguments.clone()).is_some_and(defers)
     }
+
+    /// The site's own module that stands in place of this function's.
+    fn replacement(&self, master: &Master) -> Option<String> {
+        let kind = if self.family == Family::Runner { "runners" } else { "wheel" };
+        master.replacement(kind, self.name.split('.').next()?)
+    }
+}
+
+fn table() -> impl Iterator<Item = &'static Native> {
+    MODULES.iter().copied().flatten()
+}
+
+fn named(call: &FunctionCall) -> Option<&'static Native> {
+    table().find(|native| native.family == call.family && native.name == call.function)
 }
 
 /// The native function of this name, unless the site has a module of its own in its place.
 pub(super) fn find(master: &Master, call: &FunctionCall) -> Option<&'static Native> {
-    let native = MODULES
-        .iter()
-        .copied()
-        .flatten()
-        .find(|native| native.family == call.family && native.name == call.function)?;
-    let kind = if call.family == Family::Runner { "runners" } else { "wheel" };
-    master.settings().site_module(kind, native.name.split('.').next()?).is_none().then_some(native)
+    named(call).filter(|native| native.replacement(master).is_none())
+}
+
+/// Why this call must not be handed to Salt, which would follow a path out of its root, or the like.
+pub(super) fn objection(master: &Master, call: &FunctionCall) -> Option<String> {
+    let native = named(call)?;
+    // The master reads a runner's positional text once more, and may find keywords in it.
+    let mut reread = Arguments::as_runner_reads(&call.arguments.positional);
+    reread.keywords.extend(call.arguments.keywords.clone());
+    let readings = [call.arguments.clone()].into_iter();
+    (readings.chain((call.family == Family::Runner).then_some(reread)))
+        .find_map(|arguments| (native.guard)(master, &native.bind(arguments)?).err())
+        .map(Failure::into_message)
+}
+
+/// Each setting or site module that takes functions off the native path, with those functions.
+#[allow(dead_code)]
+pub(crate) fn off_native_path(master: &Master) -> Vec<(String, Vec<String>)> {
+    let mut by_cause = IndexMap::<String, Vec<String>>::new();
+    for native in table().filter(|native| master.series() >= native.since) {
+        // A call that is recorded must enter the job cache.
+        let is_recorded = native.changes || master.config.own.record_reads;
+        let unstorable = master.settings().moved_by(crate::config::Data::Jobs).is_some();
+        let sources =
+            native.needs.iter().chain((is_recorded && unstorable).then_some(&Source::Jobs));
+        let causes = sources.filter_map(|source| master.obstacle(*source));
+        let function = format!("{}.{}", native.family.name(), native.name);
+        for cause in causes.chain(native.replacement(master)) {
+            let functions = by_cause.entry(cause).or_default();
+            if !functions.contains(&function) {
+                functions.push(function.clone());
+            }
+        }
+    }
+    by_cause.into_iter().collect()
 }

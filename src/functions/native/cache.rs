@@ -1,0 +1,124 @@
+//! The `cache` runner, but for what needs Python's drivers.
+
+use serde_json::{Value, json};
+
+use super::Run::Blocking;
+use super::matching::{BY_CACHE, UNRESOLVED_TARGET};
+use super::{Native, Unless};
+use crate::call::{Bank, python};
+use crate::functions::context::{Answer, Args, Context, Failure};
+use crate::salt::{CacheBank, Clearing, Master, Source};
+
+const TARGET: &str = "tgt=, tgt_type=";
+const GRAINS: Clearing = Clearing::Bank(Bank::Grains);
+const PILLAR: Clearing = Clearing::Bank(Bank::Pillar);
+
+pub(super) const FUNCTIONS: &[Native] = &[
+    of_minions("cache.grains", "tgt, tgt_type=, **kwargs", |context| read(context, Bank::Grains)),
+    of_minions("cache.pillar", "tgt=, tgt_type=, **kwargs", pillar),
+    of_minions("cache.mine", "tgt=, tgt_type=, **kwargs", mine),
+    of_minions("cache.clear_grains", TARGET, |context| clear(context, &[GRAINS])).changes(),
+    of_minions("cache.clear_pillar", TARGET, |context| clear(context, &[PILLAR])).changes(),
+    of_minions("cache.clear_mine", TARGET, |context| clear(context, &[Clearing::Mine])).changes(),
+    of_minions("cache.clear_all", TARGET, clear_all).changes(),
+    of_minions("cache.clear_mine_func", "tgt=, tgt_type=, clear_mine_func_flag=", clear_function)
+        .changes(),
+    of_bank("cache.store", "bank, key, data, cachedir=", store).changes(),
+    of_bank("cache.fetch", "bank, key, cachedir=", fetch),
+    of_bank("cache.flush", "bank, key=, cachedir=", flush).changes(),
+    of_bank("cache.list", "bank, cachedir=", list)
+        .guard(|master, args| Ok(bank(master, args)?.check(Some(""))?)),
+];
+
+type Function = fn(&Context) -> Answer;
+
+const fn of_minions(name: &'static str, params: &'static str, function: Function) -> Native {
+    const UNLESS: &[Unless] = &[UNRESOLVED_TARGET];
+    Native::runner(name, params, Blocking(function)).needs(BY_CACHE).unless(UNLESS)
+}
+
+const fn of_bank(name: &'static str, params: &'static str, function: Function) -> Native {
+    Native::runner(name, params, Blocking(function))
+        .needs(&[Source::Cache])
+        .guard(|master, args| Ok(bank(master, args)?.check(args.optional_text("key")?.as_deref())?))
+}
+
+fn targeted(context: &Context) -> Result<Vec<String>, Failure> {
+    if context.args.given("tgt").is_none() {
+        return Ok(Vec::new());
+    }
+    let target = context.args.target(&context.master, "")?;
+    Ok(context.master.fleet()?.forecast(target.matcher())?)
+}
+
+fn read(context: &Context, bank: Bank) -> Answer {
+    let cache = context.master.minion_data();
+    let data = |id: String| {
+        let data = cache.read(bank, &id)?.filter(python::truthy);
+        Ok((id, data.unwrap_or(json!({}))))
+    };
+    targeted(context)?.into_iter().map(data).collect()
+}
+
+/// Without a target, every pillar that is cached and not empty.
+fn pillar(context: &Context) -> Answer {
+    if context.args.given("tgt").is_some() {
+        return read(context, Bank::Pillar);
+    }
+    let cache = context.master.minion_data();
+    let mut pillars = json!({});
+    for id in cache.ids()? {
+        if let Some(pillar) = cache.read(Bank::Pillar, &id)?.filter(python::truthy) {
+            pillars[id] = pillar;
+        }
+    }
+    Ok(pillars)
+}
+
+/// Salt answers for every cached minion when the target matches none.
+fn mine(context: &Context) -> Answer {
+    let (cache, ids) = (context.master.minion_data(), targeted(context)?);
+    let ids = if ids.is_empty() { cache.ids()? } else { ids };
+    ids.iter().map(|id| Ok((id, cache.mine(id)?))).collect()
+}
+
+fn clear(context: &Context, parts: &[Clearing]) -> Answer {
+    let cache = context.master.minion_data();
+    let cached = cache.ids()?;
+    for id in targeted(context)?.iter().filter(|id| cached.binary_search(id).is_ok()) {
+        parts.iter().try_for_each(|part| cache.clear(id, *part))?;
+    }
+    Ok((!context.args.value("tgt").is_null()).into())
+}
+
+fn clear_all(context: &Context) -> Answer {
+    clear(context, &[PILLAR, GRAINS, Clearing::Mine])
+}
+
+fn clear_function(context: &Context) -> Answer {
+    match context.args.optional_text("clear_mine_func_flag")? {
+        Some(function) => clear(context, &[Clearing::MineFunction(&function)]),
+        None => Ok(false.into()),
+    }
+}
+
+fn bank<'a>(master: &'a Master, args: &Args) -> Result<CacheBank<'a>, Failure> {
+    Ok(master.cache_bank(args.optional_text("cachedir")?.as_deref(), &args.text("bank")?))
+}
+
+fn store(Context { master, args, .. }: &Context) -> Answer {
+    bank(master, args)?.store(&args.text("key")?, args.value("data"))?;
+    Ok(Value::Null)
+}
+
+fn fetch(Context { master, args, .. }: &Context) -> Answer {
+    Ok(bank(master, args)?.fetch(&args.text("key")?)?)
+}
+
+fn list(Context { master, args, .. }: &Context) -> Answer {
+    Ok(bank(master, args)?.list()?.into())
+}
+
+fn flush(Context { master, args, .. }: &Context) -> Answer {
+    Ok(bank(master, args)?.flush(args.optional_text("key")?.as_deref())?.into())
+}

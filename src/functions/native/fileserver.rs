@@ -1,0 +1,55 @@
+//! The listings of the `fileserver` runner, for the `roots` back end.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::Run::Blocking;
+use super::{Native, Unless};
+use crate::functions::context::{Answer, Context, Failure};
+use crate::salt::{FileLists, RootKind, Source};
+
+pub(super) const FUNCTIONS: &[Native] = &[
+    of_roots("fileserver.envs", "backend=, sources=", envs),
+    listing("fileserver.file_list", |context| Ok(json!(lists(context)?.files))),
+    listing("fileserver.dir_list", |context| Ok(json!(lists(context)?.dirs))),
+    listing("fileserver.empty_dir_list", |context| Ok(json!(lists(context)?.empty_dirs))),
+    listing("fileserver.symlink_list", |context| Ok(json!(lists(context)?.links))),
+    of_roots("fileserver.clear_file_list_cache", "saltenv=, backend=", clear).changes(),
+];
+
+type Function = fn(&Context) -> Answer;
+
+const fn of_roots(name: &'static str, params: &'static str, function: Function) -> Native {
+    Native::runner(name, params, Blocking(function))
+        .needs(&[Source::Fileserver, Source::FileRoots])
+        .unless(&[Unless {
+            when: "another `backend`",
+            holds: |_, args| {
+                args.given("backend").is_some()
+                    && !args.texts("backend").is_ok_and(|names| names == ["roots"])
+            },
+        }])
+}
+
+const fn listing(name: &'static str, function: Function) -> Native {
+    of_roots(name, "saltenv=, backend=", function)
+        .guard(|master, args| Ok(master.served_roots(&args.saltenv()?).map(drop)?))
+}
+
+/// With `sources`, Salt sorts a map by back end, which leaves only the back ends' names.
+fn envs(Context { master, args, .. }: &Context) -> Answer {
+    let envs = BTreeSet::from_iter(master.roots(RootKind::Files).by_env.into_keys());
+    Ok(if args.flag("sources", false) { json!(["roots"]) } else { json!(envs) })
+}
+
+fn lists(Context { master, args, .. }: &Context) -> Result<FileLists, Failure> {
+    Ok(master.file_lists(&args.saltenv()?)?)
+}
+
+fn clear(Context { master, args, .. }: &Context) -> Answer {
+    let (named, all) = (args.texts("saltenv")?, args.value("saltenv").is_null());
+    let cleared =
+        master.clear_file_lists(|env| all || named.iter().any(|name| name.trim() == env))?;
+    Ok(if cleared.is_empty() { json!({}) } else { json!({"roots": cleared}) })
+}

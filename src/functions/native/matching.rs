@@ -1,0 +1,57 @@
+//! The `match` runner, and when a target is beyond the gateway.
+
+use serde_json::json;
+
+use super::Run::Blocking;
+use super::{Native, Unless};
+use crate::call::{Matcher, Target, TargetError, TargetType};
+use crate::functions::context::{Answer, Args, Context};
+use crate::salt::{Master, Source};
+
+pub(super) const FUNCTIONS: &[Native] =
+    &[Native::runner("match.compound_matches", "expr, minion_id", Blocking(compound_matches))
+        .since(3007)
+        .needs(BY_CACHE)
+        .unless(&[Unless {
+            when: UNRESOLVED_TARGET.when,
+            holds: |master, args| expression(master, args).is_ok_and(|it| is_opaque(it.matcher())),
+        }])];
+
+/// What it takes to match a target without asking the master.
+pub(super) const BY_CACHE: &[Source] = &[Source::Keys, Source::MinionData, Source::Targets];
+
+pub(super) const UNRESOLVED_TARGET: Unless = Unless {
+    when: "a target that is malformed, or names a range or resource",
+    holds: |master, args| {
+        args.given("tgt").is_some()
+            && args.target(master, "").map_or(true, |target| is_opaque(target.matcher()))
+    },
+};
+
+/// For functions that publish, where the master resolves the target.
+pub(super) const MALFORMED_TARGET: Unless =
+    Unless { when: "a malformed target", holds: |master, args| args.target(master, "*").is_err() };
+
+fn is_opaque(matcher: &Matcher) -> bool {
+    match matcher {
+        Matcher::Opaque => true,
+        Matcher::Not(inner) => is_opaque(inner),
+        Matcher::All(parts) | Matcher::Any(parts) => parts.iter().any(is_opaque),
+        _ => false,
+    }
+}
+
+fn expression(master: &Master, args: &Args) -> Result<Target, TargetError> {
+    Target::parse(TargetType::Compound, args.value("expr"), None, &master.settings().nodegroups)
+}
+
+fn compound_matches(Context { master, args, .. }: &Context) -> Answer {
+    let id = args.value("minion_id");
+    let matches = match (expression(master, args), id.as_str()) {
+        (Ok(target), Some(id)) => {
+            master.cached_matches(TargetType::Compound, &target)?.contains(id)
+        }
+        _ => false,
+    };
+    Ok(if matches { json!({"res": id}) } else { json!({"res": false}) })
+}

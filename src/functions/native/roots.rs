@@ -1,0 +1,138 @@
+//! The `file_roots` and `pillar_roots` wheel modules, which differ in little but their setting.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Native;
+use super::Run::Blocking;
+use crate::functions::context::{Answer, Args, Context, Failure};
+use crate::salt::{Confined, Master, RootKind, Source, TEXT_SAMPLE, walk};
+
+const PATH: &str = "path, saltenv=";
+const WRITE: &str = "data, path, saltenv=, index=";
+
+pub(super) const FUNCTIONS: &[Native] = &[
+    of_files("file_roots.find", PATH, find),
+    of_files("file_roots.read", PATH, read),
+    of_files("file_roots.list_env", "saltenv=", list_env),
+    of_files("file_roots.list_roots", "", list_roots),
+    of_files("file_roots.write", WRITE, write).changes(),
+    of_pillar("pillar_roots.find", PATH, find),
+    of_pillar("pillar_roots.read", PATH, read),
+    of_pillar("pillar_roots.list_env", "saltenv=", list_env),
+    of_pillar("pillar_roots.list_roots", "", list_roots),
+    of_pillar("pillar_roots.write", WRITE, write).changes(),
+];
+
+type Function = fn(&Context) -> Answer;
+
+const fn of_files(name: &'static str, params: &'static str, function: Function) -> Native {
+    Native::wheel(name, params, Blocking(function))
+        .needs(&[Source::FileRoots])
+        .guard(|master, args| stays_inside(master, args, RootKind::Files))
+}
+
+const fn of_pillar(name: &'static str, params: &'static str, function: Function) -> Native {
+    Native::wheel(name, params, Blocking(function))
+        .needs(&[Source::PillarRoots])
+        .guard(|master, args| stays_inside(master, args, RootKind::Pillar))
+}
+
+fn stays_inside(master: &Master, args: &Args, kind: RootKind) -> Result<(), Failure> {
+    let Some(path) = args.optional_text("path")? else { return Ok(()) };
+    // Salt may have roots that the gateway cannot see, so the spelling is checked too.
+    let climbs = path.starts_with('/') || path.split('/').any(|part| part == "..");
+    let roots = master.roots(kind).expanded(&args.saltenv()?);
+    let leaves = |root: &Path| root.is_absolute() && Confined::new(root, &path).is_none();
+    if climbs || roots.iter().any(|root| leaves(root)) {
+        return Err(Failure::invocation("`path` must stay inside the environment's roots"));
+    }
+    Ok(())
+}
+
+fn kind(context: &Context) -> RootKind {
+    if context.call.function.starts_with("pillar") { RootKind::Pillar } else { RootKind::Files }
+}
+
+/// The folders of `saltenv`; `None` if there is no such environment.
+fn folders(context: &Context) -> Result<Option<Vec<String>>, Failure> {
+    Ok(context.master.roots(kind(context)).by_env.swap_remove(&context.args.saltenv()?))
+}
+
+/// The name and first bytes of `path` in each root that has it.
+fn contents(context: &Context, limit: u64) -> Result<Vec<(String, Vec<u8>)>, Failure> {
+    let path = context.args.text("path")?;
+    let mut found = Vec::new();
+    for root in folders(context)?.unwrap_or_default().iter().map(Path::new) {
+        let bytes = Confined::new(root, &path).map(|file| file.read(limit)).transpose()?.flatten();
+        found.extend(bytes.map(|bytes| (root.join(&path).to_string_lossy().into(), bytes)));
+    }
+    Ok(found)
+}
+
+fn find(context: &Context) -> Answer {
+    let form = |bytes: &[u8]| if context.master.is_text(bytes) { "txt" } else { "bin" };
+    let found = contents(context, TEXT_SAMPLE as u64)?;
+    Ok(found.into_iter().map(|(name, bytes)| json!({name: form(&bytes)})).collect())
+}
+
+fn read(context: &Context) -> Answer {
+    let text = |(name, bytes): (String, Vec<u8>)| match String::from_utf8(bytes) {
+        Ok(text) => Ok(json!({name: text})),
+        Err(error) => Err(Failure::raised("UnicodeDecodeError", format!("{name}: {error}"))),
+    };
+    let found = contents(context, u64::MAX)?.into_iter();
+    found.filter(|(_, bytes)| context.master.is_text(bytes)).map(text).collect()
+}
+
+/// `{root: tree}`, where a file is `"f"`.
+fn trees(roots: &[String]) -> Value {
+    let tree = |root: &Path| {
+        let mut tree = json!({});
+        for name in walk(root, false) {
+            let entry = name.split('/').try_fold(&mut tree, |folder, part| {
+                Some(folder.as_object_mut()?.entry(part).or_insert(json!({})))
+            });
+            if let Some(entry) = entry.filter(|_| !root.join(&name).is_dir()) {
+                *entry = "f".into();
+            }
+        }
+        tree
+    };
+    roots.iter().map(|root| (root, tree(Path::new(root)))).collect()
+}
+
+fn list_env(context: &Context) -> Answer {
+    Ok(trees(&folders(context)?.unwrap_or_default()))
+}
+
+fn list_roots(context: &Context) -> Answer {
+    let by_env = context.master.roots(kind(context)).by_env;
+    Ok(by_env.into_iter().map(|(env, roots)| (env, json!([trees(&roots)]))).collect())
+}
+
+/// As in Salt, a refusal is a sentence like any other answer.
+fn write(context: &Context) -> Answer {
+    let args = &context.args;
+    let (env, path, data) = (args.saltenv()?, args.text("path")?, args.text("data")?);
+    let index = args.optional_count("index")?.unwrap_or(0);
+    let Some(roots) = folders(context)? else {
+        return Ok(format!("Named environment {env} is not present").into());
+    };
+    let Some(root) = usize::try_from(index).ok().and_then(|at| roots.get(at)).map(Path::new) else {
+        return Ok(format!("Specified index {index} in environment {env} is not present").into());
+    };
+    Ok(Value::String(match (Confined::new(root, &path), kind(context)) {
+        _ if path.starts_with('/') => {
+            format!("The path passed in {path} is not relative to the environment {env}")
+        }
+        (None, RootKind::Files) => format!("Invalid path: {path}"),
+        (None, RootKind::Pillar) => "Invalid path".into(),
+        _ if path.ends_with('/') => return Err(Failure::invocation("`path` must name a file")),
+        (Some(file), _) => {
+            file.write(data.as_bytes(), 0o644)?;
+            format!("Wrote data to file {}", root.join(&path).display())
+        }
+    }))
+}

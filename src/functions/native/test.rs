@@ -1,0 +1,53 @@
+//! The `test` runner. People call it to see events and the job cache work, so each call is recorded.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Run::Blocking;
+use super::{Native, task};
+use crate::functions::context::{Answer, Context};
+
+pub(super) const FUNCTIONS: &[Native] = &[
+    Native::runner("test.arg", "*args, **kwargs", Blocking(arg)).changes(),
+    Native::runner("test.raw_arg", "*args, **kwargs", Blocking(raw_arg)).changes(),
+    Native::runner("test.metasyntactic", "locality=", Blocking(metasyntactic)).changes(),
+    Native::runner("test.stdout_print", "", Blocking(|_| Ok("bar".into()))).changes(),
+    Native::runner("test.sleep", "s_time=", task!(sleep)).changes(),
+    Native::runner("test.stream", "", task!(stream)).changes(),
+];
+
+fn arg(Context { args, .. }: &Context) -> Answer {
+    let mut keywords = args.0.keywords.clone();
+    keywords.retain(|name, _| !name.starts_with("__"));
+    Ok(json!({"args": args.0.positional, "kwargs": keywords}))
+}
+
+fn raw_arg(Context { args, .. }: &Context) -> Answer {
+    Ok(json!({"args": args.0.positional, "kwargs": args.0.keywords}))
+}
+
+fn metasyntactic(Context { args, .. }: &Context) -> Answer {
+    let words = match args.0.keywords.get("locality").map_or(Some("us"), Value::as_str) {
+        Some("us") => "foo bar baz qux quux quuz corge grault garply waldo fred plugh xyzzy thud",
+        Some("uk") => "wibble wobble wubble flob",
+        _ => return Ok(Value::Null),
+    };
+    Ok(words.split(' ').collect())
+}
+
+async fn sleep(context: Arc<Context>) -> Answer {
+    let is_given = context.args.0.keywords.contains_key("s_time");
+    let default = Duration::from_secs(if is_given { 0 } else { 10 });
+    tokio::time::sleep(context.args.seconds("s_time")?.unwrap_or(default)).await;
+    Ok(true.into())
+}
+
+async fn stream(context: Arc<Context>) -> Answer {
+    for percent in 1..100 {
+        context.progress(&format!("Runner is {percent}% done")).await?;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(true.into())
+}
