@@ -10,7 +10,9 @@ PUBLISH = """
 import sys, salt.client
 client = salt.client.LocalClient(mopts=opts)
 for number in range(int(sys.argv[1])):
-    client.cmd("*", "test.echo", [f"job {number}"])
+    # Waiting for every tenth keeps the minions from falling far behind.
+    publish = client.cmd if number % 10 == 9 else client.cmd_async
+    publish("*", "test.echo", [f"job {number}"])
 """
 
 
@@ -18,7 +20,9 @@ class FixedJobCache:
     def __init__(self, lab: Lab, size: int) -> None:
         self._master = lab.master
         lab.master.python(PUBLISH, str(size), seconds=600)
-        wait_until(lambda: len(lab.master.cached_jobs()) >= size, f"{size} cached jobs")
+        returns = size * len(lab.minions)
+        cache = lab.master.cache_dir
+        wait_until(lambda: len(list(cache.glob("jobs/*/*/*/return.p"))) >= returns, "every return")
         self._kept = set(sorted(self._folders())[:size])
 
     def trim(self) -> None:
