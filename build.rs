@@ -1,4 +1,5 @@
 fn main() {
     // The migrations are embedded by a macro, which cargo cannot see into.
     println!("cargo::rerun-if-changed=src/store/migrations");
+    println!("cargo::rerun-if-changed=src/store/journal_migrations");
 }

@@ -10,6 +10,8 @@ mod http;
 
 mod rollouts;
 
+mod fleet;
+
 mod functions;
 
 mod jobs;

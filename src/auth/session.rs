@@ -57,7 +57,8 @@ impl Auth {
     async fn find(&self, key: &Key) -> Result<Session, AuthError> {
         let secret = match key {
             Key::Own(id) => {
-                return self.session_from(self.store.session(id).await?.ok_or(AuthError::BadToken)?);
+                return self
+                    .session_from(self.store.session(id).await?.ok_or(AuthError::BadToken)?);
             }
             Key::Salt(secret) => secret,
         };
@@ -93,7 +94,7 @@ impl Auth {
     }
 
     /// Rules are looked up on each use, so a token follows the config that is in force.
-    fn principal(
+    pub fn principal(
         &self,
         identity: Identity,
         groups: Vec<String>,

@@ -67,6 +67,16 @@ impl Arguments {
         self.positional
     }
 
+    /// Reads `fun_args`, in which a final map is taken for the keywords.
+    pub fn from_fun_args(list: &[Value]) -> Self {
+        match list {
+            [positional @ .., Value::Object(keywords)] => {
+                Self { positional: positional.to_vec(), keywords: keywords.clone() }
+            }
+            positional => Self { positional: positional.to_vec(), keywords: Map::new() },
+        }
+    }
+
     /// The `fun_args` of a runner's or wheel's events.
     pub fn to_fun_args(&self) -> Value {
         let keywords = (!self.keywords.is_empty()).then(|| self.keywords.clone().into());

@@ -3,13 +3,15 @@
 mod logging;
 mod serve;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use logging::Level;
 
 use crate::config::Config;
+use crate::http::openapi;
 use crate::salt::install;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -18,6 +20,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Parser)]
 #[command(name = "saltgate", disable_version_flag = true)]
 struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
+
     /// The folder with the master's config [default: $SALT_CONFIG_DIR, else /etc/salt]
     #[arg(short, long, value_name = "DIR", global = true)]
     config_dir: Option<PathBuf>,
@@ -60,6 +65,12 @@ struct Options {
     versions_report: bool,
 }
 
+#[derive(Subcommand)]
+enum Command {
+    /// Print the OpenAPI document
+    Openapi,
+}
+
 fn parse_address(text: &str) -> Result<(String, u16), &'static str> {
     let parsed =
         text.rsplit_once(':').and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)));
@@ -90,7 +101,11 @@ pub fn main() -> ExitCode {
         print_versions(&options);
         Ok(())
     } else {
-        serve::run(&options)
+        match options.command {
+            Some(Command::Openapi) => writeln!(io::stdout(), "{:#}", openapi::document())
+                .map_err(|error| error.to_string()),
+            None => serve::run(&options),
+        }
     };
     outcome.map_or_else(
         |problems| {

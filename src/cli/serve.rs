@@ -18,7 +18,7 @@ use crate::http::{Gateway, Server};
 /// Together well under the 10 seconds that container runtimes allow.
 const DRAIN: Duration = Duration::from_secs(5);
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
-const CLOSE: Duration = Duration::from_secs(1);
+const CLOSE: Duration = Duration::from_secs(2);
 
 /// The configured ports, or with `--listen`, as many of them as it moves.
 pub(super) fn listeners(options: &Options, config: &Config) -> Result<Vec<Listener>, String> {
@@ -128,5 +128,5 @@ async fn stop(gateway: &Gateway) {
         gateway.giving_up.cancel();
         let _ = timeout(LAST_ANSWERS, gateway.tasks.wait()).await;
     }
-    let _ = timeout(CLOSE, gateway.store.close()).await;
+    let _ = timeout(CLOSE, gateway.close()).await;
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use access::{AccessSettings, entries_for};
 pub(crate) use listener::{Flavor, Listener, TlsFiles};
 pub(crate) use master::{BusAddress, Data, MasterSettings, Transport};
-pub(crate) use own::OwnSettings;
+pub(crate) use own::{OwnSettings, Retention};
 use section::Section;
 
 use crate::call::Map;

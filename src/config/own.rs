@@ -9,6 +9,13 @@ use super::MasterSettings;
 use super::section::{self, Section};
 use crate::call::Map;
 
+/// How long records are kept, and how much room they may take.
+#[derive(Clone, Copy)]
+pub(crate) struct Retention {
+    pub age: Duration,
+    pub bytes: u64,
+}
+
 pub(crate) struct OwnSettings {
     pub state_dir: PathBuf,
     /// Whether every user sees every event, as with salt-api.
@@ -24,12 +31,20 @@ pub(crate) struct OwnSettings {
     pub use_workers: bool,
     pub max_workers: usize,
     pub worker_time_limit: Option<Duration>,
+    pub history: Retention,
+    pub journal: Retention,
 }
 
 impl OwnSettings {
     pub(super) fn read(section: &Section, master: &MasterSettings) -> Self {
         let tags_shape = "a map of back ends, each a map of users and groups to tag globs";
+        let retention = |age_key, days: u64, size_key, megabytes| Retention {
+            age: section.seconds(age_key).unwrap_or(Duration::from_secs(days * 86_400)),
+            bytes: (section.count(size_key).unwrap_or(megabytes) as u64).saturating_mul(1 << 20),
+        };
         let settings = Self {
+            history: retention("history_seconds", 30, "history_megabytes", 2048),
+            journal: retention("journal_seconds", 1, "journal_megabytes", 512),
             state_dir: section
                 .path("state_dir")
                 .unwrap_or(master.root_dir.join("var/lib/saltgate")),

@@ -1,68 +1,58 @@
 //! One reader of the bus, and many subscribers who each hold a cursor.
+//!
+//! The newest events are in memory. The journal has the older ones, for those who fall behind.
 
+mod event;
+mod journaling;
 mod recent_jobs;
 mod subscription;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use event::{Event, GAP_TAG, OWN_TAGS};
 use recent_jobs::RecentJobs;
-use serde::Serialize;
-use serde_json::{Value, json};
-pub(crate) use subscription::Subscription;
+use serde_json::Value;
+pub(crate) use subscription::{Subscription, done_tag};
 use tokio::sync::watch;
 
-use crate::call::{Identity, Jid, python, secrets};
-use crate::policy::Topic;
-use crate::store::{Store, StoreError};
+use crate::call::{Identity, Jid, secrets};
+use crate::policy::Asked;
+use crate::store::{Journal, Store, StoreError};
 
-pub(crate) const GAP_TAG: &str = "saltgate/gap";
-/// How far a subscriber may fall behind.
-const RING_EVENTS: usize = 16_384;
-const RING_BYTES: usize = 32 << 20;
+/// Events and bytes that stay in memory once they are in the journal.
+const KEPT: (usize, usize) = (2048, 4 << 20);
+/// The same for those that still wait for it. Past this they are lost, and leave a gap.
+const KEPT_UNWRITTEN: (usize, usize) = (131_072, 128 << 20);
 
-pub(crate) struct Event {
-    pub tag: String,
-    /// `{"tag": …, "data": …}`, written once for all subscribers.
-    pub json: String,
-    topic: Topic,
-}
-
-#[derive(Serialize)]
-struct Envelope<'a> {
-    tag: &'a str,
-    data: &'a Value,
-}
-
-impl Event {
-    fn new(tag: &str, data: &Value, topic: Topic) -> Self {
-        Self { tag: tag.into(), json: python::json(&Envelope { tag, data }), topic }
-    }
-
-    fn gap(reason: &str) -> Self {
-        Self::new(GAP_TAG, &json!({"reason": reason}), Topic::Gap)
-    }
-
-    pub fn data(&self) -> Value {
-        serde_json::from_str::<Value>(&self.json)
-            .map(|mut envelope| envelope["data"].take())
-            .unwrap_or_default()
-    }
-}
-
-#[derive(Default)]
 struct Ring {
     events: VecDeque<Arc<Event>>,
     bytes: usize,
     /// The number of the oldest event that is still here.
-    first: u64,
+    first: i64,
+}
+
+impl Ring {
+    fn trim(&mut self, written: i64) {
+        loop {
+            let (events, bytes) = if self.first < written { KEPT } else { KEPT_UNWRITTEN };
+            if self.events.len() <= 1 || (self.events.len() <= events && self.bytes <= bytes) {
+                return;
+            }
+            self.bytes -= self.events.pop_front().map_or(0, |oldest| oldest.json.len());
+            self.first += 1;
+        }
+    }
 }
 
 pub(crate) struct Events {
     store: Store,
+    pub journal: Journal,
     ring: Mutex<Ring>,
     /// The number that the next event will get.
-    next: watch::Sender<u64>,
+    next: watch::Sender<i64>,
+    /// The number of the first event that is not in the journal yet.
+    written: watch::Sender<i64>,
     jobs: Mutex<RecentJobs>,
 }
 
@@ -72,8 +62,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Events {
     pub async fn new(store: Store) -> Result<Self, StoreError> {
-        let jobs = RecentJobs::load(&store).await?.into();
-        Ok(Self { store, ring: Mutex::default(), next: watch::Sender::new(0), jobs })
+        let journal = store.open_journal().await?;
+        let first = journal.first;
+        Ok(Self {
+            jobs: RecentJobs::load(&store).await?.into(),
+            ring: Ring { events: VecDeque::new(), bytes: 0, first }.into(),
+            next: watch::Sender::new(first),
+            written: watch::Sender::new(first),
+            store,
+            journal,
+        })
     }
 
     /// Records who starts a job, before any of its events can come. False if the jid is taken.
@@ -102,10 +100,23 @@ impl Events {
         }
     }
 
-    /// Takes the secrets out of `data`, and hands the event to every subscriber. Never waits.
+    /// Learns again what a job ran, whose `new` event came before this process started.
+    pub fn recall(&self, jid: &Jid, asked: Asked, weight: usize) {
+        lock(&self.jobs).set_call(jid.as_str(), asked.into(), weight);
+    }
+
+    /// Takes the secrets out of an event of the bus, and hands it to every subscriber. Never waits.
     pub fn ingest(&self, tag: &str, data: &mut Value) {
-        secrets::clean_event(tag, data);
-        let mut event = Event::new(tag, data, Topic::of(tag, data));
+        if !tag.starts_with(OWN_TAGS) {
+            secrets::clean_event(tag, data);
+            self.announce(tag, data, None);
+        }
+    }
+
+    /// Adds an event of the gateway's own. A job's owner is known already; a rollout's is given.
+    pub fn announce(&self, tag: &str, data: &Value, owner: Option<Identity>) {
+        let mut event = Event::new(tag, data);
+        event.set_owner(owner);
         lock(&self.jobs).complete(&mut event);
         self.push(event);
     }
@@ -115,15 +126,38 @@ impl Events {
         self.push(Event::gap("the gateway was not connected to the master's event bus"));
     }
 
-    fn push(&self, event: Event) {
+    fn push(&self, mut event: Event) {
         let mut ring = lock(&self.ring);
+        event.number = ring.first + ring.events.len() as i64;
+        self.next.send_replace(event.number + 1);
         ring.bytes += event.json.len();
         ring.events.push_back(event.into());
-        let most = if self.next.receiver_count() == 0 { 0 } else { RING_EVENTS };
-        while ring.events.len() > most || (ring.bytes > RING_BYTES && ring.events.len() > 1) {
-            ring.bytes -= ring.events.pop_front().map_or(0, |oldest| oldest.json.len());
-            ring.first += 1;
-        }
-        self.next.send_replace(ring.first + ring.events.len() as u64);
+        ring.trim(*self.written.borrow());
+    }
+
+    /// An opaque name for the event, by which a subscriber can resume after it.
+    pub fn id_of(&self, event: &Event) -> String {
+        self.id(event.number, event.tag.rsplit('/').next().filter(|_| event.stands_in))
+    }
+
+    /// A stand-in has a suffix, since its number is also a real event's.
+    fn id(&self, number: i64, suffix: Option<&str>) -> String {
+        format!(
+            "{}-{number:x}{}",
+            self.journal.name,
+            suffix.map(|suffix| format!("-{suffix}")).unwrap_or_default()
+        )
+    }
+
+    /// The number of the event after this id; `None` if this journal never gave it out.
+    fn number_after(&self, id: &str) -> Option<i64> {
+        let number = id.strip_prefix(&self.journal.name)?.strip_prefix('-')?.split('-').next()?;
+        i64::from_str_radix(number, 16)
+            .ok()
+            .filter(|number| number < &*self.next.borrow())
+            .map(|number| number + 1)
     }
 }
+
+#[cfg(test)]
+mod tests;

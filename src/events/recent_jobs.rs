@@ -65,6 +65,10 @@ impl RecentJobs {
         self.owners.remember(jid, owner, 1);
     }
 
+    pub fn set_call(&mut self, jid: &str, asked: Arc<Asked>, weight: usize) {
+        self.calls.remember(jid, asked, weight);
+    }
+
     pub fn forget(&mut self, jid: &str) {
         self.owners.entries.remove(jid);
     }
@@ -72,7 +76,7 @@ impl RecentJobs {
     /// Learns from a job's first event, and fills in what its others lack.
     pub fn complete(&mut self, event: &mut Event) {
         let Topic::Job { jid, owner, asked, .. } = &mut event.topic else { return };
-        *owner = self.owners.entries.get(jid).cloned();
+        *owner = owner.take().or_else(|| self.owners.entries.get(jid).cloned());
         match asked {
             Some(asked) if event.tag.ends_with("/new") => {
                 self.calls.remember(jid, Arc::clone(asked), event.json.len())

@@ -1,60 +1,232 @@
-//! One subscriber's place in the stream. It holds no events, so a stalled one costs nothing.
+//! One subscriber's place in the stream. A stalled one holds up nobody.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
+use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{Event, Events, lock};
-use crate::policy::{Sight, Viewer};
+use super::{Event, Events, GAP_TAG, OWN_TAGS, lock};
+use crate::call::{Glob, Jid};
+use crate::policy::{Sight, Topic, Viewer};
+use crate::store::StoreError;
+
+/// Few, since an event may be a megabyte and a subscriber holds its page.
+const PAGE: i64 = 64;
+const FLUSH_WAIT: Duration = Duration::from_secs(10);
+const JUST_NOW: Duration = Duration::from_secs(5);
+const FOREIGN_ID: &str = "the id is not from this gateway's journal";
 
 pub(crate) struct Subscription {
     events: Arc<Events>,
-    next: watch::Receiver<u64>,
-    cursor: u64,
+    next: watch::Receiver<i64>,
+    /// The number of the next event to fetch.
+    cursor: i64,
+    fetched: VecDeque<Arc<Event>>,
+    filter: Filter,
+    has_ended: bool,
+}
+
+#[derive(Default)]
+struct Filter {
+    /// Empty for every tag.
+    tags: Vec<Glob>,
+    jid: Option<Jid>,
+    with_own: bool,
 }
 
 impl Events {
-    /// Starts with the next event.
+    /// Salt's events, from the next one on.
     pub fn subscribe(self: &Arc<Self>) -> Subscription {
-        let _ring = lock(&self.ring);
         let next = self.next.subscribe();
         let cursor = *next.borrow();
-        Subscription { events: Arc::clone(self), next, cursor }
-    }
-}
-
-impl Subscription {
-    /// The next event, or a gap in place of those that are gone. Safe to cancel.
-    pub async fn next(&mut self) -> Arc<Event> {
-        loop {
-            let cursor = self.cursor;
-            let _ = self.next.wait_for(|next| *next > cursor).await;
-            let ring = lock(&self.events.ring);
-            let Some(offset) = cursor.checked_sub(ring.first) else {
-                self.cursor = ring.first;
-                return Event::gap("the subscriber fell too far behind").into();
-            };
-            if let Some(event) = ring.events.get(offset as usize) {
-                self.cursor += 1;
-                return Arc::clone(event);
-            }
+        Subscription {
+            events: Arc::clone(self),
+            next,
+            cursor,
+            fetched: VecDeque::new(),
+            filter: Filter::default(),
+            has_ended: false,
         }
     }
 
-    /// The next event that `viewer` may see, as they may see it. Safe to cancel.
-    pub async fn next_for(&mut self, viewer: &Viewer) -> Arc<Event> {
-        loop {
-            let event = self.next().await;
-            let judge = || viewer.event(&event.tag, &event.topic);
-            match if viewer.reads_files() { tokio::task::block_in_place(judge) } else { judge() } {
-                Sight::Hidden => {}
-                Sight::Whole => return event,
-                Sight::Only(minions) => {
-                    let mut data = event.data();
-                    Sight::cut(&minions, &mut data);
-                    return Event::new(&event.tag, &data, event.topic.clone()).into();
-                }
+    /// Salt's events and our own, after an id or from the next one on.
+    pub fn resume(self: &Arc<Self>, after: Option<&str>, tags: Vec<Glob>) -> Subscription {
+        let mut subscription = self.subscribe();
+        subscription.filter = Filter { tags, jid: None, with_own: true };
+        match after.map(|id| self.number_after(id)) {
+            Some(Some(cursor)) => subscription.cursor = cursor,
+            Some(None) => subscription.stand_in(Event::gap(FOREIGN_ID)),
+            None => {}
+        }
+        subscription
+    }
+
+    /// One job's events from its start or after an id, ending with `done`; `None` once past that.
+    ///
+    /// `done` is that event's data if the job has ended, for a journal that no longer has it.
+    pub async fn replay(
+        self: &Arc<Self>,
+        jid: &Jid,
+        after: Option<&str>,
+        tags: Vec<Glob>,
+        done: Option<Value>,
+    ) -> Result<Option<Subscription>, StoreError> {
+        let mut subscription = self.subscribe();
+        subscription.filter = Filter { tags, jid: Some(jid.clone()), with_own: true };
+        tokio::time::timeout(FLUSH_WAIT, self.flushed())
+            .await
+            .map_err(|_| sqlx::Error::PoolTimedOut)?;
+        let (first, ended_at) = self.journal.span_of(jid.as_str(), &done_tag(jid)).await?;
+        let resumed = after.and_then(|id| self.number_after(id));
+        let is_past_done = resumed.is_some_and(|cursor| {
+            ended_at.is_some_and(|at| at < cursor) || after.is_some_and(|id| id.ends_with("-done"))
+        });
+        if done.is_some() && is_past_done {
+            return Ok(None);
+        }
+        subscription.cursor = resumed.or(first).unwrap_or(subscription.cursor);
+        let lost_done = done.filter(|_| ended_at.is_none());
+        // A job that has only just been published has its first event still on the bus.
+        let is_new = first.is_none()
+            && jid.time().duration_until(Timestamp::now()).unsigned_abs() < JUST_NOW;
+        if after.is_some() && resumed.is_none() {
+            subscription.stand_in(Event::gap(FOREIGN_ID));
+        } else if lost_done.is_some()
+            || (resumed.is_none()
+                && !is_new
+                && self.journal.opening_of(jid.as_str()).await?.is_none())
+        {
+            subscription.stand_in(Event::gap("the journal does not have this job from its start"));
+        }
+        if let Some(data) = lost_done {
+            subscription.stand_in(Event::new(&done_tag(jid), &data));
+        }
+        Ok(Some(subscription))
+    }
+}
+
+pub(crate) fn done_tag(jid: &Jid) -> String {
+    format!("{OWN_TAGS}job/{jid}/done")
+}
+
+impl Subscription {
+    /// An id to resume by, for a subscriber who is cut off before their first event.
+    pub fn position(&self) -> Option<String> {
+        self.fetched.is_empty().then(|| self.events.id(self.cursor - 1, None))
+    }
+
+    fn stand_in(&mut self, event: Event) {
+        self.fetched.push_back(event.before(self.cursor).into());
+    }
+
+    /// Fetches at least one event or moves the cursor on. Safe to cancel.
+    async fn fetch(&mut self) {
+        let cursor = self.cursor;
+        let _ = self.next.wait_for(|next| *next > cursor).await;
+        let in_memory = {
+            let ring = lock(&self.events.ring);
+            let offset = usize::try_from(cursor - ring.first).map_err(|_| ring.first);
+            offset.map(|offset| ring.events.get(offset).cloned())
+        };
+        let (events, next) = match in_memory {
+            Ok(event) => (event.into_iter().collect(), cursor + 1),
+            Err(first_in_memory) => {
+                self.read_journal(first_in_memory).await.unwrap_or_else(|error| {
+                    tracing::error!(%error, "the journal cannot be read");
+                    (
+                        vec![
+                            Event::gap("the journal cannot be read").before(first_in_memory).into(),
+                        ],
+                        first_in_memory,
+                    )
+                })
             }
+        };
+        self.fetched.extend(events);
+        self.cursor = next;
+    }
+
+    /// The next events before `until`, and the cursor after them.
+    async fn read_journal(&self, until: i64) -> Result<(Vec<Arc<Event>>, i64), StoreError> {
+        let (journal, written) = (&self.events.journal, *self.events.written.borrow());
+        if self.cursor >= written {
+            return Ok((
+                vec![
+                    Event::gap("the subscriber fell behind, and so did the journal")
+                        .before(until)
+                        .into(),
+                ],
+                until,
+            ));
+        }
+        let until = until.min(written);
+        let (rows, floor) = journal
+            .read(self.cursor, until, self.filter.jid.as_ref().map(Jid::as_str), PAGE)
+            .await?;
+        if self.cursor < floor {
+            let floor = floor.min(until);
+            return Ok((
+                vec![Event::gap("older events have left the journal").before(floor).into()],
+                floor,
+            ));
+        }
+        let next = rows.last().map_or(until, |last| last.number + 1);
+        let mut events = Vec::new();
+        for mut event in rows.into_iter().map(Event::from_row) {
+            lock(&self.events.jobs).complete(&mut event);
+            if let Topic::Job { jid, asked: None, .. } = &event.topic
+                && let Some(opening) = journal.opening_of(jid).await?
+            {
+                let mut jobs = lock(&self.events.jobs);
+                jobs.complete(&mut Event::from_row(opening));
+                jobs.complete(&mut event);
+            }
+            events.push(event.into());
+        }
+        Ok((events, next))
+    }
+
+    /// The next event that `viewer` may see, as they may see it; `None` after a job's `done`.
+    /// Safe to cancel.
+    pub async fn next_for(&mut self, viewer: &Viewer) -> Option<Arc<Event>> {
+        while !self.has_ended {
+            let Some(event) = self.fetched.pop_front() else {
+                self.fetch().await;
+                continue;
+            };
+            self.has_ended = self.filter.jid.as_ref().is_some_and(|jid| event.tag == done_tag(jid));
+            if let Some(seen) =
+                self.filter.admits(&event).then(|| as_seen_by(viewer, event)).flatten()
+            {
+                return Some(seen);
+            }
+        }
+        None
+    }
+}
+
+impl Filter {
+    fn admits(&self, event: &Event) -> bool {
+        event.tag == GAP_TAG
+            || ((self.with_own || !event.tag.starts_with(OWN_TAGS))
+                && self.jid.as_ref().is_none_or(|jid| event.jid() == Some(jid.as_str()))
+                && (self.tags.is_empty() || self.tags.iter().any(|glob| glob.matches(&event.tag))))
+    }
+}
+
+fn as_seen_by(viewer: &Viewer, event: Arc<Event>) -> Option<Arc<Event>> {
+    let judge =
+        || if event.stands_in { Sight::Whole } else { viewer.event(&event.tag, &event.topic) };
+    match if viewer.reads_files() { tokio::task::block_in_place(judge) } else { judge() } {
+        Sight::Hidden => None,
+        Sight::Whole => Some(event),
+        Sight::Only(minions) => {
+            let mut data = event.data();
+            Sight::cut(&minions, &mut data);
+            Some(event.with_data(&data).into())
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::auth::{Principal, Rights};
 use crate::call::{Family, FunctionCall, Jid, Signature, secrets};
 use crate::config::Data;
 use crate::events::Events;
-use crate::jobs::Jobs;
+use crate::jobs::{Job, Jobs};
 use crate::policy::{Approved, Policy, Refusal};
 use crate::salt::install::Install;
 use crate::salt::{CommandError, Master, RequestError};
@@ -36,6 +36,8 @@ pub(crate) enum FunctionError {
     Refused(#[from] Refusal),
     #[error("Salt has no runner `{0}`")]
     Unknown(String),
+    #[error("the function has no parameter `{0}`")]
+    UnknownKeyword(String),
     #[error(
         "`config.apply` is refused, because it empties the master's config file; use `config.update_config`"
     )]
@@ -230,6 +232,32 @@ impl Functions {
             Way::Master if call.family == Family::Runner => self.start_runner_on_master(call).await,
             Way::Master => self.run_wheel_on_master(call).await,
         }
+    }
+
+    /// Starts a call without waiting, and has the job tracker follow it like any other job.
+    pub async fn start_as_job(
+        self: &Arc<Self>,
+        who: &Principal,
+        call: FunctionCall,
+    ) -> Result<(Jid, Option<Arc<Job>>), FunctionError> {
+        let asked = call.arguments.clone();
+        let prepared = self.prepare(who, call, Mode::Async).await?;
+        if let Some(dropped) =
+            asked.keywords.keys().find(|name| !prepared.call.arguments.keywords.contains_key(*name))
+        {
+            return Err(FunctionError::UnknownKeyword(dropped.clone()));
+        }
+        let call = prepared.call.clone();
+        let Started { jid, record } = self.start(prepared).await?;
+        let mut opening = opening_record(&call, &jid);
+        secrets::clean_function_record(&mut opening);
+        let job = self
+            .jobs
+            .follow_own_call(&jid, &opening, async {
+                record.await.map_err(|error| error.to_string())
+            })
+            .await;
+        Ok((jid, job))
     }
 
     /// A new jid, recorded as the caller's.

@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 
+use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
@@ -44,6 +45,14 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 
+    pub fn wrong_method() -> Self {
+        Self::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "wrong_method",
+            "this route does not take that method; see `Allow`",
+        )
+    }
+
     pub fn timeout(message: impl Display, jid: Option<Jid>) -> Self {
         Self { jid, ..Self::new(StatusCode::GATEWAY_TIMEOUT, "timeout", message) }
     }
@@ -66,18 +75,20 @@ impl ApiError {
     }
 }
 
-/// In salt-api's shape, where a refusal is a 401 like a failed login.
+/// In salt-api's shape, where a refusal is a 401 like a failed login. The error rides along, for
+/// `/api/v1` to put in its own shape.
 impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
+    fn into_response(mut self) -> Response {
         let status = if self.code == FORBIDDEN { StatusCode::UNAUTHORIZED } else { self.status };
         let mut body = json!({"status": status.as_u16(), "return": self.message});
         if let Some(jid) = &self.jid {
             body["jid"] = jid.as_str().into();
         }
-        if let Some(completed) = self.completed {
+        if let Some(completed) = self.completed.take() {
             body["completed"] = completed.into();
         }
-        (status, [(header::CONTENT_TYPE, "application/json")], python::json(&body)).into_response()
+        (status, Extension(self), [(header::CONTENT_TYPE, "application/json")], python::json(&body))
+            .into_response()
     }
 }
 
@@ -180,6 +191,9 @@ impl From<FunctionError> for ApiError {
             FunctionError::Destructive
             | FunctionError::SecretResult(_)
             | FunctionError::Unsafe(_) => Self::bad_request(error),
+            FunctionError::UnknownKeyword(_) => {
+                Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_field", error)
+            }
             FunctionError::NoPython(_) | FunctionError::NoWorker(_) => {
                 Self::unavailable("worker_unavailable", error)
             }

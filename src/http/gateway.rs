@@ -9,29 +9,34 @@ use tokio_util::task::TaskTracker;
 use crate::auth::Auth;
 use crate::config::Config;
 use crate::events::Events;
+use crate::fleet::Fleet;
 use crate::functions::Functions;
 use crate::jobs::Jobs;
 use crate::policy::Policy;
+use crate::rollouts::Rollouts;
 use crate::salt::{BusItem, Master};
 use crate::store::{Store, StoreError};
 
-const SWEEP_EVERY: Duration = Duration::from_secs(600);
+const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Gateway {
     pub config: Arc<Config>,
     pub master: Arc<Master>,
     pub store: Store,
-    pub auth: Auth,
+    pub auth: Arc<Auth>,
     pub policy: Arc<Policy>,
     pub events: Arc<Events>,
     pub jobs: Arc<Jobs>,
     pub functions: Arc<Functions>,
+    pub fleet: Arc<Fleet>,
+    pub rollouts: Arc<Rollouts>,
     /// Connections, and changes that must not be left half done.
     pub tasks: TaskTracker,
     /// A shutdown has begun: accept nothing new, and end the streams.
     pub closing: CancellationToken,
     /// The shutdown can wait no longer: answer whoever is still waiting.
     pub giving_up: CancellationToken,
+    closed_bus: CancellationToken,
 }
 
 impl Gateway {
@@ -39,34 +44,93 @@ impl Gateway {
     pub async fn start(config: Arc<Config>) -> Result<Arc<Self>, StoreError> {
         let store = Store::open(&config.own.state_dir).await?;
         let tasks = TaskTracker::new();
-        let master = Arc::new(Master::new(Arc::clone(&config)));
-        let policy = Arc::new(Policy::new(Arc::clone(&master), store.clone()));
+        let master = Arc::new(Master::new(config.clone()));
+        let auth = Arc::new(Auth::new(master.clone(), store.clone())?);
+        let policy = Arc::new(Policy::new(master.clone(), store.clone()));
         let events = Arc::new(Events::new(store.clone()).await?);
-        let jobs = Arc::new(Jobs::new(Arc::clone(&master), Arc::clone(&events), tasks.clone()));
-        let functions = Functions::new(
-            Arc::clone(&master),
-            Arc::clone(&policy),
-            Arc::clone(&events),
-            Arc::clone(&jobs),
+        let jobs =
+            Arc::new(Jobs::new(master.clone(), events.clone(), store.clone(), tasks.clone()));
+        let functions = Arc::new(Functions::new(
+            master.clone(),
+            policy.clone(),
+            events.clone(),
+            jobs.clone(),
             tasks.clone(),
-        );
+        ));
+        let fleet = Arc::new(Fleet {
+            master: master.clone(),
+            store: store.clone(),
+            policy: policy.clone(),
+            jobs: jobs.clone(),
+            functions: functions.clone(),
+        });
+        let rollouts = Arc::new(Rollouts {
+            master: master.clone(),
+            store: store.clone(),
+            auth: auth.clone(),
+            policy: policy.clone(),
+            events: events.clone(),
+            jobs: jobs.clone(),
+            fleet: fleet.clone(),
+            wake: Default::default(),
+        });
+        let [closing, giving_up, closed_bus] = std::array::from_fn(|_| CancellationToken::new());
         let gateway = Arc::new(Self {
-            auth: Auth::new(Arc::clone(&master), store.clone())?,
-            functions: functions.into(),
-            closing: CancellationToken::new(),
-            giving_up: CancellationToken::new(),
             config,
             master,
             store,
+            auth,
             policy,
             events,
             jobs,
+            functions,
+            fleet,
+            rollouts,
             tasks,
+            closing,
+            giving_up,
+            closed_bus,
         });
-        let reader = Arc::clone(&gateway);
-        tokio::spawn(Arc::clone(&gateway.master).stay_joined(move |item| reader.deliver(item)));
-        tokio::spawn(sweep(gateway.store.clone()));
+        tokio::spawn(gateway.events.clone().keep_journal(gateway.master.clone()));
+        tokio::spawn(gateway.jobs.clone().keep_up());
+        tokio::spawn(
+            gateway.rollouts.clone().supervise(gateway.tasks.clone(), gateway.closing.clone()),
+        );
+        tokio::spawn(gateway.clone().read_bus());
+        tokio::spawn(gateway.clone().sweep());
         Ok(gateway)
+    }
+
+    async fn read_bus(self: Arc<Self>) {
+        // The first look-up of the master's id can wait on DNS, which the bus reader must never do.
+        let master = self.master.clone();
+        let _ = tokio::task::spawn_blocking(move || master.id().len()).await;
+        self.closed_bus
+            .run_until_cancelled(self.master.clone().stay_joined(|item| self.deliver(item)))
+            .await;
+    }
+
+    /// Leaves the bus, and writes down every event that was read from it.
+    pub async fn close(&self) {
+        self.closed_bus.cancel();
+        self.events.flushed().await;
+        self.events.journal.close().await;
+        self.store.close().await;
+    }
+
+    async fn sweep(self: Arc<Self>) {
+        let (mut ticks, own) = (tokio::time::interval(SWEEP_EVERY), &self.config.own);
+        loop {
+            ticks.tick().await;
+            if let Err(error) = self
+                .store
+                .sweep(own.history)
+                .await
+                .and(self.events.journal.sweep(own.journal).await)
+            {
+                tracing::error!(%error, "old records could not be removed");
+            }
+        }
     }
 
     fn deliver(&self, item: BusItem) {
@@ -77,16 +141,6 @@ impl Gateway {
                 self.events.ingest(&tag, &mut data);
                 self.jobs.observe(&tag, data);
             }
-        }
-    }
-}
-
-async fn sweep(store: Store) {
-    let mut ticks = tokio::time::interval(SWEEP_EVERY);
-    loop {
-        ticks.tick().await;
-        if let Err(error) = store.sweep().await {
-            tracing::error!(%error, "expired records could not be removed");
         }
     }
 }

@@ -13,7 +13,7 @@ use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
 use super::credentials::Peer;
-use super::{ApiError, Port};
+use super::{ApiError, Port, v1};
 use crate::config::Flavor;
 
 /// The tracing target of the line that each request gets.
@@ -74,6 +74,11 @@ async fn observe(State(port): State<Arc<Port>>, request: Request, next: Next) ->
     let (method, uri, Peer(from)) =
         (request.method().clone(), request.uri().clone(), Peer::of(request.extensions()));
     let mut response = next.run(request).await;
+    if normalize(&uri, &port.settings.root_prefix)
+        .is_some_and(|uri| uri.path().starts_with(v1::PREFIX))
+    {
+        response = v1::as_problem(response);
+    }
     // A query, and the end of these paths, may hold a token.
     let end =
         ROUTES_WITH_TOKEN.iter().find_map(|route| Some(uri.path().find(route)? + route.len()));
@@ -104,7 +109,14 @@ async fn cors(State(port): State<Arc<Port>>, request: Request, next: Next) -> Re
         grant(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*");
         grant(header::ACCESS_CONTROL_EXPOSE_HEADERS, "X-Auth-Token, X-Saltgate-Served-By");
         if is_preflight {
-            grant(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST");
+            grant(
+                header::ACCESS_CONTROL_ALLOW_METHODS,
+                if request.uri().path().contains(v1::PREFIX) {
+                    "GET, POST, DELETE"
+                } else {
+                    "GET, POST"
+                },
+            );
             grant(header::ACCESS_CONTROL_MAX_AGE, "1400");
             let usual = HeaderValue::from_static("Content-Type, X-Auth-Token, X-Requested-With");
             let asked = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();

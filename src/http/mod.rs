@@ -6,22 +6,27 @@ mod credentials;
 mod error;
 mod gateway;
 mod layers;
+pub(crate) mod openapi;
 mod server;
 mod socket;
 mod streaming;
 pub(crate) mod tls;
+mod v1;
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::get;
+
 use axum::{Json, Router};
 use error::ApiError;
 pub(crate) use gateway::Gateway;
 pub(crate) use layers::ACCESS_LOG;
-use serde_json::{Value, json};
+use serde::Serialize;
 pub(crate) use server::Server;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::config::Listener;
 
@@ -42,18 +47,30 @@ impl std::ops::Deref for Port {
 
 fn router(gateway: Arc<Gateway>, settings: Listener) -> Router {
     let port = Arc::new(Port { gateway, settings, counters: layers::Counters::new() });
-    let routes =
-        compat::routes(&port).route("/healthz", get(healthz)).route("/readyz", get(readyz));
+    let routes = compat::routes(&port).merge(own_routes());
     layers::around(routes.with_state(Arc::clone(&port)), port)
 }
 
-/// The process is serving.
-async fn healthz() -> Json<Value> {
-    Json(json!({"status": "ok"}))
+fn own_routes() -> OpenApiRouter<Arc<Port>> {
+    v1::routes().routes(routes!(healthz)).routes(routes!(readyz))
 }
 
-/// Calls can reach the master. Open to all, so the cause stays in the log.
-async fn readyz(State(port): State<Arc<Port>>) -> Result<Json<Value>, ApiError> {
+#[derive(Serialize, ToSchema)]
+struct Health {
+    status: &'static str,
+}
+
+/// Is the process serving?
+#[utoipa::path(get, path = "/healthz", tag = "gateway", operation_id = "get_health", security(()), responses((status = OK, body = Health, description = "It is")))]
+async fn healthz() -> Json<Health> {
+    Json(Health { status: "ok" })
+}
+
+/// Can calls reach the master?
+///
+/// If not, this is a 503. It is open to all, so the cause is only in the log.
+#[utoipa::path(get, path = "/readyz", tag = "gateway", operation_id = "get_readiness", security(()), responses((status = OK, body = Health, description = "They can")))]
+async fn readyz(State(port): State<Arc<Port>>) -> Result<Json<Health>, ApiError> {
     if port.closing.is_cancelled() || port.master.connection().is_err() {
         return Err(ApiError::new(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -61,5 +78,5 @@ async fn readyz(State(port): State<Arc<Port>>) -> Result<Json<Value>, ApiError> 
             "the gateway is not connected to the Salt master",
         ));
     }
-    Ok(Json(json!({"status": "ready"})))
+    Ok(Json(Health { status: "ready" }))
 }

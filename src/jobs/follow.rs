@@ -3,22 +3,30 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
 
 use super::job::Hold;
-use super::{Job, Jobs, Listening, MinionResult};
-use crate::call::Target;
+use super::observe::call_result;
+use super::{Job, Jobs, Listening, MinionResult, Outcome};
+use crate::call::{Target, secrets};
 use crate::config::{Data, MasterSettings};
 use crate::salt::Published;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+const CALL_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_CALL: Duration = Duration::from_secs(86_400);
+
 pub(super) struct Plan {
     /// What was published; `None` if the gateway cannot read it.
     pub target: Option<Target>,
     /// Minions that may match although the master does not expect them.
-    pub undecided: Vec<String>,
+    /// `None` until they have been looked up.
+    pub undecided: Option<Vec<String>>,
+    /// How long ago it was published, for a job taken up after a restart.
+    pub age: Duration,
     pub timeout: Duration,
     pub gather_timeout: Duration,
 }
@@ -32,7 +40,8 @@ impl Plan {
     ) -> Self {
         Self {
             target,
-            undecided: Vec::new(),
+            undecided: Some(Vec::new()),
+            age: Duration::ZERO,
             timeout: timeout.unwrap_or(master.timeout),
             gather_timeout: gather_timeout.unwrap_or(master.gather_job_timeout).max(SHORTEST_PAUSE),
         }
@@ -46,54 +55,100 @@ impl Plan {
 }
 
 impl Jobs {
+    /// Those of a forecast that are minions: a syndic's own key is not one.
+    pub(super) fn minions_of(&self, forecast: &Published) -> Vec<String> {
+        forecast.minions.iter().filter(|id| !self.master.is_syndic(id)).cloned().collect()
+    }
+
     pub(super) fn follow(
         self: &Arc<Self>,
         listening: Listening,
-        mut plan: Plan,
+        plan: Plan,
         forecast: Published,
     ) -> Arc<Job> {
         let (jobs, job) = (Arc::clone(self), Arc::clone(&listening.job));
-        let expected: Vec<_> =
-            forecast.minions.iter().filter(|id| !self.master.is_syndic(id)).cloned().collect();
-        plan.undecided.retain(|minion| !forecast.minions.contains(minion));
-        let for_undecided = (!plan.undecided.is_empty()).then(|| job.hold());
-        let for_syndics = self.master.settings().order_masters.then(|| job.hold());
+        let for_undecided =
+            plan.undecided.as_ref().is_none_or(|minions| !minions.is_empty()).then(|| job.hold());
+        let is_young = plan.age < self.master.settings().syndic_wait + plan.gather_timeout;
+        let for_syndics = (self.master.settings().order_masters && is_young).then(|| job.hold());
+        let expected = self.minions_of(&forecast);
         job.announce(forecast, &expected);
         tokio::spawn(async move {
-            let job = &listening.job;
+            let job = Arc::clone(&listening.job);
+            let syndics = async {
+                if let Some(_hold) = for_syndics {
+                    jobs.await_syndics(&job, &plan).await;
+                }
+            };
             tokio::join!(
-                jobs.await_undecided(job, &plan, for_undecided),
-                jobs.await_syndics(job, &plan, for_syndics),
-                jobs.probe_until_done(job, &plan),
+                jobs.await_undecided(&job, &plan, for_undecided),
+                syndics,
+                jobs.probe_until_done(&job, &plan),
+                Arc::clone(&jobs).record(listening)
             );
         });
         job
     }
 
-    async fn await_undecided(self: &Arc<Self>, job: &Job, plan: &Plan, hold: Option<Hold>) {
-        if hold.is_some() {
-            self.ask_who_matches(plan, plan.undecided.clone())
-                .await
-                .iter()
-                .for_each(|minion| job.expect(minion));
-        }
+    /// Nothing can be asked of a runner, so its result is looked for in the job cache.
+    pub(super) fn follow_call(self: &Arc<Self>, listening: Listening) -> Arc<Job> {
+        let (jobs, job) = (Arc::clone(self), Arc::clone(&listening.job));
+        job.announce(Published::default(), &[]);
+        tokio::spawn(Arc::clone(self).record(listening));
+        let own = Arc::clone(&job);
+        tokio::spawn(async move {
+            while !own.is_done() {
+                let jid = own.jid.clone();
+                let stored = jobs
+                    .on_disk(move |master| master.job_cache.returns(jid.as_str()))
+                    .await
+                    .unwrap_or_default();
+                let result = match stored
+                    .into_values()
+                    .next()
+                    .filter(|_| jobs.master.settings().moved_by(Data::Jobs).is_none())
+                {
+                    Some(mut stored) => {
+                        secrets::clean_function_record(&mut stored["return"]);
+                        Some(call_result(&stored["return"]))
+                    }
+                    None if own.jid.time().duration_until(Timestamp::now()).unsigned_abs()
+                        > LONGEST_CALL =>
+                    {
+                        Some(MinionResult::silent(
+                            Outcome::Lost,
+                            "No result has come in a day, on the bus or in the job cache.",
+                        ))
+                    }
+                    None => None,
+                };
+                if let Some(result) = result {
+                    own.open().iter().for_each(|master| own.set(master, result.clone()));
+                }
+                let _ = timeout(CALL_PAUSE, own.done()).await;
+            }
+        });
+        job
     }
 
-    async fn await_syndics(&self, job: &Job, plan: &Plan, hold: Option<Hold>) {
-        if hold.is_some() {
-            sleep(self.master.settings().syndic_wait).await;
-            let _ = timeout(plan.gather_timeout, job.has_minions()).await;
-        }
+    async fn await_undecided(self: &Arc<Self>, job: &Job, plan: &Plan, hold: Option<Hold>) {
+        let mut minions = match (hold.as_ref().and(plan.target.as_ref()), &plan.undecided) {
+            (None, _) => return,
+            (_, Some(known)) => known.clone(),
+            (Some(target), None) => self.undecided(target).await.unwrap_or_default(),
+        };
+        minions.retain(|minion| job.result(minion).is_none());
+        self.ask_who_matches(plan, minions).await.iter().for_each(|minion| job.expect(minion));
     }
 
     async fn probe_until_done(self: &Arc<Self>, job: &Job, plan: &Plan) {
-        let (started, mut pause) = (Instant::now(), plan.timeout);
+        let (started, mut pause) = (Instant::now(), plan.timeout.saturating_sub(plan.age));
         while timeout(pause, job.done()).await.is_err() {
             self.recover_returns(job).await;
             if let Err(error) = self.round(job, plan).await {
                 tracing::debug!(jid = %job.jid, %error, "a round of probes gave no verdict");
             }
-            pause = plan.pause(started.elapsed());
+            pause = plan.pause(plan.age + started.elapsed());
         }
     }
 

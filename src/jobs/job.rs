@@ -1,17 +1,21 @@
 //! The state of one job. Requests are only views of it: it goes on without them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use tokio::sync::watch;
 
-use super::{MinionResult, Outcome, lock};
+use super::{About, MinionResult, Outcome, lock};
 use crate::call::Jid;
 use crate::salt::Published;
 
 pub(crate) struct Job {
     pub jid: Jid,
+    /// `None` for a probe, which stays out of the history.
+    pub(super) about: Option<About>,
+    /// False for one that only carries a stray return to the history.
+    pub(super) is_followed: bool,
     state: Mutex<State>,
     changed: watch::Sender<()>,
 }
@@ -28,6 +32,30 @@ struct State {
     /// Reasons why more minions may yet be expected.
     holds: usize,
     done: bool,
+    /// The syndics that have announced it.
+    heard: HashSet<String>,
+    warnings: Vec<String>,
+    /// The forecast of its `new` event, where that came before the master's reply.
+    seen_published: Option<Published>,
+    is_unconfirmed: bool,
+    /// Counts the changes. The history has them up to `saved_version`.
+    version: u64,
+    saved_version: u64,
+    /// What the history has not been given yet.
+    unsaved: IndexSet<String>,
+    unsaved_syndics: Vec<(String, String)>,
+    was_taken_done: bool,
+}
+
+/// A job's state, with the results that have changed since it was last taken.
+pub(super) struct Changes {
+    pub version: u64,
+    pub results: Vec<(String, MinionResult)>,
+    pub behind_syndics: Vec<(String, String)>,
+    pub warnings: Vec<String>,
+    pub confirmed: bool,
+    pub done: bool,
+    pub became_done: bool,
 }
 
 /// Keeps a job from being done while it is held.
@@ -51,6 +79,7 @@ impl State {
         if was_open && !result.outcome.is_open() {
             self.settled.push(minion.into());
         }
+        self.unsaved.insert(minion.into());
         self.results.insert(minion.into(), result);
     }
 
@@ -78,16 +107,71 @@ impl State {
 }
 
 impl Job {
-    pub(super) fn new(jid: Jid) -> Self {
-        Self { jid, state: Mutex::default(), changed: watch::Sender::new(()) }
+    pub(super) fn new(jid: Jid, about: Option<About>) -> Self {
+        Self {
+            jid,
+            about,
+            is_followed: true,
+            state: Mutex::default(),
+            changed: watch::Sender::new(()),
+        }
+    }
+
+    pub(super) fn in_passing(jid: Jid, about: About) -> Self {
+        Self { is_followed: false, ..Self::new(jid, Some(about)) }
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = lock(&self.state);
         change(&mut state);
         state.finish_if_settled();
+        state.version += 1;
         drop(state);
         self.changed.send_replace(());
+    }
+
+    /// Takes up the minions that the history has no outcome for yet.
+    pub(super) fn restore(
+        &self,
+        outcomes: impl Iterator<Item = (String, Outcome)>,
+        behind_syndics: Vec<(String, String)>,
+        warnings: Vec<String>,
+    ) {
+        self.update(|state| {
+            let open = outcomes.filter(|(_, outcome)| outcome.is_open());
+            state.results = open
+                .map(|(minion, outcome)| {
+                    (minion, MinionResult { outcome, ..MinionResult::pending() })
+                })
+                .collect();
+            state.syndics = behind_syndics.into_iter().collect();
+            state.warnings = warnings;
+        });
+    }
+
+    /// Its `new` event: the first sign of our own publish, or the same jid sent to more minions.
+    pub(super) fn seen_published(&self, expected: Vec<String>, forecast: Published) {
+        self.update(|state| match state.forecast {
+            Some(_) => expected.iter().for_each(|minion| state.expect(minion)),
+            None => state.seen_published = Some(forecast),
+        });
+    }
+
+    pub(super) fn take_seen_published(&self) -> Option<Published> {
+        lock(&self.state).seen_published.take()
+    }
+
+    /// Ends a job of which nothing shows that it was published.
+    pub(super) fn give_up(&self, warning: String) {
+        self.update(|state| {
+            state.warnings.push(warning);
+            state.is_unconfirmed = true;
+            state.forecast = Some(Arc::default());
+        });
+    }
+
+    pub(super) fn warn(&self, warning: String) {
+        self.update(|state| state.warnings.push(warning));
     }
 
     pub(super) fn hold(self: &Arc<Self>) -> Hold {
@@ -109,8 +193,10 @@ impl Job {
 
     pub(super) fn expect_behind(&self, syndic: &str, minions: Vec<String>) {
         self.update(|state| {
+            state.heard.insert(syndic.into());
             for minion in minions {
                 state.expect(&minion);
+                state.unsaved_syndics.push((minion.clone(), syndic.into()));
                 state.syndics.insert(minion, syndic.into());
             }
         });
@@ -175,8 +261,57 @@ impl Job {
         self.settled(skip)
     }
 
-    /// Completes when any minion is expected or has returned.
-    pub(super) async fn has_minions(&self) {
-        self.until(|state| !state.results.is_empty()).await;
+    pub(super) fn is_done(&self) -> bool {
+        lock(&self.state).done
+    }
+
+    /// Whether no minion is expected, and none has returned.
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.state).results.is_empty()
+    }
+
+    pub(super) fn has_heard(&self, syndic: &str) -> bool {
+        lock(&self.state).heard.contains(syndic)
+    }
+
+    pub(super) async fn hears_from(&self, syndics: &[String]) {
+        self.until(|state| syndics.iter().all(|syndic| state.heard.contains(syndic))).await;
+    }
+}
+
+/// The way to the history.
+impl Job {
+    pub(super) async fn next_changes(&self) -> Changes {
+        self.until(|state| state.version > state.saved_version).await;
+        let state = &mut *lock(&self.state);
+        Changes {
+            version: state.version,
+            results: state
+                .unsaved
+                .drain(..)
+                .map(|minion| (minion.clone(), state.results[&minion].clone()))
+                .collect(),
+            behind_syndics: std::mem::take(&mut state.unsaved_syndics),
+            warnings: state.warnings.clone(),
+            confirmed: !state.is_unconfirmed || !state.results.is_empty(),
+            done: state.done,
+            became_done: state.done && !std::mem::replace(&mut state.was_taken_done, state.done),
+        }
+    }
+
+    pub(super) fn mark_saved(&self, version: u64) {
+        lock(&self.state).saved_version = version;
+        self.changed.send_replace(());
+    }
+
+    pub(super) fn is_done_and_saved(&self) -> bool {
+        let state = lock(&self.state);
+        state.done && state.version == state.saved_version
+    }
+
+    /// Completes when the history has all that is known now.
+    pub async fn saved(&self) {
+        let version = lock(&self.state).version;
+        self.until(|state| state.saved_version >= version).await;
     }
 }

@@ -1,36 +1,52 @@
-//! Minion jobs: publishing them at most once, and following each minion to an outcome.
+//! Jobs: publishing ours at most once, and following every job on the bus to its outcomes.
 
+mod about;
+mod cancel;
+mod catch_up;
 mod follow;
+mod history;
 mod job;
+mod observe;
 mod outcome;
 mod probe;
 mod publish;
+mod record;
 mod report;
 mod round;
 mod silence;
+mod syndics;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use about::{About, JobKind};
+pub(crate) use history::{JobSummary, Page};
 pub(crate) use job::Job;
 pub(crate) use outcome::{MinionResult, Outcome};
 pub(crate) use publish::JobError;
-use serde_json::Value;
+pub(crate) use record::{Counts, DoneEventData, OutcomeEventData};
+pub(crate) use silence::{Peers, Presence};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use crate::events::Events;
-use crate::salt::{Master, Published};
+use crate::salt::Master;
+use crate::store::Store;
+
+type Live = HashMap<String, Arc<Job>>;
 
 pub(crate) struct Jobs {
     master: Arc<Master>,
     events: Arc<Events>,
+    store: Store,
     /// Work that a shutdown waits for.
     tasks: TaskTracker,
-    /// Jobs and probes that are not done, by jid.
-    live: Mutex<HashMap<String, Arc<Job>>>,
+    /// Probes that are out, and jobs that are not yet done and stored, by jid.
+    live: Mutex<Live>,
     /// When each minion was last probed, if nothing has come from it since.
     unanswered: Mutex<HashMap<String, Instant>>,
+    /// When each syndic was found silent, if nothing has come from it since.
+    silent_syndics: Mutex<HashMap<String, Instant>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -43,48 +59,46 @@ struct Listening {
     job: Arc<Job>,
 }
 
+impl Listening {
+    /// A jid that is published again gets a new job, which is not this one's to remove.
+    fn remove_from(&self, live: &mut Live) {
+        if live.get(self.job.jid.as_str()).is_some_and(|job| Arc::ptr_eq(job, &self.job)) {
+            live.remove(self.job.jid.as_str());
+        }
+    }
+}
+
 impl Drop for Listening {
     fn drop(&mut self) {
-        lock(&self.jobs.live).remove(self.job.jid.as_str());
+        self.remove_from(&mut lock(&self.jobs.live));
     }
 }
 
 impl Jobs {
-    pub fn new(master: Arc<Master>, events: Arc<Events>, tasks: TaskTracker) -> Self {
-        Self { master, events, tasks, live: Mutex::default(), unanswered: Mutex::default() }
+    pub fn new(master: Arc<Master>, events: Arc<Events>, store: Store, tasks: TaskTracker) -> Self {
+        Self {
+            master,
+            events,
+            store,
+            tasks,
+            live: Mutex::default(),
+            unanswered: Mutex::default(),
+            silent_syndics: Mutex::default(),
+        }
+    }
+
+    fn live(&self, jid: &str) -> Option<Arc<Job>> {
+        lock(&self.live).get(jid).cloned()
     }
 
     fn listen(self: &Arc<Self>, job: Job) -> Listening {
-        let job = Arc::new(job);
-        lock(&self.live).insert(job.jid.to_string(), Arc::clone(&job));
-        Listening { jobs: Arc::clone(self), job }
+        self.listen_in(&mut lock(&self.live), job)
     }
 
-    /// Called by the bus reader for every event, so no return is ever missed. Never waits.
-    pub fn observe(&self, tag: &str, data: Value) {
-        let live = |jid: &str| lock(&self.live).get(jid).cloned();
-        match tag.split('/').take(6).collect::<Vec<_>>()[..] {
-            // A minion can fire under any tag, but the master sets `id` and adds no `return`.
-            ["salt", "job", jid, "ret", minion]
-                if data.get("return").is_some()
-                    && (data["id"] == minion || data["resource_id"] == minion) =>
-            {
-                lock(&self.unanswered).remove(minion);
-                if let Some(job) = live(jid) {
-                    let minion = data["resource_id"].as_str().unwrap_or(minion).to_owned();
-                    job.set(&minion, MinionResult::returned(data));
-                }
-            }
-            ["salt", "minion", minion, "start"] => {
-                lock(&self.unanswered).remove(minion);
-            }
-            ["syndic", syndic, jid] => {
-                if let Some(job) = live(jid) {
-                    job.expect_behind(syndic, Published::from_fields(&data).minions);
-                }
-            }
-            _ => {}
-        }
+    fn listen_in(self: &Arc<Self>, live: &mut Live, job: Job) -> Listening {
+        let job = Arc::new(job);
+        live.insert(job.jid.to_string(), Arc::clone(&job));
+        Listening { jobs: Arc::clone(self), job }
     }
 
     /// Runs file work off the async threads.

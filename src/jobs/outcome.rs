@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What became of a job on one minion. Under `unresponsive` and `offline` the job may still run,
+/// and a late return replaces any outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     /// Nothing is known yet.
     Pending,
@@ -23,6 +28,29 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
+    /// As the store and the API spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Lost => "lost",
+            Self::Unresponsive => "unresponsive",
+            Self::Offline => "offline",
+            Self::NotTargeted => "not_targeted",
+        }
+    }
+
+    pub fn named(name: &str) -> Self {
+        serde_json::from_value(name.into()).unwrap_or(Self::Pending)
+    }
+
+    /// A failure, or a silence where an answer was due.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Lost | Self::Unresponsive | Self::Offline)
+    }
+
     pub fn is_open(self) -> bool {
         matches!(self, Self::Pending | Self::Running)
     }

@@ -13,8 +13,22 @@ use crate::call::{Invocation, Jid, Map, Target, Work};
 use crate::salt::{Authority, CommandError, Publish, Published};
 
 const USER: &str = "saltgate";
+pub(super) const FIND_JOB: &str = "saltutil.find_job";
+const FIND_RETURN: &str = "saltutil.find_cached_job";
+const MATCH: &str = "match.compound";
 /// How long a minion of which the master knows nothing has to say that it matches.
 const MATCH_WAIT: Duration = Duration::from_secs(5);
+
+/// Whether this event or load is of a probe, ours or that of Salt's own client.
+pub(super) fn is_probe(fields: &Value) -> bool {
+    let functions =
+        fields["fun"].as_array().map_or(std::slice::from_ref(&fields["fun"]), Vec::as_slice);
+    // A return that a syndic forwards has no user.
+    let may_be_ours = fields.get("user").is_none_or(|user| user == USER);
+    fields["fun"] == FIND_JOB
+        || (may_be_ours
+            && functions.iter().all(|function| function == FIND_RETURN || function == MATCH))
+}
 
 /// All that a probe can ask.
 #[derive(Clone)]
@@ -37,9 +51,9 @@ impl Question {
 
     fn invocation(&self) -> Invocation {
         let (function, arg): (_, Value) = match self {
-            Self::IsRunning(jid) => ("saltutil.find_job", jid.as_str().into()),
-            Self::HasCachedReturn(jid) => ("saltutil.find_cached_job", jid.as_str().into()),
-            Self::Matches(words) => ("match.compound", words.clone().into()),
+            Self::IsRunning(jid) => (FIND_JOB, jid.as_str().into()),
+            Self::HasCachedReturn(jid) => (FIND_RETURN, jid.as_str().into()),
+            Self::Matches(words) => (MATCH, words.clone().into()),
         };
         Invocation { function: function.into(), arg: vec![arg] }
     }
@@ -68,15 +82,36 @@ impl Probe {
         fresh.into_iter().filter_map(|(minion, result)| Some((minion, values(&result)?))).collect()
     }
 
+    pub fn job(&self) -> &Job {
+        &self.listening.job
+    }
+
     pub fn is_answered(&self) -> bool {
         self.taken >= self.asked
     }
 }
 
 impl Jobs {
+    /// Asks these minions, and notes that each owes an answer.
     pub(super) async fn probe(
         self: &Arc<Self>,
         minions: &[String],
+        questions: &[Question],
+        patience: Duration,
+    ) -> Result<Probe, CommandError> {
+        lock(&self.unanswered)
+            .extend(minions.iter().map(|minion| (minion.clone(), Instant::now())));
+        let sent = self.send_probe(&Target::list(minions.to_vec()), questions, patience).await;
+        match &sent {
+            Ok(probe) => probe.job().announce(Published::default(), minions),
+            Err(_) => lock(&self.unanswered).retain(|minion, _| !minions.contains(minion)),
+        }
+        sent
+    }
+
+    pub(super) async fn send_probe(
+        self: &Arc<Self>,
+        target: &Target,
         questions: &[Question],
         patience: Duration,
     ) -> Result<Probe, CommandError> {
@@ -84,26 +119,18 @@ impl Jobs {
             [one] => Work::One(one.invocation()),
             several => Work::List(several.iter().map(Question::invocation).collect()),
         };
-        let listening = self.listen(Job::new(Jid::generate()));
-        lock(&self.unanswered)
-            .extend(minions.iter().map(|minion| (minion.clone(), Instant::now())));
+        let listening = self.listen(Job::new(Jid::generate(), None));
+        let kwargs = Map::from_iter([("nocache".to_owned(), true.into())]);
         let publish = Publish {
             jid: &listening.job.jid,
-            target: &Target::list(minions.to_vec()),
+            target,
             work: &work,
             returners: "",
-            kwargs: Map::from_iter([("nocache".to_owned(), true.into())]),
+            kwargs,
             timeout: patience,
         };
-        if let Err(error) = self.master.publish(publish, Authority::Gateway { user: USER }).await {
-            let mut unanswered = lock(&self.unanswered);
-            unanswered.retain(|minion, _| !minions.contains(minion));
-            return Err(error);
-        }
-        listening
-            .job
-            .announce(Published { minions: minions.to_vec(), missing: Vec::new() }, minions);
-        Ok(Probe { listening, work, asked: minions.len(), taken: 0 })
+        self.master.publish(publish, Authority::Gateway { user: USER }).await?;
+        Ok(Probe { listening, work, asked: target.listed().len(), taken: 0 })
     }
 
     /// The accepted minions that may match although the master has no data to tell.

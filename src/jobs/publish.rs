@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::follow::Plan;
-use super::{Job, Jobs};
+use super::{About, Job, Jobs};
 use crate::call::{Jid, TargetError};
 use crate::policy::{Approved, Publication};
 use crate::salt::{CommandError, Publish, Published, RequestError};
@@ -81,20 +81,29 @@ impl Jobs {
             job.call.timeout,
             job.call.gather_timeout,
         );
-        let listening = self.listen(Job::new(jid.clone()));
-        let mut forecast = match self.publish(jid, &job, &plan).await? {
-            Some(forecast) => {
-                plan.undecided = undecided;
+        let listening =
+            self.listen(Job::new(jid.clone(), Some(About::of_call(&job.call, &job.owner().name))));
+        let mut published = self.publish(jid, &job, &plan).await;
+        if matches!(published, Ok(None)) {
+            // The master sends nothing when it expects nobody, yet it knows nothing of these.
+            let matching = self.ask_who_matches(&plan, undecided).await;
+            published = self.publish(jid, &job.confirmed_by(&matching)?, &plan).await;
+        } else {
+            plan.undecided = Some(undecided);
+        }
+        let mut forecast = match (published, listening.job.take_seen_published()) {
+            // The bus can show that a job went out, though the master's reply was lost.
+            (Ok(Some(forecast)), _) | (Err(JobError::Unconfirmed { .. }), Some(forecast)) => {
                 forecast
             }
-            // The master sends nothing when it expects nobody, yet it knows nothing of these.
-            None => {
-                let matching = self.ask_who_matches(&plan, undecided).await;
-                match self.publish(jid, &job.confirmed_by(&matching)?, &plan).await? {
-                    Some(forecast) => forecast,
-                    None => return Ok(None),
-                }
+            (Err(error @ JobError::Unconfirmed { .. }), None) => {
+                listening
+                    .job
+                    .give_up(format!("Nothing shows that the master published it: {error}."));
+                self.tasks.spawn(Arc::clone(self).record(listening));
+                return Err(error);
             }
+            (not_sent, _) => return not_sent.map(|_| None),
         };
         forecast.missing.extend(job.missing.iter().cloned());
         tracing::info!(%jid, user = ?job.owner().name, function = %job.call.work.to_wire().0, minions = forecast.minions.len(), "job published");

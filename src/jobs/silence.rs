@@ -5,9 +5,95 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::{Job, Jobs, MinionResult, Outcome};
 use crate::config::Data;
 use crate::salt::{KeyState, Master};
+
+/// Whether the master has a connection from one of the minion's cached addresses. It is a guess:
+/// NAT hides a connection, and minions that share an address stand in for one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Presence {
+    Connected,
+    Disconnected,
+    Unknown,
+}
+
+/// The addresses connected to the master at one moment; `None` where they cannot be seen.
+pub(crate) struct Peers(Option<HashSet<IpAddr>>);
+
+impl Peers {
+    pub fn of(master: &Master) -> io::Result<Self> {
+        let connections = master.connections()?;
+        let can_tell = connections.visible && master.settings().moved_by(Data::Presence).is_none();
+        can_tell.then(|| connections.as_salt_counts()).transpose().map(Self)
+    }
+
+    /// The guess, with its evidence.
+    pub fn presence(&self, master: &Master, minion: &str) -> io::Result<(Presence, String)> {
+        let Some(peers) = &self.0 else {
+            return Ok((
+                Presence::Unknown,
+                "the master's connections cannot be seen from the gateway".into(),
+            ));
+        };
+        let mut addresses = master.addresses_of(minion)?;
+        // Every host has these two, so they tell no minion from another.
+        addresses
+            .retain(|address| *address != Ipv4Addr::LOCALHOST && *address != Ipv6Addr::LOCALHOST);
+        let listed =
+            || addresses.iter().take(8).map(IpAddr::to_string).collect::<Vec<_>>().join(", ");
+        Ok(match addresses.iter().find(|address| peers.contains(address)) {
+            Some(address) => (
+                Presence::Connected,
+                format!(
+                    "the master has a connection from its address {address}, which other minions may share"
+                ),
+            ),
+            None if addresses.is_empty() => {
+                (Presence::Unknown, "the master has no address cached for it".into())
+            }
+            None => (
+                Presence::Disconnected,
+                format!(
+                    "the master has no connection from any of its addresses ({}), though one through NAT would not be seen",
+                    listed()
+                ),
+            ),
+        })
+    }
+
+    fn label(
+        &self,
+        master: &Master,
+        minion: &str,
+        syndic: Option<&str>,
+    ) -> io::Result<(Outcome, String)> {
+        if let Some(syndic) = syndic {
+            return Ok((
+                Outcome::Unresponsive,
+                format!("it is behind the syndic {syndic}, where its connection cannot be seen"),
+            ));
+        }
+        if master.settings().moved_by(Data::Keys).is_none()
+            && !master.keys().has(KeyState::Accepted, minion)
+        {
+            return Ok((Outcome::Offline, "the master has no accepted key for it".into()));
+        }
+        let (presence, evidence) = self.presence(master, minion)?;
+        Ok((
+            if presence == Presence::Disconnected {
+                Outcome::Offline
+            } else {
+                Outcome::Unresponsive
+            },
+            evidence,
+        ))
+    }
+}
 
 impl Jobs {
     pub(super) async fn label_silence(&self, job: &Job, minions: Vec<String>, waited: Duration) {
@@ -17,11 +103,10 @@ impl Jobs {
         let asked: Vec<_> =
             minions.iter().map(|minion| (minion.clone(), job.syndic_of(minion))).collect();
         let labels = self.on_disk(move |master| {
-            let connections = master.connections()?;
-            let peers = connections.visible.then(|| connections.as_salt_counts()).transpose()?;
+            let peers = Peers::of(master)?;
             asked
                 .iter()
-                .map(|(minion, syndic)| label(master, peers.as_ref(), minion, syndic.as_deref()))
+                .map(|(minion, syndic)| peers.label(master, minion, syndic.as_deref()))
                 .collect()
         });
         let unknown = |error: io::Error| {
@@ -40,45 +125,4 @@ impl Jobs {
             job.set(minion, MinionResult::silent(outcome, reason));
         }
     }
-}
-
-fn label(
-    master: &Master,
-    peers: Option<&HashSet<IpAddr>>,
-    minion: &str,
-    syndic: Option<&str>,
-) -> io::Result<(Outcome, String)> {
-    let unresponsive = |evidence: &str| Ok((Outcome::Unresponsive, evidence.into()));
-    if let Some(syndic) = syndic {
-        return unresponsive(&format!(
-            "it is behind the syndic {syndic}, where its connection cannot be seen"
-        ));
-    }
-    if master.settings().moved_by(Data::Keys).is_none()
-        && !master.keys().has(KeyState::Accepted, minion)
-    {
-        return Ok((Outcome::Offline, "the master has no accepted key for it".into()));
-    }
-    let Some(peers) = peers.filter(|_| master.settings().moved_by(Data::Presence).is_none()) else {
-        return unresponsive("the master's connections cannot be seen from the gateway");
-    };
-    let mut addresses = master.addresses_of(minion)?;
-    // Every host has these two, so they tell no minion from another.
-    addresses.retain(|address| *address != Ipv4Addr::LOCALHOST && *address != Ipv6Addr::LOCALHOST);
-    if addresses.is_empty() {
-        return unresponsive("the master has no address cached for it");
-    }
-    if let Some(address) = addresses.iter().find(|address| peers.contains(address)) {
-        return unresponsive(&format!(
-            "the master has a connection from its address {address}, which other minions may share"
-        ));
-    }
-    let addresses: Vec<_> = addresses.iter().take(8).map(IpAddr::to_string).collect();
-    Ok((
-        Outcome::Offline,
-        format!(
-            "the master has no connection from any of its addresses ({}), though one through NAT would not be seen",
-            addresses.join(", ")
-        ),
-    ))
 }

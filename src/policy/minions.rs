@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::approved::Bound;
 use super::rules::{MinionRule, Rules};
 use super::{Approved, Policy, Publication, Refusal, SshRun, denied};
 use crate::auth::Principal;
-use crate::call::{Invocation, MinionCall, SshCall, Work, python};
+use crate::call::{Invocation, Jid, MinionCall, SshCall, Target, Work, python};
 use crate::salt::{Fleet, Master};
 
 const FIND_JOB: &str = "saltutil.find_job";
@@ -58,6 +60,37 @@ impl Policy {
             Err(Refusal::Denied(reason)) => Err(denied(who, reason)),
             Err(other) => Err(other),
         }
+    }
+
+    /// The rules, as written, that admit a function of this call on all that its target matches.
+    pub fn admitting_rules(&self, who: &Principal, call: &MinionCall) -> io::Result<Vec<Value>> {
+        let (fleet, mut sources) = (self.master.fleet()?, Vec::new());
+        let forecast = fleet.forecast(call.target.matcher())?;
+        for rule in self.rules(who).iter().flat_map(|rules| &rules.minions) {
+            if call.work.invocations().iter().any(|one| rule.admits(one))
+                && covering(&fleet, rule, &forecast)?.is_some()
+            {
+                sources.push(rule.source.clone());
+            }
+        }
+        Ok(sources)
+    }
+
+    /// Approves killing a job on `minions`. Its owner needs no rule for that.
+    pub async fn approve_cancel(
+        &self,
+        who: &Principal,
+        jid: &Jid,
+        minions: Vec<String>,
+    ) -> Result<Approved<Publication>, Refusal> {
+        let call = MinionCall::new(
+            Target::list(minions),
+            Work::one("saltutil.kill_job", vec![jid.as_str().into()]),
+        );
+        if self.store.owner(jid.as_str()).await?.as_ref() == Some(&who.identity) {
+            return Ok(Approved::new(who, Publication::unlimited(call)));
+        }
+        self.approve_job(who, call).await
     }
 
     /// Clients poll their own jobs with `saltutil.find_job`, which needs no rule in Salt.
@@ -132,6 +165,20 @@ fn uncovered(invocation: &Invocation) -> String {
     format!("no one rule admits `{}` on every minion that the target matches", invocation.function)
 }
 
+/// The rule's minions, if all of `requested` are among them.
+fn covering(
+    fleet: &Fleet,
+    rule: &MinionRule,
+    requested: &[String],
+) -> io::Result<Option<HashSet<String>>> {
+    let covered = rule
+        .target
+        .as_ref()
+        .map_or_else(|| Ok(fleet.ids.clone()), |target| fleet.covered(target))?;
+    let covered: HashSet<_> = covered.into_iter().collect();
+    Ok(requested.iter().all(|id| covered.contains(id)).then_some(covered))
+}
+
 /// The minions of the rules that each cover all of `requested`; `None` if there is no such rule.
 fn cover(
     fleet: &Fleet,
@@ -142,12 +189,7 @@ fn cover(
 ) -> io::Result<Option<HashSet<String>>> {
     let mut allowed: Option<HashSet<String>> = None;
     for rule in rules.minions.iter().filter(|rule| admits(rule, invocation)) {
-        let covered = rule
-            .target
-            .as_ref()
-            .map_or_else(|| Ok(fleet.ids.clone()), |target| fleet.covered(target))?;
-        let covered: HashSet<_> = covered.into_iter().collect();
-        if requested.iter().all(|id| covered.contains(id)) {
+        if let Some(covered) = covering(fleet, rule, requested)? {
             allowed.get_or_insert_default().extend(covered);
         }
     }

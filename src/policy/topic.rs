@@ -49,7 +49,10 @@ impl Topic {
             ["salt" | "saltgate", "job", jid, "prog" | "start" | "sub" | "outcome", minion, ..] => {
                 job(jid, None, Some(minion))
             }
-            ["salt" | "saltgate", "job", jid, _] => job(jid, None, None),
+            ["salt" | "saltgate", "job", jid, _] | ["saltgate", "rollout", jid, _] => {
+                job(jid, None, None)
+            }
+            ["saltgate", "gap"] => Self::Gap,
             ["salt", "run" | "wheel", jid, "new" | "ret"] => job(jid, Asked::function(data), None),
             ["salt", "run" | "wheel", jid, ..] => job(jid, None, None),
             [jid] | ["syndic", _, jid] if Jid::parse(jid).is_some() => job(jid, None, None),
@@ -64,12 +67,7 @@ impl Asked {
     /// From the record of a runner or wheel call.
     pub fn function(record: &Value) -> Option<Self> {
         let (family, function) = Family::split(record["fun"].as_str()?)?;
-        let arguments = record["fun_args"].as_array().map(|list| match list.as_slice() {
-            [positional @ .., Value::Object(keywords)] => {
-                Arguments { positional: positional.to_vec(), keywords: keywords.clone() }
-            }
-            positional => Arguments { positional: positional.to_vec(), ..Arguments::default() },
-        });
+        let arguments = record["fun_args"].as_array().map(|list| Arguments::from_fun_args(list));
         Some(Self::Function { family, function: function.into(), arguments })
     }
 }

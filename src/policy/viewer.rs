@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::rules::Rules;
 use super::{Asked, Policy, Topic};
 use crate::auth::Principal;
-use crate::call::{Family, Glob, Identity, Work};
+use crate::call::{Family, Glob, Identity, Matcher, Work};
 use crate::config::entries_for;
-use crate::salt::Master;
+use crate::salt::{Fleet, Master};
 
 pub(crate) enum Sight {
     Hidden,
@@ -20,8 +20,11 @@ pub(crate) enum Sight {
 }
 
 impl Sight {
-    /// Cuts the lists of minions in an event's data.
+    /// Cuts the lists of minions in an event's data, and drops what sums up the others.
     pub fn cut(minions: &HashSet<String>, data: &mut Value) {
+        if let Some(fields) = data.as_object_mut() {
+            fields.retain(|name, _| name != "counts" && name != "warnings");
+        }
         let is_list = data["tgt_type"] == "list";
         if let Some(joined) = data["tgt"].as_str().filter(|_| is_list) {
             data["tgt"] = joined.split(',').collect();
@@ -130,6 +133,43 @@ impl Viewer {
         }
     }
 
+    /// Whether the user may call `jobs.lookup_jid`.
+    pub fn sees_every_job(&self) -> bool {
+        self.sees_every_job
+    }
+
+    /// Whether the user may call `key.list_all`.
+    pub fn sees_keys(&self) -> bool {
+        self.sees_keys
+    }
+
+    /// Those of `ids` on which the user may run anything at all.
+    pub fn may_target(&self, ids: Vec<String>) -> Vec<String> {
+        let rules = self
+            .rules
+            .iter()
+            .flat_map(|rules| &rules.minions)
+            .filter(|rule| rule.grants_anything());
+        let Some(targets) = rules.map(|rule| rule.target.as_ref()).collect::<Option<Vec<_>>>()
+        else {
+            return ids;
+        };
+        let mut fleet = self.master.fleet_of(ids);
+        keep_covered(&mut fleet, &targets);
+        fleet.ids
+    }
+
+    /// Whether the user could have asked for this minion's grains.
+    pub fn sees_grains(&self, minion: &str) -> bool {
+        self.rules.as_ref().is_some_and(|rules| {
+            let asked = || {
+                self.could_run(rules, &Work::one("grains.items", Vec::new()), vec![minion.into()])
+            };
+            rules.admits_function(Family::Runner, "cache.grains", None)
+                || !matches!(asked(), Sight::Only(ids) if ids.is_empty())
+        })
+    }
+
     /// Those of `ids` on which every function of `work` is allowed.
     fn could_run(&self, rules: &Rules, work: &Work, ids: Vec<String>) -> Sight {
         let (mut fleet, mut everywhere) = (self.master.fleet_of(ids), true);
@@ -140,14 +180,16 @@ impl Viewer {
             else {
                 continue;
             };
-            // A file that cannot be read covers nobody.
-            let covered: HashSet<_> = targets
-                .into_iter()
-                .flat_map(|target| fleet.covered(target).unwrap_or_default())
-                .collect();
-            fleet.ids.retain(|id| covered.contains(id));
+            keep_covered(&mut fleet, &targets);
             everywhere = false;
         }
         if everywhere { Sight::Whole } else { Sight::Only(fleet.ids.into_iter().collect()) }
     }
+}
+
+/// A file that cannot be read covers nobody.
+fn keep_covered(fleet: &mut Fleet, targets: &[&Matcher]) {
+    let covered: HashSet<_> =
+        targets.iter().flat_map(|target| fleet.covered(target).unwrap_or_default()).collect();
+    fleet.ids.retain(|id| covered.contains(id));
 }

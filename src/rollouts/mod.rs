@@ -1,9 +1,15 @@
 //! Jobs that go to their minions in parts.
 
 mod batch;
+mod driver;
+mod durable;
 mod subset;
 
 pub(crate) use batch::{Batch, BatchSize};
+pub(crate) use durable::{
+    Rollout, RolloutError, RolloutEventData, RolloutPlan, RolloutState, Rollouts, new_rollout_id,
+    outcome_of,
+};
 pub(crate) use subset::choose_subset;
 
 use crate::call::{MinionCall, Work};

@@ -44,6 +44,7 @@ pub(crate) struct Publish<'a> {
 }
 
 /// The master's forecast of who will answer.
+#[derive(Default)]
 pub(crate) struct Published {
     pub minions: Vec<String>,
     /// Listed names that have no accepted key.

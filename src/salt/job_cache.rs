@@ -20,6 +20,7 @@ pub(super) const LOAD_FILE: &str = ".load.p";
 pub(crate) struct JobCache {
     root: PathBuf,
     hash_type: String,
+    enabled: bool,
     store_endtime: bool,
     index: Mutex<JobIndex>,
 }
@@ -55,6 +56,7 @@ impl JobCache {
         Self {
             root: master.cachedir.join("jobs"),
             hash_type: master.hash_type.clone(),
+            enabled: master.job_cache,
             store_endtime: master.store_endtime,
             index: Mutex::default(),
         }
@@ -69,6 +71,11 @@ impl JobCache {
 
     pub fn contains(&self, jid: &str) -> bool {
         self.folder(jid).exists()
+    }
+
+    /// Whether the master stores this job's returns; where it does not, neither do we.
+    pub fn keeps_returns(&self, jid: &str) -> bool {
+        self.enabled && !self.folder(jid).join("nocache").exists()
     }
 
     /// Every job on disk at this moment, oldest first.

@@ -128,6 +128,18 @@ impl Master {
         }
     }
 
+    /// Waits for a connection other than `known`, and gives its number.
+    pub async fn next_connection(&self, known: u64) -> u64 {
+        let mut link = self.link.subscribe();
+        loop {
+            match *link.borrow_and_update() {
+                Link::Up(number) if number != known => return number,
+                _ => {}
+            }
+            let _ = link.changed().await;
+        }
+    }
+
     /// Like [`Self::connection`], after a moment's wait if the master is not there.
     pub async fn joined(&self) -> Result<u64, RequestError> {
         let mut link = self.link.subscribe();

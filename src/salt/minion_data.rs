@@ -57,6 +57,11 @@ impl<'a> MinionData<'a> {
         self.file(Bank::Grains, id).is_some_and(|file| file.exists())
     }
 
+    /// When the minion last had its grains cached, which it does with each pillar refresh.
+    pub fn refreshed_at(&self, id: &str) -> Option<Timestamp> {
+        self.file(Bank::Grains, id)?.metadata().ok()?.modified().ok()?.try_into().ok()
+    }
+
     /// `None` where the master has nothing cached.
     pub fn read(&self, bank: Bank, id: &str) -> io::Result<Option<Value>> {
         let Some(file) = self.file(bank, id) else { return Ok(None) };

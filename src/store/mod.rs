@@ -1,21 +1,30 @@
-//! The gateway's own state: an owner-only folder with a signing key and a SQLite database.
+//! The gateway's own state: an owner-only folder with a signing key, a SQLite database
+//! and the event journal.
 
+mod database;
+mod history;
+mod idempotency;
+mod journal;
 mod owners;
+mod rollouts;
 mod sessions;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use database::Database;
+pub(crate) use history::{JobFilter, JobRow, ResultRow};
+pub(crate) use journal::{EventRow, Journal};
+pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow};
 use secrecy::SecretSlice;
 pub(crate) use sessions::SessionRow;
-use sqlx::SqlitePool;
 use sqlx::migrate::MigrateError;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+use crate::call::Jid;
+use crate::config::Retention;
+
 const KEY_BYTES: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +40,7 @@ pub(crate) enum StoreError {
 #[derive(Clone)]
 pub(crate) struct Store {
     dir: PathBuf,
-    pool: SqlitePool,
+    database: Database,
 }
 
 /// The present time in Unix seconds, as the store keeps times.
@@ -43,29 +52,14 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
     move |source| StoreError::File { path: path.into(), source }
 }
 
-/// Opens a SQLite file that only its owner can read. SQLite gives its side files the same mode.
-async fn open_database(path: &Path) -> Result<SqlitePool, StoreError> {
-    File::options().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
-    let options = SqliteConnectOptions::new()
-        .filename(path)
-        .journal_mode(SqliteJournalMode::Wal)
-        .synchronous(SqliteSynchronous::Normal)
-        .busy_timeout(PATIENCE);
-    let pool = SqlitePoolOptions::new()
-        .max_connections(4)
-        .acquire_timeout(PATIENCE)
-        .test_before_acquire(false);
-    Ok(pool.connect_with(options).await?)
-}
-
 impl Store {
     pub async fn open(dir: &Path) -> Result<Self, StoreError> {
         dir.parent().map_or(Ok(()), fs::create_dir_all).map_err(at(dir))?;
         DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(at(dir))?;
         fs::set_permissions(dir, fs::Permissions::from_mode(0o700)).map_err(at(dir))?;
-        let pool = open_database(&dir.join("saltgate.db")).await?;
-        sqlx::migrate!("src/store/migrations").run(&pool).await?;
-        Ok(Self { dir: dir.into(), pool })
+        let database = Database::open(&dir.join("saltgate.db")).await?;
+        sqlx::migrate!("src/store/migrations").run(&database.writer).await?;
+        Ok(Self { dir: dir.into(), database })
     }
 
     /// The key that signs login tokens, made on first use.
@@ -90,12 +84,15 @@ impl Store {
     }
 
     /// Drops what has expired.
-    pub async fn sweep(&self) -> Result<(), StoreError> {
+    pub async fn sweep(&self, history: Retention) -> Result<(), StoreError> {
+        self.sweep_history(history, Jid::generate().as_str()).await?;
+        self.sweep_rollouts(now() - history.age.as_secs_f64()).await?;
+        self.sweep_keys().await?;
         self.sweep_sessions().await?;
         self.sweep_owners().await
     }
 
     pub async fn close(&self) {
-        self.pool.close().await;
+        self.database.close().await;
     }
 }

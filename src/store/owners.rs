@@ -11,21 +11,24 @@ impl Store {
         let query =
             sqlx::query("INSERT INTO job_owners VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
         let query = query.bind(jid.as_str()).bind(&owner.eauth).bind(&owner.name).bind(now());
-        Ok(query.execute(&self.pool).await?.rows_affected() == 1)
+        Ok(query.execute(&self.database.writer).await?.rows_affected() == 1)
     }
 
     /// Gives back the jid of a job that was never sent.
     pub async fn release_jid(&self, jid: &Jid) -> Result<(), StoreError> {
         sqlx::query("DELETE FROM job_owners WHERE jid = $1")
             .bind(jid.as_str())
-            .execute(&self.pool)
+            .execute(&self.database.writer)
             .await?;
         Ok(())
     }
 
     pub async fn owner(&self, jid: &str) -> Result<Option<Identity>, StoreError> {
         let query = sqlx::query_as("SELECT eauth, name FROM job_owners WHERE jid = $1").bind(jid);
-        Ok(query.fetch_optional(&self.pool).await?.map(|(eauth, name)| Identity { eauth, name }))
+        Ok(query
+            .fetch_optional(&self.database.readers)
+            .await?
+            .map(|(eauth, name)| Identity { eauth, name }))
     }
 
     /// The newest jobs' owners, newest first.
@@ -33,13 +36,14 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT jid, eauth, name FROM job_owners ORDER BY created_at DESC LIMIT $1",
         );
-        let rows: Vec<(String, String, String)> = query.bind(limit).fetch_all(&self.pool).await?;
+        let rows: Vec<(String, String, String)> =
+            query.bind(limit).fetch_all(&self.database.readers).await?;
         Ok(rows.into_iter().map(|(jid, eauth, name)| (jid, Identity { eauth, name })).collect())
     }
 
     pub(super) async fn sweep_owners(&self) -> Result<(), StoreError> {
         let query = sqlx::query("DELETE FROM job_owners WHERE created_at < $1");
-        query.bind(now() - KEEP_SECONDS).execute(&self.pool).await?;
+        query.bind(now() - KEEP_SECONDS).execute(&self.database.writer).await?;
         Ok(())
     }
 }

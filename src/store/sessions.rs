@@ -30,7 +30,7 @@ impl Store {
         .bind(&row.salt_token)
         .bind(row.started_at)
         .bind(row.expires_at)
-        .execute(&self.pool)
+        .execute(&self.database.writer)
         .await?;
         Ok(())
     }
@@ -38,18 +38,25 @@ impl Store {
     /// The session, unless it has expired or been logged out.
     pub async fn session(&self, id: &str) -> Result<Option<SessionRow>, StoreError> {
         let query = sqlx::query_as("SELECT * FROM sessions WHERE id = $1 AND expires_at > $2");
-        Ok(query.bind(id).bind(now()).fetch_optional(&self.pool).await?)
+        Ok(query.bind(id).bind(now()).fetch_optional(&self.database.readers).await?)
     }
 
     pub async fn remove_session(&self, id: &str) -> Result<(), StoreError> {
-        sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM sessions WHERE id = $1")
+            .bind(id)
+            .execute(&self.database.writer)
+            .await?;
         Ok(())
     }
 
     pub async fn revoke_salt_token(&self, token: &str, expires_at: f64) -> Result<(), StoreError> {
         let query =
             sqlx::query("INSERT INTO revoked_salt_tokens VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        query.bind(hex::encode(Sha256::digest(token))).bind(expires_at).execute(&self.pool).await?;
+        query
+            .bind(hex::encode(Sha256::digest(token)))
+            .bind(expires_at)
+            .execute(&self.database.writer)
+            .await?;
         Ok(())
     }
 
@@ -57,7 +64,7 @@ impl Store {
         let query = sqlx::query("SELECT 1 FROM revoked_salt_tokens WHERE sha256 = $1");
         Ok(query
             .bind(hex::encode(Sha256::digest(token)))
-            .fetch_optional(&self.pool)
+            .fetch_optional(&self.database.readers)
             .await?
             .is_some())
     }
@@ -67,7 +74,7 @@ impl Store {
             "DELETE FROM sessions WHERE expires_at < $1",
             "DELETE FROM revoked_salt_tokens WHERE expires_at < $1",
         ] {
-            sqlx::query(sql).bind(now()).execute(&self.pool).await?;
+            sqlx::query(sql).bind(now()).execute(&self.database.writer).await?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use tower::ServiceExt;
 use tower_http::services::{ServeDir, ServeFile};
 
-use super::{allowing, below, wrong_method};
+use super::{allowing, below};
 use crate::http::credentials::header_text;
 use crate::http::{ApiError, Port};
 
@@ -49,7 +49,7 @@ pub(super) async fn serve(port: &Port, mut request: Request) -> Result<Response,
 /// Gives the file service's bare errors the body that all ours have.
 fn finish(response: Response) -> Response {
     let response = match response.status() {
-        StatusCode::METHOD_NOT_ALLOWED => wrong_method().into_response(),
+        StatusCode::METHOD_NOT_ALLOWED => ApiError::wrong_method().into_response(),
         StatusCode::NOT_FOUND | StatusCode::INTERNAL_SERVER_ERROR => {
             ApiError::not_found("there is no such file").into_response()
         }

@@ -1,6 +1,7 @@
 //! salt-api's routes. Its quirks live here, and nowhere else.
 
 mod calls;
+mod described;
 mod execute;
 mod files;
 mod formatted;
@@ -18,10 +19,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::handler::Handler;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+
+pub(super) use described::Described;
 
 use super::{ApiError, Port};
 use crate::config::Flavor;
@@ -66,21 +69,13 @@ pub(super) fn routes(port: &Arc<Port>) -> Router<Arc<Port>> {
 
 fn allow(routes: Routes, methods: &'static str) -> Routes {
     routes
-        .fallback(async || wrong_method())
+        .fallback(async || ApiError::wrong_method())
         .layer(map_response(move |response| std::future::ready(allowing(methods, response))))
 }
 
 fn allowing(methods: &'static str, mut response: Response) -> Response {
     response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(methods));
     response
-}
-
-fn wrong_method() -> ApiError {
-    ApiError::new(
-        StatusCode::METHOD_NOT_ALLOWED,
-        "wrong_method",
-        "this route does not take that method; see `Allow`",
-    )
 }
 
 /// What follows `prefix` in `path`, if `path` is that or lies below it.
@@ -96,7 +91,7 @@ async fn configured_paths(State(port): State<Arc<Port>>, request: Request) -> Re
     let response = if request.method() == Method::POST {
         hook::fire.call(request, port).await
     } else {
-        wrong_method().into_response()
+        ApiError::wrong_method().into_response()
     };
     allowing("POST", response)
 }

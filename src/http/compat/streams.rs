@@ -30,7 +30,7 @@ pub(super) async fn events(
     let LoggedIn(session) = session?;
     let watching = (port.events.subscribe(), port.policy.viewer(&session.principal));
     let frames = stream::unfold(watching, async |(mut events, viewer)| {
-        let event = events.next_for(&viewer).await;
+        let event = events.next_for(&viewer).await?;
         // A minion chooses its tags, and a line break would let it forge frames.
         let frame =
             format!("tag: {}\ndata: {}\n\n", event.tag.replace(['\r', '\n'], " "), event.json);
@@ -97,7 +97,7 @@ async fn converse(
     let mut events: Option<Subscription> = None;
     loop {
         let event = tokio::select! {
-            Some(event) = async { Some(events.as_mut()?.next_for(&viewer).await) } => event,
+            Some(event) = async { events.as_mut()?.next_for(&viewer).await } => event,
             message = socket.recv() => {
                 let Some(message) = message.transpose()? else { return Ok(()) };
                 let is_data = matches!(message, Message::Text(_) | Message::Binary(_));

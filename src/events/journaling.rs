@@ -1,0 +1,71 @@
+//! Writes the events to the journal, behind the subscribers and never in their way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Event, Events, lock};
+use crate::salt::Master;
+use crate::store::EventRow;
+
+const BATCH: usize = 1000;
+/// Lets a burst gather into one write.
+const GATHER: Duration = Duration::from_millis(10);
+const RETRY: Duration = Duration::from_secs(1);
+
+impl Events {
+    /// Runs for ever.
+    pub async fn keep_journal(self: Arc<Self>, master: Arc<Master>) {
+        let mut next = self.next.subscribe();
+        loop {
+            let written = *self.written.borrow();
+            if !next
+                .wait_for(|next| *next > written)
+                .await
+                .is_ok_and(|next| *next - written >= BATCH as i64)
+            {
+                sleep(GATHER).await;
+            }
+            let rows: Vec<_> =
+                self.unwritten(written).iter().map(|event| stored_form(event, &master)).collect();
+            match self.journal.append(&rows).await {
+                Ok(()) => {
+                    let written = rows.last().map_or(written, |last| last.number + 1);
+                    self.written.send_replace(written);
+                    lock(&self.ring).trim(written);
+                }
+                Err(error) => {
+                    tracing::error!(%error, "events could not be written to the journal");
+                    sleep(RETRY).await;
+                }
+            }
+        }
+    }
+
+    fn unwritten(&self, from: i64) -> Vec<Arc<Event>> {
+        let ring = lock(&self.ring);
+        let lost = (from < ring.first).then(|| {
+            Event::gap("the journal could not keep up with the bus").before(ring.first).into()
+        });
+        let skip = usize::try_from(from - ring.first).unwrap_or(0);
+        lost.into_iter().chain(ring.events.iter().skip(skip).take(BATCH).cloned()).collect()
+    }
+
+    /// Completes when every event so far is in the journal.
+    pub async fn flushed(&self) {
+        let next = *self.next.borrow();
+        let _ = self.written.subscribe().wait_for(|written| *written >= next).await;
+    }
+}
+
+/// Without the return, for a job whose returns the master does not store.
+fn stored_form(event: &Event, master: &Master) -> EventRow {
+    let is_return = event.tag.split('/').nth(3) == Some("ret");
+    if !event.jid().is_some_and(|jid| is_return && !master.job_cache.keeps_returns(jid)) {
+        return event.to_row();
+    }
+    let mut data = event.data();
+    data.as_object_mut().map(|fields| fields.shift_remove("return"));
+    event.with_data(&data).to_row()
+}

@@ -1,0 +1,123 @@
+//! The list of minions, from keys and cached data.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Fleet, FleetError, KeyStatus};
+use crate::auth::Principal;
+use crate::call::{Bank, Jid, Map, Target};
+use crate::jobs::{Page, Peers, Presence};
+use crate::policy::Viewer;
+use crate::salt::{KeyState, Master};
+
+/// A minion as the master's files have it.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Minion {
+    #[schema(example = "web1")]
+    pub id: String,
+    key_state: KeyStatus,
+    presence: Presence,
+    /// The start of the newest job that it returned, or its last pillar refresh if that is later.
+    #[schema(value_type = Option<String>, format = DateTime, required)]
+    last_seen: Option<Timestamp>,
+    /// The chosen grains. Empty if none are cached, or if you may not call `grains.items` there.
+    #[schema(value_type = BTreeMap<String, Value>, example = json!({"os": "Debian"}))]
+    grains: Map,
+}
+
+pub(crate) struct InventoryFilter {
+    pub target: Option<Target>,
+    pub key_state: Option<KeyStatus>,
+    pub presence: Option<Presence>,
+    /// Paths such as `os` or `site:dc`; `*` is all of them.
+    pub grains: Vec<String>,
+    pub after: Option<String>,
+    pub limit: usize,
+}
+
+impl Fleet {
+    /// By id. Those who may not list keys get only the accepted minions that they may target.
+    pub async fn minions(
+        &self,
+        who: &Principal,
+        filter: InventoryFilter,
+    ) -> Result<Page<Minion>, FleetError> {
+        let viewer = self.policy.viewer(who);
+        let mut page = self.on_disk(move |master| read(master, &viewer, &filter)).await?;
+        for minion in &mut page.items {
+            let returned =
+                self.store.last_returned(&minion.id).await?.and_then(|jid| Jid::parse(&jid));
+            minion.last_seen =
+                minion.last_seen.max(returned.map(|jid| jid.time().min(Timestamp::now())));
+        }
+        Ok(page)
+    }
+}
+
+fn read(master: &Master, viewer: &Viewer, filter: &InventoryFilter) -> io::Result<Page<Minion>> {
+    let mut states = BTreeMap::new();
+    // In the order of `KeyState::ALL`, so a denied second key does not hide an accepted one.
+    for (state, ids) in master.keys().list()? {
+        let ids = if viewer.sees_keys() {
+            ids
+        } else if state == KeyState::Accepted {
+            viewer.may_target(ids)
+        } else {
+            continue;
+        };
+        for id in ids.into_iter().filter(|id| filter.after.as_ref().is_none_or(|after| id > after))
+        {
+            states.entry(id).or_insert(KeyStatus::from(state));
+        }
+    }
+    states.retain(|id, state| {
+        filter.key_state.is_none_or(|wanted| wanted == *state) && !master.is_syndic(id)
+    });
+    if let Some(target) = &filter.target {
+        // Matching reads grains and pillar, so it is kept to the minions that the user may target.
+        let ids = states.keys().cloned().collect();
+        let ids = if target.matcher().reads_ids_only() { ids } else { viewer.may_target(ids) };
+        let matching: HashSet<_> =
+            master.fleet_of(ids).covered(target.matcher())?.into_iter().collect();
+        states.retain(|id, _| matching.contains(id));
+    }
+    let (peers, mut page) = (Peers::of(master)?, Page { items: Vec::<Minion>::new(), next: None });
+    for (id, key_state) in states {
+        let (presence, _) = peers.presence(master, &id)?;
+        if filter.presence.is_some_and(|wanted| wanted != presence) {
+            continue;
+        }
+        if page.items.len() == filter.limit {
+            page.next = page.items.last().map(|last| last.id.clone());
+            break;
+        }
+        let data = master.minion_data();
+        let grains = if viewer.sees_grains(&id) { data.read(Bank::Grains, &id)? } else { None };
+        let grains = grains.map(|grains| choose(grains, &filter.grains)).unwrap_or_default();
+        page.items.push(Minion {
+            last_seen: data.refreshed_at(&id),
+            id,
+            key_state,
+            presence,
+            grains,
+        });
+    }
+    Ok(page)
+}
+
+fn choose(grains: Value, paths: &[String]) -> Map {
+    match grains {
+        Value::Object(all) if paths.iter().any(|path| path == "*") => all,
+        _ => paths
+            .iter()
+            .filter_map(|path| {
+                Some((path.clone(), path.split(':').try_fold(&grains, Value::get)?.clone()))
+            })
+            .collect(),
+    }
+}

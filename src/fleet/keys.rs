@@ -1,0 +1,170 @@
+//! Keys by name. Changes go through the `key` wheel functions, with their rights and events.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use super::{Fleet, FleetError};
+use crate::auth::Principal;
+use crate::call::{Family, FunctionCall, Map, python};
+use crate::functions::Mode;
+use crate::jobs::Page;
+use crate::policy::Refusal;
+use crate::salt::{KeyState, Master};
+
+/// `denied` is another key offered under a known id, and can stand beside that id's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = KeyState)]
+pub(crate) enum KeyStatus {
+    Accepted,
+    Pending,
+    Rejected,
+    Denied,
+}
+
+impl From<KeyState> for KeyStatus {
+    fn from(state: KeyState) -> Self {
+        match state {
+            KeyState::Accepted => Self::Accepted,
+            KeyState::Pending => Self::Pending,
+            KeyState::Rejected => Self::Rejected,
+            KeyState::Denied => Self::Denied,
+        }
+    }
+}
+
+/// A minion's public key.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Key {
+    #[schema(example = "web1")]
+    id: String,
+    state: KeyStatus,
+    /// As `salt-key -f` shows it.
+    #[schema(example = "5a:1c:09:e4")]
+    fingerprint: String,
+}
+
+pub(crate) enum KeyChange {
+    /// Only if the key has this fingerprint, where one is given.
+    Accept(Option<String>),
+    Reject,
+    Delete,
+}
+
+fn read(master: &Master, state: KeyState, id: &str) -> io::Result<Option<Key>> {
+    let fingerprint = master.keys().fingerprint(Some(state), id, &master.settings().hash_type)?;
+    Ok(fingerprint.map(|fingerprint| Key { id: id.into(), state: state.into(), fingerprint }))
+}
+
+/// The wheel functions take globs joined by commas, and this id must match itself alone.
+fn exactly(id: &str) -> Value {
+    if !id.contains(['*', '?', '[', ',']) {
+        return id.into();
+    }
+    json!([id.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")])
+}
+
+impl Fleet {
+    /// By id. A page never parts the keys of one id, so it may be one longer than `limit`.
+    pub async fn keys(
+        &self,
+        who: &Principal,
+        only: Option<KeyStatus>,
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Page<Key>, FleetError> {
+        if !self.policy.viewer(who).sees_keys() {
+            return Err(Refusal::Denied("no rule admits the wheel `key.list_all`".into()).into());
+        }
+        self.on_disk(move |master| {
+            let states = master
+                .keys()
+                .list()?
+                .into_iter()
+                .filter(|(state, _)| only.is_none_or(|only| only == (*state).into()));
+            let mut names: Vec<_> = states
+                .flat_map(|(state, ids)| ids.into_iter().map(move |id| (id, state)))
+                .collect();
+            names.retain(|(id, _)| after.as_ref().is_none_or(|after| id > after));
+            names.sort_by(|a, b| a.0.cmp(&b.0));
+            let mut page = Page { items: Vec::<Key>::new(), next: None };
+            for (id, state) in names {
+                if let Some(last) =
+                    page.items.last().filter(|last| page.items.len() >= limit && last.id != id)
+                {
+                    page.next = Some(last.id.clone());
+                    break;
+                }
+                page.items.extend(read(master, state, &id)?);
+            }
+            Ok(page)
+        })
+        .await
+    }
+
+    async fn key(&self, id: &str) -> Result<Option<Key>, FleetError> {
+        let id = id.to_owned();
+        self.on_disk(move |master| {
+            let state = KeyState::ALL
+                .into_iter()
+                .find(|state| !id.starts_with('.') && master.keys().has(*state, &id));
+            state.map_or(Ok(None), |state| read(master, state, &id))
+        })
+        .await
+    }
+
+    /// Returns the key as it is afterwards; `None` once it is deleted.
+    pub async fn change_key(
+        &self,
+        who: &Principal,
+        id: &str,
+        change: KeyChange,
+    ) -> Result<Option<Key>, FleetError> {
+        let (function, include, goal) = match change {
+            KeyChange::Accept(_) => {
+                ("key.accept", Some("include_rejected"), Some(KeyStatus::Accepted))
+            }
+            KeyChange::Reject => {
+                ("key.reject", Some("include_accepted"), Some(KeyStatus::Rejected))
+            }
+            KeyChange::Delete => ("key.delete", None, None),
+        };
+        let keywords: Map = [("match".into(), exactly(id))]
+            .into_iter()
+            .chain(include.map(|flag| (flag.into(), true.into())))
+            .collect();
+        // Approved first, so that a 404 tells nothing to one who may not change the key.
+        let prepared = self
+            .functions
+            .prepare(who, FunctionCall::new(Family::Wheel, function, keywords), Mode::Sync)
+            .await?;
+        let key = self.key(id).await?.ok_or(FleetError::UnknownKey)?;
+        if let KeyChange::Accept(Some(expected)) = &change
+            && !expected.trim().eq_ignore_ascii_case(&key.fingerprint)
+        {
+            return Err(FleetError::Conflict(
+                "the key has another fingerprint, and was not accepted".into(),
+            ));
+        }
+        if Some(key.state) == goal {
+            return Ok(Some(key));
+        }
+        let record = self.functions.start(prepared).await?.record.await?;
+        let after = self.key(id).await?;
+        if record["success"] == false {
+            return Err(FleetError::Conflict(
+                python::text(&record["return"]).trim().lines().last().unwrap_or_default().into(),
+            ));
+        }
+        // A minion whose key is deleted may offer it again at once.
+        if goal.is_some() && after.as_ref().map(|key| key.state) != goal {
+            return Err(FleetError::Conflict(
+                "the key was not moved: it is a denied one, or its file holds no RSA key".into(),
+            ));
+        }
+        Ok(after.filter(|_| goal.is_some()))
+    }
+}

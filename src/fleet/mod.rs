@@ -1,0 +1,76 @@
+//! What the master's files say of the fleet. Nothing here publishes anything.
+
+mod inventory;
+mod keys;
+mod preview;
+
+use std::io;
+use std::sync::Arc;
+
+pub(crate) use inventory::{InventoryFilter, Minion};
+pub(crate) use keys::{Key, KeyChange, KeyStatus};
+pub(crate) use preview::Preview;
+
+use crate::call::Target;
+use crate::config::Data;
+use crate::functions::{FunctionError, Functions};
+use crate::jobs::{JobError, Jobs};
+use crate::policy::{Policy, Refusal};
+use crate::salt::Master;
+use crate::store::{Store, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FleetError {
+    #[error(
+        "`{0}` moves this data out of the master's files; call the runner or wheel function instead"
+    )]
+    Moved(&'static str),
+    #[error("there is no key of this name")]
+    UnknownKey,
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Function(#[from] FunctionError),
+    #[error(transparent)]
+    Job(#[from] JobError),
+    #[error(transparent)]
+    Files(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(crate) struct Fleet {
+    pub master: Arc<Master>,
+    pub store: Store,
+    pub policy: Arc<Policy>,
+    pub jobs: Arc<Jobs>,
+    pub functions: Arc<Functions>,
+}
+
+impl Fleet {
+    /// Runs work on the key files off the async threads, unless a setting has moved the keys.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Master) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, FleetError> {
+        if let Some(setting) = self.master.settings().moved_by(Data::Keys) {
+            return Err(FleetError::Moved(setting));
+        }
+        let master = Arc::clone(&self.master);
+        Ok(tokio::task::spawn_blocking(move || work(&master)).await.map_err(io::Error::from)??)
+    }
+
+    /// Every known minion that matches the target, or of which only the minion itself can tell.
+    pub async fn candidates(&self, target: &Target) -> Result<Vec<String>, FleetError> {
+        let own = target.clone();
+        let mut minions =
+            self.on_disk(move |master| master.fleet()?.possible(own.matcher())).await?;
+        minions.retain(|minion| !self.master.is_syndic(minion));
+        minions.extend(self.jobs.known_behind_syndics(target).await?);
+        minions.sort();
+        minions.dedup();
+        Ok(minions)
+    }
+}

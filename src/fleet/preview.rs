@@ -1,0 +1,75 @@
+//! Whom would a target reach, and may this user run that there?
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Fleet, FleetError};
+use crate::auth::{Principal, Rights};
+use crate::call::{MinionCall, Target, Work};
+use crate::policy::Refusal;
+
+/// A forecast from the master's files. Its lists are cut to the minions that you may target.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Preview {
+    /// The minions that match, by their ids and cached data.
+    #[schema(example = json!(["web1", "web2"]))]
+    minions: Vec<String>,
+    /// Minions without cached data, which may match and would be asked.
+    undecided: Vec<String>,
+    /// Null without a `function`, and where only the master can decide.
+    #[schema(required)]
+    allowed: Option<bool>,
+    /// Why it is refused, or why there is no verdict.
+    #[schema(required)]
+    reason: Option<String>,
+    /// The rules of `external_auth` that allow it, as they are written.
+    #[schema(example = json!([{"web*": ["test.*"]}]))]
+    rules: Vec<Value>,
+}
+
+impl Fleet {
+    pub async fn preview(
+        &self,
+        who: &Principal,
+        target: Target,
+        work: Option<Work>,
+    ) -> Result<Preview, FleetError> {
+        let (viewer, candidates, own) =
+            (self.policy.viewer(who), self.candidates(&target).await?, target.clone());
+        let (minions, undecided) = self
+            .on_disk(move |master| {
+                let fleet = master.fleet_of(viewer.may_target(candidates));
+                let undecided = fleet.undecided(own.matcher())?;
+                Ok((
+                    fleet
+                        .ids
+                        .into_iter()
+                        .filter(|id| undecided.binary_search(id).is_err())
+                        .collect(),
+                    undecided,
+                ))
+            })
+            .await?;
+        let mut preview =
+            Preview { minions, undecided, allowed: None, reason: None, rules: Vec::new() };
+        let Some(call) = work.map(|work| MinionCall::new(target, work)) else { return Ok(preview) };
+        match self.policy.approve_job(who, call.clone()).await {
+            Err(Refusal::Denied(reason)) => {
+                (preview.allowed, preview.reason) = (Some(false), Some(reason))
+            }
+            Err(other) => return Err(other.into()),
+            Ok(_) if matches!(who.rights, Rights::Master(_)) => {
+                preview.reason = Some("the master decides this user's calls".into())
+            }
+            Ok(_) => {
+                let (policy, who) = (Arc::clone(&self.policy), who.clone());
+                (preview.allowed, preview.rules) =
+                    (Some(true), self.on_disk(move |_| policy.admitting_rules(&who, &call)).await?);
+            }
+        }
+        Ok(preview)
+    }
+}

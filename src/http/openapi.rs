@@ -1,0 +1,153 @@
+//! Puts the OpenAPI document together from the handlers' annotations.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use super::{compat, v1};
+use crate::jobs::{DoneEventData, OutcomeEventData};
+use crate::rollouts::RolloutEventData;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "saltgate", description = "An HTTP and WebSocket gateway to a Salt master: its own API under /api/v1, and salt-api's routes beside it."),
+    components(schemas(v1::Problem, OutcomeEventData, DoneEventData, RolloutEventData)),
+    tags(
+        (name = "session", description = "Logging in and out"),
+        (name = "jobs", description = "Jobs, with an outcome for every minion"),
+        (name = "events", description = "The event stream"),
+        (name = "rollouts", description = "Jobs in batches, which outlive the connection and the process"),
+        (name = "minions", description = "The inventory"),
+        (name = "keys", description = "Minions' keys"),
+        (name = "gateway", description = "The gateway itself"),
+        (name = "salt-api", description = "salt-api's routes, in rest_cherrypy's shapes"),
+    )
+)]
+struct Frame;
+
+/// Each error status: its name in the document, and when it is given.
+const ERRORS: [(u16, &str, &str); 12] = [
+    (400, "BadRequest", "The request cannot be read"),
+    (401, "Unauthenticated", "The credentials are missing or not valid"),
+    (403, "Forbidden", "The user's rules, or a setting, do not allow this"),
+    (404, "NotFound", "There is no such thing, or it is not this user's to see"),
+    (408, "TooSlow", "The body did not arrive in time"),
+    (409, "Conflict", "The present state does not allow this"),
+    (413, "TooLarge", "The body is larger than `max_request_body_size`"),
+    (415, "UnsupportedType", "The body is not JSON"),
+    (422, "Unprocessable", "A field is unknown, missing or wrong, or the target matches no minion"),
+    (502, "Failed", "The master or a worker failed, perhaps after the call had begun"),
+    (503, "Unavailable", "Nothing was sent, and the request may be repeated"),
+    (504, "Unconfirmed", "The call was sent and may still run; do not send it again"),
+];
+
+pub(crate) fn document() -> &'static Value {
+    static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+        let mut typed = Frame::openapi();
+        typed.merge(super::own_routes().into_openapi());
+        typed.merge(compat::Described::openapi());
+        let mut document = json!(typed);
+        document["security"] = json!([{"bearer": []}, {"header": []}, {"cookie": []}]);
+        let components = &mut document["components"];
+        components["securitySchemes"] = json!({
+            "bearer": {"type": "http", "scheme": "bearer", "description": "The token of a login, or one of Salt's own"},
+            "header": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"},
+            "cookie": {"type": "apiKey", "in": "cookie", "name": "session_id", "description": "It authorises no write from another origin"},
+        });
+        components["schemas"]["Event"] = event_schema();
+        for (_, name, description) in ERRORS {
+            components["responses"][name] = json!({"description": description, "content": {"application/problem+json": {"schema": schema("Problem")}}});
+        }
+        components["responses"]["SaltApiError"] = json!({"description": "An error. A refused call is a 401", "content": {"application/json": {"schema": schema("SaltApiError")}}});
+        for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
+            operations
+                .as_object_mut()
+                .into_iter()
+                .flat_map(|by_method| by_method.values_mut())
+                .for_each(|operation| add_errors(path, operation));
+        }
+        document
+    });
+    &DOCUMENT
+}
+
+fn schema(name: &str) -> Value {
+    json!({"$ref": format!("#/components/schemas/{name}")})
+}
+
+/// Errors come from layers that every route shares, so they are added here and not to each handler.
+fn add_errors(path: &str, operation: &mut Value) {
+    let has_body = operation.get("requestBody").is_some();
+    let response = |name: &str| json!({"$ref": format!("#/components/responses/{name}")});
+    for (status, name, _) in
+        ERRORS.into_iter().filter(|(status, ..)| has_body || !matches!(status, 408 | 413 | 415))
+    {
+        match (path.starts_with(v1::PREFIX), status) {
+            (true, _) => operation["responses"][status.to_string()] = response(name),
+            (false, 409 | 422) => {}
+            (false, 415) => operation["responses"]["406"] = response("SaltApiError"),
+            (false, _) => operation["responses"][status.to_string()] = response("SaltApiError"),
+        }
+    }
+}
+
+/// Events are sent as ready-made text, so no Rust type has this shape.
+fn event_schema() -> Value {
+    let object = |description: &str, properties: Value| json!({"type": "object", "description": description, "properties": properties, "additionalProperties": true});
+    let (text, texts) =
+        (json!({"type": "string"}), json!({"type": "array", "items": {"type": "string"}}));
+    let titled = |title: &str, mut schema: Value| {
+        schema["title"] = title.into();
+        schema
+    };
+    let payloads = [
+        schema("OutcomeEventData"),
+        schema("DoneEventData"),
+        schema("RolloutEventData"),
+        titled(
+            "GapEventData",
+            object("`saltgate/gap`: events are missing here", json!({"reason": text})),
+        ),
+        titled(
+            "NewJobEventData",
+            object(
+                "`salt/job/<jid>/new`",
+                json!({"jid": text, "fun": {}, "arg": {}, "tgt": {}, "tgt_type": text, "user": text, "minions": texts}),
+            ),
+        ),
+        titled(
+            "ReturnEventData",
+            object(
+                "`salt/job/<jid>/ret/<minion>`",
+                json!({"jid": text, "id": text, "fun": {}, "return": {}, "retcode": {}, "success": {}}),
+            ),
+        ),
+        titled("OtherEventData", object("Any other event of Salt's, as it was fired", json!({}))),
+    ];
+    json!({
+        "type": "object",
+        "description": "One message of the event stream. The tag tells which payload `data` is.",
+        "required": ["id", "tag", "data"],
+        "properties": {
+            "id": {"type": "string", "description": "Opaque. Give it as `after` to resume"},
+            "tag": {"type": "string", "examples": ["saltgate/job/20261224210243142170/outcome/web1"]},
+            "data": {"anyOf": payloads},
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    #[test]
+    fn the_checked_in_document_is_current() {
+        let checked_in: Value =
+            serde_json::from_str(include_str!("../../openapi/saltgate.json")).unwrap();
+        assert!(
+            checked_in == *super::document(),
+            "run `cargo run -- openapi > openapi/saltgate.json`"
+        );
+    }
+}

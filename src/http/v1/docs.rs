@@ -1,0 +1,65 @@
+//! The OpenAPI document, and a page that shows it with no outside request.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{Html, IntoResponse, Response};
+use serde_json::{Value, json};
+use utoipa_swagger_ui::Config;
+
+use super::PREFIX;
+use super::extract::Id;
+use crate::http::{ApiError, Port, openapi};
+
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
+const ASSETS: [&str; 2] = ["swagger-ui.css", "swagger-ui-bundle.js"];
+/// Without `validatorUrl: null` the page would send the document to an outside validator.
+const START: &str =
+    "SwaggerUIBundle({url: document.body.dataset.document, dom_id: '#page', validatorUrl: null});";
+
+/// Get this document
+#[utoipa::path(get, path = "/openapi.json", tag = "gateway", security(()),
+    responses((status = OK, body = std::collections::BTreeMap<String, Value>, description = "The OpenAPI document")))]
+pub(super) async fn get_openapi(State(port): State<Arc<Port>>) -> Json<Value> {
+    let mut document = openapi::document().clone();
+    if !port.settings.root_prefix.is_empty() {
+        document["servers"] = json!([{"url": port.settings.root_prefix}]);
+    }
+    Json(document)
+}
+
+pub(super) async fn page(State(port): State<Arc<Port>>) -> impl IntoResponse {
+    // The config admits only plain characters in the prefix.
+    let base = format!("{}{PREFIX}", port.settings.root_prefix);
+    let page = format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<title>saltgate API</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="{base}/docs/swagger-ui.css">
+<body data-document="{base}/openapi.json">
+<div id="page"></div>
+<script src="{base}/docs/swagger-ui-bundle.js"></script>
+<script src="{base}/docs/start.js"></script>
+"#
+    );
+    ([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(page))
+}
+
+pub(super) async fn asset(Id(name): Id) -> Result<Response, ApiError> {
+    if name == "start.js" {
+        return Ok(([(header::CONTENT_TYPE, "text/javascript")], START).into_response());
+    }
+    let found = ASSETS
+        .contains(&name.as_str())
+        .then(|| utoipa_swagger_ui::serve(&name, Config::default().into()).ok().flatten());
+    let file = found.flatten().ok_or_else(|| ApiError::not_found("there is no such file"))?;
+    Ok((
+        [(header::CONTENT_TYPE, format!("{}; charset=utf-8", file.content_type))],
+        file.bytes.into_owned(),
+    )
+        .into_response())
+}

@@ -1,0 +1,168 @@
+//! The event stream, over server-sent events or a WebSocket.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::timeout;
+use utoipa::IntoParams;
+
+use super::extract::Params;
+use super::jobs;
+use crate::auth::Session;
+use crate::call::Glob;
+use crate::events::{Event, Subscription};
+use crate::http::credentials::header_text;
+use crate::http::{ApiError, Port, streaming};
+use crate::jobs::DoneEventData;
+use crate::policy::Viewer;
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const MAX_TAGS: usize = 64;
+const PROTOCOL: &str = "saltgate";
+const TOKEN_PROTOCOL: &str = "bearer.";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct EventParams {
+    /// Only events whose tag fits one of these globs. A gap always passes.
+    #[serde(default)]
+    #[param(max_items = 64)]
+    tag: Vec<String>,
+    /// Only this job's events, from its start; the stream ends after its `done`.
+    jid: Option<String>,
+    /// Resume after the event with this id.
+    after: Option<String>,
+}
+
+/// Stream events
+///
+/// A WebSocket if the request is an upgrade, else server-sent events. Each message is one `Event`.
+/// Resuming by id loses and repeats nothing; where events are gone, a `saltgate/gap` event says so.
+/// A browser can use the login's cookie, or offer the WebSocket protocols `saltgate` and
+/// `bearer.<token>`.
+#[utoipa::path(get, path = "/events", tag = "events",
+    params(EventParams, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "As `after`, which it outranks")),
+    responses(
+        (status = OK, body = String, content_type = "text/event-stream", description = "Frames whose `data` is an `Event`, and a comment after 10 idle seconds"),
+        (status = NO_CONTENT, description = "The job's stream has already ended at that id"),
+    ))]
+pub(super) async fn stream_events(
+    State(port): State<Arc<Port>>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let (mut parts, _) = request.into_parts();
+    let mut protocols =
+        header_text(&parts.headers, header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default().split(',');
+    let session = match protocols.find_map(|protocol| protocol.trim().strip_prefix(TOKEN_PROTOCOL))
+    {
+        Some(token) => port.auth.session(&token.into()).await?,
+        None => port.session_of(&parts).await?.0,
+    };
+    let Params(mut params) = Params::<EventParams>::from_request_parts(&mut parts, &()).await?;
+    // A browser reconnects with the first URL, and the newer id in the header.
+    params.after = header_text(&parts.headers, "last-event-id").map(String::from).or(params.after);
+    let Some(events) = subscribe(&port, &session, params).await? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let stream = Stream { viewer: port.policy.viewer(&session.principal), port, events };
+    if !parts.headers.contains_key(header::UPGRADE)
+        || header_text(&parts.headers, header::SEC_WEBSOCKET_KEY).is_none()
+    {
+        return Ok(stream.into_server_sent(session));
+    }
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
+        .await
+        .map_err(ApiError::bad_request)?;
+    Ok(streaming::bounded(upgrade).protocols([PROTOCOL]).on_upgrade(async move |mut socket| {
+        let port = Arc::clone(&stream.port);
+        tokio::select! {
+            biased;
+            () = port.stream_ended(&session) => {}
+            _ = stream.send_over(&mut socket) => {}
+        }
+        streaming::close(socket).await;
+    }))
+}
+
+async fn subscribe(
+    port: &Port,
+    session: &Session,
+    params: EventParams,
+) -> Result<Option<Subscription>, ApiError> {
+    if params.tag.len() > MAX_TAGS {
+        return Err(ApiError::invalid_field(format!(
+            "`tag` may be given at most {MAX_TAGS} times"
+        )));
+    }
+    let (after, tags) =
+        (params.after.as_deref(), params.tag.iter().map(|tag| Glob::new(tag)).collect());
+    let Some(jid) = params.jid else { return Ok(Some(port.events.resume(after, tags))) };
+    let job = jobs::summary(port, &session.principal, &jobs::parse_jid(&jid)?).await?;
+    let done =
+        job.done.then(|| json!(DoneEventData { jid, counts: job.counts, warnings: job.warnings }));
+    Ok(port.events.replay(&job.jid, after, tags, done).await?)
+}
+
+struct Stream {
+    port: Arc<Port>,
+    events: Subscription,
+    viewer: Viewer,
+}
+
+impl Stream {
+    /// The event's id, and the event as `{id, tag, data}`.
+    fn encode(&self, event: &Event) -> (String, String) {
+        let id = self.port.events.id_of(event);
+        let json = format!(r#"{{"id": "{id}", {}"#, event.json.trim_start_matches('{'));
+        (id, json)
+    }
+
+    fn into_server_sent(self, session: Session) -> Response {
+        let port = Arc::clone(&self.port);
+        // An id without data is no event, but lets a client that is cut off early resume.
+        let opening = format!(
+            "retry: 1000\n{}\n",
+            self.events.position().map(|id| format!("id: {id}\n")).unwrap_or_default()
+        );
+        let frames = stream::unfold(self, async |mut stream| {
+            let frame = match timeout(HEARTBEAT, stream.events.next_for(&stream.viewer)).await {
+                Ok(event) => {
+                    let (id, json) = stream.encode(&*event?);
+                    format!("id: {id}\ndata: {json}\n\n")
+                }
+                Err(_) => ": heartbeat\n\n".into(),
+            };
+            Some((frame, stream))
+        });
+        let frames = stream::once(async { opening })
+            .chain(frames.take_until(async move { port.stream_ended(&session).await }));
+        let headers =
+            [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
+        (headers, [("x-accel-buffering", "no")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
+            .into_response()
+    }
+
+    async fn send_over(mut self, socket: &mut WebSocket) -> Result<(), axum::Error> {
+        loop {
+            let message = tokio::select! {
+                next = timeout(HEARTBEAT, self.events.next_for(&self.viewer)) => match next {
+                    Ok(Some(event)) => Message::text(self.encode(&event).1),
+                    Ok(None) => return Ok(()),
+                    Err(_) => Message::Ping(Default::default()),
+                },
+                incoming = socket.recv() => if incoming.transpose()?.is_some() { continue } else { return Ok(()) },
+            };
+            socket.send(message).await?;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The parts of a request, each refused with the name of the field that is wrong.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::auth::Session;
+use crate::http::body::{RawBody, parse_json};
+use crate::http::{ApiError, Port};
+
+const MAX_LIMIT: u32 = 1000;
+const MAX_WAIT: f64 = 300.0;
+
+pub(super) struct Caller(pub Session);
+
+impl FromRequestParts<Arc<Port>> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, port: &Arc<Port>) -> Result<Self, ApiError> {
+        Ok(Self(port.session_of(parts).await?.0))
+    }
+}
+
+/// A JSON object. No body at all reads as `{}`.
+pub(super) struct Body<T>(pub T, pub Value);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Port>> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, port: &Arc<Port>) -> Result<Self, ApiError> {
+        let body = RawBody::read(request, port).await?;
+        let value = match body.media_type.as_ref().map(mime::Mime::essence_str) {
+            _ if body.bytes.is_empty() => json!({}),
+            Some("application/json") => parse_json(&body.decode(&body.bytes)?)?,
+            _ => {
+                return Err(ApiError::new(
+                    StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                    "unsupported_type",
+                    "`Content-Type` must be application/json",
+                ));
+            }
+        };
+        // serde would also fill a struct from a list.
+        if !value.is_object() {
+            return Err(ApiError::invalid_field("the body must be a JSON object"));
+        }
+        Ok(Self(serde_path_to_error::deserialize(&value).map_err(ApiError::invalid_field)?, value))
+    }
+}
+
+pub(super) struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let query = serde_html_form::Deserializer::from_bytes(
+            parts.uri.query().unwrap_or_default().as_bytes(),
+        );
+        serde_path_to_error::deserialize(query)
+            .map(Self)
+            .map_err(|error| ApiError::invalid_field(format!("in the query, {error}")))
+    }
+}
+
+/// The one variable part of a path.
+pub(super) struct Id(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        Path::from_request_parts(parts, state)
+            .await
+            .map(|Path(id)| Self(id))
+            .map_err(ApiError::not_found)
+    }
+}
+
+pub(super) fn limit(asked: Option<u32>, default: u32) -> Result<usize, ApiError> {
+    let limit = Some(asked.unwrap_or(default)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
+    Ok(limit
+        .ok_or_else(|| ApiError::invalid_field(format!("`limit` must be from 1 to {MAX_LIMIT}")))?
+        as usize)
+}
+
+pub(super) fn wait(seconds: Option<f64>) -> Result<Duration, ApiError> {
+    let seconds = Some(seconds.unwrap_or(0.0)).filter(|seconds| (0.0..=MAX_WAIT).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| {
+        ApiError::invalid_field(format!("`wait_seconds` must be from 0 to {MAX_WAIT}"))
+    })
+}
+
+pub(super) fn to_cursor(key: Option<String>) -> Option<String> {
+    key.map(|key| BASE64_URL_SAFE_NO_PAD.encode(format!("k{key}")))
+}
+
+pub(super) fn from_cursor(cursor: Option<String>) -> Result<Option<String>, ApiError> {
+    let key = |cursor| {
+        Some(
+            String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?)
+                .ok()?
+                .strip_prefix('k')?
+                .into(),
+        )
+    };
+    cursor
+        .map(|cursor| {
+            key(cursor).ok_or_else(|| {
+                ApiError::invalid_field("`cursor` must be the `next_cursor` of an earlier answer")
+            })
+        })
+        .transpose()
+}
+
+impl Port {
+    /// `netapi_enable_clients` holds here too: one of these clients must be in it.
+    pub(super) fn require_client(&self, clients: &[&str]) -> Result<(), ApiError> {
+        if self
+            .config
+            .access
+            .enabled_clients
+            .iter()
+            .any(|enabled| clients.contains(&enabled.as_str()))
+        {
+            return Ok(());
+        }
+        Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "client_disabled",
+            format!("`netapi_enable_clients` must hold {}", clients.join(" or ")),
+        ))
+    }
+}

@@ -1,0 +1,222 @@
+//! Minions, keys and previews.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{self, Body, Caller, Id, Params};
+use super::job_schemas::{self, Target, TargetType};
+use crate::auth::Session;
+use crate::call::Map;
+use crate::fleet::{FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Minion, Preview};
+use crate::http::layers::crashed;
+use crate::http::{ApiError, Port};
+use crate::jobs::Presence;
+
+const WHEEL_CLIENTS: &[&str] = &["wheel", "wheel_async"];
+const USUAL_GRAINS: &str = "os,osrelease,saltversion";
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct MinionParams {
+    /// Only the minions that match, by their ids and cached data.
+    target: Option<String>,
+    /// `glob` unless given.
+    target_type: Option<TargetType>,
+    key_state: Option<KeyStatus>,
+    presence: Option<Presence>,
+    /// The grains to show, joined by commas, such as `os,site:dc`; `*` is all of them. Unless
+    /// given, `os,osrelease,saltversion`.
+    grains: Option<String>,
+    /// Minions in a page; 100 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct MinionList {
+    items: Vec<Minion>,
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+/// List minions
+///
+/// By id, from the master's keys and cache; nothing is published. Without the right to
+/// `key.list_all`, only the accepted minions that you may target.
+#[utoipa::path(get, path = "/minions", tag = "minions", params(MinionParams), responses((status = OK, body = MinionList, description = "One page")))]
+pub(super) async fn list_minions(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Params(params): Params<MinionParams>,
+) -> Result<Json<MinionList>, ApiError> {
+    let filter = InventoryFilter {
+        target: params
+            .target
+            .map(|target| Target::Expression(target).parse(params.target_type, &port))
+            .transpose()?,
+        key_state: params.key_state,
+        presence: params.presence,
+        grains: params
+            .grains
+            .as_deref()
+            .unwrap_or(USUAL_GRAINS)
+            .split(',')
+            .map(|grain| grain.trim().into())
+            .collect(),
+        after: extract::from_cursor(params.cursor)?,
+        limit: extract::limit(params.limit, 100)?,
+    };
+    let page = port.fleet.minions(&session.principal, filter).await?;
+    Ok(Json(MinionList { items: page.items, next_cursor: extract::to_cursor(page.next) }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"target": "role:web", "target_type": "grain", "function": "test.ping"}))]
+pub(super) struct PreviewRequest {
+    target: Target,
+    /// Unless given, `glob` for text and `list` for a list.
+    target_type: Option<TargetType>,
+    /// Without it there is no verdict, only the minions.
+    function: Option<String>,
+    #[serde(default)]
+    args: Vec<Value>,
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    kwargs: Map,
+}
+
+/// Preview a job
+///
+/// Whom would this target reach, may I run this there, and by which rule? Nothing is published.
+#[utoipa::path(post, path = "/preview", tag = "jobs", operation_id = "preview_job", request_body = PreviewRequest,
+    responses((status = OK, body = Preview, description = "The forecast and the verdict")))]
+pub(super) async fn preview(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Body(request, _): Body<PreviewRequest>,
+) -> Result<Json<Preview>, ApiError> {
+    let work = request
+        .function
+        .map(|function| job_schemas::work(&function, request.args, request.kwargs))
+        .transpose()?;
+    Ok(Json(
+        port.fleet
+            .preview(&session.principal, request.target.parse(request.target_type, &port)?, work)
+            .await?,
+    ))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct KeyParams {
+    state: Option<KeyStatus>,
+    /// Keys in a page; 100 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct KeyList {
+    items: Vec<Key>,
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+/// List keys
+///
+/// By id, with fingerprints. Needs the right to `key.list_all`.
+#[utoipa::path(get, path = "/keys", tag = "keys", params(KeyParams), responses((status = OK, body = KeyList, description = "One page")))]
+pub(super) async fn list_keys(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Params(params): Params<KeyParams>,
+) -> Result<Json<KeyList>, ApiError> {
+    port.require_client(WHEEL_CLIENTS)?;
+    let page = port
+        .fleet
+        .keys(
+            &session.principal,
+            params.state,
+            extract::from_cursor(params.cursor)?,
+            extract::limit(params.limit, 100)?,
+        )
+        .await?;
+    Ok(Json(KeyList { items: page.items, next_cursor: extract::to_cursor(page.next) }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AcceptRequest {
+    /// Accept the key only if it has this fingerprint; else 409.
+    fingerprint: Option<String>,
+}
+
+async fn change(
+    port: Arc<Port>,
+    session: Session,
+    id: String,
+    change: KeyChange,
+) -> Result<Option<Key>, ApiError> {
+    port.require_client(WHEEL_CLIENTS)?;
+    let fleet = Arc::clone(&port.fleet);
+    let changing =
+        port.tasks.spawn(async move { fleet.change_key(&session.principal, &id, change).await });
+    Ok(changing.await.map_err(|_| crashed())??)
+}
+
+/// Accept a key
+///
+/// A pending or a rejected one. Needs the right to `key.accept`.
+#[utoipa::path(post, path = "/keys/{id}/accept", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
+    request_body = AcceptRequest, responses((status = OK, body = Key, description = "The accepted key")))]
+pub(super) async fn accept_key(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+    Body(request, _): Body<AcceptRequest>,
+) -> Result<Json<Key>, ApiError> {
+    Ok(Json(
+        change(port, session, id, KeyChange::Accept(request.fingerprint))
+            .await?
+            .ok_or(FleetError::UnknownKey)?,
+    ))
+}
+
+/// Reject a key
+///
+/// A pending or an accepted one; the master then rotates its AES key. Needs the right to `key.reject`.
+#[utoipa::path(post, path = "/keys/{id}/reject", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
+    responses((status = OK, body = Key, description = "The rejected key")))]
+pub(super) async fn reject_key(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+) -> Result<Json<Key>, ApiError> {
+    Ok(Json(change(port, session, id, KeyChange::Reject).await?.ok_or(FleetError::UnknownKey)?))
+}
+
+/// Delete a key
+///
+/// In every state; the master then rotates its AES key. Needs the right to `key.delete`.
+#[utoipa::path(delete, path = "/keys/{id}", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
+    responses((status = NO_CONTENT, description = "The key is gone")))]
+pub(super) async fn delete_key(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+) -> Result<StatusCode, ApiError> {
+    change(port, session, id, KeyChange::Delete).await.map(|_| StatusCode::NO_CONTENT)
+}

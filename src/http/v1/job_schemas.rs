@@ -1,0 +1,212 @@
+//! The shapes of jobs.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use crate::call::{self, Arguments, Map, Work};
+use crate::http::{ApiError, Port};
+use crate::jobs::{About, Counts, JobKind, JobSummary, Outcome};
+use crate::store::ResultRow;
+
+/// An expression, or for the type `list`, also a list of ids.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected text, or a list of texts")]
+pub(super) enum Target {
+    Expression(String),
+    Ids(Vec<String>),
+}
+
+/// How `target` is read.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum TargetType {
+    #[default]
+    Glob,
+    List,
+    Pcre,
+    Grain,
+    GrainPcre,
+    Pillar,
+    PillarPcre,
+    PillarExact,
+    Ipcidr,
+    Nodegroup,
+    Compound,
+}
+
+impl Target {
+    /// Without a type, a list is a list and text is a glob.
+    pub fn parse(&self, kind: Option<TargetType>, port: &Port) -> Result<call::Target, ApiError> {
+        let kind = kind.unwrap_or(if let Self::Ids(_) = self {
+            TargetType::List
+        } else {
+            TargetType::Glob
+        });
+        let kind = call::TargetType::parse(json!(kind).as_str().unwrap_or_default())?;
+        Ok(call::Target::parse(kind, &json!(self), None, &port.config.master.nodegroups)?)
+    }
+}
+
+/// The work of a minion job, whose arguments reach the function as they are.
+pub(super) fn work(function: &str, args: Vec<Value>, kwargs: Map) -> Result<Work, ApiError> {
+    if function.is_empty() {
+        return Err(ApiError::invalid_field("`function` must not be empty"));
+    }
+    // Salt's wire has no way to keep a minion from reading these as keywords.
+    let is_altered = |arg: &Value| {
+        Arguments::as_minion_reads(std::slice::from_ref(arg)).positional
+            != std::slice::from_ref(arg)
+    };
+    if let Some(at) = args.iter().position(is_altered) {
+        return Err(ApiError::invalid_field(format!(
+            "a minion would read `args[{at}]` as a keyword; pass it in `kwargs`, under its parameter's name"
+        )));
+    }
+    if kwargs.contains_key(call::KEYWORD_MARK) {
+        return Err(ApiError::invalid_field("`kwargs` cannot hold `__kwarg__`"));
+    }
+    Ok(Work::one(function, Arguments { positional: args, keywords: kwargs }.into_wire()))
+}
+
+/// What a job or a rollout runs.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Call {
+    /// The functions of a list are joined by commas.
+    #[schema(example = "test.ping")]
+    function: String,
+    /// For a list of functions, one list for each.
+    args: Vec<Value>,
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    kwargs: Map,
+    /// Null for a runner or wheel call, and for a job that a minion started itself.
+    #[schema(required)]
+    target: Option<Target>,
+    #[schema(required, example = "glob")]
+    target_type: Option<String>,
+}
+
+impl From<&About> for Call {
+    fn from(about: &About) -> Self {
+        let arguments = about.arguments();
+        Self {
+            function: about.function_name(),
+            args: arguments.positional,
+            kwargs: arguments.keywords,
+            target: Target::deserialize(&about.call["tgt"]).ok(),
+            target_type: about.call["tgt_type"].as_str().map(String::from),
+        }
+    }
+}
+
+/// `done` means that every minion has an outcome. A late return can still replace one.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum JobState {
+    Running,
+    Done,
+}
+
+/// A job without its results.
+#[derive(Serialize, ToSchema)]
+#[schema(as = JobSummary)]
+pub(super) struct Summary {
+    #[schema(example = "20261224210243142170")]
+    jid: String,
+    kind: JobKind,
+    state: JobState,
+    #[serde(flatten)]
+    call: Call,
+    /// The name that Salt recorded. Only for a job with an `eauth` does the gateway vouch for it.
+    #[schema(example = "ann")]
+    user: String,
+    /// Set if the job was started through the gateway.
+    #[schema(required, example = "pam")]
+    eauth: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    started_at: Timestamp,
+    /// What makes the results less than the whole truth, such as a syndic that does not answer.
+    warnings: Vec<String>,
+    /// How many minions have each outcome. An outcome that none has is left out.
+    #[schema(value_type = std::collections::BTreeMap<String, u64>, example = json!({"succeeded": 2, "offline": 1}))]
+    counts: Counts,
+}
+
+impl From<JobSummary> for Summary {
+    fn from(job: JobSummary) -> Self {
+        let (eauth, owner) = job.owner.map(|owner| (owner.eauth, owner.name)).unzip();
+        Self {
+            jid: job.jid.to_string(),
+            kind: job.about.kind,
+            state: if job.done { JobState::Done } else { JobState::Running },
+            call: (&job.about).into(),
+            user: owner.unwrap_or(job.about.user),
+            eauth,
+            started_at: job.jid.time(),
+            warnings: job.warnings,
+            counts: job.counts,
+        }
+    }
+}
+
+/// A job with one page of its results.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Job {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// By minion id. A runner or wheel call has one, under the master's id.
+    pub results: Vec<MinionResult>,
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct JobList {
+    pub items: Vec<Summary>,
+    /// A page can be short, or empty, and still have a next one.
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+/// A job on one minion.
+#[derive(Serialize, ToSchema)]
+pub(super) struct MinionResult {
+    #[schema(example = "web1")]
+    minion: String,
+    outcome: Outcome,
+    /// The evidence for any outcome without a return.
+    #[schema(required)]
+    reason: Option<String>,
+    #[schema(required)]
+    retcode: Option<i64>,
+    /// The function's value. Null without a return, and where the master stores no returns.
+    #[schema(value_type = Value, example = true)]
+    r#return: Option<Box<RawValue>>,
+    /// Whether Salt cut the value down to `max_event_size`.
+    truncated: bool,
+    /// The job's process, if a probe has seen one.
+    #[schema(required)]
+    pid: Option<i64>,
+    /// How long ago the job started, while it is `running`.
+    #[schema(required)]
+    age_seconds: Option<f64>,
+}
+
+impl MinionResult {
+    pub fn new(row: ResultRow, started_at: Timestamp) -> Self {
+        let outcome = Outcome::named(&row.outcome);
+        Self {
+            minion: row.minion,
+            outcome,
+            reason: row.reason,
+            retcode: row.retcode,
+            r#return: row.return_json.and_then(|json| RawValue::from_string(json).ok()),
+            truncated: row.truncated,
+            pid: row.pid,
+            age_seconds: (outcome == Outcome::Running)
+                .then(|| started_at.duration_until(Timestamp::now()).as_secs_f64().max(0.0)),
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Starting, reading, listing and cancelling jobs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{self, Body, Caller, Id, Params};
+use super::idempotency::IdempotencyKey;
+use super::job_schemas::{self, Job, JobList, MinionResult, Target, TargetType};
+use crate::auth::Principal;
+use crate::call::{Arguments, FunctionCall, Jid, Map, MinionCall};
+use crate::http::{ApiError, Port};
+use crate::jobs::{self, JobKind, JobSummary, Outcome};
+use crate::policy::Refusal;
+use crate::store::JobFilter;
+
+pub(super) const MINION_CLIENTS: &[&str] = &["local", "local_async"];
+const RESULTS_PER_PAGE: u32 = 1000;
+/// Long enough for minions to confirm a kill.
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"target": "web*", "function": "test.echo", "args": ["hello"], "wait_seconds": 30}))]
+pub(super) struct JobRequest {
+    /// `minion` unless given.
+    #[serde(default)]
+    kind: JobKind,
+    /// Required for a minion job, and refused for the others.
+    target: Option<Target>,
+    /// Unless given, `glob` for text and `list` for a list.
+    target_type: Option<TargetType>,
+    #[schema(min_length = 1)]
+    function: String,
+    /// Passed as they are. Text of the form `name=value` is refused for a minion job, since the
+    /// minion would read it as a keyword: pass it in `kwargs`.
+    #[serde(default)]
+    args: Vec<Value>,
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    kwargs: Map,
+    /// How long to wait for the job to be done before answering. It goes on either way.
+    #[schema(minimum = 0, maximum = 300)]
+    wait_seconds: Option<f64>,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ResultParams {
+    /// How long to wait for the job to be done before answering.
+    #[param(minimum = 0, maximum = 300)]
+    wait_seconds: Option<f64>,
+    /// Only the results with this outcome.
+    outcome: Option<Outcome>,
+    /// Results in a page; 1000 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListParams {
+    /// Jobs in a page; 50 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    /// Jobs in which a minion has this outcome; with `minion`, that minion.
+    outcome: Option<Outcome>,
+    /// Jobs of exactly this function.
+    function: Option<String>,
+    /// Jobs of this minion.
+    minion: Option<String>,
+    /// Jobs under this user's name.
+    user: Option<String>,
+    /// Jobs started at this time or later.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Timestamp>,
+    /// Jobs started before this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<Timestamp>,
+}
+
+/// Start a job
+///
+/// Publishes a job to minions, or calls a runner or wheel function. A 503 means that nothing was
+/// sent. A 504 names a job that may have been; it is never sent again.
+#[utoipa::path(post, path = "/jobs", tag = "jobs", request_body = JobRequest,
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+        description = "A repeat with the same key and body answers with the first job, for 7 days.")),
+    responses((status = CREATED, body = Job, description = "The job, done or not")))]
+pub(super) async fn start_job(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    key: IdempotencyKey,
+    Body(request, raw): Body<JobRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    let (who, wait_seconds) = (session.principal, request.wait_seconds);
+    extract::wait(wait_seconds)?;
+    let (started, mut live) = oneshot::channel();
+    let jid = key
+        .once(
+            &port,
+            &who.identity,
+            "jobs",
+            raw,
+            start(Arc::clone(&port), who.clone(), request, started),
+        )
+        .await?;
+    let jid = parse_jid(&jid)?;
+    // The job is out, so no failure to read it may pass for one that a client would retry.
+    let unreadable = |error: ApiError| {
+        ApiError::timeout(
+            format!("job {jid} was sent, but cannot be read yet: {}", error.message),
+            Some(jid.clone()),
+        )
+    };
+    let job = view(
+        &port,
+        &who,
+        &jid,
+        live.try_recv().ok(),
+        ResultParams { wait_seconds, ..ResultParams::default() },
+    )
+    .await
+    .map_err(unreadable)?;
+    Ok((
+        StatusCode::CREATED,
+        [(header::LOCATION, format!("{}{}/jobs/{jid}", port.settings.root_prefix, super::PREFIX))],
+        job,
+    ))
+}
+
+async fn start(
+    port: Arc<Port>,
+    who: Principal,
+    request: JobRequest,
+    started: oneshot::Sender<Arc<jobs::Job>>,
+) -> Result<String, ApiError> {
+    let JobRequest { kind, target, target_type, function, args, kwargs, .. } = request;
+    let (jid, job) = match (kind.family(), target) {
+        (None, Some(target)) => {
+            port.require_client(MINION_CLIENTS)?;
+            let call = MinionCall::new(
+                target.parse(target_type, &port)?,
+                job_schemas::work(&function, args, kwargs)?,
+            );
+            let job = port
+                .jobs
+                .start(port.policy.approve_job(&who, call).await?)
+                .await?
+                .ok_or_else(ApiError::no_minions)?;
+            (job.jid.clone(), Some(job))
+        }
+        (Some(family), None) if target_type.is_none() => {
+            port.require_client(&[family.name(), &format!("{}_async", family.name())])?;
+            port.functions
+                .start_as_job(
+                    &who,
+                    FunctionCall {
+                        family,
+                        function,
+                        arguments: Arguments { positional: args, keywords: kwargs },
+                    },
+                )
+                .await?
+        }
+        (None, None) => return Err(ApiError::invalid_field("missing field `target`")),
+        (Some(_), _) => {
+            return Err(ApiError::invalid_field(
+                "a runner or wheel call takes no `target` or `target_type`",
+            ));
+        }
+    };
+    job.map(|job| started.send(job));
+    Ok(jid.to_string())
+}
+
+fn unknown() -> ApiError {
+    ApiError::not_found("there is no such job, or it is not yours to see")
+}
+
+pub(super) fn parse_jid(text: &str) -> Result<Jid, ApiError> {
+    Jid::parse(text).ok_or_else(unknown)
+}
+
+pub(super) async fn summary(
+    port: &Port,
+    who: &Principal,
+    jid: &Jid,
+) -> Result<JobSummary, ApiError> {
+    port.jobs.summary(&port.policy.viewer(who), jid).await?.ok_or_else(unknown)
+}
+
+async fn view(
+    port: &Port,
+    who: &Principal,
+    jid: &Jid,
+    live: Option<Arc<jobs::Job>>,
+    params: ResultParams,
+) -> Result<Json<Job>, ApiError> {
+    let (wait, limit, after) = (
+        extract::wait(params.wait_seconds)?,
+        extract::limit(params.limit, RESULTS_PER_PAGE)?,
+        extract::from_cursor(params.cursor)?,
+    );
+    let live = if live.is_some() { live } else { port.jobs.take_up(jid).await? };
+    let mut job = summary(port, who, jid).await?;
+    if let Some(live) = live.as_ref().filter(|_| !job.done && !wait.is_zero()) {
+        port.closing.run_until_cancelled(tokio::time::timeout(wait, live.done())).await;
+        job = summary(port, who, jid).await?;
+    }
+    let page =
+        port.jobs.results(&job, live.as_deref(), params.outcome, after.as_deref(), limit).await?;
+    let results = page.items.into_iter().map(|row| MinionResult::new(row, jid.time())).collect();
+    Ok(Json(Job { summary: job.into(), results, next_cursor: extract::to_cursor(page.next) }))
+}
+
+/// Get a job
+///
+/// With `wait_seconds`, answers as soon as the job is done, or when that time is up.
+#[utoipa::path(get, path = "/jobs/{jid}", tag = "jobs", params(("jid" = String, Path, description = "The job's id"), ResultParams),
+    responses((status = OK, body = Job, description = "The job")))]
+pub(super) async fn get_job(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(jid): Id,
+    Params(params): Params<ResultParams>,
+) -> Result<Json<Job>, ApiError> {
+    view(&port, &session.principal, &parse_jid(&jid)?, None, params).await
+}
+
+/// List jobs
+///
+/// Newest first, whoever started them: those that you own or could have run.
+#[utoipa::path(get, path = "/jobs", tag = "jobs", params(ListParams), responses((status = OK, body = JobList, description = "One page")))]
+pub(super) async fn list_jobs(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Params(params): Params<ListParams>,
+) -> Result<Json<JobList>, ApiError> {
+    let at = |time| Jid::at(time).to_string();
+    let filter = JobFilter {
+        outcome: params.outcome.map(|outcome| outcome.name().into()),
+        function: params.function,
+        minion: params.minion,
+        user: params.user,
+        from: params.since.map(at),
+        before: extract::from_cursor(params.cursor)?.into_iter().chain(params.until.map(at)).min(),
+        running_only: false,
+    };
+    let page = port
+        .jobs
+        .list(&port.policy.viewer(&session.principal), filter, extract::limit(params.limit, 50)?)
+        .await?;
+    Ok(Json(JobList {
+        items: page.items.into_iter().map(Into::into).collect(),
+        next_cursor: extract::to_cursor(page.next),
+    }))
+}
+
+/// Cancel a job
+///
+/// Kills its process on each minion that has not returned, or the worker that runs a runner. Its
+/// owner may; others need `saltutil.kill_job` there, or for a runner full rights.
+#[utoipa::path(post, path = "/jobs/{jid}/cancel", tag = "jobs", params(("jid" = String, Path, description = "The job's id")),
+    responses((status = OK, body = Job, description = "The job, after up to 5 seconds' wait for it to end")))]
+pub(super) async fn cancel_job(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(jid): Id,
+) -> Result<Json<Job>, ApiError> {
+    let (who, jid) = (&session.principal, parse_jid(&jid)?);
+    let job = summary(&port, who, &jid).await?;
+    let minions = port.jobs.unfinished(&job).await?;
+    if minions.is_empty() {
+        return Err(ApiError::conflict("the job is not running anywhere"));
+    } else if job.about.kind == JobKind::Minion {
+        port.require_client(MINION_CLIENTS)?;
+        port.jobs.cancel(&jid, port.policy.approve_cancel(who, &jid, minions).await?).await?;
+    } else if job.owner.as_ref() != Some(&who.identity) && !port.policy.has_full_rights(who) {
+        return Err(Refusal::Denied(
+            "only its owner, or a user with full rights, may cancel a runner".into(),
+        )
+        .into());
+    } else if !port.functions.workers.cancel(jid.as_str()) {
+        return Err(ApiError::conflict(
+            "only a runner in one of this gateway's Python workers can be cancelled",
+        ));
+    }
+    view(
+        &port,
+        who,
+        &jid,
+        None,
+        ResultParams { wait_seconds: Some(CANCEL_WAIT.as_secs_f64()), ..ResultParams::default() },
+    )
+    .await
+}

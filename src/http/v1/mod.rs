@@ -1,0 +1,48 @@
+//! `/api/v1`, the gateway's own API. Each handler's comment and annotation are its reference.
+
+mod docs;
+mod events;
+mod extract;
+mod fleet;
+mod idempotency;
+mod job_schemas;
+mod jobs;
+mod problem;
+mod rollouts;
+mod session;
+
+use std::sync::Arc;
+
+pub(super) use problem::{Problem, as_problem};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{ApiError, Port};
+
+pub(super) const PREFIX: &str = "/api/v1";
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Port>> {
+    let described = OpenApiRouter::new()
+        .routes(routes!(session::log_in, session::who_am_i, session::log_out))
+        .routes(routes!(jobs::start_job, jobs::list_jobs))
+        .routes(routes!(jobs::get_job))
+        .routes(routes!(jobs::cancel_job))
+        .routes(routes!(events::stream_events))
+        .routes(routes!(rollouts::start_rollout, rollouts::list_rollouts))
+        .routes(routes!(rollouts::get_rollout))
+        .routes(routes!(rollouts::pause_rollout))
+        .routes(routes!(rollouts::resume_rollout))
+        .routes(routes!(rollouts::cancel_rollout))
+        .routes(routes!(fleet::list_minions))
+        .routes(routes!(fleet::preview))
+        .routes(routes!(fleet::list_keys))
+        .routes(routes!(fleet::accept_key))
+        .routes(routes!(fleet::reject_key))
+        .routes(routes!(fleet::delete_key))
+        .routes(routes!(docs::get_openapi));
+    let with_page = described
+        .route("/docs", axum::routing::get(docs::page))
+        .route("/docs/{file}", axum::routing::get(docs::asset));
+    OpenApiRouter::new()
+        .nest(PREFIX, with_page.fallback(async || ApiError::not_found("there is no such route")))
+}

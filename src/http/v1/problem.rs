@@ -1,0 +1,111 @@
+//! Errors as RFC 9457 problem documents.
+
+use axum::body::Body;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::fleet::FleetError;
+use crate::http::ApiError;
+use crate::rollouts::RolloutError;
+
+/// An error, as RFC 9457 describes it.
+#[derive(Serialize, ToSchema)]
+pub(in crate::http) struct Problem {
+    #[schema(example = "about:blank")]
+    r#type: &'static str,
+    #[schema(example = "Unprocessable Entity")]
+    title: &'static str,
+    #[schema(example = 422)]
+    status: u16,
+    /// Stable, for programs: `bad_request`, `invalid_field`, `invalid_target`, `no_minions`,
+    /// `unknown_function`, `unauthenticated`, `forbidden`, `client_disabled`, `not_found`,
+    /// `conflict`, `idempotency_mismatch`, `master_unavailable`, `timeout` and others.
+    #[schema(example = "no_minions")]
+    code: &'static str,
+    /// The cause, for people.
+    #[schema(example = "the target matches no minion, so nothing was sent")]
+    detail: String,
+    /// Set where a job was sent, and may still run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    jid: Option<String>,
+}
+
+/// Rewrites an error of any layer, keeping its headers.
+pub(in crate::http) fn as_problem(response: Response) -> Response {
+    let (mut parts, body) = response.into_parts();
+    let error = match parts.extensions.remove::<ApiError>() {
+        Some(error) => error,
+        None if parts.status == StatusCode::METHOD_NOT_ALLOWED => ApiError::wrong_method(),
+        None => return Response::from_parts(parts, body),
+    };
+    // Well formed, but it names nothing that exists.
+    let is_unprocessable = matches!(error.code, "invalid_target" | "unknown_function");
+    parts.status = if is_unprocessable { StatusCode::UNPROCESSABLE_ENTITY } else { error.status };
+    let problem = Problem {
+        r#type: "about:blank",
+        title: parts.status.canonical_reason().unwrap_or_default(),
+        status: parts.status.as_u16(),
+        code: error.code,
+        detail: error.message,
+        jid: error.jid.map(|jid| jid.to_string()),
+    };
+    parts.headers.remove(header::CONTENT_LENGTH);
+    parts
+        .headers
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    if parts.status == StatusCode::UNAUTHORIZED {
+        parts.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    Response::from_parts(parts, Body::from(json!(problem).to_string()))
+}
+
+impl ApiError {
+    pub(super) fn invalid_field(message: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_field", message)
+    }
+
+    pub(super) fn conflict(message: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    pub(super) fn no_minions() -> Self {
+        Self::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "no_minions",
+            "the target matches no minion, so nothing was sent",
+        )
+    }
+}
+
+impl From<FleetError> for ApiError {
+    fn from(error: FleetError) -> Self {
+        match error {
+            FleetError::Moved(_) => Self::new(StatusCode::CONFLICT, "data_moved", error),
+            FleetError::UnknownKey => Self::not_found(error),
+            FleetError::Conflict(_) => Self::conflict(error),
+            FleetError::Refused(error) => error.into(),
+            FleetError::Function(error) => error.into(),
+            FleetError::Job(error) => error.into(),
+            FleetError::Files(error) => error.into(),
+            FleetError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<RolloutError> for ApiError {
+    fn from(error: RolloutError) -> Self {
+        match error {
+            RolloutError::Unknown => Self::not_found(error),
+            RolloutError::NoMinions => Self::no_minions(),
+            RolloutError::WrongState(_) => Self::conflict(error),
+            RolloutError::Refused(error) => error.into(),
+            RolloutError::Fleet(error) => error.into(),
+            RolloutError::Job(error) => error.into(),
+            RolloutError::Store(error) => error.into(),
+        }
+    }
+}

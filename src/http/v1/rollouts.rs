@@ -1,0 +1,346 @@
+//! Rollouts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{self, Body, Caller, Id, Params};
+use super::idempotency::IdempotencyKey;
+use super::job_schemas::{self, Call, Target, TargetType};
+use crate::auth::Principal;
+use crate::call::{Map, MinionCall};
+use crate::http::{ApiError, Port};
+use crate::jobs::{Counts, Outcome};
+use crate::rollouts::{self, RolloutPlan, RolloutState, new_rollout_id, outcome_of};
+
+const LONGEST_WAIT: f64 = 7.0 * 86_400.0;
+const MINIONS_PER_PAGE: u32 = 1000;
+
+/// A count, or a share such as `25%`, which is rounded down but is at least one.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a count, or a share such as \"25%\"")]
+enum BatchSize {
+    Count(u32),
+    Share(String),
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"target": "web*", "function": "state.apply", "batch_size": "25%", "max_failures": 1}))]
+pub(super) struct RolloutRequest {
+    target: Target,
+    /// Unless given, `glob` for text and `list` for a list.
+    target_type: Option<TargetType>,
+    #[schema(min_length = 1)]
+    function: String,
+    #[serde(default)]
+    args: Vec<Value>,
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    kwargs: Map,
+    batch_size: BatchSize,
+    /// The pause after each batch.
+    #[serde(default)]
+    #[schema(minimum = 0, maximum = 604_800)]
+    batch_wait_seconds: f64,
+    /// It halts once more minions than this have failed or stayed silent; 0 unless given.
+    #[serde(default)]
+    max_failures: u32,
+    /// How long to wait for the rollout to stop running before answering. It goes on either way.
+    #[schema(minimum = 0, maximum = 300)]
+    wait_seconds: Option<f64>,
+}
+
+/// A rollout without its minions.
+#[derive(Serialize, ToSchema)]
+pub(super) struct RolloutSummary {
+    #[schema(example = "r20261224210243142170")]
+    id: String,
+    state: RolloutState,
+    /// Why it is paused, halted or cancelled.
+    #[schema(required)]
+    reason: Option<String>,
+    #[serde(flatten)]
+    call: Call,
+    /// In minions.
+    batch_size: i64,
+    batch_wait_seconds: f64,
+    max_failures: i64,
+    user: String,
+    eauth: String,
+    #[schema(value_type = String, format = DateTime)]
+    started_at: Timestamp,
+    /// How many minions have each outcome. Those not yet sent the job are `pending`.
+    #[schema(value_type = std::collections::BTreeMap<String, u64>, example = json!({"succeeded": 2, "pending": 6}))]
+    counts: Counts,
+    /// Minions whose batch was recorded, but of whose publish nothing is known. They count as
+    /// `failed`, may have run the job, and are not sent it again.
+    unconfirmed: Vec<String>,
+}
+
+/// A rollout with one page of its minions.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Rollout {
+    #[serde(flatten)]
+    summary: RolloutSummary,
+    results: Vec<RolloutResult>,
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+/// One minion of a rollout. Its return is in the job of its batch.
+#[derive(Serialize, ToSchema)]
+struct RolloutResult {
+    minion: String,
+    outcome: Outcome,
+    #[schema(required)]
+    reason: Option<String>,
+    /// Its batch's job; null until that is sent.
+    #[schema(required)]
+    jid: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct RolloutList {
+    items: Vec<RolloutSummary>,
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ResultParams {
+    /// How long to wait for the rollout to stop running before answering.
+    #[param(minimum = 0, maximum = 300)]
+    wait_seconds: Option<f64>,
+    /// Minions in a page; 1000 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListParams {
+    /// Rollouts in a page; 50 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+impl From<&rollouts::Rollout> for RolloutSummary {
+    fn from(rollout: &rollouts::Rollout) -> Self {
+        let row = &rollout.row;
+        Self {
+            id: row.id.clone(),
+            state: rollout.state(),
+            reason: row.reason.clone(),
+            call: (&rollout.about()).into(),
+            batch_size: row.batch_size,
+            batch_wait_seconds: row.batch_wait,
+            max_failures: row.max_failures,
+            user: row.owner_name.clone(),
+            eauth: row.owner_eauth.clone(),
+            started_at: Timestamp::from_microsecond((row.created_at * 1e6) as i64)
+                .unwrap_or_default(),
+            counts: rollout.counts(),
+            unconfirmed: rollout
+                .minions
+                .iter()
+                .filter(|minion| minion.unconfirmed)
+                .map(|minion| minion.minion.clone())
+                .collect(),
+        }
+    }
+}
+
+async fn view(
+    port: &Port,
+    who: &Principal,
+    id: &str,
+    params: ResultParams,
+) -> Result<Json<Rollout>, ApiError> {
+    let (wait, limit, after) = (
+        extract::wait(params.wait_seconds)?,
+        extract::limit(params.limit, MINIONS_PER_PAGE)?,
+        extract::from_cursor(params.cursor)?,
+    );
+    let mut rollout = port.rollouts.get(who, id).await?;
+    if !wait.is_zero() {
+        port.closing
+            .run_until_cancelled(tokio::time::timeout(wait, port.rollouts.stopped(id)))
+            .await;
+        rollout = port.rollouts.get(who, id).await?;
+    }
+    let summary = (&rollout).into();
+    let mut rest = rollout
+        .minions
+        .into_iter()
+        .filter(|row| after.as_ref().is_none_or(|after| row.minion > *after));
+    let results: Vec<_> = (rest.by_ref().take(limit))
+        .map(|row| {
+            let unsent = row.jid.is_none().then(|| "The job has not been sent to it.".into());
+            RolloutResult {
+                outcome: outcome_of(&row),
+                minion: row.minion,
+                reason: row.reason.or(unsent),
+                jid: row.jid,
+            }
+        })
+        .collect();
+    let next = rest.next().and(results.last()).map(|last| last.minion.clone());
+    Ok(Json(Rollout { summary, results, next_cursor: extract::to_cursor(next) }))
+}
+
+/// Start a rollout
+///
+/// Runs a job in batches, on the minions that the target matches now. It needs no open
+/// connection, and goes on after a restart of the gateway.
+#[utoipa::path(post, path = "/rollouts", tag = "rollouts", request_body = RolloutRequest,
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+        description = "A repeat with the same key and body answers with the first rollout, for 7 days.")),
+    responses((status = CREATED, body = Rollout, description = "The rollout")))]
+pub(super) async fn start_rollout(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    key: IdempotencyKey,
+    Body(request, raw): Body<RolloutRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    port.require_client(&["local", "local_async", "local_batch"])?;
+    let (who, wait_seconds) = (session.principal, request.wait_seconds);
+    extract::wait(wait_seconds)?;
+    let pause =
+        Some(request.batch_wait_seconds).filter(|seconds| (0.0..=LONGEST_WAIT).contains(seconds));
+    let plan = RolloutPlan {
+        size: rollouts::BatchSize::parse(&json!(request.batch_size)).ok_or_else(|| {
+            ApiError::invalid_field(
+                "`batch_size` must be a count of at least 1, or a share such as \"25%\"",
+            )
+        })?,
+        wait: pause.map(Duration::from_secs_f64).ok_or_else(|| {
+            ApiError::invalid_field(format!(
+                "`batch_wait_seconds` must be from 0 to {LONGEST_WAIT}"
+            ))
+        })?,
+        max_failures: request.max_failures,
+    };
+    let call = MinionCall::new(
+        request.target.parse(request.target_type, &port)?,
+        job_schemas::work(&request.function, request.args, request.kwargs)?,
+    );
+    let (own_port, owner, id) = (Arc::clone(&port), who.clone(), new_rollout_id());
+    let creating =
+        async move { Ok(own_port.rollouts.create(&owner, &id, call, plan).await.map(|()| id)?) };
+    let id = key.once(&port, &who.identity, "rollouts", raw, creating).await?;
+    let unreadable = |error: ApiError| {
+        ApiError::timeout(
+            format!("rollout {id} has started, but cannot be read yet: {}", error.message),
+            None,
+        )
+    };
+    let rollout = view(&port, &who, &id, ResultParams { wait_seconds, ..ResultParams::default() })
+        .await
+        .map_err(unreadable)?;
+    Ok((
+        StatusCode::CREATED,
+        [(
+            header::LOCATION,
+            format!("{}{}/rollouts/{id}", port.settings.root_prefix, super::PREFIX),
+        )],
+        rollout,
+    ))
+}
+
+/// List rollouts
+///
+/// Newest first: your own, or all if you may call `jobs.lookup_jid`.
+#[utoipa::path(get, path = "/rollouts", tag = "rollouts", params(ListParams), responses((status = OK, body = RolloutList, description = "One page")))]
+pub(super) async fn list_rollouts(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Params(params): Params<ListParams>,
+) -> Result<Json<RolloutList>, ApiError> {
+    let page = port
+        .rollouts
+        .list(
+            &session.principal,
+            extract::from_cursor(params.cursor)?.as_deref(),
+            extract::limit(params.limit, 50)?,
+        )
+        .await?;
+    Ok(Json(RolloutList {
+        items: page.items.iter().map(Into::into).collect(),
+        next_cursor: extract::to_cursor(page.next),
+    }))
+}
+
+/// Get a rollout
+#[utoipa::path(get, path = "/rollouts/{id}", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id"), ResultParams),
+    responses((status = OK, body = Rollout, description = "The rollout")))]
+pub(super) async fn get_rollout(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+    Params(params): Params<ResultParams>,
+) -> Result<Json<Rollout>, ApiError> {
+    view(&port, &session.principal, &id, params).await
+}
+
+async fn steer(
+    port: &Port,
+    who: &Principal,
+    id: &str,
+    to: RolloutState,
+) -> Result<Json<Rollout>, ApiError> {
+    port.rollouts.steer(who, id, to).await?;
+    view(port, who, id, ResultParams::default()).await
+}
+
+/// Pause a rollout
+///
+/// The batch that is out runs to its end, and no other is sent.
+#[utoipa::path(post, path = "/rollouts/{id}/pause", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id")),
+    responses((status = OK, body = Rollout, description = "The rollout")))]
+pub(super) async fn pause_rollout(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+) -> Result<Json<Rollout>, ApiError> {
+    steer(&port, &session.principal, &id, RolloutState::Paused).await
+}
+
+/// Resume a paused rollout
+#[utoipa::path(post, path = "/rollouts/{id}/resume", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id")),
+    responses((status = OK, body = Rollout, description = "The rollout")))]
+pub(super) async fn resume_rollout(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+) -> Result<Json<Rollout>, ApiError> {
+    steer(&port, &session.principal, &id, RolloutState::Running).await
+}
+
+/// Cancel a rollout
+///
+/// No further batch is sent. To kill the batch that is out, cancel its job.
+#[utoipa::path(post, path = "/rollouts/{id}/cancel", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id")),
+    responses((status = OK, body = Rollout, description = "The rollout")))]
+pub(super) async fn cancel_rollout(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+) -> Result<Json<Rollout>, ApiError> {
+    steer(&port, &session.principal, &id, RolloutState::Cancelled).await
+}

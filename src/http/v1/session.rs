@@ -1,0 +1,136 @@
+//! Logging in and out.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::extract::{Body, Caller};
+use crate::auth::{self, AuthError, Rights};
+use crate::call::Map;
+use crate::http::credentials::Peer;
+use crate::http::{ApiError, Port};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"username": "ann", "password": "secret"}))]
+pub(super) struct LoginRequest {
+    username: String,
+    #[schema(format = Password)]
+    password: Option<String>,
+    /// For a back end that takes a token of its own in place of a password.
+    #[schema(format = Password)]
+    token: Option<String>,
+    /// The back end in `external_auth`; `pam` unless given.
+    eauth: Option<String>,
+    /// How long the session lasts. It counts only under `token_expire_user_override`.
+    expires_in_seconds: Option<u32>,
+}
+
+/// Who you are, and what you may do.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Session {
+    #[schema(example = "ann")]
+    user: String,
+    #[schema(example = "pam")]
+    eauth: String,
+    groups: Vec<String>,
+    /// Your rules from `external_auth`, as they are written. Null where the master decides.
+    #[schema(required, example = json!([{"web*": ["test.*"]}]))]
+    rules: Option<Vec<Value>>,
+    /// `.*` on every minion, `@runner` and `@wheel`, all without conditions.
+    full_rights: bool,
+    #[schema(value_type = String, format = DateTime)]
+    expires_at: Timestamp,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Login {
+    /// Send it as `Authorization: Bearer`. It works on salt-api's routes too.
+    token: String,
+    #[serde(flatten)]
+    session: Session,
+}
+
+fn describe(port: &Port, session: &auth::Session) -> Session {
+    let who = &session.principal;
+    Session {
+        user: who.identity.name.clone(),
+        eauth: who.identity.eauth.clone(),
+        groups: who.groups.clone(),
+        rules: if let Rights::Rules { rules, .. } = &who.rights {
+            Some(rules.clone())
+        } else {
+            None
+        },
+        full_rights: port.policy.has_full_rights(who),
+        expires_at: Timestamp::from_second(session.expires_at as i64).unwrap_or(Timestamp::MAX),
+    }
+}
+
+/// Log in
+///
+/// Gives a token, and sets it as a cookie that scripts cannot read.
+#[utoipa::path(post, path = "/session", tag = "session", security(()), request_body = LoginRequest,
+    responses((status = CREATED, body = Login, description = "The new session")))]
+pub(super) async fn log_in(
+    State(port): State<Arc<Port>>,
+    from: Peer,
+    Body(request, _): Body<LoginRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    let given: [(_, Value); 5] = [
+        ("username", request.username.into()),
+        ("password", request.password.into()),
+        ("token", request.token.into()),
+        ("eauth", request.eauth.unwrap_or("pam".into()).into()),
+        ("token_expire", request.expires_in_seconds.into()),
+    ];
+    let fields: Map = given
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.into(), value))
+        .collect();
+    if !port.settings.sessions {
+        return Err(ApiError::not_found("`enable_sessions` is off"));
+    }
+    if !port.may_log_in(fields.get("username"), from) {
+        return Err(AuthError::Refused.into());
+    }
+    let (session, token) =
+        port.auth.log_in(&fields, from.0).await.map_err(AuthError::into_refusal)?;
+    let login = Login { token: token.expose_secret().into(), session: describe(&port, &session) };
+    Ok((
+        StatusCode::CREATED,
+        [(header::SET_COOKIE, port.cookie(Some((&session, &token))))],
+        [(header::CACHE_CONTROL, "no-store")],
+        Json(login),
+    ))
+}
+
+/// Who am I
+#[utoipa::path(get, path = "/session", tag = "session", responses((status = OK, body = Session, description = "The session of this token")))]
+pub(super) async fn who_am_i(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+) -> Json<Session> {
+    Json(describe(&port, &session))
+}
+
+/// Log out
+///
+/// Ends the session and its open streams.
+#[utoipa::path(delete, path = "/session", tag = "session", responses((status = NO_CONTENT, description = "The token is no longer valid")))]
+pub(super) async fn log_out(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+) -> Result<impl IntoResponse, ApiError> {
+    port.auth.log_out(&session).await?;
+    Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, port.cookie(None))]))
+}

@@ -1,0 +1,218 @@
+//! Learns from the job cache what happened while the gateway was not on the bus.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::follow::Plan;
+use super::observe::call_result;
+use super::{About, Job, JobError, JobKind, Jobs, MinionResult, Outcome, lock, probe};
+use crate::call::{Jid, secrets};
+use crate::config::Data;
+use crate::salt::{Master, Published};
+use crate::store::{JobFilter, JobRow};
+
+/// Old jobs are taken up a few at a time, since each may probe minions.
+const RESUMING: usize = 8;
+const RESUME_TURN: Duration = Duration::from_secs(20);
+
+/// A job as the job cache has it.
+struct Cached {
+    about: About,
+    results: Vec<(String, MinionResult)>,
+    behind_syndics: Vec<(String, String)>,
+}
+
+fn read_cached(master: &Master, jid: &Jid) -> std::io::Result<Option<Cached>> {
+    let cache = &master.job_cache;
+    let Some(mut load) = cache.load(jid.as_str())?.filter(|load| !probe::is_probe(load)) else {
+        return Ok(None);
+    };
+    if load["return"]["fun"] == load["fun"]
+        && let Some(record) = load.get_mut("return")
+    {
+        secrets::clean_function_record(record);
+        if let Some(about) = About::function(record) {
+            let results = vec![(master.id().into(), call_result(record))];
+            return Ok((about.user != "UNKNOWN").then(|| Cached {
+                about,
+                results,
+                behind_syndics: Vec::new(),
+            }));
+        }
+    }
+    let mut returns = cache.returns(jid.as_str())?;
+    let (mut results, mut behind_syndics) = (Vec::new(), Vec::new());
+    for (syndic, minions) in cache.minion_lists(jid.as_str())? {
+        behind_syndics.extend(
+            syndic
+                .iter()
+                .flat_map(|syndic| minions.iter().map(|minion| (minion.clone(), syndic.clone()))),
+        );
+        let silent = minions
+            .into_iter()
+            .filter(|minion| !returns.contains_key(minion) && !master.is_syndic(minion));
+        results.extend(silent.map(|minion| (minion, MinionResult::pending())));
+    }
+    results.extend(
+        returns
+            .iter_mut()
+            .map(|(minion, stored)| (minion.clone(), MinionResult::returned(Value::take(stored)))),
+    );
+    Ok(Some(Cached { about: About::minion_job(&load), results, behind_syndics }))
+}
+
+impl Jobs {
+    /// Runs for ever: catches up each time the master is joined.
+    pub async fn keep_up(self: Arc<Self>) {
+        let mut connection = 0;
+        loop {
+            connection = self.master.next_connection(connection).await;
+            if let Err(error) = self.catch_up().await {
+                tracing::error!(%error, "the history could not catch up with the job cache");
+            }
+        }
+    }
+
+    async fn catch_up(self: &Arc<Self>) -> Result<(), JobError> {
+        if self.master.settings().moved_by(Data::Jobs).is_none() {
+            let listed = self.on_disk(|master| master.job_cache.list()).await?;
+            let too_old = Timestamp::now()
+                .checked_sub(self.master.config.own.history.age)
+                .map(Jid::at)
+                .map(|jid| jid.to_string());
+            let floor = self.store.history_floor().await?.max(too_old.unwrap_or_default());
+            let oldest =
+                listed.first().map_or(floor.as_str(), |oldest| oldest.jid.as_str().max(&floor));
+            let known: HashSet<_> = self.store.jids_since(oldest).await?.into_iter().collect();
+            for (jid, minion) in self.store.silences_since(oldest).await? {
+                self.find_late_return(jid, minion).await?;
+            }
+            let missed = listed.iter().rev().filter(|job| {
+                job.jid > floor
+                    && !known.contains(&job.jid)
+                    && job.summary["Function"] != probe::FIND_JOB
+            });
+            for jid in missed.filter_map(|job| Jid::parse(&job.jid)).collect::<Vec<_>>() {
+                self.import(&jid).await?;
+            }
+        }
+        let running = self
+            .store
+            .jobs(&JobFilter { running_only: true, ..JobFilter::default() }, 100_000)
+            .await?;
+        let jobs = Arc::clone(self);
+        tokio::spawn(stream::iter(running).for_each_concurrent(RESUMING, move |row| {
+            let jobs = Arc::clone(&jobs);
+            async move {
+                if let Some(jid) = Jid::parse(&row.jid)
+                    && let Ok(Some(job)) = jobs.take_up(&jid).await
+                {
+                    let _ = timeout(RESUME_TURN, job.done()).await;
+                }
+            }
+        }));
+        Ok(())
+    }
+
+    async fn find_late_return(
+        self: &Arc<Self>,
+        jid: String,
+        minion: String,
+    ) -> Result<(), JobError> {
+        let (own_jid, own_minion) = (jid.clone(), minion.clone());
+        if let Some(stored) =
+            self.on_disk(move |master| master.job_cache.return_of(&own_jid, &own_minion)).await?
+            && let Some(about) = self.store.job(&jid).await?.map(|row| About::of_row(&row))
+        {
+            let result = if about.kind == JobKind::Minion {
+                MinionResult::returned(stored)
+            } else {
+                call_result(&stored["return"])
+            };
+            self.returned(&jid, &minion, result, |_| Some(about));
+        }
+        Ok(())
+    }
+
+    /// Copies a job from the job cache to the history, without events: it is no news.
+    async fn import(&self, jid: &Jid) -> Result<(), JobError> {
+        if self.live(jid.as_str()).is_some()
+            || self.master.settings().moved_by(Data::Jobs).is_some()
+        {
+            return Ok(());
+        }
+        let own_jid = jid.clone();
+        let Some(cached) = self.on_disk(move |master| read_cached(master, &own_jid)).await? else {
+            return Ok(());
+        };
+        let mut row = cached.about.to_row(jid);
+        row.done = cached.results.iter().all(|(_, result)| result.outcome != Outcome::Pending);
+        if cached.results.is_empty() {
+            row.warnings_json =
+                r#"["The job cache names no minion for this job, and holds no return."]"#.into();
+        }
+        if !cached.behind_syndics.is_empty() {
+            self.store.note_behind_syndics(&cached.behind_syndics).await?;
+        }
+        let results: Vec<_> =
+            cached.results.iter().map(|(minion, result)| result.to_row(minion, true)).collect();
+        self.store.save_job(&row, true, &results).await?;
+        Ok(())
+    }
+
+    /// The job if it is still going: live already, or followed from now on. One that only the
+    /// job cache has enters the history first.
+    pub async fn take_up(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<Job>>, JobError> {
+        if let Some(job) = self.live(jid.as_str()) {
+            return Ok(job.about.is_some().then_some(job));
+        }
+        let mut row = self.store.job(jid.as_str()).await?;
+        if row.as_ref().is_none_or(|row| !row.confirmed) {
+            self.import(jid).await?;
+            row = self.store.job(jid.as_str()).await?;
+        }
+        match row.filter(|row| !row.done) {
+            Some(row) => self.resume(jid, &row).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn resume(self: &Arc<Self>, jid: &Jid, row: &JobRow) -> Result<Arc<Job>, JobError> {
+        let (about, settings) = (About::of_row(row), self.master.settings());
+        let outcomes = self.store.outcomes(jid.as_str()).await?;
+        if let Some(asked) =
+            about.asked(outcomes.iter().map(|(minion, _)| minion.clone()).collect())
+        {
+            self.events.recall(jid, asked, row.call_json.len() + 32 * outcomes.len());
+        }
+        let behind =
+            if settings.order_masters { self.store.behind_syndics().await? } else { Vec::new() };
+        let mut plan = Plan::new(settings, about.target(&settings.nodegroups), None, None);
+        plan.age = jid.time().duration_until(Timestamp::now()).try_into().unwrap_or_default();
+        let (kind, job) = (about.kind, Job::new(jid.clone(), Some(about)));
+        job.restore(
+            outcomes.into_iter().map(|(minion, outcome)| (minion, Outcome::named(&outcome))),
+            behind,
+            serde_json::from_str(&row.warnings_json).unwrap_or_default(),
+        );
+        let listening = {
+            let mut live = lock(&self.live);
+            if let Some(meanwhile) = live.get(jid.as_str()) {
+                return Ok(Arc::clone(meanwhile));
+            }
+            self.listen_in(&mut live, job)
+        };
+
+        Ok(if kind == JobKind::Minion {
+            self.follow(listening, plan, Published::default())
+        } else {
+            self.follow_call(listening)
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Reads the history, as far as a user may see it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{About, Counts, Job, JobError, Jobs, Outcome};
+use crate::call::{Identity, Jid, Target};
+use crate::policy::{Sight, Viewer};
+use crate::store::{JobFilter, JobRow, ResultRow, StoreError};
+
+const SAVE_WAIT: Duration = Duration::from_secs(10);
+/// A page ends early rather than grow past this; one result may be larger.
+const PAGE_BYTES: usize = 16 << 20;
+/// How many jobs one request looks through for those that the user may see.
+const MAX_SCANNED: usize = 2000;
+
+pub(crate) struct JobSummary {
+    pub jid: Jid,
+    pub about: About,
+    pub owner: Option<Identity>,
+    pub done: bool,
+
+    pub warnings: Vec<String>,
+    pub counts: Counts,
+    /// For a user who sees only some minions, those with their outcomes.
+    visible: Option<Vec<(String, String)>>,
+}
+
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    /// The key to go on after, if there may be more.
+    pub next: Option<String>,
+}
+
+impl Jobs {
+    /// The job as it is now; `None` if it is unknown or hidden from this user.
+    pub async fn summary(
+        self: &Arc<Self>,
+        viewer: &Viewer,
+        jid: &Jid,
+    ) -> Result<Option<JobSummary>, JobError> {
+        if let Some(job) = self.take_up(jid).await? {
+            let _ = timeout(SAVE_WAIT, job.saved()).await;
+        }
+        match self.store.job(jid.as_str()).await? {
+            Some(row) => Ok(self.summarize(viewer, row).await?),
+            None => Ok(None),
+        }
+    }
+
+    async fn summarize(
+        &self,
+        viewer: &Viewer,
+        row: JobRow,
+    ) -> Result<Option<JobSummary>, StoreError> {
+        let Some(jid) = Jid::parse(&row.jid) else { return Ok(None) };
+        let (mut about, owner) = (About::of_row(&row), row.owner());
+        let sight = |minions| viewer.job(owner.as_ref(), about.asked(minions).as_ref(), None);
+        let (mut counts, mut warnings, mut visible) = (Counts::new(), Vec::new(), None);
+        if matches!(sight(Vec::new()), Sight::Whole) {
+            counts = self.counts(&row.jid).await?;
+            warnings = serde_json::from_str(&row.warnings_json).unwrap_or_default();
+        } else {
+            let mut outcomes = self.store.outcomes(&row.jid).await?;
+            let Sight::Only(minions) =
+                sight(outcomes.iter().map(|(minion, _)| minion.clone()).collect())
+            else {
+                return Ok(None);
+            };
+            outcomes.retain(|(minion, _)| minions.contains(minion));
+            outcomes
+                .iter()
+                .for_each(|(_, outcome)| *counts.entry(Outcome::named(outcome)).or_default() += 1);
+            Sight::cut(&minions, &mut about.call);
+            visible = Some(outcomes);
+        }
+        Ok(Some(JobSummary { jid, about, owner, done: row.done, warnings, counts, visible }))
+    }
+
+    async fn outcomes(&self, job: &JobSummary) -> Result<Vec<(String, String)>, StoreError> {
+        match &job.visible {
+            Some(visible) => Ok(visible.clone()),
+            None => self.store.outcomes(job.jid.as_str()).await,
+        }
+    }
+
+    /// Results by minion id. Returns that are not stored come from `live`, for one who waited.
+    pub async fn results(
+        &self,
+        job: &JobSummary,
+        live: Option<&Job>,
+        only: Option<Outcome>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<ResultRow>, StoreError> {
+        let mut wanted = self.outcomes(job).await?;
+        wanted.retain(|(minion, outcome)| {
+            after.is_none_or(|after| minion.as_str() > after)
+                && only.is_none_or(|only| only.name() == outcome)
+        });
+        let (mut page, mut bytes) = (Page { items: Vec::<ResultRow>::new(), next: None }, 0);
+        for (minion, _) in wanted {
+            if page.items.len() == limit || bytes > PAGE_BYTES {
+                page.next = page.items.last().map(|last| last.minion.clone());
+                break;
+            }
+            let Some(mut row) = self.store.result(job.jid.as_str(), &minion).await? else {
+                continue;
+            };
+            row.return_json =
+                row.return_json.or_else(|| Some(live?.result(&minion)?.value()?.to_string()));
+            bytes += row.return_json.as_ref().map_or(0, String::len);
+            page.items.push(row);
+        }
+        Ok(page)
+    }
+
+    /// Newest first. A page may be short, or empty, and still have a next one.
+    pub async fn list(
+        &self,
+        viewer: &Viewer,
+        mut filter: JobFilter,
+        limit: usize,
+    ) -> Result<Page<JobSummary>, StoreError> {
+        let (mut items, mut scanned) = (Vec::new(), 0);
+        loop {
+            let rows = self.store.jobs(&filter, limit as u32 + 1).await?;
+            let is_last = rows.len() <= limit;
+            for row in rows {
+                if items.len() == limit || scanned == MAX_SCANNED {
+                    return Ok(Page { items, next: filter.before });
+                }
+                filter.before = Some(row.jid.clone());
+                scanned += 1;
+                // Else the filters would tell of minions that the user may not see.
+                let fits = |(minion, outcome): &(String, String)| {
+                    filter.minion.as_ref().is_none_or(|wanted| wanted == minion)
+                        && filter.outcome.as_ref().is_none_or(|wanted| wanted == outcome)
+                };
+                items.extend(self.summarize(viewer, row).await?.filter(|job| {
+                    job.visible.as_ref().is_none_or(|visible| visible.iter().any(fits))
+                }));
+            }
+            if is_last {
+                return Ok(Page { items, next: None });
+            }
+        }
+    }
+
+    /// The minions on which the job may be running, now or later.
+    pub async fn unfinished(&self, job: &JobSummary) -> Result<Vec<String>, StoreError> {
+        let may_run = |outcome: Outcome| outcome.is_open() || outcome == Outcome::Unresponsive;
+        Ok(self
+            .outcomes(job)
+            .await?
+            .into_iter()
+            .filter(|(_, outcome)| may_run(Outcome::named(outcome)))
+            .map(|(minion, _)| minion)
+            .collect())
+    }
+
+    /// The minions last known behind syndics that may match the target.
+    pub async fn known_behind_syndics(&self, target: &Target) -> Result<Vec<String>, JobError> {
+        if !self.master.settings().order_masters {
+            return Ok(Vec::new());
+        }
+        let known =
+            self.store.behind_syndics().await?.into_iter().map(|(minion, _)| minion).collect();
+        Ok(self.master.fleet_of(known).possible(target.matcher())?)
+    }
+}

@@ -1,0 +1,140 @@
+//! Writes a job to the history as it changes, and tells of each change once it is there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use utoipa::ToSchema;
+
+use super::job::Changes;
+use super::{About, Job, Jobs, Listening, MinionResult, Outcome, lock};
+use crate::events::{OWN_TAGS, done_tag};
+use crate::store::{ResultRow, StoreError};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// How many minions have each outcome. An outcome that none has is left out.
+pub(crate) type Counts = BTreeMap<Outcome, u64>;
+
+/// The data of `saltgate/job/<jid>/outcome/<minion>`. The value itself is in Salt's `ret` event.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct OutcomeEventData {
+    jid: String,
+    minion: String,
+    outcome: Outcome,
+    reason: Option<String>,
+    retcode: Option<i64>,
+}
+
+/// The data of `saltgate/job/<jid>/done`. One who sees only part of the job gets only the jid.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct DoneEventData {
+    pub jid: String,
+    #[schema(value_type = BTreeMap<String, u64>, required = false)]
+    pub counts: Counts,
+    #[schema(required = false)]
+    pub warnings: Vec<String>,
+}
+
+impl MinionResult {
+    pub(super) fn to_row(&self, minion: &str, with_return: bool) -> ResultRow {
+        ResultRow {
+            minion: minion.into(),
+            outcome: self.outcome.name().into(),
+            reason: self.reason.clone(),
+            retcode: self.retcode(),
+            pid: self.pid.and_then(|pid| pid.try_into().ok()),
+            truncated: self.value().is_some_and(is_trimmed),
+            return_json: self.value().filter(|_| with_return).map(Value::to_string),
+        }
+    }
+}
+
+/// Salt puts this marker in place of a value that makes an event too large.
+fn is_trimmed(value: &Value) -> bool {
+    value == "VALUE_TRIMMED" || value.as_object().is_some_and(|map| map.values().any(is_trimmed))
+}
+
+impl Jobs {
+    /// Runs until the job is done and stored, and then puts it away.
+    pub(super) async fn record(self: Arc<Self>, listening: Listening) {
+        let job = &listening.job;
+        let Some(about) = &job.about else { return };
+        loop {
+            let changes = job.next_changes().await;
+            while let Err(error) = self.save(job, about, &changes).await {
+                tracing::error!(jid = %job.jid, %error, "a job could not be written to the history");
+                sleep(RETRY).await;
+            }
+            job.mark_saved(changes.version);
+            // Under the lock that a return takes, so that none comes between the test and the removal.
+            let mut live = lock(&self.live);
+            if job.is_done_and_saved() {
+                return listening.remove_from(&mut live);
+            }
+        }
+    }
+
+    async fn save(&self, job: &Job, about: &About, changes: &Changes) -> Result<(), StoreError> {
+        let jid = &job.jid;
+        let with_returns = self.master.job_cache.keeps_returns(jid.as_str());
+        let results: Vec<_> = changes
+            .results
+            .iter()
+            .map(|(minion, result)| result.to_row(minion, with_returns))
+            .collect();
+        let mut row = about.to_row(jid);
+        (row.done, row.confirmed, row.warnings_json) =
+            (changes.done, changes.confirmed, json!(changes.warnings).to_string());
+        if !changes.behind_syndics.is_empty() {
+            self.store.note_behind_syndics(&changes.behind_syndics).await?;
+        }
+        let saved = self.store.save_job(&row, job.is_followed, &results).await?;
+        for (minion, result) in saved
+            .results
+            .into_iter()
+            .map(|index| &changes.results[index])
+            .filter(|(_, result)| result.outcome != Outcome::Pending)
+        {
+            let data = OutcomeEventData {
+                jid: jid.to_string(),
+                minion: minion.clone(),
+                outcome: result.outcome,
+                reason: result.reason.clone(),
+                retcode: result.retcode(),
+            };
+            self.events.announce(
+                &format!("{OWN_TAGS}job/{jid}/outcome/{minion}"),
+                &json!(data),
+                None,
+            );
+        }
+        // A second gateway on this store may have been first, but has a journal of its own.
+        if saved.became_done || (changes.became_done && job.is_followed) {
+            let counts = self.counts(jid.as_str()).await.unwrap_or_default();
+            self.events.announce(
+                &done_tag(jid),
+                &json!(DoneEventData {
+                    jid: jid.to_string(),
+                    counts,
+                    warnings: changes.warnings.clone()
+                }),
+                None,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) async fn counts(&self, jid: &str) -> Result<Counts, StoreError> {
+        Ok(self
+            .store
+            .counts(jid)
+            .await?
+            .into_iter()
+            .map(|(outcome, count)| (Outcome::named(&outcome), count))
+            .collect())
+    }
+}

@@ -1,0 +1,117 @@
+//! Minions behind syndics. A syndic says whom it expects only if that is anyone at all, so its
+//! silence may mean "no match" or "dead"; a probe tells which.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::follow::Plan;
+use super::probe::Question;
+use super::{Job, Jobs, MinionResult, Outcome, lock};
+use crate::call::Target;
+use crate::config::Data;
+use crate::salt::{KeyState, files};
+
+/// Enough to find one minion that the syndic's master still knows.
+const SAMPLE: usize = 5;
+/// How long a syndic found silent is spared the probe that goes to every minion.
+const VERDICT_HOLDS: Duration = Duration::from_secs(300);
+
+impl Jobs {
+    /// Waits for the syndics' announcements, and names each syndic that has gone silent.
+    pub(super) async fn await_syndics(self: &Arc<Self>, job: &Job, plan: &Plan) {
+        let wait = self.master.settings().syndic_wait;
+        let enough = Instant::now() + wait;
+        sleep(wait / 3).await;
+        let known = self.store.behind_syndics().await.unwrap_or_default();
+        let behind = |syndic: &str| {
+            known
+                .iter()
+                .filter(|(_, own)| own == syndic)
+                .map(|(minion, _)| minion.clone())
+                .collect::<Vec<_>>()
+        };
+        let matching = |syndic: &str| match &plan.target {
+            Some(target) => {
+                self.master.fleet_of(behind(syndic)).possible(target.matcher()).unwrap_or_default()
+            }
+            None => behind(syndic),
+        };
+        let mut doubted = self.syndics();
+        doubted.retain(|syndic| {
+            !job.has_heard(syndic)
+                && (job.is_empty() || behind(syndic).is_empty() || !matching(syndic).is_empty())
+        });
+
+        let sample: Vec<_> =
+            doubted.iter().flat_map(|syndic| behind(syndic).into_iter().take(SAMPLE)).collect();
+        let mut is_sound = sample.is_empty()
+            || self.strike_living(job, &mut doubted, Target::list(sample), wait * 2 / 3).await;
+        let is_news = |syndic: &String| {
+            lock(&self.silent_syndics)
+                .get(syndic)
+                .is_none_or(|since| since.elapsed() > VERDICT_HOLDS)
+                || behind(syndic).is_empty()
+        };
+        if is_sound && doubted.iter().any(is_news) {
+            is_sound =
+                self.strike_living(job, &mut doubted, Target::glob("*"), plan.gather_timeout).await;
+            lock(&self.silent_syndics).extend(
+                doubted.iter().filter(|_| is_sound).map(|syndic| (syndic.clone(), Instant::now())),
+            );
+        }
+        sleep_until(enough).await;
+
+        for syndic in doubted.iter().filter(|syndic| !job.has_heard(syndic)) {
+            if !is_sound {
+                job.warn(format!("Whether the syndic {syndic} got this job is not known: the master could not be reached to ask."));
+                continue;
+            }
+            job.warn(format!("The syndic {syndic} answered neither this job nor a probe, so the minions behind it may not have got the job."));
+            let reason = format!(
+                "It was last known behind the syndic {syndic}, which does not answer. The job may still run."
+            );
+            matching(syndic).iter().for_each(|minion| {
+                job.set(minion, MinionResult::silent(Outcome::Offline, &reason))
+            });
+        }
+        if job.is_empty() {
+            job.warn("No minion was expected and none returned. Behind syndics it cannot be known whether the target matches any.".into());
+        }
+    }
+
+    /// The syndics that have ever signed in, and still have a key.
+    fn syndics(&self) -> Vec<String> {
+        let settings = self.master.settings();
+        let has_key = |name: &String| {
+            settings.moved_by(Data::Keys).is_some()
+                || self.master.keys().has(KeyState::Accepted, name)
+        };
+        files::entries(&settings.cachedir.join("syndics"))
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(name, _)| name)
+            .filter(has_key)
+            .collect()
+    }
+
+    /// Probes `target`, and drops from `doubted` those that announce it. False if that failed.
+    async fn strike_living(
+        self: &Arc<Self>,
+        job: &Job,
+        doubted: &mut Vec<String>,
+        target: Target,
+        patience: Duration,
+    ) -> bool {
+        let connection = self.master.connection().ok();
+        let Ok(probe) =
+            self.send_probe(&target, &[Question::IsRunning(job.jid.clone())], patience).await
+        else {
+            return false;
+        };
+        let _ = timeout(patience, probe.job().hears_from(doubted)).await;
+        doubted.retain(|syndic| !probe.job().has_heard(syndic));
+        self.master.connection().ok() == connection
+    }
+}

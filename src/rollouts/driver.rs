@@ -1,0 +1,256 @@
+//! Drives rollouts, batch by batch.
+//!
+//! A batch's jid and minions are committed before it is published, and never given out again. So
+//! after a crash a batch may be unconfirmed, but no minion runs the job twice.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::durable::{Rollout, RolloutError, RolloutState, Rollouts, outcome_of};
+use crate::call::{Jid, MinionCall};
+use crate::jobs::{JobError, Outcome};
+use crate::policy::{Approved, Publication, Refusal};
+use crate::salt::{CommandError, KeyState};
+use crate::store::{self, Lease};
+
+/// After `kill -9`, a rollout waits at most this long for its next driver.
+const LEASE_SECONDS: f64 = 5.0;
+const TICK: Duration = Duration::from_secs(1);
+/// How long a master that is there again gets to show a batch that it was sent before.
+const EVIDENCE_WAIT: Duration = Duration::from_secs(5);
+
+struct Driver {
+    rollouts: Arc<Rollouts>,
+    lease: Lease,
+    closing: CancellationToken,
+}
+
+impl Rollouts {
+    /// Until `closing`, takes up every rollout that has work and no driver.
+    pub async fn supervise(self: Arc<Self>, tasks: TaskTracker, closing: CancellationToken) {
+        while !closing.is_cancelled() {
+            match self.store.lease_rollouts(LEASE_SECONDS).await {
+                Ok(leases) => leases.into_iter().for_each(|lease| {
+                    tasks.spawn(
+                        Driver { rollouts: Arc::clone(&self), lease, closing: closing.clone() }
+                            .run(),
+                    );
+                }),
+                Err(error) => tracing::error!(%error, "rollouts cannot be read"),
+            }
+            let _ = timeout(TICK, self.wake.notified()).await;
+        }
+    }
+}
+
+impl Driver {
+    async fn run(self) {
+        let store = &self.rollouts.store;
+        let renewing = async {
+            while store.renew(&self.lease, LEASE_SECONDS).await.unwrap_or(true) {
+                sleep(TICK).await;
+            }
+        };
+        // A shutdown ends only the waits, never the step between a record and its publish.
+        let stepping = async {
+            while !self.closing.is_cancelled() {
+                match self.step().await {
+                    Ok(ControlFlow::Continue(())) => {}
+                    Ok(ControlFlow::Break(())) | Err(RolloutError::Unknown) => break,
+                    Err(error) => {
+                        tracing::warn!(rollout = self.lease.rollout, %error, "a rollout waits");
+                        self.pause(TICK).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = renewing => {}
+            () = stepping => {}
+        }
+        let _ = store.renew(&self.lease, 0.0).await;
+    }
+
+    async fn pause(&self, time: Duration) {
+        self.closing.run_until_cancelled(sleep(time)).await;
+    }
+
+    async fn step(&self) -> Result<ControlFlow<()>, RolloutError> {
+        let rollout = self.rollouts.load(&self.lease.rollout).await?;
+        let row = &rollout.row;
+        if let Some(jid) = row.batch_jid.as_deref().and_then(Jid::parse) {
+            if let Some(was_published) =
+                self.closing.run_until_cancelled(self.await_batch(&jid)).await
+            {
+                self.end_batch(&jid, was_published?).await?;
+            }
+            return Ok(ControlFlow::Continue(()));
+        }
+        let failures =
+            rollout.minions.iter().filter(|minion| outcome_of(minion).is_failure()).count() as i64;
+        let waiting = rollout.minions.iter().filter(|minion| minion.jid.is_none());
+        let batch: Vec<_> =
+            waiting.take(row.batch_size as usize).map(|minion| minion.minion.clone()).collect();
+        if rollout.state() != RolloutState::Running {
+            Ok(ControlFlow::Break(()))
+        } else if failures > row.max_failures {
+            self.stop(
+                &rollout,
+                Some(format!(
+                    "The job failed on {failures} minions, and `max_failures` is {}.",
+                    row.max_failures
+                )),
+            )
+            .await
+        } else if batch.is_empty() {
+            self.stop(&rollout, None).await
+        } else if let Ok(left) = Duration::try_from_secs_f64(row.next_batch_at - store::now()) {
+            self.pause(left.min(TICK)).await;
+            Ok(ControlFlow::Continue(()))
+        } else {
+            self.send_batch(&rollout, batch).await
+        }
+    }
+
+    /// Halts the rollout for a reason, or without one ends it as done.
+    async fn stop(
+        &self,
+        rollout: &Rollout,
+        reason: Option<String>,
+    ) -> Result<ControlFlow<()>, RolloutError> {
+        let state = if reason.is_some() { RolloutState::Halted } else { RolloutState::Done };
+        self.rollouts.set_state(&rollout.row, RolloutState::Running, state, reason).await?;
+        Ok(ControlFlow::Break(()))
+    }
+
+    async fn send_batch(
+        &self,
+        rollout: &Rollout,
+        minions: Vec<String>,
+    ) -> Result<ControlFlow<()>, RolloutError> {
+        let Rollouts { master, store, jobs, .. } = &*self.rollouts;
+        if master.joined().await.is_err() {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let jid = Jid::generate();
+        let job = match self.approve(rollout, &jid, &minions).await {
+            Err(error @ (Refusal::Denied(_) | Refusal::Target(_))) => {
+                return self
+                    .stop(rollout, Some(format!("The next batch was refused. {error}.")))
+                    .await;
+            }
+            approved => approved?,
+        };
+        if !store.begin_batch(&self.lease, jid.as_str(), &minions).await? {
+            return Ok(ControlFlow::Break(()));
+        }
+        match jobs.start(job).await {
+            Ok(None) => self.end_batch(&jid, true).await?,
+            Ok(Some(_)) | Err(JobError::Unconfirmed { .. }) => {
+                self.rollouts.announce(&rollout.row, RolloutState::Running, None, Some(&jid))
+            }
+            Err(not_sent) => {
+                store.undo_batch(&self.lease, jid.as_str()).await?;
+                let JobError::Master(CommandError::Denied | CommandError::Rejected(_)) = not_sent
+                else {
+                    return Err(not_sent.into());
+                };
+                return self
+                    .stop(rollout, Some(format!("The next batch was not sent: {not_sent}.")))
+                    .await;
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// By the rules in force now, and not those of the day when the rollout began.
+    async fn approve(
+        &self,
+        rollout: &Rollout,
+        jid: &Jid,
+        minions: &[String],
+    ) -> Result<Approved<Publication>, Refusal> {
+        let Rollouts { master, auth, policy, .. } = &*self.rollouts;
+        let (row, about) = (&rollout.row, rollout.about());
+        let kept =
+            row.rules_json.as_ref().map(|rules| serde_json::from_str(rules).unwrap_or_default());
+        let who = auth.principal(
+            row.owner(),
+            serde_json::from_str(&row.groups_json).unwrap_or_default(),
+            kept.as_ref(),
+            None,
+        );
+        let who = who.map_err(|_| {
+            Refusal::Denied("the gateway no longer has rules for the rollout's owner".into())
+        })?;
+        let unreadable = || Refusal::Denied("the stored call cannot be read".into());
+        let target = about
+            .target(&master.settings().nodegroups)
+            .ok_or_else(unreadable)?
+            .within(minions.to_vec())?;
+        policy
+            .approve_job(
+                &who,
+                MinionCall {
+                    jid: Some(jid.clone()),
+                    ..MinionCall::new(target, about.work().ok_or_else(unreadable)?)
+                },
+            )
+            .await
+    }
+
+    /// Waits until the batch's job is done, and tells whether anything shows that it was published.
+    async fn await_batch(&self, jid: &Jid) -> Result<bool, RolloutError> {
+        let Rollouts { master, store, jobs, .. } = &*self.rollouts;
+        let mut has_waited = false;
+        loop {
+            if let Some(job) = jobs.take_up(jid).await? {
+                job.done().await;
+                job.saved().await;
+            }
+            let is_confirmed = store.job(jid.as_str()).await?.is_some_and(|job| job.confirmed);
+            if is_confirmed || has_waited {
+                return Ok(is_confirmed);
+            }
+            master.next_connection(0).await;
+            sleep(EVIDENCE_WAIT).await;
+            has_waited = true;
+        }
+    }
+
+    /// Gives every minion of the batch an outcome, also those that its job never named.
+    async fn end_batch(&self, jid: &Jid, was_published: bool) -> Result<(), RolloutError> {
+        let Rollout { row, mut minions } = self.rollouts.load(&self.lease.rollout).await?;
+        minions.retain(|minion| minion.jid.as_deref() == Some(jid.as_str()));
+        for minion in minions.iter_mut().filter(|minion| minion.outcome.is_none()) {
+            let (outcome, reason) = if !was_published {
+                (
+                    Outcome::Failed,
+                    "Unconfirmed: its batch was recorded, but nothing shows that the master published it. It may have run, and is not sent again.",
+                )
+            } else if self.rollouts.master.keys().has(KeyState::Accepted, &minion.minion) {
+                (
+                    Outcome::NotTargeted,
+                    "When its batch went out, neither the master's data nor the minion itself said that it matches the target.",
+                )
+            } else {
+                (
+                    Outcome::Offline,
+                    "When its batch went out, the master had no accepted key for it, and no syndic announced it.",
+                )
+            };
+            (minion.outcome, minion.reason, minion.unconfirmed) =
+                (Some(outcome.name().into()), Some(reason.into()), !was_published);
+        }
+        Ok(self
+            .rollouts
+            .store
+            .end_batch(&self.lease, jid.as_str(), &minions, row.batch_wait)
+            .await?)
+    }
+}

@@ -1,0 +1,289 @@
+//! Rollouts that outlive the process: making, reading and steering them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use utoipa::ToSchema;
+
+use super::BatchSize;
+use crate::auth::{Auth, Principal, Rights};
+use crate::call::{Jid, MinionCall};
+use crate::events::{Events, OWN_TAGS};
+use crate::fleet::{Fleet, FleetError};
+use crate::jobs::{About, Counts, JobError, JobKind, Jobs, Outcome, Page};
+use crate::policy::{Policy, Refusal};
+use crate::salt::Master;
+use crate::store::{self, RolloutMinionRow, RolloutRow, Store, StoreError};
+
+/// `halted` is a stop by the failure budget, or by the owner's rights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RolloutState {
+    Running,
+    Paused,
+    Done,
+    Halted,
+    Cancelled,
+}
+
+impl RolloutState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Done => "done",
+            Self::Halted => "halted",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub(super) fn of(row: &RolloutRow) -> Self {
+        [Self::Running, Self::Paused, Self::Done, Self::Cancelled]
+            .into_iter()
+            .find(|state| state.name() == row.state)
+            .unwrap_or(Self::Halted)
+    }
+}
+
+/// The data of `saltgate/rollout/<id>/state`, and of `saltgate/rollout/<id>/batch`.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct RolloutEventData {
+    id: String,
+    state: RolloutState,
+    reason: Option<String>,
+    /// For a batch, its job.
+    jid: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RolloutError {
+    #[error("there is no such rollout")]
+    Unknown,
+    #[error("the target matches no minion")]
+    NoMinions,
+    #[error("the rollout is {}", .0.name())]
+    WrongState(RolloutState),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Fleet(#[from] FleetError),
+    #[error(transparent)]
+    Job(#[from] JobError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(crate) struct RolloutPlan {
+    pub size: BatchSize,
+    pub wait: Duration,
+    pub max_failures: u32,
+}
+
+pub(crate) struct Rollout {
+    pub row: RolloutRow,
+    pub minions: Vec<RolloutMinionRow>,
+}
+
+impl Rollout {
+    pub fn state(&self) -> RolloutState {
+        RolloutState::of(&self.row)
+    }
+
+    pub fn about(&self) -> About {
+        About {
+            kind: JobKind::Minion,
+            call: serde_json::from_str(&self.row.call_json).unwrap_or_default(),
+            user: self.row.owner_name.clone(),
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::new();
+        self.minions.iter().for_each(|minion| *counts.entry(outcome_of(minion)).or_default() += 1);
+        counts
+    }
+}
+
+pub(crate) fn outcome_of(minion: &RolloutMinionRow) -> Outcome {
+    minion.outcome.as_deref().map_or(Outcome::Pending, Outcome::named)
+}
+
+pub(crate) struct Rollouts {
+    pub master: Arc<Master>,
+    pub store: Store,
+    pub auth: Arc<Auth>,
+    pub policy: Arc<Policy>,
+    pub events: Arc<Events>,
+    pub jobs: Arc<Jobs>,
+    pub fleet: Arc<Fleet>,
+    /// Tells the supervisor that there is new work.
+    pub wake: Notify,
+}
+
+/// Sorts by time like a jid, and can never be taken for one.
+pub(crate) fn new_rollout_id() -> String {
+    format!("r{}", Jid::generate())
+}
+
+impl Rollouts {
+    /// Fixes the set of minions and stores the rollout. From then on it needs no connection.
+    pub async fn create(
+        &self,
+        who: &Principal,
+        id: &str,
+        call: MinionCall,
+        plan: RolloutPlan,
+    ) -> Result<(), RolloutError> {
+        let Rights::Rules { rules, kept } = &who.rights else {
+            return Err(Refusal::Denied(
+                "a rollout outlives the login, so it needs rules that the gateway can read".into(),
+            )
+            .into());
+        };
+        let job = self.policy.approve_job(who, call).await?;
+        let mut minions = self.fleet.candidates(&job.call.target).await?;
+        minions.retain(|minion| job.may_reach(minion));
+        if minions.is_empty() {
+            return Err(RolloutError::NoMinions);
+        }
+        // A listed name without a key is reported as a failure, and not left out unsaid.
+        minions.extend(job.call.target.listed().iter().cloned());
+        minions.sort();
+        minions.dedup();
+        let row = RolloutRow {
+            id: id.into(),
+            owner_eauth: who.identity.eauth.clone(),
+            owner_name: who.identity.name.clone(),
+            groups_json: json!(who.groups).to_string(),
+            rules_json: kept.then(|| Value::from(rules.as_slice()).to_string()),
+            call_json: About::of_call(&job.call, "").call.to_string(),
+            batch_size: plan.size.of(minions.len()).min(minions.len()) as i64,
+            batch_wait: plan.wait.as_secs_f64(),
+            max_failures: plan.max_failures.into(),
+            state: RolloutState::Running.name().into(),
+            reason: None,
+            batch_jid: None,
+            next_batch_at: 0.0,
+            created_at: store::now(),
+        };
+        self.store.add_rollout(&row, &minions).await?;
+        self.announce(&row, RolloutState::Running, None, None);
+        self.wake.notify_one();
+        Ok(())
+    }
+
+    pub(super) async fn load(&self, id: &str) -> Result<Rollout, RolloutError> {
+        let row = self.store.rollout(id).await?.ok_or(RolloutError::Unknown)?;
+        Ok(Rollout { minions: self.store.rollout_minions(id).await?, row })
+    }
+
+    /// For its owner, and for those who may read every job.
+    pub async fn get(&self, who: &Principal, id: &str) -> Result<Rollout, RolloutError> {
+        let rollout = self.load(id).await?;
+        let may_see =
+            rollout.row.owner() == who.identity || self.policy.viewer(who).sees_every_job();
+        may_see.then_some(rollout).ok_or(RolloutError::Unknown)
+    }
+
+    /// Completes when the rollout is not running. Polled, since another gateway may drive it.
+    pub async fn stopped(&self, id: &str) {
+        while self
+            .store
+            .rollout(id)
+            .await
+            .is_ok_and(|row| row.is_some_and(|row| RolloutState::of(&row) == RolloutState::Running))
+        {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// Newest first.
+    pub async fn list(
+        &self,
+        who: &Principal,
+        before: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Rollout>, StoreError> {
+        let owner = (!self.policy.viewer(who).sees_every_job()).then_some(&who.identity);
+        let mut rows = self.store.rollouts(owner, before, limit as u32 + 1).await?;
+        let has_more = rows.len() > limit;
+        rows.truncate(limit);
+        let mut page = Page {
+            next: rows.last().filter(|_| has_more).map(|last| last.id.clone()),
+            items: Vec::new(),
+        };
+        for row in rows {
+            page.items.push(Rollout { minions: self.store.rollout_minions(&row.id).await?, row });
+        }
+        Ok(page)
+    }
+
+    /// Pauses, resumes or cancels. A batch that is out runs to its end either way.
+    pub async fn steer(
+        &self,
+        who: &Principal,
+        id: &str,
+        to: RolloutState,
+    ) -> Result<(), RolloutError> {
+        let rollout = self.get(who, id).await?;
+        if rollout.row.owner() != who.identity && !self.policy.has_full_rights(who) {
+            return Err(Refusal::Denied(
+                "only its owner, or a user with full rights, may steer a rollout".into(),
+            )
+            .into());
+        }
+        let reason = (to != RolloutState::Running)
+            .then(|| format!("It was {} by {}.", to.name(), who.identity.name));
+        if rollout.state() != to
+            && !self.set_state(&rollout.row, RolloutState::Paused, to, reason).await?
+        {
+            return Err(RolloutError::WrongState(self.load(id).await?.state()));
+        }
+        self.wake.notify_one();
+        Ok(())
+    }
+
+    /// Changes the state from `running` or `or_from`, and tells whether it was either.
+    pub(super) async fn set_state(
+        &self,
+        row: &RolloutRow,
+        or_from: RolloutState,
+        to: RolloutState,
+        reason: Option<String>,
+    ) -> Result<bool, StoreError> {
+        let changed = self
+            .store
+            .set_rollout_state(
+                &row.id,
+                [RolloutState::Running.name(), or_from.name()],
+                to.name(),
+                reason.as_deref(),
+            )
+            .await?;
+        if changed {
+            tracing::info!(rollout = row.id, state = to.name(), ?reason, "rollout changed");
+            self.announce(row, to, reason, None);
+        }
+        Ok(changed)
+    }
+
+    pub(super) fn announce(
+        &self,
+        row: &RolloutRow,
+        state: RolloutState,
+        reason: Option<String>,
+        batch: Option<&Jid>,
+    ) {
+        let tag = format!(
+            "{OWN_TAGS}rollout/{}/{}",
+            row.id,
+            if batch.is_some() { "batch" } else { "state" }
+        );
+        let data =
+            RolloutEventData { id: row.id.clone(), state, reason, jid: batch.map(Jid::to_string) };
+        self.events.announce(&tag, &json!(data), Some(row.owner()));
+    }
+}

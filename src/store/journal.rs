@@ -1,0 +1,146 @@
+//! The events on this gateway's own disk, for subscribers who fall behind or come back.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+
+use sqlx::QueryBuilder;
+
+use super::{Database, Store, StoreError, at, now};
+use crate::config::Retention;
+
+/// Gateways that share a state folder each take a journal of their own.
+const JOURNALS: usize = 16;
+const NUMBERS_PER_RUN: i64 = 1 << 40;
+const SWEEP_CHUNK: i64 = 500;
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct EventRow {
+    pub number: i64,
+    pub tag: String,
+    pub jid: Option<String>,
+    pub owner_eauth: Option<String>,
+    pub owner_name: Option<String>,
+    pub json: String,
+}
+
+pub(crate) struct Journal {
+    pub name: String,
+    /// The number of this run's first event.
+    pub first: i64,
+    database: Database,
+    _lock: File,
+}
+
+impl Store {
+    pub async fn open_journal(&self) -> Result<Journal, StoreError> {
+        for index in 1..=JOURNALS {
+            let path = self.dir.join(format!("journal-{index}.lock"));
+            let lock = File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(&path)
+                .map_err(at(&path))?;
+            if lock.try_lock().is_ok() {
+                let database = Database::open(&path.with_extension("db")).await?;
+                sqlx::migrate!("src/store/journal_migrations").run(&database.writer).await?;
+                let counted =
+                    sqlx::query_as("UPDATE journal SET run = run + 1 RETURNING name, run");
+                let (name, run): (String, i64) = counted
+                    .fetch_all(&database.writer)
+                    .await?
+                    .pop()
+                    .ok_or(sqlx::Error::RowNotFound)?;
+                // Onto the disk, so that not even a power cut repeats a run.
+                sqlx::query("PRAGMA wal_checkpoint(FULL)").execute(&database.writer).await?;
+                return Ok(Journal { name, first: run * NUMBERS_PER_RUN, database, _lock: lock });
+            }
+        }
+        Err(at(&self.dir)(io::Error::other("too many gateways use this folder")))
+    }
+}
+
+impl Journal {
+    pub async fn append(&self, rows: &[EventRow]) -> Result<(), StoreError> {
+        let mut insert = QueryBuilder::new("INSERT OR IGNORE INTO events ");
+        insert.push_values(rows, |mut values, row| {
+            values.push_bind(row.number).push_bind(now()).push_bind(&row.tag).push_bind(&row.jid);
+            values.push_bind(&row.owner_eauth).push_bind(&row.owner_name).push_bind(&row.json);
+        });
+        insert.build().persistent(false).execute(&self.database.writer).await?;
+        Ok(())
+    }
+
+    /// Up to `limit` events from `from` on and before `until`, of one job if `jid` is given;
+    /// and the number below which events had been dropped by then.
+    pub async fn read(
+        &self,
+        from: i64,
+        until: i64,
+        jid: Option<&str>,
+        limit: i64,
+    ) -> Result<(Vec<EventRow>, i64), StoreError> {
+        let mut select = QueryBuilder::new("SELECT * FROM events WHERE number >= ");
+        select.push_bind(from).push(" AND number < ").push_bind(until);
+        if let Some(jid) = jid {
+            select.push(" AND jid IN ('', ").push_bind(jid).push(")");
+        }
+        let rows = select
+            .push(" ORDER BY number LIMIT ")
+            .push_bind(limit)
+            .build_query_as()
+            .fetch_all(&self.database.readers)
+            .await?;
+        Ok((
+            rows,
+            sqlx::query_scalar("SELECT floor FROM journal")
+                .fetch_one(&self.database.readers)
+                .await?,
+        ))
+    }
+
+    /// The numbers of a job's first event, and of its last one with this tag.
+    pub async fn span_of(
+        &self,
+        jid: &str,
+        tag: &str,
+    ) -> Result<(Option<i64>, Option<i64>), StoreError> {
+        let select = sqlx::query_as(
+            "SELECT min(number), max(number) FILTER (WHERE tag = $2) FROM events WHERE jid = $1",
+        );
+        Ok(select.bind(jid).bind(tag).fetch_one(&self.database.readers).await?)
+    }
+
+    /// The event that says what a job ran.
+    pub async fn opening_of(&self, jid: &str) -> Result<Option<EventRow>, StoreError> {
+        let select = sqlx::query_as(
+            "SELECT * FROM events WHERE jid = $1 AND tag LIKE 'salt/%/new' ORDER BY number LIMIT 1",
+        );
+        Ok(select.bind(jid).fetch_optional(&self.database.readers).await?)
+    }
+
+    /// Drops the oldest events, a few at a time so that appending goes on meanwhile.
+    pub async fn sweep(&self, retention: Retention) -> Result<(), StoreError> {
+        loop {
+            let before = self.database.cutoff(retention).await?;
+            let last = sqlx::query_scalar(
+                "SELECT max(number) FROM (SELECT number, at FROM events ORDER BY number LIMIT $1) WHERE at < $2",
+            );
+            let last: Option<i64> =
+                last.bind(SWEEP_CHUNK).bind(before).fetch_one(&self.database.readers).await?;
+            let Some(last) = last else { return Ok(()) };
+            let mut transaction = self.database.begin().await?;
+            for sql in
+                ["UPDATE journal SET floor = $1 + 1", "DELETE FROM events WHERE number <= $1"]
+            {
+                sqlx::query(sql).bind(last).execute(&mut *transaction).await?;
+            }
+            transaction.commit().await?;
+        }
+    }
+
+    pub async fn close(&self) {
+        self.database.close().await;
+    }
+}
