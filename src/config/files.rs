@@ -19,14 +19,17 @@ pub(super) struct Files {
     /// Where each key of the top two levels was last written.
     pub places: HashMap<Vec<String>, (PathBuf, u64)>,
     pub problems: RefCell<Vec<Problem>>,
+    /// A file, which need not exist, and the text to read in its place.
+    draft: Option<(PathBuf, String)>,
 }
 
-pub(super) fn read(main: &Path) -> Files {
+pub(super) fn read(main: &Path, draft: Option<(PathBuf, String)>) -> Files {
     let mut files = Files {
         main: main.into(),
         merged: Map::new(),
         places: HashMap::new(),
         problems: RefCell::default(),
+        draft,
     };
     let mut merged = files.one(main);
     let drop_ins = merged.get("default_include").cloned().unwrap_or("master.d/*.conf".into());
@@ -48,7 +51,9 @@ impl Files {
     }
 
     fn one(&mut self, file: &Path) -> Map {
-        let text = match fs::read(file) {
+        let real = |path: &Path| fs::canonicalize(path).unwrap_or(path.into());
+        let draft = self.draft.as_ref().filter(|(path, _)| real(path) == real(file));
+        let text = match draft.map_or_else(|| fs::read(file), |(_, text)| Ok(text.clone().into())) {
             Ok(bytes) => encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             Err(error) => {
@@ -80,7 +85,8 @@ impl Files {
         };
         let mut merged = Map::new();
         for pattern in patterns.iter().filter(|pattern| *pattern != "") {
-            let Some(matches) = pattern.as_str().and_then(|pattern| expand(pattern, &from)) else {
+            let draft = self.draft.as_ref().map(|(path, _)| path.as_path());
+            let Some(matches) = pattern.as_str().and_then(|text| expand(text, &from, draft)) else {
                 self.report(&from, line, "`include` must be a path pattern, or a list of them");
                 continue;
             };
@@ -105,7 +111,7 @@ impl Files {
     }
 }
 
-fn expand(pattern: &str, from: &Path) -> Option<Vec<PathBuf>> {
+fn expand(pattern: &str, from: &Path, draft: Option<&Path>) -> Option<Vec<PathBuf>> {
     let (base, rest) = match pattern.strip_prefix("~/") {
         Some(rest) => (std::env::home_dir()?, rest),
         None => (from.parent()?.into(), pattern),
@@ -115,6 +121,11 @@ fn expand(pattern: &str, from: &Path) -> Option<Vec<PathBuf>> {
     let options =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let mut files: Vec<_> = glob::glob_with(full.to_str()?, options).ok()?.flatten().collect();
+    let wanted = glob::Pattern::new(full.to_str()?).ok()?;
+    let by_folder = glob::MatchOptions { require_literal_separator: true, ..options };
+    let unwritten =
+        draft.filter(|path| !path.exists() && wanted.matches_path_with(path, by_folder));
+    files.extend(unwritten.map(PathBuf::from));
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Some(files)
 }

@@ -48,7 +48,21 @@ impl fmt::Display for Problem {
 impl Config {
     /// Reads the config, and returns every problem beside the best reading of the rest.
     pub fn read(file: &Path) -> (Self, Vec<Problem>) {
-        let files = files::read(file);
+        Self::read_with(file, None)
+    }
+
+    /// The problems that the config lacks now, and would have if `other` held `text`.
+    pub fn new_problems(file: &Path, other: &Path, text: &str) -> Vec<String> {
+        let present = Self::read(file).1;
+        let is_new = |found: &&Problem| {
+            !present.iter().any(|old| old.file != other && old.message == found.message)
+        };
+        let (_, problems) = Self::read_with(file, Some((other.into(), text.into())));
+        problems.iter().filter(is_new).map(Problem::to_string).collect()
+    }
+
+    fn read_with(file: &Path, draft: Option<(PathBuf, String)>) -> (Self, Vec<Problem>) {
+        let files = files::read(file, draft);
         let top = Section::top(&files);
         let master = MasterSettings::read(&top);
         let config = Self {
