@@ -6,6 +6,7 @@ use super::Family;
 
 pub(crate) const MASK: &str = "<redacted>";
 const CREDENTIAL_FIELDS: [&str; 2] = ["token", "password"];
+const OPEN_LOGIN_FIELDS: [&str; 3] = ["username", "eauth", "token_expire"];
 const CREDENTIAL_HEADERS: [&str; 4] =
     ["x-auth-token", "authorization", "proxy-authorization", "cookie"];
 
@@ -43,7 +44,10 @@ pub(crate) fn clean_function_record(record: &mut Value) {
         let arguments = record.get_mut("fun_args").and_then(Value::as_array_mut);
         for argument in arguments.into_iter().flatten() {
             match argument {
-                Value::Object(_) => mask(argument, &CREDENTIAL_FIELDS),
+                // Each back end has fields of its own, such as `sharedsecret`.
+                Value::Object(fields) => (fields.iter_mut())
+                    .filter(|(name, _)| !OPEN_LOGIN_FIELDS.contains(&name.as_str()))
+                    .for_each(|(_, value)| *value = MASK.into()),
                 _ => *argument = MASK.into(),
             }
         }
@@ -95,7 +99,7 @@ mod tests {
             ),
             (
                 "salt/run/1/new",
-                json!({"fun": "runner.auth.mk_token", "fun_args": [{"password": "SECRET"}]}),
+                json!({"fun": "runner.auth.mk_token", "fun_args": [{"password": "SECRET", "sharedsecret": "SECRET"}]}),
             ),
             ("salt/run/1/new", json!({"fun": "runner.auth.del_token", "fun_args": ["SECRET"]})),
             (
