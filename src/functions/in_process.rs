@@ -21,6 +21,7 @@ impl Functions {
         let recorded = self.is_recorded(native, mode);
         let jid = if recorded { self.claim(&call).await? } else { Jid::generate() };
         let mut record = opening_record(&call, &jid);
+        record["fun_args"] = native.fun_args(&call.arguments);
         if recorded {
             let data = self.master.release().call_event(call.family, &jid, &record);
             self.master.fire(&format!("{}/new", call.family.tag(jid.as_str())), data).await?;

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::{Approved, Policy, Refusal, denied};
 use crate::auth::Principal;
-use crate::call::{Family, FunctionCall, Signature};
+use crate::call::{Family, FunctionCall, Signature, python};
+use crate::salt::Master;
 use crate::yaml;
 
 /// Settings that decide who may do what, or that bring in files which could.
@@ -50,17 +51,20 @@ impl Policy {
                 ));
             }
         }
-        if writes_guarded_setting(&call) && !self.has_full_rights(who) {
+        if writes_guarded_setting(&self.master, &call) && !self.has_full_rights(who) {
             return Err(denied(
                 who,
-                format!("writing any of {} needs full rights", GUARDED_SETTINGS.join(", ")),
+                format!(
+                    "writing or replacing any of {} needs full rights",
+                    GUARDED_SETTINGS.join(", ")
+                ),
             ));
         }
         Ok(Approved::new(who, call))
     }
 }
 
-fn writes_guarded_setting(call: &FunctionCall) -> bool {
+fn writes_guarded_setting(master: &Master, call: &FunctionCall) -> bool {
     if call.family != Family::Wheel || call.function != "config.update_config" {
         return false;
     }
@@ -68,7 +72,10 @@ fn writes_guarded_setting(call: &FunctionCall) -> bool {
         |settings: &Value| GUARDED_SETTINGS.iter().any(|name| settings.get(name).is_some());
     let mut values = call.arguments.positional.iter().chain(call.arguments.keywords.values());
     values.any(|value| {
+        // Any argument may be the file's name. A file that cannot be read may hold anything.
+        let replaced = master.drop_in(&python::text(value)).filter(|_| !value.is_object());
         is_guarded(value)
+            || replaced.is_some_and(|file| file.settings().is_none_or(|old| is_guarded(&old)))
             || value
                 .as_str()
                 .and_then(|text| yaml::parse(text).ok())

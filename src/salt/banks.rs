@@ -67,7 +67,7 @@ impl CacheBank<'_> {
     }
 
     pub fn store(&self, key: &str, data: &Value) -> Result<(), BankError> {
-        Ok(self.file(key)?.write(&pack::encode(data), 0o600)?)
+        Ok(self.file(key)?.replace(&pack::encode(data), 0o600)?)
     }
 
     /// An empty map for what is not there.

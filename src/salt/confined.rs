@@ -90,15 +90,21 @@ impl Confined {
         Ok(Some(bytes))
     }
 
-    /// Replaces the file whole. One that exists keeps its owner and mode, and a new one gets `mode`.
-    pub fn write(&self, bytes: &[u8], mode: u32) -> io::Result<()> {
+    /// Replaces the file whole, with one that has its folder's owner.
+    pub fn replace(&self, bytes: &[u8], mode: u32) -> io::Result<()> {
         files::create_dirs(self.folder_and_name()?.0)?;
-        self.in_folder(|path| {
-            let old = unless_absent(fs::symlink_metadata(path))?.filter(fs::Metadata::is_file);
-            files::write(path, bytes, old.as_ref().map_or(mode, |old| old.mode() & 0o777))?;
-            let owner = old.filter(|_| Uid::effective().is_root());
-            owner.map_or(Ok(()), |old| lchown(path, Some(old.uid()), Some(old.gid())))
-        })
+        self.in_folder(|path| files::write(path, bytes, mode))
+    }
+
+    /// The same, but a file that exists keeps its owner and mode, as when Salt writes into it.
+    pub fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let old = unless_absent(self.in_folder(|path| fs::symlink_metadata(path)))?;
+        let old = old.filter(fs::Metadata::is_file);
+        self.replace(bytes, old.as_ref().map_or(0o644, |old| old.mode() & 0o777))?;
+        match old.filter(|_| Uid::effective().is_root()) {
+            Some(old) => self.in_folder(|path| lchown(path, Some(old.uid()), Some(old.gid()))),
+            None => Ok(()),
+        }
     }
 
     /// Tells whether there was such a file.
@@ -149,7 +155,7 @@ mod tests {
         let checked = Confined::new(&root, "sub/x").unwrap();
         symlink("..", root.join("sub")).unwrap();
         assert!(checked.read(10).is_err());
-        assert!(checked.write(b"changed", 0o644).is_err());
+        assert!(checked.write(b"changed").is_err());
         assert!(checked.remove_file().is_err());
         assert_eq!(fs::read_to_string(outside).unwrap(), "kept");
     }

@@ -1,6 +1,7 @@
 //! Minion keys: one file a minion, in a folder that tells its state.
 
 use std::collections::HashSet;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::{MutexGuard, PoisonError};
 use std::{fs, io};
@@ -173,7 +174,11 @@ impl KeyChanges<'_> {
         }
         let destination = self.keys.path(Some(to), id)?;
         files::create_dirs(&self.keys.master.settings().pki_dir.join(to.folder()))?;
-        fs::rename(self.keys.path(Some(from), id)?, destination)?;
+        fs::rename(self.keys.path(Some(from), id)?, &destination)?;
+        // 3008 writes the key anew, where earlier releases move the file.
+        if self.keys.release == Release::Since3008 && !destination.is_symlink() {
+            fs::set_permissions(destination, fs::Permissions::from_mode(self.new_file_mode()))?;
+        }
         self.leave_only(id, to)?;
         let act = if to == KeyState::Accepted { "accept" } else { "reject" };
         self.events.push(match self.keys.release {
@@ -201,8 +206,13 @@ impl KeyChanges<'_> {
         if taken && !replace {
             return Ok(false);
         }
-        files::write(&self.keys.path(Some(KeyState::Accepted), id)?, public.as_bytes(), 0o644)?;
+        let path = self.keys.path(Some(KeyState::Accepted), id)?;
+        files::write(&path, public.as_bytes(), self.new_file_mode())?;
         self.leave_only(id, KeyState::Accepted).map(|()| true)
+    }
+
+    fn new_file_mode(&self) -> u32 {
+        if self.keys.release == Release::Since3008 { 0o600 } else { 0o644 }
     }
 
     /// On 3008 an id has one state, and a rejected or pending file would hide an accepted one.

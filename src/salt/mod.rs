@@ -34,6 +34,7 @@ pub(crate) use banks::CacheBank;
 pub(crate) use channel::RequestError;
 pub(crate) use commands::{Authority, CommandError, Publish, Published};
 pub(crate) use confined::Confined;
+pub(crate) use drop_ins::DropIn;
 pub(crate) use exceptions::exception_name;
 pub(crate) use fileserver::FileLists;
 pub(crate) use job_cache::summarize;

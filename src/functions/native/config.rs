@@ -3,36 +3,26 @@
 use super::Native;
 use super::Run::Blocking;
 use crate::functions::context::{Answer, Args, Context, Failure};
-use crate::salt::{Confined, Master};
-use crate::yaml;
+use crate::salt::{DropIn, Master};
 
 pub(super) const FUNCTIONS: &[Native] =
     &[Native::wheel("config.update_config", "file_name, yaml_contents", Blocking(update))
-        .guard(|master, args| {
-            let outside = || Failure::invocation("`file_name` must be a name, and not a path");
-            text(master, args, &master.drop_in(&args.text("file_name")?).ok_or_else(outside)?)
-                .map(drop)
-        })
+        .guard(is_harmless)
         .changes()];
 
-/// The file's text, if it reads back as the map that was given.
-fn text(_master: &Master, args: &Args, _file: &Confined) -> Result<String, Failure> {
-    let settings = args.value("yaml_contents");
-    if !settings.is_object() {
-        return Err(Failure::invocation(
-            "`yaml_contents` must be a map of settings: with anything else the master would not start",
-        ));
-    }
-    let text = yaml::to_string(settings);
-    if yaml::parse(&text).is_err() {
-        return Err(Failure::invocation("`yaml_contents` would not read back as it was given"));
-    }
-    Ok(text)
+fn is_harmless(master: &Master, args: &Args) -> Result<(), Failure> {
+    let outside = || Failure::invocation("`file_name` must name a file inside the drop-in folder");
+    draft(&master.drop_in(&args.text("file_name")?).ok_or_else(outside)?, args).map(drop)
+}
+
+fn draft(file: &DropIn, args: &Args) -> Result<String, Failure> {
+    file.draft(args.value("yaml_contents"))
+        .map_err(|problem| Failure::invocation(format!("`yaml_contents` is refused: {problem}")))
 }
 
 fn update(Context { master, args, .. }: &Context) -> Answer {
     let name = args.text("file_name")?;
     let Some(file) = master.drop_in(&name) else { return Ok("Invalid path".into()) };
-    file.write(text(master, args, &file)?.as_bytes(), 0o644)?;
+    file.write(&draft(&file, args)?)?;
     Ok(format!("Wrote {name}.conf").into())
 }

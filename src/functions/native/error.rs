@@ -8,7 +8,7 @@ use crate::call::python;
 use crate::functions::context::{Answer, Args, Context, Failure};
 use crate::salt::{Master, exception_name};
 
-const PARAMS: &str = "name=, message=";
+const PARAMS: &str = "name=, message=''";
 
 pub(super) const FUNCTIONS: &[Native] = &[
     Native::runner("error.error", PARAMS, Blocking(raise)).guard(names_a_class),

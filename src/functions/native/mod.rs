@@ -9,6 +9,8 @@ mod fileserver;
 mod jobs;
 mod key;
 mod manage;
+#[cfg(test)]
+mod manual;
 mod matching;
 mod mine;
 mod presence;
@@ -19,9 +21,10 @@ mod test;
 
 use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use super::context::{Answer, Args, Context, Failure};
-use crate::call::{Arguments, Family, FunctionCall, Signature};
+use crate::call::{Arguments, Family, FunctionCall, Signature, typed};
 use crate::salt::{Master, Source};
 
 const MODULES: &[&[Native]] = &[
@@ -71,7 +74,7 @@ type Guard = fn(&Master, &Args) -> Result<(), Failure>;
 pub(super) struct Native {
     family: Family,
     name: &'static str,
-    /// As [`Signature::declared`] reads them.
+    /// As [`Signature::declared`] reads them. A wheel function also spells its defaults, but null.
     pub params: &'static str,
     pub run: Run,
     /// Whether a sync call fires events and enters the job cache.
@@ -125,7 +128,27 @@ impl Native {
     }
 
     pub fn signature(&self) -> Signature {
-        Signature::declared(self.params)
+        let names = self.params.split(',').filter_map(|param| param.split_inclusive('=').next());
+        Signature::declared(&names.collect::<Vec<_>>().join(","))
+    }
+
+    /// The arguments as Salt records them. Of a wheel call by keywords, it shows those without a
+    /// default by position, and fills in the rest.
+    pub fn fun_args(&self, given: &Arguments) -> Value {
+        let by_keywords = self.family == Family::Wheel && given.positional.is_empty();
+        let Some(Args(mut bound)) = self.bind(given.clone()).filter(|_| by_keywords) else {
+            return given.to_fun_args();
+        };
+        for param in self.params.split(',').map(str::trim) {
+            match param.split_once('=') {
+                None => bound.positional.extend(bound.keywords.shift_remove(param)),
+                Some((name, default)) => {
+                    let default = if default.is_empty() { Value::Null } else { typed(default) };
+                    bound.keywords.entry(name).or_insert(default);
+                }
+            }
+        }
+        bound.to_fun_args()
     }
 
     /// `None` where the arguments do not fit, so that the call fails whichever way it takes.

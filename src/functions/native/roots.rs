@@ -9,18 +9,18 @@ use super::Run::Blocking;
 use crate::functions::context::{Answer, Args, Context, Failure};
 use crate::salt::{Confined, Master, RootKind, Source, TEXT_SAMPLE, walk};
 
-const PATH: &str = "path, saltenv=";
-const WRITE: &str = "data, path, saltenv=, index=";
+const PATH: &str = "path, saltenv=base";
+const WRITE: &str = "data, path, saltenv=base, index=0";
 
 pub(super) const FUNCTIONS: &[Native] = &[
     of_files("file_roots.find", PATH, find),
     of_files("file_roots.read", PATH, read),
-    of_files("file_roots.list_env", "saltenv=", list_env),
+    of_files("file_roots.list_env", "saltenv=base", list_env),
     of_files("file_roots.list_roots", "", list_roots),
     of_files("file_roots.write", WRITE, write).changes(),
     of_pillar("pillar_roots.find", PATH, find),
     of_pillar("pillar_roots.read", PATH, read),
-    of_pillar("pillar_roots.list_env", "saltenv=", list_env),
+    of_pillar("pillar_roots.list_env", "saltenv=base", list_env),
     of_pillar("pillar_roots.list_roots", "", list_roots),
     of_pillar("pillar_roots.write", WRITE, write).changes(),
 ];
@@ -131,7 +131,7 @@ fn write(context: &Context) -> Answer {
         (None, RootKind::Pillar) => "Invalid path".into(),
         _ if path.ends_with('/') => return Err(Failure::invocation("`path` must name a file")),
         (Some(file), _) => {
-            file.write(data.as_bytes(), 0o644)?;
+            file.write(data.as_bytes())?;
             format!("Wrote data to file {}", root.join(&path).display())
         }
     }))
