@@ -179,6 +179,6 @@ def test_state_is_kept_under_root_dir_for_its_owner_alone(lab, admin):
     assert stat.S_IMODE(state.stat().st_mode) == 0o700
 
 
-def test_a_state_folder_serves_one_gateway(lab, gateway, new_gateway):
-    second = new_gateway({"saltgate": None})
-    assert str(lab.master.root / "var/lib/saltgate") in refusal(second)
+def test_gateways_on_one_state_folder_share_their_logins(admin, new_gateway):
+    second = new_gateway({"saltgate": None}).start()
+    assert second.anonymous.using(admin.token).local("web1", "test.ping").result == {"web1": True}

@@ -102,7 +102,7 @@ impl Driver {
             self.stop(
                 &rollout,
                 Some(format!(
-                    "The job failed on {failures} minions, and `max_failures` is {}.",
+                    "The job failed on {failures} of its minions, and `max_failures` is {}.",
                     row.max_failures
                 )),
             )
