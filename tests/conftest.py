@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lab import DEFAULT_RELEASE, RELEASES, Lab, wait_until
+from lab import DEFAULT_RELEASE, RELEASES, Api, Lab, wait_until
 
 OPEN_LABS = pytest.StashKey[list]()
 
@@ -133,6 +133,18 @@ def web(gateway):
     return gateway.login("labweb")
 
 
+@pytest.fixture(scope="session")
+def api(admin):
+    """`/api/v1`, with full rights."""
+    return Api(admin)
+
+
+@pytest.fixture(scope="session")
+def web_api(web):
+    """`/api/v1`, limited to `test.*` on `web*`."""
+    return Api(web)
+
+
 @pytest.fixture
 def new_gateway(lab):
     """`lab.new_gateway`, for gateways that end with the test."""
@@ -201,6 +213,13 @@ def subscribe(request):
             return streams.enter_context(client.websocket()).subscribe()
 
         yield open_stream
+
+
+@pytest.fixture(params=["sse", "websocket"])
+def follow(request):
+    """As `subscribe`, for `/api/v1/events`: `follow(api, after=id, tag=[globs], jid=jid)`."""
+    with ExitStack() as streams:
+        yield lambda api, **query: streams.enter_context(getattr(api, request.param)(**query))
 
 
 @pytest.fixture

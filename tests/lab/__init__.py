@@ -1,6 +1,7 @@
 """A real Salt fleet on loopback, with saltgate and salt-api in front of it. See docs/testing.md."""
 
 from lab.accounts import PASSWORD
+from lab.api import Api, Problem, refusal, results
 from lab.client import Answer, Client
 from lab.environment import DEFAULT_RELEASE, RELEASES
 from lab.fleet import Lab
@@ -12,10 +13,14 @@ __all__ = [
     "PASSWORD",
     "RELEASES",
     "Answer",
+    "Api",
     "Client",
     "Gateway",
     "Lab",
     "LabError",
+    "Problem",
     "SaltApi",
+    "refusal",
+    "results",
     "wait_until",
 ]

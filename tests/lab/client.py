@@ -128,13 +128,15 @@ def _check(path: str, answer: Answer) -> None:
     assert "X-Salt-Version" not in answer.headers, "it makes pepper send arguments differently"
     if kind.endswith("json"):
         strict_json(answer.body)
-    if answer.status < 400 or kind == "application/x-yaml":
+    is_own_api = "/api/v1/" in path
+    if answer.status < 400 or (kind == "application/x-yaml" and not is_own_api):
         return
     assert kind.endswith("json"), f"an error as {kind}: {answer}"
     assert answer.json["status"] == answer.status, answer
-    if path.startswith("/api/"):
+    if is_own_api:
         assert kind == "application/problem+json", answer
-        assert answer.json["code"], answer
+        assert all(answer.json[field] for field in ("type", "title", "code", "detail")), answer
+        assert PASSWORD not in answer.json["detail"], answer
     else:
         assert isinstance(answer.json["return"], str), answer
         assert answer.json["return"], f"an error without its cause: {answer}"
