@@ -11,7 +11,6 @@ use crate::config::{Config, Data, entries_for};
 /// Salt's own back ends that have no `acl` function.
 const WITHOUT_ACL: [&str; 9] =
     ["pam", "auto", "file", "ldap", "sharedsecret", "keystone", "mysql", "pki", "yubico"];
-const EXPANDED_MATCHING: &str = "auth.enable_expanded_auth_matching";
 
 pub(crate) struct Decider {
     config: Arc<Config>,
@@ -59,9 +58,7 @@ impl Decider {
         kept: Option<&Value>,
     ) -> Result<Rights, String> {
         let access = &self.config.access;
-        let kept = kept.filter(|_| {
-            access.keep_rules_in_token && access.rules_in_python != Some(EXPANDED_MATCHING)
-        });
+        let kept = kept.filter(|_| access.keeps_usable_rules());
         let rules = match (kept, self.rules_in_python(&who.eauth)) {
             (Some(kept), _) => kept.as_array().cloned().unwrap_or_default(),
             (None, Some(reason)) => return Err(reason),

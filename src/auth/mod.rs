@@ -69,6 +69,13 @@ pub(crate) struct MasterToken {
     remove_from: Option<Arc<Master>>,
 }
 
+impl MasterToken {
+    /// Whether the request came with a password, in whose place this token goes to the master.
+    pub fn stands_for_password(&self) -> bool {
+        self.remove_from.is_some()
+    }
+}
+
 impl Drop for MasterToken {
     fn drop(&mut self) {
         if let Some(master) = &self.remove_from {

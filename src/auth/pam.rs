@@ -114,13 +114,13 @@ fn groups(user: &str) -> Vec<String> {
     names
 }
 
-/// Why pam_unix cannot check passwords for this process, with the remedy.
-pub(crate) fn shadow_problem() -> Option<&'static str> {
+/// Why pam_unix cannot check passwords for this process, and the remedy.
+pub(crate) fn shadow_problem() -> Option<(&'static str, &'static str)> {
     let denied = std::fs::File::open("/etc/shadow")
         .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
-    denied.then_some(
-        "this process cannot read /etc/shadow, so pam_unix will refuse every other user's password; \
-         run saltgate as root, or add its account to the group `shadow` \
+    denied.then_some((
+        "this process cannot read /etc/shadow, so pam_unix will refuse every other user's password",
+        "run saltgate as root, or add its account to the group `shadow` \
          (`SupplementaryGroups=shadow` in its systemd unit)",
-    )
+    ))
 }

@@ -1,6 +1,6 @@
 //! Where the log goes: standard error, the log file, and rest_cherrypy's two files.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -15,6 +15,7 @@ use tracing_subscriber::{Layer, fmt};
 use super::Options;
 use crate::config::Config;
 use crate::http::ACCESS_LOG;
+use crate::salt::files;
 
 /// Salt's levels. Some are one level here.
 #[derive(Clone, Copy, ValueEnum)]
@@ -52,11 +53,12 @@ fn open(path: &Path) -> io::Result<File> {
             "syslog addresses are not supported; under systemd, standard error reaches the journal",
         ));
     }
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let path = &std::path::absolute(path)?;
+    path.parent().map_or(Ok(()), files::create_dirs)?;
     let is_new = !path.exists();
     let file = File::options().append(true).create(true).mode(0o640).open(path)?;
     // So that salt-api, which runs as the master's user, can write there again.
-    if is_new { crate::salt::files::adopt(path).map(|()| file) } else { Ok(file) }
+    if is_new { files::adopt(path).map(|()| file) } else { Ok(file) }
 }
 
 pub(super) fn start(options: &Options, config: &Config) {

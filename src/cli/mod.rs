@@ -1,5 +1,6 @@
 //! The command line, which takes salt-api's flags.
 
+mod check;
 mod logging;
 mod serve;
 
@@ -69,6 +70,8 @@ struct Options {
 enum Command {
     /// Print the OpenAPI document
     Openapi,
+    /// Report every problem with the set-up and its remedy, without serving; exits with 1 if any
+    Check,
 }
 
 fn parse_address(text: &str) -> Result<(String, u16), &'static str> {
@@ -104,6 +107,7 @@ pub fn main() -> ExitCode {
         match options.command {
             Some(Command::Openapi) => writeln!(io::stdout(), "{:#}", openapi::document())
                 .map_err(|error| error.to_string()),
+            Some(Command::Check) => check::run(&options),
             None => serve::run(&options),
         }
     };

@@ -73,19 +73,16 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
 }
 
 fn warn_of_settings(config: &Config) {
-    for listener in &config.listeners {
-        for setting in &listener.ignored {
-            tracing::warn!(
-                "`{}.{setting}` has no meaning for saltgate, and is ignored",
-                listener.flavor.section()
-            );
-        }
+    for sentence in config.listeners.iter().flat_map(Listener::ignored_settings) {
+        tracing::warn!("{sentence}");
     }
     if config.access.enabled_clients.is_empty() {
         tracing::warn!("`netapi_enable_clients` is empty, so every call is refused");
     }
-    if let Some(problem) = auth::shadow_problem().filter(|_| config.access.has_backend("pam")) {
-        tracing::warn!("{problem}");
+    if let Some((problem, remedy)) =
+        auth::shadow_problem().filter(|_| config.access.has_backend("pam"))
+    {
+        tracing::warn!("{problem}; {remedy}");
     }
 }
 

@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::section::{self, Section};
 use crate::call::{Identity, Map};
 
+const EXPANDED_MATCHING: &str = "auth.enable_expanded_auth_matching";
+
 pub(crate) struct AccessSettings {
     /// `external_auth`: back end, then user or `group%`, then rules. `None` if it is an `sdb://`.
     backends: Option<Map>,
@@ -36,7 +38,7 @@ impl AccessSettings {
         Self {
             permissive: top.flag("permissive_acl").unwrap_or(false),
             keep_rules_in_token: has_rest || top.flag("keep_acl_in_token").unwrap_or(false),
-            rules_in_python: ["auth.enable_expanded_auth_matching", "eauth_acl_module"]
+            rules_in_python: [EXPANDED_MATCHING, "eauth_acl_module"]
                 .into_iter()
                 .find(|key| top.is_set(key))
                 .or(backends.is_none().then_some("external_auth")),
@@ -54,6 +56,15 @@ impl AccessSettings {
             enabled_clients: top.texts("netapi_enable_clients").unwrap_or_default(),
             allow_raw_shell: top.flag("netapi_allow_raw_shell").unwrap_or(false),
         }
+    }
+
+    pub fn enables(&self, client: &str) -> bool {
+        self.enabled_clients.iter().any(|enabled| enabled == client)
+    }
+
+    /// Whether tokens carry rules, and the gateway reads them as the master would.
+    pub fn keeps_usable_rules(&self) -> bool {
+        self.keep_rules_in_token && self.rules_in_python != Some(EXPANDED_MATCHING)
     }
 
     pub fn has_backend(&self, eauth: &str) -> bool {

@@ -79,6 +79,19 @@ impl Listener {
         listeners
     }
 
+    /// The host without the brackets of an IPv6 address, and the port.
+    pub fn address(&self) -> (&str, u16) {
+        (self.host.trim_matches(['[', ']']), self.port)
+    }
+
+    /// A sentence for each setting of the section that means nothing to the gateway.
+    pub fn ignored_settings(&self) -> impl Iterator<Item = String> {
+        let section = self.flavor.section();
+        (self.ignored.iter()).map(move |key| {
+            format!("`{section}.{key}` has no meaning for saltgate, and is ignored")
+        })
+    }
+
     fn read(flavor: Flavor, section: &Section) -> Self {
         if section.value("port").is_none() {
             section.report("port", "is missing");
@@ -96,7 +109,7 @@ impl Listener {
                 .filter(|host| !host.is_empty())
                 .unwrap_or("0.0.0.0".into()),
             port: section.port("port").unwrap_or_default(),
-            tls: tls(section),
+            tls: tls(flavor, section),
             root_prefix: url_path("root_prefix", ""),
             webhook_path: url_path("webhook_url", "/hook"),
             webhook_open: section.flag("webhook_disable_auth").unwrap_or(false),
@@ -131,14 +144,16 @@ impl Listener {
     }
 }
 
-fn tls(section: &Section) -> Option<TlsFiles> {
+fn tls(flavor: Flavor, section: &Section) -> Option<TlsFiles> {
     let files = ["ssl_crt", "ssl_key", "ssl_chain"].map(|key| (key, section.path(key)));
     if section.flag("disable_ssl").unwrap_or(false) {
         return None;
     }
+    // rest_tornado takes a key that is in the certificate's file.
+    let is_required = |key| key == "ssl_crt" || (key == "ssl_key" && flavor == Flavor::CherryPy);
     for (key, file) in &files {
         match file.as_ref().map(|file| (file, std::fs::File::open(file))) {
-            None if *key != "ssl_chain" => {
+            None if is_required(*key) => {
                 section.report(key, "is missing: name a file, or set `disable_ssl: true`")
             }
             Some((file, Err(error))) => {
@@ -148,7 +163,7 @@ fn tls(section: &Section) -> Option<TlsFiles> {
         }
     }
     let [(_, certificate), (_, key), (_, chain)] = files;
-    Some(TlsFiles { certificate: certificate?, key: key?, chain })
+    Some(TlsFiles { key: key.or(certificate.clone())?, certificate: certificate?, chain })
 }
 
 fn url_path(value: &Value) -> Option<String> {

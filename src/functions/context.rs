@@ -24,7 +24,7 @@ pub(super) enum Failure {
 
 impl Failure {
     pub fn invocation(message: impl Into<String>) -> Self {
-        Self::raised("SaltInvocationError", message)
+        Self::raised("salt.exceptions.SaltInvocationError", message)
     }
 
     pub fn raised(name: &str, message: impl Into<String>) -> Self {

@@ -43,9 +43,12 @@ impl Functions {
                     .into();
                     record["success"] = true.into();
                 }
-                Err(Failure::Arguments(problem)) => {
-                    record_exception(&mut record, &call, "SaltInvocationError", &problem)
-                }
+                Err(Failure::Arguments(problem)) => record_exception(
+                    &mut record,
+                    &call,
+                    "salt.exceptions.SaltInvocationError",
+                    &problem,
+                ),
                 Err(Failure::Raised { name, message }) => {
                     record_exception(&mut record, &call, &name, &message)
                 }

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use native::Native;
-#[allow(unused_imports)]
 pub(crate) use native::off_native_path;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;

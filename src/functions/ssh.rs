@@ -6,8 +6,39 @@ use serde_json::Value;
 use super::workers::Reserved;
 use super::{FunctionError, Functions, Started};
 use crate::auth::Principal;
-use crate::call::{Map, SshCall};
-use crate::policy::{Approved, SshRun};
+use crate::call::{Arguments, Invocation, KEYWORD_MARK, Map, SshCall, python};
+use crate::policy::{Approved, Refusal, SshRun};
+
+/// These render the site's own files on the master, which is safe with these keywords alone:
+/// others, such as `localconfig` and `extra_filerefs`, name any file there.
+const STATE_RUNS: [&str; 4] = ["state.apply", "state.sls", "state.highstate", "state.test"];
+const STATE_KEYWORDS: [&str; 6] = ["mods", "test", "saltenv", "pillarenv", "pillar", "exclude"];
+
+/// Whether a wrapper gives its caller nothing beyond the host. Others read the master's files and
+/// config (`cp`, `config`), run code there (`slsutil`), or reach further hosts (`publish`, `mine`).
+fn stays_with_its_host(Invocation { function, arg }: &Invocation) -> bool {
+    let is_known = |name: &String| STATE_KEYWORDS.contains(&name.as_str());
+    function.starts_with("grains.")
+        || function.starts_with("pillar.")
+        || (STATE_RUNS.contains(&function.as_str())
+            && Arguments::as_runner_reads(arg).keywords.keys().all(is_known))
+}
+
+/// The call as its function will get it. A wrapper gets typed arguments; for the host, each map
+/// is first spelled out as `name=value` words, which can fill or shift positions.
+fn as_received(call: &SshCall, is_wrapped: bool) -> SshCall {
+    let words = |item: &Value| match item {
+        Value::Object(map) if !is_wrapped => (map.iter())
+            .filter(|(name, _)| *name != KEYWORD_MARK)
+            .map(|(name, value)| format!("{name}={}", python::text(value)).into())
+            .collect(),
+        other => vec![other.clone()],
+    };
+    let mut call = call.clone();
+    let sent: Vec<_> = call.invocation.arg.iter().flat_map(words).collect();
+    call.invocation.arg = Arguments::as_runner_reads(&sent).into_wire();
+    call
+}
 
 fn lowstate(call: &SshCall) -> Map {
     let mut low = call.options.clone();
@@ -37,15 +68,25 @@ impl Functions {
     ) -> Result<Approved<SshRun>, FunctionError> {
         let needs_roster = self.policy.ssh_needs_roster(who, &call)?;
         self.master.joined().await?;
-        let matched = match needs_roster {
-            true => self
-                .worker()
-                .await?
-                .roster(&lowstate(&call))
-                .await
-                .map_err(FunctionError::NoWorker)?,
-            false => Vec::new(),
-        };
+        if !needs_roster {
+            return Ok(self.policy.approve_ssh(who, call, Vec::new())?);
+        }
+        let function = &call.invocation.function;
+        // The host splits a lone name at its spaces, and would run only the first word of it.
+        if function.contains(|c: char| c.is_whitespace() || c.is_control()) {
+            return Err(Refusal::Name(function.clone()).into());
+        }
+        let is_wrapped =
+            self.worker().await?.is_wrapped(function).await.map_err(FunctionError::NoWorker)?;
+        if is_wrapped && !stays_with_its_host(&call.invocation) {
+            let reason = format!(
+                "salt-ssh runs `{function}` on the master, where this call needs full rights"
+            );
+            return Err(Refusal::Denied(reason).into());
+        }
+        let matched =
+            self.worker().await?.roster(&lowstate(&call)).await.map_err(FunctionError::NoWorker)?;
+        self.policy.approve_ssh(who, as_received(&call, is_wrapped), matched.clone())?;
         Ok(self.policy.approve_ssh(who, call, matched)?)
     }
 

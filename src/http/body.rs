@@ -7,6 +7,7 @@ use encoding_rs::{Encoding, UTF_8};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body;
 use mime::Mime;
+use percent_encoding::percent_decode;
 use serde_json::Value;
 
 use super::{ApiError, Port};
@@ -59,13 +60,24 @@ impl RawBody {
         Ok(Self { bytes, media_type, encoding })
     }
 
-    /// Reads bytes of this body by their byte order mark, else the stated charset, else as UTF-8.
-    pub fn decode(&self, bytes: &[u8]) -> Result<String, ApiError> {
-        match self.encoding.decode(bytes) {
-            (text, _, false) => Ok(text.into_owned()),
-            (_, used, true) => {
-                Err(ApiError::bad_request(format!("the body is not valid {}", used.name())))
-            }
+    /// Reads the body by its byte order mark, else the stated charset, else as UTF-8.
+    pub fn text(&self) -> Result<String, ApiError> {
+        decode(self.encoding, &self.bytes)
+    }
+
+    /// A form's name or value, whose escapes are bytes of the stated charset.
+    pub fn unescape(&self, part: &str) -> Result<String, ApiError> {
+        let spaced = part.replace('+', " ");
+        let (bytes, encoding, _) = self.encoding.encode(&spaced);
+        decode(encoding, &percent_decode(&bytes).collect::<Vec<_>>())
+    }
+}
+
+fn decode(encoding: &'static Encoding, bytes: &[u8]) -> Result<String, ApiError> {
+    match encoding.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, used, true) => {
+            Err(ApiError::bad_request(format!("the body is not valid {}", used.name())))
         }
     }
 }

@@ -19,6 +19,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 
 use axum::{Json, Router};
+pub(crate) use compat::CLIENTS;
 use error::ApiError;
 pub(crate) use gateway::Gateway;
 pub(crate) use layers::ACCESS_LOG;

@@ -38,10 +38,7 @@ impl Server {
     pub fn bind(settings: Listener) -> Result<Self, String> {
         let tls = settings.tls.as_ref().map(tls::acceptor).transpose()?;
         let bind = || {
-            let socket = std::net::TcpListener::bind((
-                settings.host.trim_matches(['[', ']']),
-                settings.port,
-            ))?;
+            let socket = std::net::TcpListener::bind(settings.address())?;
             SockRef::from(&socket).listen(BACKLOG)?;
             socket.set_nonblocking(true).map(|()| socket)
         };

@@ -2,11 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use crate::config::TlsFiles;
 
@@ -28,6 +31,15 @@ pub(crate) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, String> {
         format!("`ssl_key` names {key_file}, which cannot be used with `ssl_crt`: {error}")
     })?;
     Ok(Arc::new(config).into())
+}
+
+/// From when and until when clients accept the port's own certificate.
+pub(crate) fn validity(files: &TlsFiles) -> Option<(SystemTime, SystemTime)> {
+    let own =
+        Certificate::from_der(certificates("ssl_crt", &files.certificate).ok()?.first()?).ok()?;
+    let period = own.tbs_certificate().validity();
+    let [from, until] = [period.not_before, period.not_after].map(|time| time.to_unix_duration());
+    Some((UNIX_EPOCH + from, UNIX_EPOCH + until))
 }
 
 fn certificates(setting: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

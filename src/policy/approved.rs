@@ -45,7 +45,10 @@ impl<T> Approved<T> {
 
     pub fn authority(&self) -> Authority<'_> {
         match &self.token {
-            Some(token) => Authority::Token(&token.secret),
+            Some(token) => Authority::Token {
+                token: &token.secret,
+                login: token.stands_for_password().then_some(&self.owner),
+            },
             None => Authority::Gateway { user: &self.owner.name },
         }
     }

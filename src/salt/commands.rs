@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::{Master, Release, RequestError};
-use crate::call::{FunctionCall, Jid, Map, Target, Work};
+use crate::call::{FunctionCall, Identity, Jid, Map, Target, Work};
 
 /// How long the master may take to acknowledge; it resolves the target first.
 const ACKNOWLEDGE: Duration = Duration::from_secs(60);
@@ -19,8 +19,9 @@ const TURN_WAIT: Duration = Duration::from_secs(30);
 pub(crate) enum Authority<'a> {
     /// The gateway has decided, and sends the root key under this user's name.
     Gateway { user: &'a str },
-    /// The master decides, by this token of Salt's.
-    Token(&'a SecretString),
+    /// The master decides, by this token of Salt's. It asks a back end's `acl` function, and
+    /// expands `ldap(...)`, only if the request also names a `login`, as one with a password does.
+    Token { token: &'a SecretString, login: Option<&'a Identity> },
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -155,12 +156,17 @@ impl Master {
     ) -> Result<Value, CommandError> {
         let user = match authority {
             Authority::Gateway { user } => user,
-            Authority::Token(token) => {
-                if load["cmd"] == "publish" {
+            Authority::Token { token, login } => {
+                let credentials = if load["cmd"] == "publish" {
                     load["user"] = self.settings().user.clone().into();
-                    load["kwargs"]["token"] = token.expose_secret().into();
+                    &mut load["kwargs"]
                 } else {
-                    load["token"] = token.expose_secret().into();
+                    &mut load
+                };
+                credentials["token"] = token.expose_secret().into();
+                if let Some(Identity { eauth, name }) = login {
+                    credentials["eauth"] = eauth.as_str().into();
+                    credentials["username"] = name.as_str().into();
                 }
                 return checked(self.request(&load, patience).await?);
             }

@@ -110,6 +110,12 @@ impl Master {
         }
     }
 
+    /// Opens both sockets of the bus, and closes them unused.
+    pub async fn reach_bus(&self) -> io::Result<()> {
+        bus::reader(&self.settings().bus_read).await?;
+        bus::reader(&self.settings().bus_write).await.map(drop)
+    }
+
     /// One failure is not enough to leave the bus: a burst of calls can fill the channel.
     async fn ping_while_up(&self) -> io::Result<()> {
         if self.ping().await.is_err() && self.channel.has_room() {

@@ -199,7 +199,6 @@ pub(super) fn objection(master: &Master, call: &FunctionCall) -> Option<String> 
 }
 
 /// Each setting or site module that takes functions off the native path, with those functions.
-#[allow(dead_code)]
 pub(crate) fn off_native_path(master: &Master) -> Vec<(String, Vec<String>)> {
     let mut by_cause = IndexMap::<String, Vec<String>>::new();
     for native in table().filter(|native| master.series() >= native.since) {

@@ -126,6 +126,11 @@ impl Reserved {
         process::parse(self.0.call(None, "roster", json!({"low": low})).await?)
     }
 
+    /// Whether salt-ssh runs this function on the master, in a wrapper of Salt's or of the site's.
+    pub(crate) async fn is_wrapped(self, fun: &str) -> Result<bool, WorkerError> {
+        process::parse(self.0.call(None, "is_wrapped", json!({"fun": fun})).await?)
+    }
+
     /// Runs a lowstate as salt-api's `ssh` client does, and returns the results by host.
     ///
     /// With `only`, it reaches just those of the ids that [`Self::roster`] would give. Without,

@@ -27,6 +27,7 @@ from typing import Any
 import salt._logging
 import salt.client.ssh.client
 import salt.config
+import salt.loader
 import salt.minion
 import salt.payload
 import salt.roster
@@ -109,6 +110,9 @@ class Operations:
 
     def roster(self, low: Map) -> list[str]:
         return sorted(self._roster_entries(low))
+
+    def is_wrapped(self, fun: str) -> bool:
+        return fun in salt.loader.ssh_wrapper(copy.deepcopy(self.opts), None, {})
 
     def ssh(self, jid: str, user: str, low: Map, only: list[str] | None) -> Map:
         """Do what salt-api's `ssh` client does, on no host but those in `only` if given."""

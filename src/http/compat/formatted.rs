@@ -129,12 +129,8 @@ fn message(state: &Value) -> String {
 
 /// The returns come back through the stream. A user without the right just gets no grains.
 async fn ask_for_grains(port: &Port, who: &Principal, target: Target) {
-    let is_enabled = port
-        .config
-        .access
-        .enabled_clients
-        .iter()
-        .any(|client| client == "local" || client == "local_async");
+    let is_enabled =
+        ["local", "local_async"].iter().any(|client| port.config.access.enables(client));
     if is_enabled
         && let Ok(job) = port
             .policy

@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use crate::call::{
     self, Arguments, Family, FunctionCall, Invocation, JOB_OPTIONS, Jid, Map, MinionCall, SshCall,
-    Target, TargetType, Work, python,
+    Target, TargetError, TargetType, Work, python,
 };
 use crate::functions::Mode;
 use crate::http::{ApiError, Port};
 use crate::rollouts::{Batch, BatchSize};
 
-pub(super) const CLIENTS: [&str; 9] = [
+pub(crate) const CLIENTS: [&str; 9] = [
     "local",
     "local_async",
     "local_batch",
@@ -25,6 +25,22 @@ pub(super) const CLIENTS: [&str; 9] = [
 ];
 const TORNADO_CLIENTS: [&str; 4] = ["local", "local_async", "runner", "runner_async"];
 pub(super) const CREDENTIALS: [&str; 4] = ["eauth", "username", "password", "token"];
+/// What salt-ssh takes from a request, beside `ssh_*`.
+const SSH_OPTIONS: [&str; 13] = [
+    "roster",
+    "roster_file",
+    "rosters",
+    "host",
+    "ignore_host_keys",
+    "no_host_keys",
+    "refresh_cache",
+    "regen_thin",
+    "rand_thin_dir",
+    "thin_extra_mods",
+    "min_extra_mods",
+    "extra_filerefs",
+    "saltfile",
+];
 
 #[derive(Clone)]
 pub(super) enum Command {
@@ -55,7 +71,7 @@ pub(super) fn client(port: &Port, command: &Map) -> Result<&'static str, ApiErro
             clients(port).join(", ")
         )));
     };
-    if !port.config.access.enabled_clients.iter().any(|enabled| enabled == client) {
+    if !port.config.access.enables(client) {
         return Err(ApiError::bad_request(format!(
             "Client disabled: '{client}'. Add to 'netapi_enable_clients' master config option to enable."
         )));
@@ -123,8 +139,9 @@ impl Fields {
             .ok_or_else(|| ApiError::bad_request("`fun` must be a function's name"))
     }
 
+    /// Here alone null is a value, as it is to salt-api.
     fn arg(&mut self) -> Vec<Value> {
-        match self.take("arg") {
+        match self.0.shift_remove("arg") {
             Some(Value::Array(list)) => list,
             single => single.into_iter().collect(),
         }
@@ -254,8 +271,14 @@ impl Fields {
     }
 
     fn ssh(mut self, port: &Port) -> Result<Command, ApiError> {
-        let is_option =
-            |name: &str| name.starts_with("ssh_") || matches!(name, "roster" | "roster_file");
+        let is_option = |name: &str| name.starts_with("ssh_") || SSH_OPTIONS.contains(&name);
+        // salt-ssh has node groups of its own, which are lists of ids.
+        if self.0.get("tgt_type").is_some_and(|kind| kind == "nodegroup") {
+            let name = python::text(&self.required("tgt")?).into_owned();
+            let ids = port.config.written.get("ssh_list_nodegroups").and_then(|all| all.get(&name));
+            let ids = ids.cloned().ok_or(TargetError::UnknownGroup(name))?;
+            self.0.extend([("tgt".into(), ids), ("tgt_type".into(), "list".into())]);
+        }
         Ok(Command::Ssh(SshCall {
             invocation: self.invocation()?,
             target: self.target(port)?,

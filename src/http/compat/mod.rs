@@ -23,6 +23,7 @@ use axum::http::{HeaderValue, Method, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+pub(crate) use lowstate::CLIENTS;
 
 pub(super) use described::Described;
 

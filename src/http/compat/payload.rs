@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
-use percent_encoding::percent_decode;
 use serde_json::Value;
 
 use crate::call::{Map, typed};
@@ -12,6 +11,7 @@ use crate::http::body::{RawBody, parse_json};
 use crate::http::{ApiError, Port};
 use crate::yaml;
 
+const FORM: &str = "application/x-www-form-urlencoded";
 const MAX_COMMANDS: usize = 1000;
 
 pub(super) struct Payload {
@@ -24,8 +24,9 @@ impl FromRequest<Arc<Port>> for Payload {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, port: &Arc<Port>) -> Result<Self, ApiError> {
+        let uri = request.uri().clone();
         let body = RawBody::read(request, port).await?;
-        let text = body.decode(&body.bytes)?;
+        let text = body.text()?;
         let value = match body.media_type.as_ref().map(mime::Mime::essence_str) {
             _ if text.is_empty() => Value::Null,
             Some("application/json") => parse_json(&text)?,
@@ -34,9 +35,11 @@ impl FromRequest<Arc<Port>> for Payload {
                     ApiError::bad_request(format!("Invalid YAML document: {error}"))
                 })?,
             Some("text/plain") => parse_json(&text).unwrap_or_else(|_| text.as_str().into()),
-            Some("application/x-www-form-urlencoded") => {
-                form(&text, &body, !port.is_tornado())?.into()
+            // To rest_tornado the query is a part of the form, and nothing is typed.
+            Some(FORM) if port.is_tornado() => {
+                form(&format!("{}&{text}", uri.query().unwrap_or_default()), &body, false)?.into()
             }
+            Some(FORM) => form(&text, &body, true)?.into(),
             _ => {
                 let message = "Content type not supported: send application/json, application/x-yaml or application/x-www-form-urlencoded";
                 return Err(ApiError::new(StatusCode::NOT_ACCEPTABLE, "unsupported_type", message));
@@ -47,17 +50,11 @@ impl FromRequest<Arc<Port>> for Payload {
 }
 
 fn form(text: &str, body: &RawBody, is_typed: bool) -> Result<Map, ApiError> {
-    let decode = |part: &str| match part.is_ascii() {
-        true => body.decode(&percent_decode(part.replace('+', " ").as_bytes()).collect::<Vec<_>>()),
-        false => {
-            Ok(percent_decode(part.replace('+', " ").as_bytes()).decode_utf8_lossy().into_owned())
-        }
-    };
     // A form that was saved in a file ends with a line break.
     let pairs =
         text.trim_end_matches(['\r', '\n']).split('&').filter_map(|pair| pair.split_once('='));
     let fields = pairs.filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
-        let (name, value) = (decode(name)?, decode(value)?);
+        let (name, value) = (body.unescape(name)?, body.unescape(value)?);
         let value = if is_typed && matches!(name.as_str(), "arg" | "kwarg") {
             typed(&value)
         } else {

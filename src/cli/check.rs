@@ -1,0 +1,75 @@
+//! `saltgate check`: every problem with the set-up in one run. It serves and changes nothing.
+
+mod access;
+mod master;
+mod ports;
+mod rules;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::unistd::{AccessFlags, eaccess};
+
+use super::Options;
+use crate::config::Config;
+
+#[derive(Default)]
+struct Report {
+    lines: Vec<String>,
+    problems: usize,
+}
+
+impl Report {
+    fn ok(&mut self, what: impl Display) {
+        self.lines.push(format!("ok       {what}"));
+    }
+
+    /// Works, but perhaps not as the operator expects.
+    fn note(&mut self, what: impl Display) {
+        self.lines.push(format!("note     {what}"));
+    }
+
+    fn problem(&mut self, what: impl Display, remedy: impl Display) {
+        self.lines.push(format!("PROBLEM  {what}\n         remedy: {remedy}"));
+        self.problems += 1;
+    }
+
+    /// Tells whether this process may use the path so, and reports it if not.
+    fn needs(&mut self, name: &str, path: &Path, access: AccessFlags, remedy: &str) -> bool {
+        let verb = if access.contains(AccessFlags::W_OK) { "written" } else { "read" };
+        let verdict = eaccess(path, access).inspect_err(|error| {
+            let cause = error.desc();
+            self.problem(format!("{name}, {}, cannot be {verb}: {cause}", path.display()), remedy);
+        });
+        verdict.is_ok()
+    }
+}
+
+pub(super) fn run(options: &Options) -> Result<(), String> {
+    let (config, mistakes) = Config::read(&options.config_file());
+    let (config, mut report) = (Arc::new(config), Report::default());
+    if config.written.is_empty() && mistakes.len() == 1 && !config.file.exists() {
+        // All else would be about a master with Salt's defaults, which nobody asked after.
+        let what = format!("there is no config at {}", config.file.display());
+        report.problem(what, "name the folder of the master's config with -c");
+    } else {
+        if mistakes.is_empty() {
+            report.ok(format!("{} and the files that it includes are read", config.file.display()));
+        }
+        for mistake in mistakes {
+            report.problem(mistake, "edit that file; saltgate does not start before then");
+        }
+        ports::check(&mut report, options, &config);
+        master::check(&mut report, &config).map_err(|error| error.to_string())?;
+        access::check(&mut report, &config);
+    }
+    // A reader such as `head` may have left, and the exit status still tells.
+    let _ = writeln!(io::stdout(), "{}", report.lines.join("\n"));
+    match report.problems {
+        0 => Ok(()),
+        1 => Err("found 1 problem".into()),
+        count => Err(format!("found {count} problems")),
+    }
+}

@@ -1,0 +1,121 @@
+//! Who can log in, and which clients they can use.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Report, rules};
+use crate::auth::{self, Decider};
+use crate::config::Config;
+use crate::http::CLIENTS;
+
+const PAM_FOLDERS: [&str; 2] = ["/etc/pam.d", "/usr/lib/pam.d"];
+const AT_THE_MASTER: &str = "so none of them is native, and the ssh client is refused";
+
+pub(super) fn check(report: &mut Report, config: &Arc<Config>) {
+    clients(report, config);
+    let (access, decider) = (&config.access, Decider::new(Arc::clone(config)));
+    if access.backends().next().is_none() {
+        match access.rules_in_python.filter(|_| access.has_backend("pam")) {
+            Some(setting) => report.note(format!(
+                "the master decides all calls, {AT_THE_MASTER}: `{setting}` needs Python"
+            )),
+            None => report.problem(
+                "`external_auth` has no back end, so nobody can log in with a password",
+                "add one, such as `external_auth: {pam: {alice: ['test.*']}}`",
+            ),
+        }
+    }
+    for (eauth, users) in access.backends() {
+        if decider.is_own_pam(eauth) {
+            pam(report, &access.pam_service);
+        } else {
+            report.ok(format!("the master checks `{eauth}` logins"));
+        }
+        match decider.rules_in_python(eauth) {
+            Some(why) if access.keeps_usable_rules() => report.note(format!(
+                "`{eauth}` logins keep the rules that the master finds for them, since {why}"
+            )),
+            Some(why) => report.note(format!(
+                "the master decides the calls of `{eauth}` logins, {AT_THE_MASTER}: {why}"
+            )),
+            None if access.keep_rules_in_token => report.problem(
+                format!("`{eauth}` logins may run nothing: Salt keeps only a module's own rules in a token, and this one has none"),
+                "remove `keep_acl_in_token`, and the `rest` back end, which turns it on",
+            ),
+            None => {}
+        }
+        let entries = users.as_object().into_iter().flatten();
+        for (name, list) in entries.filter(|(name, _)| !name.starts_with('^')) {
+            entry(report, config, &decider, &format!("`external_auth.{eauth}`"), name, list);
+        }
+    }
+}
+
+fn entry(
+    report: &mut Report,
+    config: &Config,
+    decider: &Decider,
+    place: &str,
+    name: &str,
+    list: &Value,
+) {
+    if name != "*" && name.contains(['*', '?', '[']) {
+        report.problem(
+            format!("{place} has `{name}`, but names are not patterns"),
+            "name each user, or a group as `name%`",
+        );
+    }
+    let list = list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice);
+    if let Some(why) = decider.needs_master(list) {
+        let whose = format!("`{name}` in {place}");
+        return report
+            .note(format!("the master decides the calls of {whose}, {AT_THE_MASTER}: {why}"));
+    }
+    for (what, remedy) in list.iter().flat_map(|rule| rules::flaws(rule, &config.master.nodegroups))
+    {
+        report.problem(
+            format!("{place} has a rule for `{name}` that grants nothing: {what}"),
+            remedy,
+        );
+    }
+}
+
+fn clients(report: &mut Report, config: &Config) {
+    let enabled = &config.access.enabled_clients;
+    for unknown in enabled.iter().filter(|name| !CLIENTS.contains(&name.as_str())) {
+        report.problem(
+            format!("`netapi_enable_clients` has `{unknown}`, which is no client"),
+            format!("the clients are {}", CLIENTS.join(", ")),
+        );
+    }
+    let disabled: Vec<_> =
+        CLIENTS.into_iter().filter(|name| !config.access.enables(name)).collect();
+    if enabled.is_empty() {
+        report.problem(
+            "`netapi_enable_clients` is empty, so every call is refused",
+            "list the clients that you use, such as `netapi_enable_clients: [local, runner, wheel]`",
+        );
+    } else if disabled.is_empty() {
+        report.ok("every client is enabled");
+    } else {
+        report.note(format!("`netapi_enable_clients` leaves disabled: {}", disabled.join(", ")));
+    }
+}
+
+fn pam(report: &mut Report, service: &str) {
+    let before = report.problems;
+    if !PAM_FOLDERS.iter().any(|folder| Path::new(folder).join(service).is_file()) {
+        report.problem(
+            format!("PAM has no service `{service}`, and falls back on `other`, which may refuse everyone"),
+            format!("write /etc/pam.d/{service}, or name another service in `auth.pam.service`"),
+        );
+    }
+    if let Some((what, remedy)) = auth::shadow_problem() {
+        report.problem(what, remedy);
+    }
+    if report.problems == before {
+        report.ok(format!("PAM checks passwords with the service `{service}`"));
+    }
+}

@@ -1,0 +1,120 @@
+//! The master: its sockets, its files, its release and its Python.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::unistd::AccessFlags;
+use tokio::time::timeout;
+
+use super::Report;
+use crate::config::{Config, Data};
+use crate::functions;
+use crate::salt::{Master, RequestError};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const SERIES: RangeInclusive<u32> = 3006..=3008;
+
+pub(super) fn check(report: &mut Report, config: &Arc<Config>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let master = Master::new(Arc::clone(config));
+        sockets(report, &master).await;
+        files(report, &master);
+        python(report, &master);
+        for (cause, functions) in functions::off_native_path(&master) {
+            report.note(format!("{cause}, so these are not native: {}", functions.join(", ")));
+        }
+    });
+    Ok(())
+}
+
+fn as_its_user(master: &Master) -> String {
+    match master.settings().user.as_str() {
+        "root" => "run saltgate as root, on its host".into(),
+        user => format!("run saltgate as `{user}` or as root, on its host"),
+    }
+}
+
+async fn sockets(report: &mut Report, master: &Master) {
+    let settings = master.settings();
+    let silent = |_| Err(io::Error::other(format!("no reply in {} seconds", PATIENCE.as_secs())));
+    match timeout(PATIENCE, master.ping()).await.unwrap_or_else(silent) {
+        Ok(()) => {
+            report.ok(format!("the master answers at {}:{}", settings.address, settings.ret_port));
+        }
+        Err(error) => report.problem(
+            format!("the master does not answer: {error}"),
+            "start salt-master; if it runs, restart it so that it has this `interface`, `ret_port` and `transport`",
+        ),
+    }
+    match master.reach_bus().await {
+        Ok(()) => report.ok("the master's event bus is open"),
+        Err(error) => report.problem(
+            format!("the master's event bus cannot be reached: {error}"),
+            format!("start salt-master with this `sock_dir`, and {}", as_its_user(master)),
+        ),
+    }
+}
+
+fn files(report: &mut Report, master: &Master) {
+    let (settings, before) = (master.settings(), report.problems);
+    let remedy = format!("let salt-master start once, and {}", as_its_user(master));
+    let all = AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK;
+    if let Err(RequestError::NotSent(why)) = master.root_key() {
+        report.problem(format!("the master cannot be given calls: {why}"), &remedy);
+    }
+    let folders = [
+        (Data::Keys, "the folder of accepted keys", settings.pki_dir.join("minions")),
+        (Data::Jobs, "the job cache", settings.cachedir.join("jobs")),
+    ];
+    for (data, name, folder) in folders {
+        if settings.moved_by(data).is_none() {
+            report.needs(name, &folder, all, &remedy);
+        }
+    }
+    if report.problems == before {
+        report.ok("the master's root key and files can be used");
+    }
+    let state = &master.config.own.state_dir;
+    let nearest = state.ancestors().find(|folder| folder.exists()).unwrap_or(state);
+    let remedy = format!(
+        "make {} a folder of saltgate's account, or set `saltgate.state_dir`",
+        state.display()
+    );
+    // The slash makes a plain file in its place an error.
+    if report.needs("the place for saltgate's state", &nearest.join(""), all, &remedy) {
+        report.ok(format!("state can be kept in {}", state.display()));
+    }
+}
+
+fn python(report: &mut Report, master: &Master) {
+    let config = &master.config;
+    let has_ssh = config.access.enables("ssh");
+    let install = match master.install() {
+        Ok(install) => install,
+        Err(why) if has_ssh => {
+            return report.problem(why, "the ssh client needs it: name it in `saltgate.python`");
+        }
+        Err(why) if config.own.use_workers => {
+            let remedy = "name it in `saltgate.python`; or set `saltgate.python_runners: master`, and the master forks for each runner that needs it";
+            return report.problem(why, remedy);
+        }
+        Err(why) => return report.note(format!("the master's release is not known: {why}")),
+    };
+    let found = format!("Salt {}, run by {}", install.version, install.python.display());
+    match install.series() {
+        Some(series) if SERIES.contains(&series) => report.ok(found),
+        Some(series) if series < *SERIES.start() => {
+            let remedy = format!("upgrade the master to {} or later", SERIES.start());
+            report.problem(format!("{found}, is too old"), remedy);
+        }
+        _ => report.note(format!("{found}, is a release that saltgate has not been tested with")),
+    }
+    if !config.own.use_workers {
+        report.note(
+            "`saltgate.python_runners` has the master fork for each runner that needs Python",
+        );
+    }
+}

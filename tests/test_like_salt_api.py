@@ -1,0 +1,326 @@
+"""The same request goes to saltgate and to the real salt-api, and the answers must agree."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+
+from lab import PASSWORD
+from lab.fleet import tornado_settings
+
+FORM = "application/x-www-form-urlencoded"
+ADMIN = {"username": "labadmin", "password": PASSWORD, "eauth": "pam"}
+PING = {"client": "local", "tgt": "web1", "fun": "test.ping"}
+ECHO = {"client": "local", "tgt": "web1", "fun": "test.arg_clean"}
+RUNNER = {"client": "runner", "fun": "test.arg"}
+BATCH = {"client": "local_batch", "tgt": "*", "fun": "test.ping"}
+SUBSET = {"client": "local_subset", "tgt": "web1", "fun": "test.ping"}
+WHEEL = {"client": "wheel", "fun": "key.name_match"}
+NOBODY = {"tgt": "nobody"}
+
+
+@dataclass
+class Case:
+    method: str
+    path: str
+    body: bytes | None
+    headers: dict
+    #: What both must answer, so that two servers cannot agree by both failing.
+    status: int = 200
+    user: str | None = "labadmin"
+    same_headers: list = field(default_factory=list)
+
+
+def get(path, headers=None, **options):
+    return Case("GET", path, None, headers or {}, **options)
+
+
+def raw(text, kind, path="/", headers=None, **options):
+    return Case("POST", path, text.encode(), {"Content-Type": kind, **(headers or {})}, **options)
+
+
+def post(value, path="/", **options):
+    return raw(json.dumps(value), "application/json", path, **options)
+
+
+def form(fields, path="/", **options):
+    return raw(urlencode(fields, doseq=True), FORM, path, **options)
+
+
+BOTH = {
+    "ping": post([PING]),
+    "one map": post(PING),
+    "two commands": post([PING, {**ECHO, "arg": [1]}]),
+    "no match": post([PING | NOBODY]),
+    "no match, async": post([PING | NOBODY | {"client": "local_async"}]),
+    "async": post([PING | {"client": "local_async", "tgt": "web*"}]),
+    "compound": post([PING | {"tgt": "G@role:web and not web2", "tgt_type": "compound"}]),
+    "list as text": post([PING | {"tgt": "web1,db1", "tgt_type": "list"}]),
+    "unknown function": post([PING | {"fun": "nosuch.function"}]),
+    "nested values": post([ECHO | {"arg": [[1, [2]], {"a": None}, "", 1.5, "é\U0001f600"]}]),
+    "keywords": post([ECHO | {"arg": ["a=1", "b==2", "1c=3"], "kwarg": {"d": "4", "e": [5]}}]),
+    "scalar arg": post(ECHO | {"arg": "one"}),
+    "functions in a list": post([PING | {"fun": ["test.ping", "test.echo"], "arg": [[], ["a"]]}]),
+    "form": form(ECHO | {"arg": ["1", "no", "a=[1]"]}),
+    "form, one arg": form(ECHO | {"arg": "[1, 2]"}),
+    "yaml": raw("- {client: local, tgt: web1, fun: test.arg_clean, arg: [on, 010]}", "text/yaml"),
+    "json as text": raw(json.dumps([PING]), "text/plain;charset=UTF-8"),
+    "yaml answer": post(
+        [ECHO | {"arg": ["yes", "1.0", "a: b", None]}],
+        headers={"Accept": "application/x-yaml"},
+        same_headers=["Content-Type"],
+    ),
+    "runner": post([RUNNER | {"arg": ["1", "a=no"], "kwarg": {"b": "2"}}]),
+    "runner, full": post([RUNNER | {"arg": ["x"], "full_return": True}]),
+    "runner, async": post([RUNNER | {"client": "runner_async"}]),
+    "run": post([PING | ADMIN], "/run", user=None),
+    "run, form": form(PING | ADMIN, "/run", user=None),
+    "login": post(ADMIN, "/login", user=None),
+    "login of a group's member": form(ADMIN | {"username": "labweb"}, "/login", user=None),
+    "login without rules": post(ADMIN | {"username": "labguest"}, "/login", user=None),
+    "wrong password": post(ADMIN | {"password": "x"}, "/login", user=None, status=401),
+    "limited user": post([PING], user="labweb"),
+    "minions": get("/minions/nobody"),
+    "unknown job": get("/jobs/20200101000000000000"),
+    "hook": post({"a": 1}, "/hook/a/b"),
+    "unknown client": post([PING | {"client": "nosuch"}], status=400),
+    "no client": post([{"fun": "test.ping"}], status=400),
+    "unknown path": get("/nosuch", status=404),
+    "unacceptable": post([PING], headers={"Accept": "image/png"}, status=406),
+}
+
+CHERRYPY = {
+    "empty list": post([]),
+    "empty map": post({}, status=400),
+    "scalar": post(3, status=400),
+    "no body": raw("", "application/json", status=400),
+    "bad json": raw("[{", "application/json", status=400),
+    "text that is no json": raw("ping", "text/plain", status=400),
+    "xml": raw("<a/>", "application/xml", status=406),
+    "query on a post": post([PING], "/?fun=test.version"),
+    "doubled slashes": get("/keys//web1/"),
+    "post to jobs": post([PING], "/jobs"),
+    "disabled client": post([PING | {"client": "ssh"}], status=400),
+    "no session": post([PING], user=None, status=401),
+    "password on the session route": post([PING | ADMIN], user=None, status=401),
+    "session on run": post([PING], "/run", status=401),
+    "session outranks the body": post([PING | ADMIN | {"tgt": "db1"}], user="labweb", status=401),
+    "run, bad token": post([PING | {"token": "ab" * 32}], "/run", user=None, status=401),
+    "run, null token": post([PING | {"token": None}], "/run", user=None, status=401),
+    "run, two users": post([PING | ADMIN, PING | ADMIN | {"username": "labweb"}], "/run"),
+    "run, wheel": post([WHEEL | ADMIN | {"match": "db1"}], "/run", user=None),
+    "login in a list": post([ADMIN, {}], "/login", user=None),
+    "login, unknown back end": post(ADMIN | {"eauth": "x"}, "/login", user=None, status=401),
+    "login, no back end": post({"username": "labadmin"}, "/login", user=None, status=401),
+    "invitation": get("/login", user=None, same_headers=["WWW-Authenticate", "Allow"]),
+    "logout without a session": post({}, "/logout", user=None, status=401),
+    "token": post([ADMIN], "/token", user=None),
+    "token, form": form(ADMIN, "/token", user=None),
+    "token, no password": post({"username": "labadmin"}, "/token", user=None, status=400),
+    "token, no right": post(ADMIN | {"username": "labweb"}, "/token", user=None, status=401),
+    "keys": get("/keys", same_headers=["Allow", "Content-Type"]),
+    "keys by glob": get("/keys/web*"),
+    "keys by query": get("/keys?mid=db1"),
+    "keys, no match": get("/keys/nobody"),
+    "keys, no right": get("/keys", user="labweb", status=401),
+    "jobs, no right": get("/jobs", user="labweb", status=401),
+    "minions, no right": get("/minions", user="labweb", status=401),
+    "minions by query": get("/minions?mid=nobody", same_headers=["Cache-Control"]),
+    "unknown parameter": get("/minions?x=1", status=404),
+    "too many segments": get("/minions/a/b", status=404),
+    "json type on a get": get("/keys", {"Content-Type": "application/json"}),
+    "foreign basic auth": get("/keys", {"Authorization": "Basic YTpi"}),
+    "start a job": post([PING, PING | NOBODY], "/minions", status=202),
+    "start a job, other client": form(PING | {"client": "runner"}, "/minions", status=202),
+    "put": Case("PUT", "/", b"[]", {"Content-Type": "application/json"}, status=405),
+    "delete": Case("DELETE", "/keys/web1", None, {}, status=405),
+    "head": Case("HEAD", "/keys", None, {}, same_headers=["Content-Type"]),
+    "get a hook": get("/hook", status=405),
+    "hook without a session": post({}, "/hook", user=None, status=401),
+    "events without a session": get("/events", user=None, status=401),
+    "events with a query": get("/events?token=a", status=400),
+    "stats without a session": get("/stats", user=None, status=401),
+    "accept by quality": get("/keys", {"Accept": "application/json;q=0.5, application/x-yaml"}),
+    "accept of java": get("/keys", {"Accept": "text/html, image/gif, *; q=.2, */*; q=.2"}),
+    "form labelled as rundeck does": form(PING, headers={"Content-Encoding": "UTF-8"}),
+    "form, empty fields": form(ECHO | {"arg": ["", "a"], "tgt_type": "", "timeout": ""}),
+    "form, kwarg": form(ECHO | {"kwarg": '{"a": [1, "2"]}'}),
+    "form, list target": form(PING | {"tgt": ["web1", "db1"], "tgt_type": "list"}),
+    "form, typing": form(
+        ECHO | {"arg": ["1.10", "12:30", '"42"', "None", "1_0", "a # b", "- a", "2020-01-02", "|"]}
+    ),
+    "form, runner": form(RUNNER | {"arg": ["1", "a=2"], "b": "3"}),
+    "form, wheel": form(WHEEL | {"match": "web*"}),
+    "nulls": post([ECHO | {"kwarg": None, "timeout": None, "batch": None, "arg": []}]),
+    "null arg": post([ECHO | {"arg": None}]),
+    "map as arg": post([ECHO | {"arg": {"a": 1}}]),
+    "marked map": post([ECHO | {"arg": [{"__kwarg__": True, "a": 1}], "kwarg": {"b": 2}}]),
+    "jid as a number": post([ECHO | {"arg": [20200101000000000000, 2**40]}]),
+    "expr_form": post([PING | {"tgt": "role:web", "expr_form": "grain"}]),
+    "timeout as text": post([PING | {"timeout": "20", "gather_job_timeout": "5"}]),
+    "empty ret and jid": post([PING | {"ret": "", "jid": ""}]),
+    "empty target": post([PING | {"tgt": ""}]),
+    "empty list target": post([PING | {"tgt": [], "tgt_type": "list"}]),
+    "regex target": post([PING | {"tgt": "(?!web).*", "tgt_type": "pcre"}]),
+    "nested node group": post([PING | {"tgt": "nested", "tgt_type": "nodegroup"}]),
+    "pillar target": post([PING | {"tgt": "tier:back", "tgt_type": "pillar"}]),
+    "full return with an outputter": post(
+        [PING | {"fun": "state.single", "arg": ["test.nop", "a"], "full_return": True}]
+    ),
+    "full return of a failure": post([PING | {"fun": "test.false", "full_return": 1}]),
+    "full return of a list": post(
+        [PING | {"fun": ["test.true", "test.false"], "arg": [[], []], "full_return": True}]
+    ),
+    "async, keyless name": post(
+        [PING | {"client": "local_async", "tgt": ["web1", "nobody"], "tgt_type": "list"}]
+    ),
+    "batch": post([BATCH]),
+    "batch by share": post([BATCH | {"batch": "67%", "full_return": True}]),
+    "batch, form": form(BATCH | {"batch": "5", "fun": "test.echo", "arg": "a"}),
+    "batch, raw": post([BATCH | {"tgt": "db1", "raw": True}]),
+    "batch, failure": post([BATCH | {"batch": "3", "fun": "test.false"}]),
+    "batch, keywords": post([BATCH | ECHO | {"client": "local_batch", "kwarg": {"a": 1}}]),
+    "batch, no match": post([BATCH | NOBODY]),
+    "batch, limited user": post([BATCH | {"tgt": "web*", "batch": "2"}], user="labweb"),
+    "subset": post([SUBSET | {"subset": 1}]),
+    "subset, full": post([SUBSET | {"sub": 2, "full_return": True}]),
+    "subset, function that nobody has": post([SUBSET | {"fun": "nosuch.function"}]),
+    "subset, no right to list": post([SUBSET], user="labweb", status=401),
+    "runner, precedence": post([RUNNER | {"arg": ["a=1", "b=1"], "kwarg": {"b": 2}, "a": 3}]),
+    "runner, scalar arg": post([RUNNER | {"arg": "[1]"}]),
+    "runner in python": post([{"client": "runner", "fun": "pillar.show_top", "minion": "db1"}]),
+    "runner in python, full": post(
+        [{"client": "runner", "fun": "pillar.show_pillar", "arg": ["db1"], "full_return": True}]
+    ),
+    "runner, stray field": post(
+        [{"client": "runner", "fun": "config.get", "tgt": "*", "arg": "id"}]
+    ),
+    "runner, no right": post([RUNNER], user="labweb", status=401),
+    "wheel": post([WHEEL | {"match": "web*"}]),
+    "wheel, arg and kwarg": post([WHEEL | {"arg": ["db1"], "kwarg": {}}]),
+    "wheel, stray field": post([WHEEL | {"match": "db1", "tgt": "*"}]),
+    "wheel, argument missing": post([WHEEL]),
+    "wheel, unknown function": post([WHEEL | {"fun": "key.nosuch"}]),
+    "wheel, async": post([WHEEL | {"client": "wheel_async", "match": "db1"}]),
+}
+
+TORNADO = {
+    "welcome": get("/", user=None),
+    "invitation": get("/login", user=None, status=401, same_headers=["WWW-Authenticate"]),
+    "no session": post([PING], user=None, status=302, same_headers=["Location"]),
+    "jobs without a session": get("/jobs", user=None, status=302, same_headers=["Location"]),
+    "hook without a session": post({}, "/hook", user=None, status=302),
+    "login, no password": post({"username": "a", "eauth": "pam"}, "/login", user=None, status=400),
+    "refusal": post([PING | {"tgt": "db1"}], user="labweb"),
+    "run without credentials": post([PING], "/run", user=None),
+    "run in a session": post([PING], "/run"),
+    "full return is ignored": post([PING | {"full_return": True}]),
+    "start a job": post([{"tgt": "web1", "fun": "test.ping"}], "/minions"),
+    "start a job, other client": post([PING], "/minions", status=400),
+    "no wheel": post([WHEEL], status=400),
+    "no batch": post([BATCH], status=400),
+    "no keys": get("/keys", status=404),
+    "no token route": post(ADMIN, "/token", status=404),
+    "form with a query": raw("client=local&tgt=web1", FORM, "/?fun=test.ping"),
+}
+
+#: Fields whose value differs from call to call.
+OWN = {"_stamp", "ts", "token", "start", "expire", "start_time", "duration", "StartTime"}
+
+
+def plain(value, key=None):
+    """The value without what is particular to one call."""
+    if key in OWN:
+        return type(value).__name__
+    if isinstance(value, dict):
+        return {name: plain(inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        items = [plain(item) for item in value]
+        return sorted(items, key=repr) if key == "minions" else items
+    if isinstance(value, str):
+        return re.sub(r"(?s)(Traceback).*\n(\w[\w.]*).*", r"\1 \2", re.sub(r"\d{20}", "JID", value))
+    return value
+
+
+def outcome(client, case):
+    # rest_tornado's invitation is a 401 whose status is text.
+    client = replace(client, strict=client.strict and (case.method, case.path) != ("GET", "/login"))
+    answer = client.request(case.method, case.path, case.body, case.headers)
+    assert answer.status == case.status, (client.url, answer)
+    headers = {name: answer.headers[name] for name in case.same_headers}
+    if answer.status >= 300 or case.method == "HEAD":
+        return headers, None
+    kind = answer.headers.get_content_type()
+    body = plain(answer.json if kind.endswith("json") else yaml.safe_load(answer.body))
+    if b"local_batch" in (case.body or b""):
+        body["return"].sort(key=repr)
+    return headers, kind, body
+
+
+def comparer(*servers):
+    clients = {None: [server.anonymous for server in servers]}
+
+    def compare(case):
+        if case.user not in clients:
+            clients[case.user] = [server.login(case.user) for server in servers]
+        ours, theirs = (outcome(client, case) for client in clients[case.user])
+        assert ours == theirs
+
+    return compare
+
+
+@pytest.fixture(scope="module")
+def like_cherrypy(gateway, salt_api):
+    return comparer(gateway, salt_api)
+
+
+@pytest.fixture(scope="module")
+def like_tornado(lab):
+    port = lab.reserve_port()
+    with (
+        lab.new_gateway(tornado_settings(port)) as ours,
+        lab.new_salt_api(flavour="tornado") as api,
+    ):
+        ours.port = port
+        yield comparer(ours.start(), api.start())
+
+
+@pytest.mark.parametrize("name", BOTH | CHERRYPY)
+def test_as_rest_cherrypy(like_cherrypy, name):
+    like_cherrypy((BOTH | CHERRYPY)[name])
+
+
+@pytest.mark.parametrize("name", BOTH | TORNADO)
+def test_as_rest_tornado(like_tornado, name):
+    like_tornado((BOTH | TORNADO)[name])
+
+
+@pytest.mark.smoke
+def test_each_client_on_every_release(like_cherrypy):
+    for name in ("batch, raw", "subset, full", "runner in python, full", "wheel", "token"):
+        like_cherrypy(CHERRYPY[name])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        post({"arg": "one", "n": [1, None]}, "/hook/a%2Fb/c%20d", headers={"x-github-event": "p"}),
+        post([1, 2], "/hook?a=1"),
+        form({"a": ["1", "2"], "b": "", "arg": "3"}, "/hook/form"),
+        raw("just text", "text/plain", "/hook/text/"),
+        raw("a: [yes]", "application/x-yaml", "/hook/yaml"),
+        raw("", "application/json", "/hook/empty"),
+    ],
+    ids=lambda case: case.path,
+)
+def test_a_hook_fires_the_same_event(admin, salt_api, case):
+    fired = []
+    for client in (admin, salt_api.login()):
+        with admin.events() as stream:
+            outcome(client, case)
+            fired.append(plain(stream.until("salt/netapi/hook*")))
+        del fired[-1]["data"]["headers"]["Host"]
+    assert fired[0] == fired[1]
