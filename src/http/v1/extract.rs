@@ -37,7 +37,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Port>> for Body<T> {
         let body = RawBody::read(request, port).await?;
         let value = match body.media_type.as_ref().map(mime::Mime::essence_str) {
             _ if body.bytes.is_empty() => json!({}),
-            Some("application/json") => parse_json(&body.decode(&body.bytes)?)?,
+            Some("application/json") => parse_json(&body.text()?)?,
             _ => {
                 return Err(ApiError::new(
                     StatusCode::UNSUPPORTED_MEDIA_TYPE,
