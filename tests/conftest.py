@@ -37,18 +37,28 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_collection_modifyitems(items):
-    """One release after another, so that each shared lab starts once."""
-    in_file_order = list(items)
-    result = yield
-    position = {item: index for index, item in enumerate(in_file_order)}
+def pytest_collection_modifyitems(config, items):
+    """Groups and orders the tests so that no process starts the same lab twice.
 
-    def turn(item):
+    One process runs a whole group. Releases come one after another. The long groups go first, which
+    are the smoke tests and those with labs of their own, so that the processes end together.
+    """
+    smoke_only = not (config.getoption("release") or config.getoption("all_releases"))
+    turns, groups = {}, {}
+    for position, item in enumerate(items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         release = parameters.get("release", DEFAULT_RELEASE)
-        return release != DEFAULT_RELEASE, release, position[item]
-
-    items.sort(key=turn)
+        if smoke_only and release != DEFAULT_RELEASE:
+            group = release
+        elif "spare_lab" in item.fixturenames:
+            group = f"{release}-spare"
+        else:
+            group = f"{release}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+        place = groups.setdefault(group, ("lab" in item.fixturenames, position))
+        turns[item] = release == DEFAULT_RELEASE, release, place, position
+    result = yield
+    items.sort(key=turns.get)
     return result
 
 
