@@ -81,8 +81,16 @@ def in_any_order(seen):
     change_returns(seen, sorted)
 
 
+def calls_on_master(lab):
+    """One that runs, one whose process is gone, and one whose process is now another program's."""
+    running = int((lab.master.root / "var/run/salt-master.pid").read_text())
+    call = {"fun": "runner.state.orch", "jid": "20260102030405000006"}
+    cached(*((f"proc/{pid}", {**call, "pid": pid}) for pid in (running, 2**22 + 1, 1)))(lab)
+
+
 def without_itself(seen):
-    """On 3008 Salt's `jobs.master` finds its own process."""
+    """On 3008 Salt's `jobs.master` finds its own process. Salt alone removes ended calls' files."""
+    seen["files"] = {name: file for name, file in seen["files"].items() if file or "proc" not in name}
     change_returns(
         seen, lambda calls: [call for call in calls if call["fun"] != "runner.jobs.master"]
     )
@@ -120,9 +128,7 @@ runner("jobs.list_jobs", search_metadata={"case": "native"}, display_progress=Tr
 runner("jobs.list_jobs_filter", count=2)
 runner("jobs.last_run", function="test.ech?", target="*")
 runner("jobs.active", display_progress=True, adjust=progress_in_any_order)
-RUNNING = {"fun": "runner.state.orch", "jid": "20260102030405000006", "pid": 1}
-PROCESSES = cached(("proc/1", RUNNING), ("proc/2", {**RUNNING, "pid": 2**22 + 1}))
-runner("jobs.master", given=PROCESSES, adjust=without_itself)
+runner("jobs.master", given=calls_on_master, adjust=without_itself)
 
 wheel("key.list_all key.master_key_str key.finger_master")
 wheel("minions.connected", adjust=in_any_order)

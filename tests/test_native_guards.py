@@ -143,6 +143,15 @@ def test_error_calls_no_built_in(admin):
     assert answer.endswith("salt.exceptions.SaltException: x\n")
 
 
+@pytest.mark.parametrize("client", ["wheel", "wheel_async"])
+def test_config_apply_is_refused_and_the_masters_config_stays(lab, admin, client):
+    config = lab.master.config_dir / "master"
+    before = config.read_text()
+    refusal = admin.call(client, "config.apply", key="timeout", value=6).error(400)
+    assert "config.update_config" in refusal
+    assert config.read_text() == before
+
+
 @pytest.fixture
 def editor(new_gateway):
     """A drop-in folder, a client with only the wheel, and one with full rights."""

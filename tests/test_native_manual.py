@@ -19,7 +19,7 @@ runners = salt.loader.runner(opts, utils=salt.loader.utils(opts))
 runners.virtual_enable = False  # Also those that lack a library or a setting here.
 for name in list(runners):
     module, function = name.split(".")
-    module = getattr(sys.modules[f"salt.loaded.int.runner.{module}"], "__virtualname__", module)
+    module = getattr(sys.modules[f"salt.loaded.int.runners.{module}"], "__virtualname__", module)
     print(f"runner.{module}.{function}")
 print(*(f"wheel.{name}" for name in salt.loader.wheels(opts)))
 """

@@ -6,6 +6,7 @@ import re
 import tarfile
 
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from lab import PASSWORD
 from lab.fleet import tornado_settings
@@ -143,12 +144,35 @@ def states(stream):
             yield json.loads(message)
 
 
-def test_rest_tornados_formatted_stream_opens_with_every_minions_grains(lab, new_gateway):
+@pytest.fixture
+def tornado(lab, new_gateway):
     port = lab.reserve_port()
     gateway = new_gateway(tornado_settings(port))
     gateway.port = port
-    token = gateway.start().login().token
-    with gateway.anonymous.websocket(f"/formatted_events/{token}") as stream:
+    return gateway.start()
+
+
+def test_all_events_sends_bare_json_and_only_what_the_user_may_see(tornado, admin, mark):
+    web = tornado.login("labweb")
+    with tornado.anonymous.websocket(f"/all_events/{web.token}") as stream:
+        stream.socket.send(stream.READY)
+        # Nothing acknowledges that here, but a pong comes only after it has been read.
+        assert stream.socket.ping().wait(30)
+        assert admin.local("web1", "lab.mark", mark).result == {"web1": mark}
+        jid = web.local_async("web1", "test.ping").result["jid"]
+        assert stream.until(f"salt/job/{jid}/ret/web1")["data"]["return"] is True
+    assert [json.loads(message) for message in stream.messages] == stream.seen
+    assert mark not in str(stream.seen)
+
+
+@pytest.mark.parametrize("route", ["all_events", "formatted_events"])
+def test_rest_tornados_streams_refuse_a_bad_token(tornado, route):
+    with pytest.raises(InvalidStatus, match="401"):
+        tornado.anonymous.websocket(f"/{route}/{'ab' * 32}")
+
+
+def test_rest_tornados_formatted_stream_opens_with_every_minions_grains(tornado):
+    with tornado.anonymous.websocket(f"/formatted_events/{tornado.login().token}") as stream:
         minions = next(
             state["minions"] for state in states(stream) if len(state.get("minions", ())) == 3
         )

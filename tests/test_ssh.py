@@ -1,5 +1,7 @@
 """The `ssh` client, against a real sshd."""
 
+from dataclasses import replace
+
 import pytest
 
 from lab.peers import Sshd
@@ -35,7 +37,8 @@ def hosts(make_lab):
 
 
 def ssh(client, tgt, fun, *arg, **fields):
-    return client.call("ssh", fun, tgt=tgt, arg=arg, **fields)
+    # The first call packs all of Salt, and the host unpacks and compiles it.
+    return replace(client, seconds=240).call("ssh", fun, tgt=tgt, arg=arg, **fields)
 
 
 def returns(answer):

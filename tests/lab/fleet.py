@@ -35,10 +35,13 @@ PILLAR = {
 
 # The `salt` command would wait 15 s for a minion that subscribed a moment too late.
 PING = """
-import sys, salt.client
+import contextlib, sys, salt.client, salt.exceptions
 client, names = salt.client.LocalClient(mopts=opts), sys.argv[1:]
-for answer in client.cmd_iter(names, "test.ping", tgt_type="list", timeout=2, gather_job_timeout=1):
-    print(*(name for name, result in answer.items() if result.get("ret") is True))
+brief = {"timeout": 2, "gather_job_timeout": 1}
+# A master listens some time before its workers answer.
+with contextlib.suppress(salt.exceptions.SaltClientError, salt.exceptions.SaltReqTimeoutError):
+    for answer in client.cmd_iter(names, "test.ping", tgt_type="list", **brief):
+        print(*(name for name, result in answer.items() if result.get("ret") is True))
 """
 
 

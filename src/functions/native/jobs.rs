@@ -1,6 +1,5 @@
 //! The `jobs` runner.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use jiff::civil::DateTime;
@@ -313,15 +312,20 @@ async fn active(context: Arc<Context>) -> Answer {
     context.on_disk(listing).await
 }
 
+/// Salt also removes the files of calls that have ended. From another PID namespace all would look so.
 fn running_on_master(context: &Context) -> Answer {
     let folder = context.master.settings().cachedir.join("proc");
     let mut running = Vec::new();
     for (name, _) in files::entries(&folder)? {
-        let is_alive = |call: &Value| {
-            call["pid"].as_u64().is_some_and(|pid| Path::new(&format!("/proc/{pid}")).exists())
-        };
+        let is_alive = |call: &Value| call["pid"].as_u64().is_some_and(is_salt_process);
         running.extend(files::read_packed(&folder.join(name))?.filter(is_alive));
     }
     running.iter_mut().for_each(secrets::clean_function_record);
     Ok(running.into())
+}
+
+/// Another program may have been given the id since.
+fn is_salt_process(pid: u64) -> bool {
+    std::fs::read(format!("/proc/{pid}/cmdline"))
+        .is_ok_and(|command| String::from_utf8_lossy(&command).contains("salt"))
 }
