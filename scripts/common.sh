@@ -135,6 +135,9 @@ install_python_ldap() {
 set_up_peers() {
     local servers=(slapd openssh-server openssh-sftp-server)
     need openssh-client command -v ssh
+    # The manual's examples.
+    need curl command -v curl
+    need jq command -v jq
     need libldap-dev test -e /usr/include/ldap.h
     need libsasl2-dev test -e /usr/include/sasl/sasl.h
     install_missing_packages

@@ -122,6 +122,14 @@ def spare_lab(make_lab):
 
 
 @pytest.fixture(scope="session")
+def rough_lab(make_lab):
+    """A lab for tests that disturb minions or the job cache. Leave its minions answering."""
+    minions = ("db1", "db2", "web1", "web2")
+    with make_lab(minions=minions, master_settings={"rotate_aes_key": False}) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
 def gateway(lab):
     return lab.gateway()
 

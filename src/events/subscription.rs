@@ -26,6 +26,8 @@ pub(crate) struct Subscription {
     cursor: i64,
     fetched: VecDeque<Arc<Event>>,
     filter: Filter,
+    /// For a job whose `done` the journal lacks: what stands in for it, and at which cursor.
+    ending: Option<(i64, Vec<Event>)>,
     has_ended: bool,
 }
 
@@ -48,6 +50,7 @@ impl Events {
             cursor,
             fetched: VecDeque::new(),
             filter: Filter::default(),
+            ending: None,
             has_ended: false,
         }
     }
@@ -87,22 +90,28 @@ impl Events {
         if done.is_some() && is_past_done {
             return Ok(None);
         }
-        subscription.cursor = resumed.or(first).unwrap_or(subscription.cursor);
+        let present = subscription.cursor;
+        subscription.cursor = resumed.or(first).unwrap_or(present);
         let lost_done = done.filter(|_| ended_at.is_none());
         // A job that has only just been published has its first event still on the bus.
         let is_new = first.is_none()
+            && lost_done.is_none()
             && jid.time().duration_until(Timestamp::now()).unsigned_abs() < JUST_NOW;
         if after.is_some() && resumed.is_none() {
             subscription.stand_in(Event::gap(FOREIGN_ID));
-        } else if lost_done.is_some()
-            || (resumed.is_none()
-                && !is_new
-                && self.journal.opening_of(jid.as_str()).await?.is_none())
+        } else if resumed.is_none()
+            && !is_new
+            && self.journal.opening_of(jid.as_str()).await?.is_none()
         {
             subscription.stand_in(Event::gap("the journal does not have this job from its start"));
         }
         if let Some(data) = lost_done {
-            subscription.stand_in(Event::new(&done_tag(jid), &data));
+            let gap = subscription
+                .fetched
+                .is_empty()
+                .then(|| Event::gap("the journal does not have this job to its end"));
+            let done = Event::new(&done_tag(jid), &data);
+            subscription.ending = Some((present, gap.into_iter().chain([done]).collect()));
         }
         Ok(Some(subscription))
     }
@@ -113,7 +122,7 @@ pub(crate) fn done_tag(jid: &Jid) -> String {
 }
 
 impl Subscription {
-    /// An id to resume by, for a subscriber who is cut off before their first event.
+    /// An id to resume by, for a subscriber who has had no event yet, or none for a while.
     pub fn position(&self) -> Option<String> {
         self.fetched.is_empty().then(|| self.events.id(self.cursor - 1, None))
     }
@@ -125,6 +134,9 @@ impl Subscription {
     /// Fetches at least one event or moves the cursor on. Safe to cancel.
     async fn fetch(&mut self) {
         let cursor = self.cursor;
+        if let Some((_, ending)) = self.ending.take_if(|(at, _)| cursor >= *at) {
+            return ending.into_iter().for_each(|event| self.stand_in(event));
+        }
         let _ = self.next.wait_for(|next| *next > cursor).await;
         let in_memory = {
             let ring = lock(&self.events.ring);

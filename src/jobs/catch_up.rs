@@ -14,7 +14,7 @@ use super::observe::call_result;
 use super::{About, Job, JobError, JobKind, Jobs, MinionResult, Outcome, lock, probe};
 use crate::call::{Jid, secrets};
 use crate::config::Data;
-use crate::salt::{Master, Published};
+use crate::salt::{KeyState, Master, Published};
 use crate::store::{JobFilter, JobRow};
 
 /// Old jobs are taken up a few at a time, since each may probe minions.
@@ -73,6 +73,8 @@ impl Jobs {
         let mut connection = 0;
         loop {
             connection = self.master.next_connection(connection).await;
+            // A probe that went out over the last connection may never have arrived.
+            lock(&self.unanswered).clear();
             if let Err(error) = self.catch_up().await {
                 tracing::error!(%error, "the history could not catch up with the job cache");
             }
@@ -86,10 +88,11 @@ impl Jobs {
                 .checked_sub(self.master.config.own.history.age)
                 .map(Jid::at)
                 .map(|jid| jid.to_string());
-            let floor = self.store.history_floor().await?.max(too_old.unwrap_or_default());
-            let oldest =
-                listed.first().map_or(floor.as_str(), |oldest| oldest.jid.as_str().max(&floor));
+            let now = Jid::generate();
+            let oldest = listed.first().map_or(now.as_str(), |oldest| oldest.jid.as_str());
             let known: HashSet<_> = self.store.jids_since(oldest).await?.into_iter().collect();
+            // Read second, so that a job that is dropped meanwhile is known or below it.
+            let floor = self.store.history_floor().await?.max(too_old.unwrap_or_default());
             for (jid, minion) in self.store.silences_since(oldest).await? {
                 self.find_late_return(jid, minion).await?;
             }
@@ -99,6 +102,7 @@ impl Jobs {
                     && job.summary["Function"] != probe::FIND_JOB
             });
             for jid in missed.filter_map(|job| Jid::parse(&job.jid)).collect::<Vec<_>>() {
+                let _turn = self.taking_up.lock().await;
                 self.import(&jid).await?;
             }
         }
@@ -126,13 +130,14 @@ impl Jobs {
         minion: String,
     ) -> Result<(), JobError> {
         let (own_jid, own_minion) = (jid.clone(), minion.clone());
-        if let Some(stored) =
-            self.on_disk(move |master| master.job_cache.return_of(&own_jid, &own_minion)).await?
+        if let Ok(Some(mut stored)) =
+            self.on_disk(move |master| master.job_cache.return_of(&own_jid, &own_minion)).await
             && let Some(about) = self.store.job(&jid).await?.map(|row| About::of_row(&row))
         {
             let result = if about.kind == JobKind::Minion {
                 MinionResult::returned(stored)
             } else {
+                secrets::clean_function_record(&mut stored["return"]);
                 call_result(&stored["return"])
             };
             self.returned(&jid, &minion, result, |_| Some(about));
@@ -140,28 +145,64 @@ impl Jobs {
         Ok(())
     }
 
+    /// `None` also for an entry that cannot be read, which must not hold up the others.
+    async fn cached(&self, jid: &Jid) -> Option<Cached> {
+        if self.master.settings().moved_by(Data::Jobs).is_some() {
+            return None;
+        }
+        let own_jid = jid.clone();
+        self.on_disk(move |master| read_cached(master, &own_jid)).await.unwrap_or_else(|error| {
+            tracing::warn!(%jid, %error, "a job in the job cache cannot be read");
+            None
+        })
+    }
+
+    /// The names in a list target that have no key. Only the `new` event tells of them.
+    fn keyless(&self, about: &About) -> Vec<String> {
+        let settings = self.master.settings();
+        let target = about.target(&settings.nodegroups);
+        let listed = target.iter().flat_map(|target| target.listed());
+        let is_keyless = |name: &&String| {
+            settings.moved_by(Data::Keys).is_none()
+                && !self.master.keys().has(KeyState::Accepted, name)
+        };
+        listed.filter(is_keyless).cloned().collect()
+    }
+
     /// Copies a job from the job cache to the history, without events: it is no news.
     async fn import(&self, jid: &Jid) -> Result<(), JobError> {
-        if self.live(jid.as_str()).is_some()
-            || self.master.settings().moved_by(Data::Jobs).is_some()
+        let Some(Cached { about, mut results, behind_syndics }) = self.cached(jid).await else {
+            return Ok(());
+        };
+        let live = self.live(jid.as_str());
+        if live.as_ref().is_some_and(|job| job.is_followed)
+            || self.store.job(jid.as_str()).await?.is_some_and(|row| row.confirmed)
         {
             return Ok(());
         }
-        let own_jid = jid.clone();
-        let Some(cached) = self.on_disk(move |master| read_cached(master, &own_jid)).await? else {
-            return Ok(());
-        };
-        let mut row = cached.about.to_row(jid);
-        row.done = cached.results.iter().all(|(_, result)| result.outcome != Outcome::Pending);
-        if cached.results.is_empty() {
+        let mut row = about.to_row(jid);
+        if let Some(stray) = live {
+            // Its own returns are news, and they may be all that there is to the job.
+            results.retain(|(minion, _)| stray.result(minion).is_none());
+            if results.is_empty() {
+                return Ok(());
+            }
+        } else if results.is_empty() {
+            row.done = true;
             row.warnings_json =
                 r#"["The job cache names no minion for this job, and holds no return."]"#.into();
+        } else if results.iter().all(|(_, result)| result.outcome != Outcome::Pending) {
+            row.done = true;
+            // Last, since the history keeps a return over any other outcome.
+            results.extend(
+                self.keyless(&about).into_iter().map(|name| (name, MinionResult::keyless())),
+            );
         }
-        if !cached.behind_syndics.is_empty() {
-            self.store.note_behind_syndics(&cached.behind_syndics).await?;
+        if !behind_syndics.is_empty() {
+            self.store.note_behind_syndics(&behind_syndics).await?;
         }
         let results: Vec<_> =
-            cached.results.iter().map(|(minion, result)| result.to_row(minion, true)).collect();
+            results.iter().map(|(minion, result)| result.to_row(minion, true)).collect();
         self.store.save_job(&row, true, &results).await?;
         Ok(())
     }
@@ -169,17 +210,29 @@ impl Jobs {
     /// The job if it is still going: live already, or followed from now on. One that only the
     /// job cache has enters the history first.
     pub async fn take_up(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<Job>>, JobError> {
-        if let Some(job) = self.live(jid.as_str()) {
-            return Ok(job.about.is_some().then_some(job));
-        }
-        let mut row = self.store.job(jid.as_str()).await?;
-        if row.as_ref().is_none_or(|row| !row.confirmed) {
-            self.import(jid).await?;
-            row = self.store.job(jid.as_str()).await?;
-        }
-        match row.filter(|row| !row.done) {
-            Some(row) => self.resume(jid, &row).await.map(Some),
-            None => Ok(None),
+        let mut turn = None;
+        loop {
+            let live = self.live(jid.as_str());
+            if let Some(job) = live.clone().filter(|job| job.is_followed) {
+                return Ok(job.about.is_some().then_some(job));
+            }
+            let mut row = self.store.job(jid.as_str()).await?;
+            if row.as_ref().is_some_and(|row| row.confirmed && row.done) {
+                return Ok(live);
+            }
+            if turn.is_none() {
+                // Whoever has the turn now may be doing the same, so look again afterwards.
+                turn = Some(self.taking_up.lock().await);
+                continue;
+            }
+            if row.as_ref().is_none_or(|row| !row.confirmed) {
+                self.import(jid).await?;
+                row = self.store.job(jid.as_str()).await?;
+            }
+            return match row.filter(|row| !row.done) {
+                Some(row) => self.resume(jid, &row).await.map(Some),
+                None => Ok(live),
+            };
         }
     }
 
@@ -195,22 +248,30 @@ impl Jobs {
             if settings.order_masters { self.store.behind_syndics().await? } else { Vec::new() };
         let mut plan = Plan::new(settings, about.target(&settings.nodegroups), None, None);
         plan.age = jid.time().duration_until(Timestamp::now()).try_into().unwrap_or_default();
+        let forecast = Published { missing: self.keyless(&about), ..Published::default() };
         let (kind, job) = (about.kind, Job::new(jid.clone(), Some(about)));
         job.restore(
             outcomes.into_iter().map(|(minion, outcome)| (minion, Outcome::named(&outcome))),
             behind,
             serde_json::from_str(&row.warnings_json).unwrap_or_default(),
         );
+        if let Some(cached) = self.cached(jid).await {
+            job.learn(cached.results);
+            for (minion, syndic) in cached.behind_syndics {
+                job.expect_behind(&syndic, vec![minion]);
+            }
+        }
         let listening = {
             let mut live = lock(&self.live);
-            if let Some(meanwhile) = live.get(jid.as_str()) {
-                return Ok(Arc::clone(meanwhile));
+            match live.get(jid.as_str()) {
+                Some(meanwhile) if meanwhile.is_followed => return Ok(Arc::clone(meanwhile)),
+                Some(stray) => job.learn(stray.settled(0)),
+                None => {}
             }
             self.listen_in(&mut live, job)
         };
-
         Ok(if kind == JobKind::Minion {
-            self.follow(listening, plan, Published::default())
+            self.follow(listening, plan, forecast)
         } else {
             self.follow_call(listening)
         })

@@ -70,7 +70,9 @@ impl Jobs {
         let for_undecided =
             plan.undecided.as_ref().is_none_or(|minions| !minions.is_empty()).then(|| job.hold());
         let is_young = plan.age < self.master.settings().syndic_wait + plan.gather_timeout;
-        let for_syndics = (self.master.settings().order_masters && is_young).then(|| job.hold());
+        // Of any age, one that has reached nobody must not end without a warning.
+        let is_unsure = is_young || job.is_empty();
+        let for_syndics = (self.master.settings().order_masters && is_unsure).then(|| job.hold());
         let expected = self.minions_of(&forecast);
         job.announce(forecast, &expected);
         tokio::spawn(async move {

@@ -21,7 +21,6 @@ pub(crate) struct JobSummary {
     pub about: About,
     pub owner: Option<Identity>,
     pub done: bool,
-
     pub warnings: Vec<String>,
     pub counts: Counts,
     /// For a user who sees only some minions, those with their outcomes.
@@ -34,6 +33,12 @@ pub(crate) struct Page<T> {
     pub next: Option<String>,
 }
 
+async fn saved(live: Option<&Job>) {
+    if let Some(job) = live {
+        let _ = timeout(SAVE_WAIT, job.saved()).await;
+    }
+}
+
 impl Jobs {
     /// The job as it is now; `None` if it is unknown or hidden from this user.
     pub async fn summary(
@@ -41,10 +46,14 @@ impl Jobs {
         viewer: &Viewer,
         jid: &Jid,
     ) -> Result<Option<JobSummary>, JobError> {
-        if let Some(job) = self.take_up(jid).await? {
-            let _ = timeout(SAVE_WAIT, job.saved()).await;
+        let live = self.take_up(jid).await?;
+        saved(live.as_deref()).await;
+        let row = self.store.job(jid.as_str()).await?;
+        // It may have ended just now, and whoever reads `done` may then look for that event.
+        if row.as_ref().is_some_and(|row| row.done) {
+            saved(live.as_deref()).await;
         }
-        match self.store.job(jid.as_str()).await? {
+        match row {
             Some(row) => Ok(self.summarize(viewer, row).await?),
             None => Ok(None),
         }
@@ -161,13 +170,13 @@ impl Jobs {
             .collect())
     }
 
-    /// The minions last known behind syndics that may match the target.
+    /// The minions last known behind syndics, or under their keys, that may match the target.
     pub async fn known_behind_syndics(&self, target: &Target) -> Result<Vec<String>, JobError> {
         if !self.master.settings().order_masters {
             return Ok(Vec::new());
         }
-        let known =
-            self.store.behind_syndics().await?.into_iter().map(|(minion, _)| minion).collect();
+        let mut known = self.syndics_with_minions().await;
+        known.extend(self.store.behind_syndics().await?.into_iter().map(|(minion, _)| minion));
         Ok(self.master.fleet_of(known).possible(target.matcher())?)
     }
 }

@@ -96,11 +96,7 @@ impl State {
         }
         // Only now: until the end, a syndic might have announced one of these names.
         for name in &forecast.missing {
-            let result = MinionResult::silent(
-                Outcome::Offline,
-                "The master has no accepted key of this name.",
-            );
-            self.set(name, MinionResult { keyless: true, ..result });
+            self.set(name, MinionResult::keyless());
         }
         self.done = true;
     }
@@ -130,7 +126,7 @@ impl Job {
         self.changed.send_replace(());
     }
 
-    /// Takes up the minions that the history has no outcome for yet.
+    /// Goes on from what the history has. The values of its returns stay there.
     pub(super) fn restore(
         &self,
         outcomes: impl Iterator<Item = (String, Outcome)>,
@@ -138,14 +134,27 @@ impl Job {
         warnings: Vec<String>,
     ) {
         self.update(|state| {
-            let open = outcomes.filter(|(_, outcome)| outcome.is_open());
-            state.results = open
-                .map(|(minion, outcome)| {
-                    (minion, MinionResult { outcome, ..MinionResult::pending() })
-                })
-                .collect();
+            for (minion, outcome) in outcomes {
+                state.set(
+                    &minion,
+                    MinionResult { outcome, reason: None, ..MinionResult::pending() },
+                );
+            }
+            state.unsaved.clear();
             state.syndics = behind_syndics.into_iter().collect();
             state.warnings = warnings;
+        });
+    }
+
+    /// Adds the minions and returns that another source knows of.
+    pub(super) fn learn(&self, results: Vec<(String, MinionResult)>) {
+        self.update(|state| {
+            for (minion, result) in results {
+                match result.answer {
+                    Some(_) => state.set(&minion, result),
+                    None => state.expect(&minion),
+                }
+            }
         });
     }
 

@@ -43,8 +43,10 @@ pub(crate) struct Jobs {
     tasks: TaskTracker,
     /// Probes that are out, and jobs that are not yet done and stored, by jid.
     live: Mutex<Live>,
-    /// When each minion was last probed, if nothing has come from it since.
-    unanswered: Mutex<HashMap<String, Instant>>,
+    /// Held while a job enters the history or is resumed, so that neither happens twice.
+    taking_up: tokio::sync::Mutex<()>,
+    /// The minions from which nothing has come since they were probed.
+    unanswered: Mutex<HashMap<String, probe::Unanswered>>,
     /// When each syndic was found silent, if nothing has come from it since.
     silent_syndics: Mutex<HashMap<String, Instant>>,
 }
@@ -71,6 +73,8 @@ impl Listening {
 impl Drop for Listening {
     fn drop(&mut self) {
         self.remove_from(&mut lock(&self.jobs.live));
+        // Nothing more will be saved, so nobody may wait for that.
+        self.job.mark_saved(u64::MAX);
     }
 }
 
@@ -82,6 +86,7 @@ impl Jobs {
             store,
             tasks,
             live: Mutex::default(),
+            taking_up: tokio::sync::Mutex::default(),
             unanswered: Mutex::default(),
             silent_syndics: Mutex::default(),
         }

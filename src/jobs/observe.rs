@@ -96,7 +96,15 @@ impl Jobs {
         let listening = self.listen(Job::in_passing(jid, about));
         listening.job.set(minion, result);
         listening.job.announce(Published::default(), &[]);
-        tokio::spawn(Arc::clone(self).record(listening));
+        let jobs = Arc::clone(self);
+        tokio::spawn(async move {
+            // The job may have begun while the gateway was away, and have other minions.
+            let jid = &listening.job.jid;
+            if let Err(error) = jobs.take_up(jid).await {
+                tracing::warn!(%jid, %error, "the job of a return could not be taken up");
+            }
+            jobs.record(listening).await;
+        });
     }
 
     pub(super) fn call_began(self: &Arc<Self>, jid: &str, record: &Value) {

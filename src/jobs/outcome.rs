@@ -78,6 +78,11 @@ impl MinionResult {
         Self::silent(Outcome::Pending, "Nothing has come from the minion yet.")
     }
 
+    pub(super) fn keyless() -> Self {
+        let reason = "The master has no accepted key of this name.";
+        Self { keyless: true, ..Self::silent(Outcome::Offline, reason) }
+    }
+
     pub(super) fn returned(answer: Value) -> Self {
         let mut result = Self {
             outcome: Outcome::Succeeded,

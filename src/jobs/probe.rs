@@ -25,9 +25,16 @@ pub(super) fn is_probe(fields: &Value) -> bool {
         fields["fun"].as_array().map_or(std::slice::from_ref(&fields["fun"]), Vec::as_slice);
     // A return that a syndic forwards has no user.
     let may_be_ours = fields.get("user").is_none_or(|user| user == USER);
-    fields["fun"] == FIND_JOB
-        || (may_be_ours
-            && functions.iter().all(|function| function == FIND_RETURN || function == MATCH))
+    let is_question =
+        |function: &Value| [FIND_JOB, FIND_RETURN, MATCH].iter().any(|name| function == name);
+    fields["fun"] == FIND_JOB || (may_be_ours && functions.iter().all(is_question))
+}
+
+/// When a silent minion was first probed, and when last.
+#[derive(Clone, Copy)]
+pub(super) struct Unanswered {
+    pub first: Instant,
+    pub last: Instant,
 }
 
 /// All that a probe can ask.
@@ -99,8 +106,13 @@ impl Jobs {
         questions: &[Question],
         patience: Duration,
     ) -> Result<Probe, CommandError> {
-        lock(&self.unanswered)
-            .extend(minions.iter().map(|minion| (minion.clone(), Instant::now())));
+        let now = Instant::now();
+        for minion in minions {
+            lock(&self.unanswered)
+                .entry(minion.clone())
+                .or_insert(Unanswered { first: now, last: now })
+                .last = now;
+        }
         let sent = self.send_probe(&Target::list(minions.to_vec()), questions, patience).await;
         match &sent {
             Ok(probe) => probe.job().announce(Published::default(), minions),
@@ -152,7 +164,9 @@ impl Jobs {
     ) -> Vec<String> {
         // A key whose minion never connected would otherwise hold up every grain target.
         minions.retain(|minion| {
-            lock(&self.unanswered).get(minion).is_none_or(|asked| asked.elapsed() < MATCH_WAIT)
+            lock(&self.unanswered)
+                .get(minion)
+                .is_none_or(|asked| asked.first.elapsed() < MATCH_WAIT)
         });
         let Some(question) =
             Question::matches(plan.target.as_ref()).filter(|_| !minions.is_empty())

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::follow::Plan;
 use super::{Job, Jobs, MinionResult, Outcome};
 use crate::config::Data;
 use crate::salt::{KeyState, Master};
@@ -96,18 +96,25 @@ impl Peers {
 }
 
 impl Jobs {
-    pub(super) async fn label_silence(&self, job: &Job, minions: Vec<String>, waited: Duration) {
+    pub(super) async fn label_silence(&self, job: &Job, plan: &Plan, minions: Vec<String>) {
         if minions.is_empty() {
             return;
         }
         let asked: Vec<_> =
             minions.iter().map(|minion| (minion.clone(), job.syndic_of(minion))).collect();
+        let reads_data =
+            plan.target.as_ref().is_some_and(|target| !target.matcher().reads_ids_only());
         let labels = self.on_disk(move |master| {
-            let peers = Peers::of(master)?;
-            asked
-                .iter()
-                .map(|(minion, syndic)| peers.label(master, minion, syndic.as_deref()))
-                .collect()
+            let (peers, data) = (Peers::of(master)?, master.minion_data());
+            let label = |(minion, syndic): &(String, Option<String>)| {
+                let (outcome, mut evidence) = peers.label(master, minion, syndic.as_deref())?;
+                if reads_data && syndic.is_none() && data.is_in_files() && !data.is_cached(minion) {
+                    evidence +=
+                        ". Without its data, the master can only guess that it matches the target";
+                }
+                Ok((outcome, evidence))
+            };
+            asked.iter().map(label).collect()
         });
         let unknown = |error: io::Error| {
             vec![
@@ -120,7 +127,7 @@ impl Jobs {
         {
             let reason = format!(
                 "It answered no probe in {} s, and {evidence}. The job may still run.",
-                waited.as_secs()
+                plan.gather_timeout.as_secs()
             );
             job.set(minion, MinionResult::silent(outcome, reason));
         }

@@ -18,11 +18,22 @@ const SAMPLE: usize = 5;
 /// How long a syndic found silent is spared the probe that goes to every minion.
 const VERDICT_HOLDS: Duration = Duration::from_secs(300);
 
+pub(super) fn behind_silent_syndic(syndic: &str) -> MinionResult {
+    let reason = format!(
+        "It was last known behind the syndic {syndic}, which does not answer. The job may still run."
+    );
+    MinionResult::silent(Outcome::Offline, reason)
+}
+
 impl Jobs {
     /// Waits for the syndics' announcements, and names each syndic that has gone silent.
     pub(super) async fn await_syndics(self: &Arc<Self>, job: &Job, plan: &Plan) {
         let wait = self.master.settings().syndic_wait;
         let enough = Instant::now() + wait;
+        let forecast = job.forecast();
+        for minion in self.syndics_with_minions().await.iter().filter(|id| forecast.contains(id)) {
+            job.expect(minion);
+        }
         sleep(wait / 3).await;
         let known = self.store.behind_syndics().await.unwrap_or_default();
         let behind = |syndic: &str| {
@@ -69,16 +80,24 @@ impl Jobs {
                 continue;
             }
             job.warn(format!("The syndic {syndic} answered neither this job nor a probe, so the minions behind it may not have got the job."));
-            let reason = format!(
-                "It was last known behind the syndic {syndic}, which does not answer. The job may still run."
-            );
-            matching(syndic).iter().for_each(|minion| {
-                job.set(minion, MinionResult::silent(Outcome::Offline, &reason))
-            });
+            matching(syndic)
+                .iter()
+                .for_each(|minion| job.set(minion, behind_silent_syndic(syndic)));
         }
         if job.is_empty() {
             job.warn("No minion was expected and none returned. Behind syndics it cannot be known whether the target matches any.".into());
         }
+    }
+
+    /// The syndics whose key a minion shares, as a return under that id has shown.
+    pub(super) async fn syndics_with_minions(&self) -> Vec<String> {
+        let mut shared = Vec::new();
+        for syndic in self.syndics() {
+            if let Ok(Some(_)) = self.store.last_returned(&syndic).await {
+                shared.push(syndic);
+            }
+        }
+        shared
     }
 
     /// The syndics that have ever signed in, and still have a key.

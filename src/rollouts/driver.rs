@@ -27,6 +27,7 @@ const EVIDENCE_WAIT: Duration = Duration::from_secs(5);
 struct Driver {
     rollouts: Arc<Rollouts>,
     lease: Lease,
+    /// The gateway is stopping, or the lease is lost.
     closing: CancellationToken,
 }
 
@@ -37,8 +38,12 @@ impl Rollouts {
             match self.store.lease_rollouts(LEASE_SECONDS).await {
                 Ok(leases) => leases.into_iter().for_each(|lease| {
                     tasks.spawn(
-                        Driver { rollouts: Arc::clone(&self), lease, closing: closing.clone() }
-                            .run(),
+                        Driver {
+                            rollouts: Arc::clone(&self),
+                            lease,
+                            closing: closing.child_token(),
+                        }
+                        .run(),
                     );
                 }),
                 Err(error) => tracing::error!(%error, "rollouts cannot be read"),
@@ -55,8 +60,10 @@ impl Driver {
             while store.renew(&self.lease, LEASE_SECONDS).await.unwrap_or(true) {
                 sleep(TICK).await;
             }
+            self.closing.cancel();
+            std::future::pending().await
         };
-        // A shutdown ends only the waits, never the step between a record and its publish.
+        // Closing ends only the waits, never the step between a record and its publish.
         let stepping = async {
             while !self.closing.is_cancelled() {
                 match self.step().await {

@@ -40,13 +40,12 @@ impl Master {
             && self.fleet_of(vec![id.into()]).possible(matcher).is_ok_and(|ids| ids.is_empty())
     }
 
-    /// Whether this key is only a syndic's. A minion of the same id would have cached data.
+    /// Whether this key is a syndic's. Cached data tells nothing: a syndic fetches its pillar too.
     pub fn is_syndic(&self, id: &str) -> bool {
         let settings = self.settings();
         settings.order_masters
             && is_file_name(id)
             && settings.cachedir.join("syndics").join(id).exists()
-            && !self.minion_data().is_cached(id)
     }
 
     /// The same matching among other ids, such as a roster's.

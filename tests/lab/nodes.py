@@ -126,6 +126,18 @@ class Minion(Daemon):
         """Whether this minion has run `lab.mark` with that argument."""
         return (self.root / "marks" / mark).exists()
 
+    def runs(self, mark: str) -> int:
+        """How often it has."""
+        return len((self.root / "marks" / mark).read_text().split()) if self.has_mark(mark) else 0
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.thaw()
+
 
 def read_msgpack(path: Path) -> Any:
     return msgpack.unpackb(path.read_bytes(), unicode_errors="replace", strict_map_key=False)

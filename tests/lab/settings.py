@@ -48,6 +48,11 @@ MINION: Settings = {
     "recon_randomize": False,
 }
 
+# For gateways, which then probe after 1 s in place of 5. The first is for tests that wait for a
+# verdict of silence; under the second, a slow machine brings about none.
+IMPATIENT: Settings = {"timeout": 1, "gather_job_timeout": 8}
+PATIENT: Settings = {"timeout": 1, "gather_job_timeout": 45}
+
 # Tests change single keys of these; any other setting is replaced whole.
 SECTIONS = ("rest_cherrypy", "rest_tornado", "saltgate")
 

@@ -34,6 +34,8 @@ def strict_json(text: str | bytes) -> Any:
 class EventStream(ABC):
     """Reads only when asked to. `seen` has all that it has read."""
 
+    _socket: socket.socket
+
     def __init__(self) -> None:
         self.seen: list[Event] = []
         self._cleanup = ExitStack()
@@ -61,6 +63,11 @@ class EventStream(ABC):
         while self._next(deadline, "the end of the stream"):
             pass
 
+    def cut(self) -> None:
+        """Breaks the connection without a goodbye, and drops what has not been read."""
+        self._socket.shutdown(socket.SHUT_RDWR)
+        self._cleanup.close()
+
     @property
     def tags(self) -> list[str]:
         return [event["tag"] for event in self.seen]
@@ -82,7 +89,7 @@ class EventStream(ABC):
 class ServerSentEvents(EventStream):
     def __init__(self, connection: http.client.HTTPConnection) -> None:
         super().__init__()
-        self._socket: socket.socket = connection.sock
+        self._socket = connection.sock
         self._cleanup.callback(connection.close)
         self.response = self._cleanup.enter_context(connection.getresponse())
         assert self.response.status == 200, (self.response.status, self.response.read())
@@ -119,6 +126,7 @@ class WebSocketEvents(EventStream):
                 max_size=None,
             )
         )
+        self._socket = self.socket.socket
         #: Every message so far, as it was sent.
         self.messages: list[str | bytes] = []
 

@@ -127,20 +127,21 @@ impl Stream {
         (id, json)
     }
 
+    /// An id without data is no event, but lets a client resume from here.
+    fn bookmark(&self) -> String {
+        self.events.position().map(|id| format!("id: {id}\n")).unwrap_or_default()
+    }
+
     fn into_server_sent(self, session: Session) -> Response {
         let port = Arc::clone(&self.port);
-        // An id without data is no event, but lets a client that is cut off early resume.
-        let opening = format!(
-            "retry: 1000\n{}\n",
-            self.events.position().map(|id| format!("id: {id}\n")).unwrap_or_default()
-        );
+        let opening = format!("retry: 1000\n{}\n", self.bookmark());
         let frames = stream::unfold(self, async |mut stream| {
             let frame = match timeout(HEARTBEAT, stream.events.next_for(&stream.viewer)).await {
                 Ok(event) => {
                     let (id, json) = stream.encode(&*event?);
                     format!("id: {id}\ndata: {json}\n\n")
                 }
-                Err(_) => ": heartbeat\n\n".into(),
+                Err(_) => format!(": heartbeat\n{}\n", stream.bookmark()),
             };
             Some((frame, stream))
         });

@@ -12,15 +12,19 @@ def mark(name: str) -> str:
     """Leaves proof that this minion ran the job."""
     marks = Path(__opts__["root_dir"], "marks")
     marks.mkdir(exist_ok=True)
-    (marks / name).touch()
+    with (marks / name).open("a") as runs:
+        runs.write("ran\n")
     return name
 
 
 def hold(name: str, release: str) -> str:
-    """Leaves a mark, then stays busy until the file `release` exists, for two minutes at most."""
+    """Leaves a mark, then stays busy until the file `release` exists, for two minutes at most.
+
+    A relative path is below the minion's own root, so that each can be let go by itself.
+    """
     mark(name)
     deadline = time.monotonic() + 120
-    while not Path(release).exists() and time.monotonic() < deadline:
+    while not Path(__opts__["root_dir"], release).exists() and time.monotonic() < deadline:
         time.sleep(0.05)
     return name
 

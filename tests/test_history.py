@@ -1,0 +1,74 @@
+"""The history outlasts Salt's job cache, and is cut by age and by size."""
+
+import time
+
+import pytest
+
+from lab import Api, refusal, results, wait_until
+
+EXPIRE_ALL = """
+import salt.loader
+salt.loader.returners({**opts, "keep_jobs_seconds": 0.001}, {})["local_cache.clean_old_jobs"]()
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(rough_lab):
+    return rough_lab
+
+
+@pytest.fixture
+def restart(lab, new_gateway, mark):
+    """Replaces the gateway with one that has these settings. Each sweeps as it starts."""
+    running = []
+
+    def restart(**settings):
+        if running:
+            running.pop().stop()
+        running.append(new_gateway({"saltgate": {"state_dir": lab.folder / mark, **settings}}))
+        return Api(running[0].start().login())
+
+    return restart
+
+
+def jids(api):
+    return [job["jid"] for job in api.items("/jobs", limit=1000)]
+
+
+def test_the_history_outlasts_the_job_cache(lab, restart, mark):
+    job = restart().run("web*", "test.echo", mark)
+    lab.master.python(EXPIRE_ALL)
+    assert job["jid"] not in lab.master.cached_jobs()
+    api = restart()
+    assert api.job(job["jid"]) == job
+    assert results(job, "return") == {"web1": mark, "web2": mark}
+    assert job["jid"] in jids(api)
+
+
+def test_old_jobs_go_and_running_ones_stay(lab, restart, mark, release_file):
+    api = restart()
+    running = api.start("web1", "lab.hold", mark, str(release_file))["jid"]
+    call = {"target": "web2", "function": "test.ping", "batch_size": 1, "wait_seconds": 50}
+    rollout = api.post("/rollouts", call)
+    ended = time.monotonic()
+    assert results(rollout, "jid")["web2"] in jids(restart(history_seconds=3600))
+
+    wait_until(lambda: time.monotonic() > ended + 1, "the job to be a second old")
+    api = restart(history_seconds=1)
+    wait_until(lambda: jids(api) == [running] and not api.items("/rollouts"), "the sweep")
+    assert refusal(api.get, f"/rollouts/{rollout['id']}").status == 404
+
+
+def test_past_its_size_the_oldest_jobs_go_and_are_not_fetched_again(lab, restart):
+    api = restart()
+    made = [api.call("runner", "test.arg", "x" * 10_000)["jid"] for _ in range(80)]
+    api = restart(history_megabytes=1)
+    wait_until(lambda: made[25] not in jids(api), "the sweep")
+
+    # With room again. The job gives the catch-up its time.
+    api = restart()
+    api.run("web1", "test.ping")
+    kept = [jid for jid in reversed(jids(api)) if jid in made]
+    assert 10 <= len(kept) < 55
+    assert kept == made[-len(kept) :]
+    assert made[0] in lab.master.cached_jobs()
