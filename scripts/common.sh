@@ -146,6 +146,22 @@ set_up_peers() {
     once servers "${servers[*]}" unpack_servers "${servers[@]}"
 }
 
+install_node_clients() {
+    mkdir -p "$1"
+    cp tests/clients/package{,-lock}.json "$1"
+    npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error
+}
+
+# The client generators and Schemathesis.
+set_up_api_tools() {
+    need nodejs command -v node
+    need npm command -v npm
+    need default-jre-headless command -v java
+    install_missing_packages
+    once api-tools "$(cksum <$requirements/api-tools.txt)" install_environment $requirements/api-tools.txt
+    once node-clients "$(cksum <tests/clients/package-lock.json)" install_node_clients
+}
+
 # build debug|release: leaves the binary's path in SALTGATE_BIN. One that is named there already is used as it is.
 build() {
     if [[ -z ${SALTGATE_BIN:-} ]]; then

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::store::SessionRow;
 
 const ISSUER: &str = "saltgate";
+/// `{"typ":"JWT","alg":"HS256"}`, as each of our tokens starts.
+const HEADER: &str = "eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9.";
 
 /// Groups stay in the store: with a large directory's, the token would not fit in a cookie.
 #[derive(Serialize)]
@@ -63,6 +65,10 @@ impl Signer {
 
     /// The session's id, if we signed this token and it has not expired.
     pub fn verify(&self, token: &SecretString) -> Option<String> {
+        // A header is parsed before the signature is checked, and not safely: see `call::json`.
+        if !token.expose_secret().starts_with(HEADER) {
+            return None;
+        }
         let decoded = jsonwebtoken::decode::<SessionClaim>(
             token.expose_secret(),
             &self.checking,

@@ -9,6 +9,10 @@ use super::{Glob, PyRegex, TargetError};
 
 const MAX_NESTING: usize = 32;
 const MAX_WORDS: usize = 50_000;
+/// Each `*:` searches every branch of the data again, one call deeper.
+const MAX_WILD_KEYS: usize = 8;
+/// A `P@` or `J@` word is compiled only when it is matched, so it pays a flat share.
+const DATA_REGEX_COST: usize = PyRegex::BUDGET / 256;
 const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +58,11 @@ impl Matcher {
         Self::Glob(Glob::new(pattern), pattern.split(',').map(Glob::new).collect())
     }
 
+    pub(super) fn data(test: DataTest) -> Result<Self, TargetError> {
+        let is_small = test.expression.matches("*:").count() <= MAX_WILD_KEYS;
+        is_small.then_some(Self::Data(test)).ok_or(TargetError::TooLarge)
+    }
+
     pub(super) fn regex(pattern: &str) -> Result<Self, TargetError> {
         let regex = PyRegex::new(pattern).ok_or_else(|| TargetError::Regex(pattern.into()))?;
         Ok(Self::Regex(Box::new(regex)))
@@ -68,7 +77,7 @@ impl Matcher {
 
     /// Parses words whose nodegroups are already expanded.
     pub fn compound(words: &[String]) -> Result<Self, TargetError> {
-        let mut parser = Parser { words };
+        let mut parser = Parser { words, spent: 0 };
         let matcher = parser.any(0)?;
         match parser.words.first() {
             None => Ok(matcher),
@@ -89,6 +98,8 @@ impl Matcher {
 
 struct Parser<'a> {
     words: &'a [String],
+    /// All the regular expressions of a target share one budget.
+    spent: usize,
 }
 
 impl Parser<'_> {
@@ -131,7 +142,15 @@ impl Parser<'_> {
                 self.take(")").then_some(inner).ok_or(TargetError::Unfinished)
             }
             "and" | "or" | ")" => Err(TargetError::Unexpected(word.clone())),
-            word => leaf(word),
+            word => {
+                let leaf = leaf(word)?;
+                self.spent += match &leaf {
+                    Matcher::Regex(regex) => regex.cost,
+                    Matcher::Data(test) if test.style == Style::Regex => DATA_REGEX_COST,
+                    _ => 0,
+                };
+                (self.spent <= PyRegex::BUDGET).then_some(leaf).ok_or(TargetError::TooLarge)
+            }
         }
     }
 }
@@ -154,7 +173,7 @@ fn leaf(word: &str) -> Result<Matcher, TargetError> {
         if let Some((delimiter, expression)) = own.or(after_at(after).map(|pattern| (':', pattern)))
         {
             let (expression, delimiter) = (expression.into(), delimiter.into());
-            return Ok(Matcher::Data(DataTest { bank, style, expression, delimiter }));
+            return Matcher::data(DataTest { bank, style, expression, delimiter });
         }
     }
     match (engine, after_at(after)) {

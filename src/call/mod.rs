@@ -3,6 +3,7 @@
 mod arguments;
 mod compound;
 mod jid;
+pub(crate) mod json;
 mod pattern;
 pub(crate) mod python;
 pub(crate) mod secrets;

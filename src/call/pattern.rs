@@ -1,6 +1,6 @@
 //! Python's two pattern languages, as Salt uses them.
 
-use fancy_regex::{Regex, RegexBuilder};
+use fancy_regex::{Expr, Regex, RegexBuilder};
 
 /// A pattern of Python's `fnmatch`: `*` crosses `/`, `[!x]` negates, and nothing escapes.
 #[derive(Clone, Debug)]
@@ -93,18 +93,27 @@ pub(crate) struct PyRegex {
     strict: Regex,
     /// `$` also matches before a final newline, as in Python.
     lenient: Regex,
+    /// What it took to compile; at most [`Self::BUDGET`].
+    pub(super) cost: usize,
 }
 
 impl PyRegex {
-    /// `None` if Python would not compile it.
+    /// A few bytes such as `\w{200}` compile to megabytes. This much is about 500 `\w`.
+    pub(super) const BUDGET: usize = 1_000_000;
+
+    /// `None` if Python would not compile it, or if it is over the budget.
     pub fn new(pattern: &str) -> Option<Self> {
+        // Parsed alone first, so that `a)|(b` cannot leave the anchoring group.
+        let tree = Expr::parse_tree(&translate(pattern, "(?=$)")?).ok()?;
+        let cost = cost(&tree.expr).saturating_add(OVERHEAD);
+        if cost > Self::BUDGET {
+            return None;
+        }
         let compile = |end: &str| {
             let body = translate(pattern, end)?;
-            // Parsed alone first, so that `a)|(b` cannot leave the anchoring group.
-            fancy_regex::Expr::parse_tree(&body).ok()?;
             RegexBuilder::new(&format!(r"\A(?:{body})")).backtrack_limit(100_000).build().ok()
         };
-        Some(Self { strict: compile("$")?, lenient: compile(r"(?:$|(?=\n\z))")? })
+        Some(Self { strict: compile("$")?, lenient: compile(r"(?:$|(?=\n\z))")?, cost })
     }
 
     /// Python's verdict.
@@ -116,6 +125,24 @@ impl PyRegex {
     /// Python's verdict, except that a final newline cannot slip past `$`.
     pub fn admits(&self, text: &str) -> bool {
         self.matches(text) && (!text.ends_with('\n') || self.strict.is_match(text).unwrap_or(false))
+    }
+}
+
+/// The cost of any expression that is compiled by itself.
+const OVERHEAD: usize = 500;
+
+/// Roughly the number of states, with repeats written out.
+fn cost(expr: &Expr) -> usize {
+    let children = expr.children_iter().map(cost).fold(0, usize::saturating_add);
+    match expr {
+        Expr::Repeat { lo, hi, .. } => {
+            children.saturating_mul(if *hi == usize::MAX { lo.saturating_add(1) } else { *hi })
+        }
+        Expr::Delegate { inner, .. } if inner.contains(r"\w") || inner.contains(r"\W") => 2000,
+        Expr::Delegate { .. } | Expr::Any { .. } => 200,
+        Expr::Literal { val, .. } => val.len(),
+        Expr::Concat(_) | Expr::Alt(_) | Expr::Group(_) => children,
+        _ => children.saturating_add(OVERHEAD),
     }
 }
 

@@ -55,7 +55,12 @@ pub(crate) fn clean_function_record(record: &mut Value) {
 }
 
 /// Cleans an event, whoever fired it. Minions' returns and hook bodies are left as they are.
-pub(crate) fn clean_event(tag: &str, data: &mut Value) {
+pub(crate) fn clean_event(mut tag: &str, data: &mut Value) {
+    // Each syndic puts its name before the tags that it relays.
+    while let Some((_, relayed)) = tag.strip_prefix("syndic/").and_then(|rest| rest.split_once('/'))
+    {
+        tag = relayed;
+    }
     if tag.starts_with("salt/run/") || tag.starts_with("salt/wheel/") {
         clean_function_record(data);
     } else if tag.starts_with("salt/netapi/hook") {
@@ -100,6 +105,10 @@ mod tests {
             (
                 "salt/run/1/new",
                 json!({"fun": "runner.auth.mk_token", "fun_args": [{"password": "SECRET", "sharedsecret": "SECRET"}]}),
+            ),
+            (
+                "syndic/a/syndic/b/salt/wheel/1/ret",
+                json!({"fun": "wheel.key.gen", "return": "SECRET"}),
             ),
             ("salt/run/1/new", json!({"fun": "runner.auth.del_token", "fun_args": ["SECRET"]})),
             (

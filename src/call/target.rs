@@ -60,7 +60,7 @@ pub(crate) enum TargetError {
     UnknownGroup(String),
     #[error("the node group `{0}` contains itself")]
     CircularGroup(String),
-    #[error("`{0}` is not a regular expression")]
+    #[error("`{0}` is not a regular expression, or is too large a one")]
     Regex(String),
     #[error("`{0}` is neither an address nor a network")]
     Subnet(String),
@@ -68,7 +68,7 @@ pub(crate) enum TargetError {
     Unexpected(String),
     #[error("the compound target ends too early; brackets need spaces around them")]
     Unfinished,
-    #[error("the compound target is too long, or nested too deeply")]
+    #[error("the target is too large, or nested too deeply")]
     TooLarge,
 }
 
@@ -115,7 +115,7 @@ impl Target {
         };
         let text = words.first().map_or("", String::as_str);
         let data = |bank, style| {
-            Matcher::Data(DataTest {
+            Matcher::data(DataTest {
                 bank,
                 style,
                 expression: text.into(),
@@ -129,11 +129,11 @@ impl Target {
             TargetType::Glob => Matcher::glob(text),
             TargetType::Pcre => Matcher::regex(text)?,
             TargetType::List => Matcher::List(words.iter().cloned().collect()),
-            TargetType::Grain => data(Bank::Grains, Style::Glob),
-            TargetType::GrainPcre => data(Bank::Grains, Style::Regex),
-            TargetType::Pillar => data(Bank::Pillar, Style::Glob),
-            TargetType::PillarPcre => data(Bank::Pillar, Style::Regex),
-            TargetType::PillarExact => data(Bank::Pillar, Style::Exact),
+            TargetType::Grain => data(Bank::Grains, Style::Glob)?,
+            TargetType::GrainPcre => data(Bank::Grains, Style::Regex)?,
+            TargetType::Pillar => data(Bank::Pillar, Style::Glob)?,
+            TargetType::PillarPcre => data(Bank::Pillar, Style::Regex)?,
+            TargetType::PillarExact => data(Bank::Pillar, Style::Exact)?,
             TargetType::Ipcidr => Matcher::subnet(text)?,
             TargetType::Range => Matcher::Opaque,
         };

@@ -101,7 +101,7 @@ fn envelope(tag: &str, data: &Value) -> String {
 }
 
 fn data_of(json: &str) -> Value {
-    serde_json::from_str::<Value>(json)
+    crate::call::json::parse(json)
         .ok()
         .and_then(|mut envelope| envelope.get_mut("data").map(Value::take))
         .unwrap_or_default()

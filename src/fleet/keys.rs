@@ -123,13 +123,21 @@ impl Fleet {
         id: &str,
         change: KeyChange,
     ) -> Result<Option<Key>, FleetError> {
+        let found = self.key(id).await;
+        // Only the key that was looked at may move: another of this id has another fingerprint.
+        let only_if =
+            |state, flag| matches!(&found, Ok(Some(key)) if key.state == state).then_some(flag);
         let (function, include, goal) = match change {
-            KeyChange::Accept(_) => {
-                ("key.accept", Some("include_rejected"), Some(KeyStatus::Accepted))
-            }
-            KeyChange::Reject => {
-                ("key.reject", Some("include_accepted"), Some(KeyStatus::Rejected))
-            }
+            KeyChange::Accept(_) => (
+                "key.accept",
+                only_if(KeyStatus::Rejected, "include_rejected"),
+                Some(KeyStatus::Accepted),
+            ),
+            KeyChange::Reject => (
+                "key.reject",
+                only_if(KeyStatus::Accepted, "include_accepted"),
+                Some(KeyStatus::Rejected),
+            ),
             KeyChange::Delete => ("key.delete", None, None),
         };
         let keywords: Map = [("match".into(), exactly(id))]
@@ -141,7 +149,7 @@ impl Fleet {
             .functions
             .prepare(who, FunctionCall::new(Family::Wheel, function, keywords), Mode::Sync)
             .await?;
-        let key = self.key(id).await?.ok_or(FleetError::UnknownKey)?;
+        let key = found?.ok_or(FleetError::UnknownKey)?;
         if let KeyChange::Accept(Some(expected)) = &change
             && !expected.trim().eq_ignore_ascii_case(&key.fingerprint)
         {

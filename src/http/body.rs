@@ -11,6 +11,7 @@ use percent_encoding::percent_decode;
 use serde_json::Value;
 
 use super::{ApiError, Port};
+use crate::call::json;
 
 const MAX_DEPTH: usize = 64;
 
@@ -94,20 +95,23 @@ pub(super) fn parse_media_type(text: &str) -> Option<Mime> {
 }
 
 pub(super) fn parse_json(text: &str) -> Result<Value, ApiError> {
-    fn is_deeper(value: &Value, levels: usize) -> bool {
+    fn check(value: &Value, levels: usize) -> Result<(), String> {
+        // Typed fields are filled from this value by serde_json, which would unpack the key.
+        if value.get(json::EMBEDDING_KEY).is_some() {
+            return Err(format!("the key `{}` is reserved", json::EMBEDDING_KEY));
+        }
         let mut children = value
             .as_array()
             .into_iter()
             .flatten()
             .chain(value.as_object().into_iter().flat_map(|map| map.values()));
-        children.any(|child| levels == 0 || is_deeper(child, levels - 1))
+        children.try_for_each(|child| match levels {
+            0 => Err(format!("nested deeper than {MAX_DEPTH} levels")),
+            _ => check(child, levels - 1),
+        })
     }
-    let value = serde_json::from_str(text)
-        .map_err(|error| ApiError::bad_request(format!("Invalid JSON document: {error}")))?;
-    if is_deeper(&value, MAX_DEPTH) {
-        return Err(ApiError::bad_request(format!(
-            "Invalid JSON document: nested deeper than {MAX_DEPTH} levels"
-        )));
-    }
-    Ok(value)
+    json::parse(text)
+        .map_err(|error| error.to_string())
+        .and_then(|value| check(&value, MAX_DEPTH).map(|()| value))
+        .map_err(|problem| ApiError::bad_request(format!("Invalid JSON document: {problem}")))
 }

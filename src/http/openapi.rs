@@ -61,11 +61,9 @@ pub(crate) fn document() -> &'static Value {
         }
         components["responses"]["SaltApiError"] = json!({"description": "An error. A refused call is a 401", "content": {"application/json": {"schema": schema("SaltApiError")}}});
         for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
-            operations
-                .as_object_mut()
-                .into_iter()
-                .flat_map(|by_method| by_method.values_mut())
-                .for_each(|operation| add_errors(path, operation));
+            for (method, operation) in operations.as_object_mut().into_iter().flatten() {
+                add_errors(path, method != "get", operation);
+            }
         }
         document
     });
@@ -77,8 +75,7 @@ fn schema(name: &str) -> Value {
 }
 
 /// Errors come from layers that every route shares, so they are added here and not to each handler.
-fn add_errors(path: &str, operation: &mut Value) {
-    let has_body = operation.get("requestBody").is_some();
+fn add_errors(path: &str, has_body: bool, operation: &mut Value) {
     let response = |name: &str| json!({"$ref": format!("#/components/responses/{name}")});
     for (status, name, _) in
         ERRORS.into_iter().filter(|(status, ..)| has_body || !matches!(status, 408 | 413 | 415))

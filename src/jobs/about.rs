@@ -80,7 +80,7 @@ impl About {
     pub fn of_row(row: &JobRow) -> Self {
         Self {
             kind: JobKind::named(&row.kind),
-            call: serde_json::from_str(&row.call_json).unwrap_or_default(),
+            call: crate::call::json::parse(&row.call_json).unwrap_or_default(),
             user: row.user_name.clone(),
         }
     }

@@ -57,7 +57,10 @@ impl Jobs {
         self.master.joined().await.map_err(|error| JobError::Master(error.into()))?;
         let jid = job.call.jid.clone().unwrap_or_else(Jid::generate);
         self.check_jid(&jid)?;
-        if !self.events.claim(&jid, job.owner()).await? {
+        // The history outlasts the job cache, and a job that others started has no owner yet.
+        let is_known = self.live(jid.as_str()).is_some()
+            || (job.call.jid.is_some() && self.store.job(jid.as_str()).await?.is_some());
+        if is_known || !self.events.claim(&jid, job.owner()).await? {
             return Err(JobError::JidTaken(jid));
         }
         let sent = self.send(&jid, job).await;

@@ -25,11 +25,7 @@ impl Policy {
         call: MinionCall,
     ) -> Result<Approved<Publication>, Refusal> {
         let invocations = call.work.invocations();
-        if self.blocked_users.iter().any(|entry| entry.matches(&who.identity.name))
-            || invocations
-                .iter()
-                .any(|one| self.blocked_functions.iter().any(|entry| entry.matches(&one.function)))
-        {
+        if self.blacklist.forbids(&who.identity, &call.work) {
             return Err(denied(who, "`publisher_acl_blacklist` forbids this call".into()));
         }
         let Some(rules) = self.rules(who) else {
@@ -204,7 +200,11 @@ fn confine(
     call: MinionCall,
 ) -> Result<Publication, Refusal> {
     let (fleet, matcher) = (master.fleet()?, call.target.matcher());
-    let forecast = fleet.forecast(matcher)?;
+    let mut forecast = fleet.forecast(matcher)?;
+    if forecast.is_empty() && matcher.reads_ids_only() {
+        // A 3008 master finds nobody for `db[,1]`, which db1 takes as its own.
+        forecast = fleet.possible(matcher)?;
+    }
     let accepted: HashSet<_> = fleet.ids.iter().collect();
     let mut allowed: HashSet<_> = fleet.ids.iter().cloned().collect();
     for invocation in call.work.invocations() {

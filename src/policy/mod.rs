@@ -18,7 +18,7 @@ pub(crate) use topic::{Asked, Topic};
 pub(crate) use viewer::{Sight, Viewer};
 
 use crate::auth::{Principal, Rights};
-use crate::call::{Glob, PyRegex, TargetError};
+use crate::call::{Glob, Identity, PyRegex, TargetError, Work};
 use crate::salt::Master;
 use crate::store::{Store, StoreError};
 
@@ -60,11 +60,24 @@ impl Blocked {
     }
 }
 
+/// `publisher_acl_blacklist`.
+struct Blacklist {
+    users: Vec<Blocked>,
+    functions: Vec<Blocked>,
+}
+
+impl Blacklist {
+    fn forbids(&self, who: &Identity, work: &Work) -> bool {
+        let has = |list: &[Blocked], name: &str| list.iter().any(|entry| entry.matches(name));
+        has(&self.users, &who.name)
+            || work.invocations().iter().any(|one| has(&self.functions, &one.function))
+    }
+}
+
 pub(crate) struct Policy {
     master: Arc<Master>,
     store: Store,
-    blocked_users: Vec<Blocked>,
-    blocked_functions: Vec<Blocked>,
+    blacklist: Arc<Blacklist>,
     compiled: Mutex<HashMap<String, Arc<Rules>>>,
 }
 
@@ -72,8 +85,10 @@ impl Policy {
     pub fn new(master: Arc<Master>, store: Store) -> Self {
         let access = &master.config.access;
         Self {
-            blocked_users: Blocked::list(&access.blocked_users),
-            blocked_functions: Blocked::list(&access.blocked_functions),
+            blacklist: Arc::new(Blacklist {
+                users: Blocked::list(&access.blocked_users),
+                functions: Blocked::list(&access.blocked_functions),
+            }),
             compiled: Mutex::default(),
             master,
             store,

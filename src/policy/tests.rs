@@ -220,3 +220,34 @@ async fn events_follow_rights() {
         assert!(matches!(sight(tag, data), Sight::Hidden), "{tag}");
     }
 }
+
+#[tokio::test]
+async fn a_glob_that_only_the_minion_matches_is_checked_too() {
+    let site = site(Release::Since3008, json!({"order_masters": true})).await;
+    let ping = |tgt| json!({"fun": "test.ping", "tgt": tgt});
+    let rules = json!([{"web*": ["test.*"]}]);
+    assert!(site.job(&rules, &ping("db[,1]")).await.is_none());
+    assert!(site.job(&rules, &ping("web[,1]")).await.unwrap().may_reach("web1"));
+}
+
+#[tokio::test]
+async fn a_blacklisted_call_is_not_seen_either() {
+    let blacklist = json!({"publisher_acl_blacklist": {"modules": ["cmd.*"]}});
+    let site = site(Release::Before3008, blacklist).await;
+    let (viewer, tag) = (site.policy.viewer(&user(&json!([".*"]))), "salt/job/1/ret/web1");
+    let sight = |fun| viewer.event(tag, &Topic::of(tag, &json!({"fun": fun})));
+    assert!(matches!(sight("test.ping"), Sight::Whole));
+    assert!(matches!(sight("cmd.run"), Sight::Hidden));
+}
+
+#[test]
+fn a_compound_targets_list_is_cut() {
+    for (target, cut) in [
+        (json!("L@db1,web1 and ( G@a:b )"), json!("L@web1 and ( G@a:b )")),
+        (json!(["L@db1,web1", "and", "G@a:b c"]), json!(["L@web1", "and", "G@a:b c"])),
+    ] {
+        let mut data = json!({"tgt_type": "compound", "tgt": target});
+        Sight::cut(&["web1".to_owned()].into(), &mut data);
+        assert_eq!(data["tgt"], cut);
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::rules::Rules;
-use super::{Asked, Policy, Topic};
+use super::{Asked, Blacklist, Policy, Topic};
 use crate::auth::Principal;
 use crate::call::{Family, Glob, Identity, Matcher, Work};
 use crate::config::entries_for;
@@ -25,6 +25,9 @@ impl Sight {
         if let Some(fields) = data.as_object_mut() {
             fields.retain(|name, _| name != "counts" && name != "warnings");
         }
+        if data["tgt_type"] == "compound" {
+            cut_compound(minions, &mut data["tgt"]);
+        }
         let is_list = data["tgt_type"] == "list";
         if let Some(joined) = data["tgt"].as_str().filter(|_| is_list) {
             data["tgt"] = joined.split(',').collect();
@@ -37,6 +40,27 @@ impl Sight {
     }
 }
 
+/// A confined job and a batch carry their minions in an `L@` word.
+fn cut_compound(minions: &HashSet<String>, target: &mut Value) {
+    let cut = |word: &str| match word.strip_prefix("L@") {
+        Some(ids) => {
+            let seen: Vec<_> = ids.split(',').filter(|id| minions.contains(*id)).collect();
+            format!("L@{}", seen.join(","))
+        }
+        None => word.into(),
+    };
+    match target {
+        Value::String(text) => {
+            *text = text.split_whitespace().map(cut).collect::<Vec<_>>().join(" ")
+        }
+        Value::Array(_) => {
+            *target =
+                target.as_array().into_iter().flatten().filter_map(Value::as_str).map(cut).collect()
+        }
+        _ => {}
+    }
+}
+
 /// One user's right to see events and jobs.
 #[derive(Clone)]
 pub(crate) struct Viewer {
@@ -44,6 +68,7 @@ pub(crate) struct Viewer {
     identity: Identity,
     /// `None` where the master decides, and the gateway knows only what the user owns.
     rules: Option<Arc<Rules>>,
+    blacklist: Arc<Blacklist>,
     tags: Vec<Glob>,
     sees_everything: bool,
     sees_every_job: bool,
@@ -64,6 +89,7 @@ impl Policy {
         Viewer {
             master: Arc::clone(&self.master),
             identity: who.identity.clone(),
+            blacklist: Arc::clone(&self.blacklist),
             tags: granted.iter().flatten().filter_map(Value::as_str).map(Glob::new).collect(),
             sees_everything: own.open_events
                 || rules.as_ref().is_some_and(|rules| rules.are_full() || rules.has_word("events")),
@@ -172,6 +198,9 @@ impl Viewer {
 
     /// Those of `ids` on which every function of `work` is allowed.
     fn could_run(&self, rules: &Rules, work: &Work, ids: Vec<String>) -> Sight {
+        if self.blacklist.forbids(&self.identity, work) {
+            return Sight::Only(HashSet::new());
+        }
         let (mut fleet, mut everywhere) = (self.master.fleet_of(ids), true);
         for invocation in work.invocations() {
             let admitting = rules.minions.iter().filter(|rule| rule.admits(invocation));

@@ -95,7 +95,7 @@ impl Rollout {
     pub fn about(&self) -> About {
         About {
             kind: JobKind::Minion,
-            call: serde_json::from_str(&self.row.call_json).unwrap_or_default(),
+            call: crate::call::json::parse(&self.row.call_json).unwrap_or_default(),
             user: self.row.owner_name.clone(),
         }
     }

@@ -16,6 +16,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "salt
 #: Debian's slapd and sshd, unpacked.
 SERVERS = CACHE / "servers"
 PYTHON_LDAP = CACHE / "python-ldap"
+API_TOOLS = CACHE / "api-tools/bin"
+NODE_MODULES = CACHE / "node-clients/node_modules"
 PEPPER = CACHE / "tools/bin/pepper"
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a stopped daemon's port.

@@ -7,6 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -27,14 +28,21 @@ impl FromRequestParts<Arc<Port>> for Caller {
     }
 }
 
-/// A JSON object. No body at all reads as `{}`.
+/// The body or query of a route that takes none, so that nothing in them is ignored.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+/// A JSON object, and no query. No body at all reads as `{}`.
 pub(super) struct Body<T>(pub T, pub Value);
 
 impl<T: DeserializeOwned> FromRequest<Arc<Port>> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, port: &Arc<Port>) -> Result<Self, ApiError> {
-        let body = RawBody::read(request, port).await?;
+        let (mut parts, body) = request.into_parts();
+        Params::<Nothing>::from_request_parts(&mut parts, &()).await?;
+        let body = RawBody::read(Request::from_parts(parts, body), port).await?;
         let value = match body.media_type.as_ref().map(mime::Mime::essence_str) {
             _ if body.bytes.is_empty() => json!({}),
             Some("application/json") => parse_json(&body.text()?)?,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Params};
+use super::extract::{self, Body, Caller, Id, Nothing, Params};
 use super::job_schemas::{self, Target, TargetType};
 use crate::auth::Session;
 use crate::call::Map;
@@ -204,6 +204,7 @@ pub(super) async fn reject_key(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
     Id(id): Id,
+    _: Body<Nothing>,
 ) -> Result<Json<Key>, ApiError> {
     Ok(Json(change(port, session, id, KeyChange::Reject).await?.ok_or(FleetError::UnknownKey)?))
 }
@@ -217,6 +218,7 @@ pub(super) async fn delete_key(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
     Id(id): Id,
+    _: Body<Nothing>,
 ) -> Result<StatusCode, ApiError> {
     change(port, session, id, KeyChange::Delete).await.map(|_| StatusCode::NO_CONTENT)
 }

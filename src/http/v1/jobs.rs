@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Params};
+use super::extract::{self, Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
 use super::job_schemas::{self, Job, JobList, MinionResult, Target, TargetType};
 use crate::auth::Principal;
@@ -282,6 +282,7 @@ pub(super) async fn cancel_job(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
     Id(jid): Id,
+    _: Body<Nothing>,
 ) -> Result<Json<Job>, ApiError> {
     let (who, jid) = (&session.principal, parse_jid(&jid)?);
     let job = summary(&port, who, &jid).await?;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Params};
+use super::extract::{self, Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
 use super::job_schemas::{self, Call, Target, TargetType};
 use crate::auth::Principal;
@@ -317,6 +317,7 @@ pub(super) async fn pause_rollout(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
     Id(id): Id,
+    _: Body<Nothing>,
 ) -> Result<Json<Rollout>, ApiError> {
     steer(&port, &session.principal, &id, RolloutState::Paused).await
 }
@@ -328,6 +329,7 @@ pub(super) async fn resume_rollout(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
     Id(id): Id,
+    _: Body<Nothing>,
 ) -> Result<Json<Rollout>, ApiError> {
     steer(&port, &session.principal, &id, RolloutState::Running).await
 }
@@ -341,6 +343,7 @@ pub(super) async fn cancel_rollout(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
     Id(id): Id,
+    _: Body<Nothing>,
 ) -> Result<Json<Rollout>, ApiError> {
     steer(&port, &session.principal, &id, RolloutState::Cancelled).await
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::extract::{Body, Caller};
+use super::extract::{Body, Caller, Nothing, Params};
 use crate::auth::{self, AuthError, Rights};
 use crate::call::Map;
 use crate::http::credentials::Peer;
@@ -119,6 +119,7 @@ pub(super) async fn log_in(
 pub(super) async fn who_am_i(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
+    _: Params<Nothing>,
 ) -> Json<Session> {
     Json(describe(&port, &session))
 }
@@ -130,6 +131,7 @@ pub(super) async fn who_am_i(
 pub(super) async fn log_out(
     State(port): State<Arc<Port>>,
     Caller(session): Caller,
+    _: Body<Nothing>,
 ) -> Result<impl IntoResponse, ApiError> {
     port.auth.log_out(&session).await?;
     Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, port.cookie(None))]))
