@@ -15,6 +15,8 @@ use crate::jobs::{Page, Peers, Presence};
 use crate::policy::Viewer;
 use crate::salt::{KeyState, Master};
 
+const MATCHED_AT_ONCE: usize = 200;
+
 /// A minion as the master's files have it.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Minion {
@@ -59,7 +61,11 @@ impl Fleet {
     }
 }
 
-fn read(master: &Master, viewer: &Viewer, filter: &InventoryFilter) -> io::Result<Page<Minion>> {
+/// The minions that the user may know of, with the state of each one's key.
+pub(super) fn visible_keys(
+    master: &Master,
+    viewer: &Viewer,
+) -> io::Result<BTreeMap<String, KeyStatus>> {
     let mut states = BTreeMap::new();
     // In the order of `KeyState::ALL`, so a denied second key does not hide an accepted one.
     for (state, ids) in master.keys().list()? {
@@ -70,44 +76,58 @@ fn read(master: &Master, viewer: &Viewer, filter: &InventoryFilter) -> io::Resul
         } else {
             continue;
         };
-        for id in ids.into_iter().filter(|id| filter.after.as_ref().is_none_or(|after| id > after))
-        {
+        for id in ids.into_iter().filter(|id| !master.is_syndic(id)) {
             states.entry(id).or_insert(KeyStatus::from(state));
         }
     }
-    states.retain(|id, state| {
-        filter.key_state.is_none_or(|wanted| wanted == *state) && !master.is_syndic(id)
+    Ok(states)
+}
+
+fn read(master: &Master, viewer: &Viewer, filter: &InventoryFilter) -> io::Result<Page<Minion>> {
+    let mut states: Vec<_> = visible_keys(master, viewer)?.into_iter().collect();
+    states.retain(|(id, state)| {
+        filter.after.as_ref().is_none_or(|after| id > after)
+            && filter.key_state.is_none_or(|wanted| wanted == *state)
     });
-    if let Some(target) = &filter.target {
-        // Matching reads grains and pillar, so it is kept to the minions that the user may target.
-        let ids = states.keys().cloned().collect();
-        let ids = if target.matcher().reads_ids_only() { ids } else { viewer.may_target(ids) };
-        let matching: HashSet<_> =
-            master.fleet_of(ids).covered(target.matcher())?.into_iter().collect();
-        states.retain(|id, _| matching.contains(id));
-    }
     let (peers, mut page) = (Peers::of(master)?, Page { items: Vec::<Minion>::new(), next: None });
-    for (id, key_state) in states {
-        let (presence, _) = peers.presence(master, &id)?;
-        if filter.presence.is_some_and(|wanted| wanted != presence) {
-            continue;
+    // Matching may read a file for each minion, so it goes no further than the page needs.
+    for some in states.chunks(MATCHED_AT_ONCE) {
+        for (id, key_state) in matching(master, viewer, filter.target.as_ref(), some)? {
+            let (presence, _) = peers.presence(master, &id)?;
+            if filter.presence.is_some_and(|wanted| wanted != presence) {
+                continue;
+            }
+            if page.items.len() == filter.limit {
+                page.next = page.items.last().map(|last| last.id.clone());
+                return Ok(page);
+            }
+            let data = master.minion_data();
+            let grains = if viewer.sees_grains(&id) { data.read(Bank::Grains, &id)? } else { None };
+            let grains = grains.map(|grains| choose(grains, &filter.grains)).unwrap_or_default();
+            page.items.push(Minion {
+                last_seen: data.refreshed_at(&id),
+                id,
+                key_state,
+                presence,
+                grains,
+            });
         }
-        if page.items.len() == filter.limit {
-            page.next = page.items.last().map(|last| last.id.clone());
-            break;
-        }
-        let data = master.minion_data();
-        let grains = if viewer.sees_grains(&id) { data.read(Bank::Grains, &id)? } else { None };
-        let grains = grains.map(|grains| choose(grains, &filter.grains)).unwrap_or_default();
-        page.items.push(Minion {
-            last_seen: data.refreshed_at(&id),
-            id,
-            key_state,
-            presence,
-            grains,
-        });
     }
     Ok(page)
+}
+
+fn matching(
+    master: &Master,
+    viewer: &Viewer,
+    target: Option<&Target>,
+    minions: &[(String, KeyStatus)],
+) -> io::Result<Vec<(String, KeyStatus)>> {
+    let Some(matcher) = target.map(Target::matcher) else { return Ok(minions.to_vec()) };
+    let ids = minions.iter().map(|(id, _)| id.clone()).collect();
+    // Matching reads grains and pillar, so it is kept to the minions that the user may target.
+    let ids = if matcher.reads_ids_only() { ids } else { viewer.may_target(ids) };
+    let matched: HashSet<_> = master.fleet_of(ids).covered(matcher)?.into_iter().collect();
+    Ok(minions.iter().filter(|(id, _)| matched.contains(id)).cloned().collect())
 }
 
 fn choose(grains: Value, paths: &[String]) -> Map {

@@ -15,7 +15,7 @@ use crate::policy::Refusal;
 use crate::salt::{KeyState, Master};
 
 /// `denied` is another key offered under a known id, and can stand beside that id's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = KeyState)]
 pub(crate) enum KeyStatus {

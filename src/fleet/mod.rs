@@ -1,14 +1,20 @@
 //! What the master's files say of the fleet. Nothing here publishes anything.
 
+mod catalog;
+mod census;
 mod inventory;
 mod keys;
+mod permissions;
 mod preview;
 
 use std::io;
 use std::sync::Arc;
 
+pub(crate) use catalog::{Catalog, FunctionDoc, FunctionSummary};
+pub(crate) use census::{Census, MinionCounts};
 pub(crate) use inventory::{InventoryFilter, Minion};
 pub(crate) use keys::{Key, KeyChange, KeyStatus};
+pub(crate) use permissions::Permissions;
 pub(crate) use preview::Preview;
 
 use crate::call::Target;
@@ -47,6 +53,8 @@ pub(crate) struct Fleet {
     pub policy: Arc<Policy>,
     pub jobs: Arc<Jobs>,
     pub functions: Arc<Functions>,
+    pub catalog: Arc<Catalog>,
+    pub census: Arc<Census>,
 }
 
 impl Fleet {

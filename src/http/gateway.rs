@@ -63,6 +63,8 @@ impl Gateway {
             policy: policy.clone(),
             jobs: jobs.clone(),
             functions: functions.clone(),
+            catalog: Arc::default(),
+            census: Arc::default(),
         });
         let rollouts = Arc::new(Rollouts {
             master: master.clone(),

@@ -2,6 +2,7 @@
 
 mod body;
 mod compat;
+mod console;
 mod credentials;
 mod error;
 mod gateway;
@@ -48,7 +49,7 @@ impl std::ops::Deref for Port {
 
 fn router(gateway: Arc<Gateway>, settings: Listener) -> Router {
     let port = Arc::new(Port { gateway, settings, counters: layers::Counters::new() });
-    let routes = compat::routes(&port).merge(own_routes());
+    let routes = compat::routes(&port).merge(own_routes()).merge(console::routes());
     layers::around(routes.with_state(Arc::clone(&port)), port)
 }
 

@@ -1,5 +1,6 @@
 //! Reads the history, as far as a user may see it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,13 @@ pub(crate) struct JobSummary {
     pub counts: Counts,
     /// For a user who sees only some minions, those with their outcomes.
     visible: Option<Vec<(String, String)>>,
+}
+
+pub(crate) struct ResultFilter {
+    pub outcome: Option<Outcome>,
+    /// Empty for every minion.
+    pub minions: HashSet<String>,
+    pub after: Option<String>,
 }
 
 pub(crate) struct Page<T> {
@@ -100,14 +108,14 @@ impl Jobs {
         &self,
         job: &JobSummary,
         live: Option<&Job>,
-        only: Option<Outcome>,
-        after: Option<&str>,
+        filter: &ResultFilter,
         limit: usize,
     ) -> Result<Page<ResultRow>, StoreError> {
         let mut wanted = self.outcomes(job).await?;
         wanted.retain(|(minion, outcome)| {
-            after.is_none_or(|after| minion.as_str() > after)
-                && only.is_none_or(|only| only.name() == outcome)
+            filter.after.as_ref().is_none_or(|after| minion > after)
+                && filter.outcome.is_none_or(|only| only.name() == outcome)
+                && (filter.minions.is_empty() || filter.minions.contains(minion))
         });
         let (mut page, mut bytes) = (Page { items: Vec::<ResultRow>::new(), next: None }, 0);
         for (minion, _) in wanted {

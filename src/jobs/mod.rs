@@ -15,12 +15,13 @@ mod report;
 mod round;
 mod silence;
 mod syndics;
+mod trend;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use about::{About, JobKind};
-pub(crate) use history::{JobSummary, Page};
+pub(crate) use history::{JobSummary, Page, ResultFilter};
 pub(crate) use job::Job;
 pub(crate) use outcome::{MinionResult, Outcome};
 pub(crate) use publish::JobError;
@@ -28,6 +29,7 @@ pub(crate) use record::{Counts, DoneEventData, OutcomeEventData};
 pub(crate) use silence::{Peers, Presence};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
+pub(crate) use trend::{Interval, OutcomeCounts};
 
 use crate::events::Events;
 use crate::salt::Master;

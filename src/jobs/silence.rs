@@ -14,7 +14,7 @@ use crate::salt::{KeyState, Master};
 
 /// Whether the master has a connection from one of the minion's cached addresses. It is a guess:
 /// NAT hides a connection, and minions that share an address stand in for one another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Presence {
     Connected,
@@ -34,19 +34,27 @@ impl Peers {
 
     /// The guess, with its evidence.
     pub fn presence(&self, master: &Master, minion: &str) -> io::Result<(Presence, String)> {
+        Ok(self.guess(master.addresses_of(minion)?))
+    }
+
+    /// The guess for a minion with these addresses.
+    pub fn presence_at(&self, addresses: &[IpAddr]) -> Presence {
+        self.guess(addresses.to_vec()).0
+    }
+
+    fn guess(&self, mut addresses: Vec<IpAddr>) -> (Presence, String) {
         let Some(peers) = &self.0 else {
-            return Ok((
+            return (
                 Presence::Unknown,
                 "the master's connections cannot be seen from the gateway".into(),
-            ));
+            );
         };
-        let mut addresses = master.addresses_of(minion)?;
         // Every host has these two, so they tell no minion from another.
         addresses
             .retain(|address| *address != Ipv4Addr::LOCALHOST && *address != Ipv6Addr::LOCALHOST);
         let listed =
             || addresses.iter().take(8).map(IpAddr::to_string).collect::<Vec<_>>().join(", ");
-        Ok(match addresses.iter().find(|address| peers.contains(address)) {
+        match addresses.iter().find(|address| peers.contains(address)) {
             Some(address) => (
                 Presence::Connected,
                 format!(
@@ -63,7 +71,7 @@ impl Peers {
                     listed()
                 ),
             ),
-        })
+        }
     }
 
     fn label(

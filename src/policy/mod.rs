@@ -3,6 +3,7 @@
 mod approved;
 mod functions;
 mod minions;
+mod reach;
 mod rules;
 mod topic;
 mod viewer;

@@ -152,6 +152,11 @@ impl MinionRule {
         })
     }
 
+    /// Whether some arguments could make it admit the function.
+    pub fn names(&self, function: &str) -> bool {
+        self.functions.iter().any(|rule| rule.name.admits(function))
+    }
+
     pub fn grants_anything(&self) -> bool {
         !self.functions.is_empty()
     }

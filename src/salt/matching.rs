@@ -168,7 +168,7 @@ impl Fleet<'_> {
 }
 
 /// The addresses in a minion's grains.
-pub(super) fn addresses(grains: &Value) -> impl Iterator<Item = IpAddr> {
+pub(crate) fn addresses(grains: &Value) -> impl Iterator<Item = IpAddr> {
     let listed = ["ipv4", "ipv6"]
         .into_iter()
         .flat_map(|grain| grains[grain].as_array().into_iter().flatten());

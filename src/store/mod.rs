@@ -8,6 +8,7 @@ mod journal;
 mod owners;
 mod rollouts;
 mod sessions;
+mod trend;
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};

@@ -19,7 +19,7 @@ use super::job_schemas::{self, Job, JobList, MinionResult, Target, TargetType};
 use crate::auth::Principal;
 use crate::call::{Arguments, FunctionCall, Jid, Map, MinionCall};
 use crate::http::{ApiError, Port};
-use crate::jobs::{self, JobKind, JobSummary, Outcome};
+use crate::jobs::{self, JobKind, JobSummary, Outcome, ResultFilter};
 use crate::policy::Refusal;
 use crate::store::JobFilter;
 
@@ -62,6 +62,9 @@ pub(super) struct ResultParams {
     wait_seconds: Option<f64>,
     /// Only the results with this outcome.
     outcome: Option<Outcome>,
+    /// Only the results of these minions; repeat it for several.
+    #[serde(default)]
+    minion: Vec<String>,
     /// Results in a page; 1000 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -223,8 +226,12 @@ async fn view(
         port.closing.run_until_cancelled(tokio::time::timeout(wait, live.done())).await;
         job = summary(port, who, jid).await?;
     }
-    let page =
-        port.jobs.results(&job, live.as_deref(), params.outcome, after.as_deref(), limit).await?;
+    let filter = ResultFilter {
+        outcome: params.outcome,
+        minions: params.minion.into_iter().collect(),
+        after,
+    };
+    let page = port.jobs.results(&job, live.as_deref(), &filter, limit).await?;
     let results = page.items.into_iter().map(|row| MinionResult::new(row, jid.time())).collect();
     Ok(Json(Job { summary: job.into(), results, next_cursor: extract::to_cursor(page.next) }))
 }

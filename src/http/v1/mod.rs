@@ -1,5 +1,7 @@
 //! `/api/v1`, the gateway's own API. Each handler's comment and annotation are its reference.
 
+mod catalog;
+mod counts;
 mod docs;
 mod events;
 mod extract;
@@ -39,6 +41,11 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Port>> {
         .routes(routes!(fleet::accept_key))
         .routes(routes!(fleet::reject_key))
         .routes(routes!(fleet::delete_key))
+        .routes(routes!(catalog::get_permissions))
+        .routes(routes!(catalog::list_functions))
+        .routes(routes!(catalog::get_function))
+        .routes(routes!(counts::count_minions))
+        .routes(routes!(counts::count_outcomes))
         .routes(routes!(docs::get_openapi));
     let with_page = described
         .route("/docs", axum::routing::get(docs::page))

@@ -1,0 +1,132 @@
+//! The functions that a user may name, with their docs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Fleet, FleetError};
+use crate::auth::Principal;
+use crate::call::{Family, Glob};
+use crate::jobs::Page;
+use crate::salt::install::Install;
+use crate::salt::{Definition, Definitions, Master};
+
+/// Salt's own functions, which are read once for each installation.
+#[derive(Default)]
+pub(crate) struct Catalog(Mutex<HashMap<Option<Family>, Installed>>);
+
+type Installed = (Arc<Install>, Arc<Definitions>);
+
+impl Catalog {
+    /// Empty where Salt's installation cannot be found.
+    fn of(&self, master: &Master, family: Option<Family>) -> io::Result<Arc<Definitions>> {
+        let Ok(install) = master.install() else { return Ok(Arc::default()) };
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, definitions)) = known.get(&family).filter(|(from, _)| *from == install) {
+            return Ok(Arc::clone(definitions));
+        }
+        let definitions = Arc::new(install.definitions(family)?);
+        known.insert(family, (install, Arc::clone(&definitions)));
+        Ok(definitions)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FunctionSummary {
+    #[schema(example = "test.ping")]
+    name: String,
+    /// The first paragraph of its docs.
+    summary: String,
+}
+
+/// One module's docs for a function.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FunctionDoc {
+    /// The file that defines it, such as `aptpkg` for `pkg.install`.
+    module: String,
+    /// As its Python source has them.
+    #[schema(example = "name=None, refresh=False, **kwargs")]
+    parameters: String,
+    /// Its docstring, in reStructuredText.
+    doc: String,
+}
+
+fn summary(definition: &Definition) -> String {
+    let is_prose = |paragraph: &&str| !paragraph.starts_with(['.', ' ']);
+    let paragraph = definition.doc.split("\n\n").find(is_prose).unwrap_or_default();
+    paragraph.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+impl Fleet {
+    /// Gives `read` each function that fits and that the user may name; the site's docs come first.
+    async fn with_functions<T: Send + 'static>(
+        &self,
+        who: &Principal,
+        family: Option<Family>,
+        fits: impl Fn(&str) -> bool + Send + 'static,
+        read: impl FnOnce(BTreeMap<&String, Vec<&Definition>>) -> T + Send + 'static,
+    ) -> Result<T, FleetError> {
+        let (master, catalog) = (Arc::clone(&self.master), Arc::clone(&self.catalog));
+        let reach = self.policy.reach(who);
+        let reading = tokio::task::spawn_blocking(move || {
+            let (site, salt) = (master.site_definitions(family)?, catalog.of(&master, family)?);
+            let mut found = BTreeMap::<_, Vec<_>>::new();
+            for (name, definitions) in site.iter().chain(salt.iter()) {
+                if fits(name) && reach.names(family, name) {
+                    found.entry(name).or_default().extend(definitions);
+                }
+            }
+            io::Result::Ok(read(found))
+        });
+        Ok(reading.await.map_err(io::Error::from)??)
+    }
+
+    /// By name.
+    pub async fn function_names(
+        &self,
+        who: &Principal,
+        family: Option<Family>,
+        pattern: Glob,
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Page<FunctionSummary>, FleetError> {
+        let fits = move |name: &str| {
+            after.as_deref().is_none_or(|after| name > after) && pattern.matches(name)
+        };
+        self.with_functions(who, family, fits, move |found| {
+            let items: Vec<_> = (found.iter().take(limit))
+                .map(|(name, definitions)| FunctionSummary {
+                    name: (*name).clone(),
+                    summary: definitions.first().copied().map(summary).unwrap_or_default(),
+                })
+                .collect();
+            let next = items.last().filter(|_| found.len() > limit).map(|last| last.name.clone());
+            Page { items, next }
+        })
+        .await
+    }
+
+    /// Empty if there is no such function, or the user may not name it.
+    pub async fn function_docs(
+        &self,
+        who: &Principal,
+        family: Option<Family>,
+        name: String,
+    ) -> Result<Vec<FunctionDoc>, FleetError> {
+        let fits = move |other: &str| other == name;
+        self.with_functions(who, family, fits, |found| {
+            let definitions = found.into_values().flatten().cloned();
+            definitions
+                .map(|Definition { module, parameters, doc }| FunctionDoc {
+                    module,
+                    parameters,
+                    doc,
+                })
+                .collect()
+        })
+        .await
+    }
+}

@@ -1,0 +1,103 @@
+//! How many minions there are of each kind.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::inventory::visible_keys;
+use super::{Fleet, FleetError, KeyStatus};
+use crate::auth::Principal;
+use crate::call::Bank;
+use crate::jobs::{Peers, Presence};
+use crate::policy::Viewer;
+use crate::salt::{Master, addresses};
+
+/// A minion chooses its grains, and could make one as long as it likes.
+const LONGEST_GRAIN: usize = 200;
+
+/// How many minions have each value. A value that none has is left out.
+#[derive(Default, Serialize, ToSchema)]
+pub(crate) struct MinionCounts {
+    total: u64,
+    #[schema(value_type = BTreeMap<String, u64>, example = json!({"accepted": 3, "pending": 1}))]
+    key_state: BTreeMap<KeyStatus, u64>,
+    #[schema(value_type = BTreeMap<String, u64>, example = json!({"connected": 3, "unknown": 1}))]
+    presence: BTreeMap<Presence, u64>,
+    /// By the grain `os`, of the minions whose grains are cached and yours to see.
+    #[schema(example = json!({"Debian": 3}))]
+    os: BTreeMap<String, u64>,
+    /// The same by the grain `saltversion`.
+    #[schema(example = json!({"3007.16": 3}))]
+    saltversion: BTreeMap<String, u64>,
+}
+
+/// What is counted of each minion, kept until its file changes.
+#[derive(Default)]
+pub(crate) struct Census(Mutex<HashMap<String, Facts>>);
+
+struct Facts {
+    cached_at: Option<Timestamp>,
+    addresses: Vec<IpAddr>,
+    os: Option<String>,
+    saltversion: Option<String>,
+}
+
+impl Facts {
+    fn read(master: &Master, id: &str, cached_at: Option<Timestamp>) -> io::Result<Self> {
+        let grains = master.minion_data().read(Bank::Grains, id)?.unwrap_or_default();
+        let text = |name: &str| {
+            grains[name].as_str().filter(|text| text.len() <= LONGEST_GRAIN).map(String::from)
+        };
+        Ok(Self {
+            cached_at,
+            addresses: addresses(&grains).collect(),
+            os: text("os"),
+            saltversion: text("saltversion"),
+        })
+    }
+}
+
+impl Census {
+    fn count(&self, master: &Master, viewer: &Viewer) -> io::Result<MinionCounts> {
+        let (keys, peers) = (visible_keys(master, viewer)?, Peers::of(master)?);
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if viewer.sees_keys() {
+            known.retain(|id, _| keys.contains_key(id));
+        }
+        let mut counts = MinionCounts::default();
+        for (id, key_state) in keys {
+            let cached_at = master.minion_data().refreshed_at(&id);
+            let facts = match known.remove(&id).filter(|facts| facts.cached_at == cached_at) {
+                Some(facts) => facts,
+                None => Facts::read(master, &id, cached_at)?,
+            };
+            counts.total += 1;
+            *counts.key_state.entry(key_state).or_default() += 1;
+            *counts.presence.entry(peers.presence_at(&facts.addresses)).or_default() += 1;
+            if viewer.sees_grains(&id) {
+                let grains =
+                    [(&facts.os, &mut counts.os), (&facts.saltversion, &mut counts.saltversion)];
+                for (value, by_value) in grains {
+                    if let Some(value) = value {
+                        *by_value.entry(value.clone()).or_default() += 1;
+                    }
+                }
+            }
+            known.insert(id, facts);
+        }
+        Ok(counts)
+    }
+}
+
+impl Fleet {
+    /// Counts the minions that [`Fleet::minions`] would list.
+    pub async fn count_minions(&self, who: &Principal) -> Result<MinionCounts, FleetError> {
+        let (viewer, census) = (self.policy.viewer(who), Arc::clone(&self.census));
+        self.on_disk(move |master| census.count(master, &viewer)).await
+    }
+}

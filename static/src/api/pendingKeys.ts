@@ -1,0 +1,15 @@
+import { Store } from "../lib/store";
+import { api } from "./client";
+import type { User } from "./session";
+
+/** How many keys wait to be accepted, up to 100. */
+export const pendingKeys = new Store(0);
+
+export function refreshPendingKeys(user: User): void {
+  if (!user.may.list_keys) return;
+  api.get("/keys", { query: { state: "pending", limit: 100 } }).then(
+    ({ items }) => pendingKeys.set(items.length),
+    // The page of keys says why.
+    () => undefined,
+  );
+}

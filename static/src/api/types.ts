@@ -1,0 +1,27 @@
+/** Short names for the types that `npm run types` makes from the OpenAPI document. */
+
+import type { components } from "./schema";
+
+type Schemas = components["schemas"];
+
+export type Call = Schemas["Call"];
+export type Counts = Schemas["JobSummary"]["counts"];
+export type Job = Schemas["Job"];
+export type JobKind = Schemas["JobKind"];
+export type JobRequest = Schemas["JobRequest"];
+export type JobSummary = Schemas["JobSummary"];
+export type Key = Schemas["Key"];
+export type KeyState = Schemas["KeyState"];
+export type MinionResult = Schemas["MinionResult"];
+export type Outcome = Schemas["Outcome"];
+export type OutcomeCounts = Schemas["OutcomeCounts"];
+export type Permissions = Schemas["Permissions"];
+export type Presence = Schemas["Presence"];
+export type Preview = Schemas["Preview"];
+export type Problem = Schemas["Problem"];
+export type Rollout = Schemas["Rollout"];
+export type RolloutRequest = Schemas["RolloutRequest"];
+export type RolloutState = Schemas["RolloutState"];
+export type SaltEvent = Schemas["Event"];
+export type Session = Schemas["Session"];
+export type TargetType = Schemas["TargetType"];

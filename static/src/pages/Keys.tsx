@@ -1,0 +1,143 @@
+import { useState } from "preact/hooks";
+import { api } from "../api/client";
+import { useReloadOn } from "../api/events";
+import { pendingKeys, refreshPendingKeys } from "../api/pendingKeys";
+import { usePages } from "../api/queries";
+import { useUser } from "../api/session";
+import type { Key, KeyState, Permissions } from "../api/types";
+import { href, oneOf, setQuery, usePlace } from "../lib/router";
+import { Confirm } from "../ui/Dialog";
+import { Segments } from "../ui/Fields";
+import { Empty, Notice, Page } from "../ui/Page";
+import { Status } from "../ui/Status";
+import { Table } from "../ui/Table";
+import { FLEET_TAGS, KEY_STATES } from "./Fleet";
+
+interface Change {
+  verb: string;
+  done: string;
+  needs: keyof Permissions;
+  from: KeyState[];
+  effect: string;
+  apply: (key: Key) => Promise<unknown>;
+}
+
+const CHANGES: Change[] = [
+  {
+    verb: "Accept",
+    done: "accepted",
+    needs: "accept_keys",
+    from: ["pending", "rejected"],
+    effect:
+      "Whoever holds this key will get this minion's jobs and pillar. Check that `salt-call --local key.finger` on the minion prints the same fingerprint.",
+    // With the fingerprint, so that a key swapped meanwhile is refused.
+    apply: ({ id, fingerprint }) =>
+      api.post("/keys/{id}/accept", { path: { id }, body: { fingerprint } }),
+  },
+  {
+    verb: "Reject",
+    done: "rejected",
+    needs: "reject_keys",
+    from: ["pending", "accepted"],
+    effect:
+      "This one minion will get no jobs until its key is accepted. The master may rotate its AES key, and every minion then signs in again.",
+    apply: ({ id }) => api.post("/keys/{id}/reject", { path: { id } }),
+  },
+  {
+    verb: "Delete",
+    done: "deleted",
+    needs: "delete_keys",
+    from: ["accepted", "rejected", "denied"],
+    effect:
+      "Every key under this id goes, an accepted one too, and the minion gets no more jobs. The master may rotate its AES key, and every minion then signs in again.",
+    apply: ({ id }) => api.delete("/keys/{id}", { path: { id } }),
+  },
+];
+
+export function Keys() {
+  const user = useUser();
+  const [firstState] = useState<KeyState>(pendingKeys.value ? "pending" : "accepted");
+  const state = oneOf(KEY_STATES, usePlace().query.get("state")) ?? firstState;
+  const keys = usePages(state, (cursor, signal) =>
+    api.get("/keys", { query: { state, cursor, limit: 50 }, signal }),
+  );
+  const reload = () => {
+    keys.reload();
+    refreshPendingKeys(user);
+  };
+  useReloadOn(FLEET_TAGS, reload);
+  const [asked, setAsked] = useState<{ key: Key; change: Change }>();
+  const [news, setNews] = useState<string>();
+
+  const buttons = (key: Key) =>
+    CHANGES.filter(({ needs, from }) => user.may[needs] && from.includes(key.state)).map(
+      (change) => (
+        <button
+          key={change.verb}
+          class="button small"
+          aria-label={`${change.verb} ${key.id}`}
+          onClick={() => setAsked({ key, change })}
+        >
+          {change.verb}
+        </button>
+      ),
+    );
+  return (
+    <Page title="Minion keys">
+      {news && <Notice tone="good">{news}</Notice>}
+      <div class="card">
+        <div class="toolbar">
+          <Segments
+            label="State"
+            value={state}
+            options={KEY_STATES.map((one) => [one, one] as const)}
+            onChange={(to) => setQuery({ state: to })}
+          />
+          {state === "denied" && (
+            <span class="muted">
+              A denied key was offered under an id that already has another.
+            </span>
+          )}
+        </div>
+        <Table
+          label="keys"
+          list={keys}
+          id={(key) => `${key.state} ${key.id}`}
+          columns={[
+            {
+              name: "Minion",
+              kind: "main",
+              cell: ({ id }) => <a href={href(["minions", id])}>{id}</a>,
+            },
+            { name: "State", cell: (key) => <Status state={key.state} /> },
+            {
+              name: "Fingerprint",
+              cell: ({ fingerprint }) => <code class="fingerprint">{fingerprint}</code>,
+            },
+            { name: "Actions", kind: "end", cell: buttons },
+          ]}
+          empty={<Empty icon="key" title={`No ${state} keys`} />}
+        />
+      </div>
+      {asked && (
+        <Confirm
+          title={`${asked.change.verb} the key of ${asked.key.id}?`}
+          verb={`${asked.change.verb} key`}
+          isDanger={asked.change.needs !== "accept_keys"}
+          onClose={() => setAsked(undefined)}
+          action={async () => {
+            await asked.change.apply(asked.key).finally(reload);
+            setNews(`The key of ${asked.key.id} was ${asked.change.done}.`);
+          }}
+        >
+          <pre class="boxed">{asked.key.fingerprint.replace(/((?:\w\w:){15}\w\w):/g, "$1:\n")}</pre>
+          <p>
+            {asked.change.effect
+              .split("`")
+              .map((part, at) => (at % 2 ? <code>{part}</code> : part))}
+          </p>
+        </Confirm>
+      )}
+    </Page>
+  );
+}

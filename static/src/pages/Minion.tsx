@@ -1,0 +1,184 @@
+import { useState } from "preact/hooks";
+import { api } from "../api/client";
+import { useReloadOn } from "../api/events";
+import { usePages, useQuery } from "../api/queries";
+import { useUser } from "../api/session";
+import type { JobSummary } from "../api/types";
+import { useInterval } from "../lib/hooks";
+import { presentIn } from "../lib/outcomes";
+import { href } from "../lib/router";
+import { literalGlob } from "../lib/targets";
+import { clip, number, oneLine, outline } from "../lib/text";
+import { TextField } from "../ui/Fields";
+import { Icon } from "../ui/Icon";
+import { Await, Card, Empty, Facts, Page } from "../ui/Page";
+import { Status } from "../ui/Status";
+import { Table } from "../ui/Table";
+import { Time } from "../ui/Time";
+import { Value } from "../ui/Value";
+import { JobLink } from "./history/JobLink";
+import { fetchResult } from "./job/Result";
+
+const RECENT_JOBS = 10;
+const MOST_GRAINS = 300;
+
+export function Minion({ id }: { id: string }) {
+  const { may } = useUser();
+  const found = useQuery(id, async (signal) => {
+    const { items } = await api.get("/minions", {
+      query: { target: literalGlob(id), grains: "*" },
+      signal,
+    });
+    return items.find((minion) => minion.id === id) ?? null;
+  });
+  useInterval(found.reload, 30_000);
+  const minion = found.data;
+  return (
+    <Page
+      title={id}
+      parent={["Fleet", "minions"]}
+      badge={minion && <Status state={minion.presence} />}
+      actions={
+        may.run_minion_jobs &&
+        minion?.key_state === "accepted" && (
+          <a class="button primary" href={href(["run"], { target: id, target_type: "list" })}>
+            <Icon name="play" />
+            Run here
+          </a>
+        )
+      }
+    >
+      <Await query={found}>
+        {(minion) => {
+          if (!minion) {
+            return (
+              <div class="card">
+                <Empty icon="fleet" title="There is no such minion, or it is not yours to see" />
+              </div>
+            );
+          }
+          const grain = (...names: string[]) =>
+            names
+              .flatMap((name) =>
+                name in minion.grains
+                  ? oneLine(
+                      [minion.grains[name]]
+                        .flat()
+                        .slice(0, 4)
+                        .map((one) => oneLine(one))
+                        .join(", "),
+                    )
+                  : [],
+              )
+              .join(" ") || null;
+          return (
+            <div class="stack">
+              <Facts
+                facts={{
+                  Key:
+                    may.list_keys && minion.key_state !== "accepted" ? (
+                      <a href={href(["keys"], { state: minion.key_state })}>
+                        <Status state={minion.key_state} />
+                      </a>
+                    ) : (
+                      <Status state={minion.key_state} />
+                    ),
+                  "Last seen": <Time at={minion.last_seen} />,
+                  OS: grain("os", "osrelease"),
+                  Kernel: grain("kernel", "kernelrelease"),
+                  Salt: grain("saltversion"),
+                  Addresses: grain("ipv4"),
+                }}
+              />
+              <div class="columns even">
+                <RecentJobs id={id} />
+                <Grains id={id} grains={minion.grains} />
+              </div>
+            </div>
+          );
+        }}
+      </Await>
+    </Page>
+  );
+}
+
+/** Only a job whose minions differ has to be asked about this one. */
+async function withOutcome(job: JobSummary, minion: string, signal: AbortSignal) {
+  const [only, ...others] = presentIn(job.counts);
+  const outcome = others.length > 0 ? (await fetchResult(job.jid, minion, signal))?.outcome : only;
+  return { ...job, outcome };
+}
+
+function RecentJobs({ id }: { id: string }) {
+  const jobs = usePages(id, async (cursor, signal) => {
+    const page = await api.get("/jobs", {
+      query: { minion: id, limit: RECENT_JOBS, cursor },
+      signal,
+    });
+    return {
+      ...page,
+      items: await Promise.all(page.items.map((job) => withOutcome(job, id, signal))),
+    };
+  });
+  useReloadOn([`saltgate/job/*/outcome/${literalGlob(id)}`], jobs.reload);
+  return (
+    <Card
+      title="Recent jobs"
+      actions={<a href={href(["jobs"], { minion: id })}>All in the history</a>}
+    >
+      <Table
+        label="recent jobs"
+        list={{ ...jobs, next: undefined }}
+        id={({ jid }) => jid}
+        columns={[
+          { name: "Job", kind: "main", cell: (job) => <JobLink job={job} minion={id} /> },
+          { name: "Here", cell: (job) => job.outcome && <Status state={job.outcome} /> },
+          { name: "User", cell: ({ user }) => clip(user, 40) },
+          { name: "Started", cell: ({ started_at }) => <Time at={started_at} /> },
+        ]}
+        empty={<Empty icon="clock" title="No jobs on this minion" />}
+      />
+    </Card>
+  );
+}
+
+function Grains({ id, grains }: { id: string; grains: Record<string, unknown> }) {
+  const [search, setSearch] = useState("");
+  const names = Object.keys(grains).sort();
+  const fits = (name: string) =>
+    `${name}:${outline(grains[name], 10_000).text}`
+      .toLowerCase()
+      .includes(search.trim().toLowerCase());
+  const shown = search ? names.filter(fits) : names;
+  return (
+    <Card title="Grains" actions={<span class="muted">as the master has cached them</span>}>
+      {names.length === 0 ? (
+        <Empty icon="info" title="No grains to show">
+          The master has none cached, or your rules do not allow <code>grains.items</code> here.
+        </Empty>
+      ) : (
+        <>
+          <div class="toolbar">
+            <TextField label="Find a grain" value={search} onChange={setSearch} />
+          </div>
+          <dl class="grains">
+            {shown.slice(0, MOST_GRAINS).map((name) => (
+              <div key={name}>
+                <dt>{clip(name, 200)}</dt>
+                <dd>
+                  <Value value={grains[name]} name={`${id}-${name}`} />
+                </dd>
+              </div>
+            ))}
+          </dl>
+          {shown.length === 0 && <Empty icon="info" title="No grain fits" />}
+          {shown.length > MOST_GRAINS && (
+            <p class="card-body muted">
+              Search to find the other {number(shown.length - MOST_GRAINS)}.
+            </p>
+          )}
+        </>
+      )}
+    </Card>
+  );
+}

@@ -1,0 +1,144 @@
+/** Cancelling a job, and running it again. */
+
+import { useState } from "preact/hooks";
+import { api, newIdempotencyKey } from "../../api/client";
+import { useQuery } from "../../api/queries";
+import { mayRunKind, owns, useUser } from "../../api/session";
+import type { JobSummary, Outcome } from "../../api/types";
+import { countOf, SILENT } from "../../lib/outcomes";
+import { href, navigate } from "../../lib/router";
+import { plural } from "../../lib/text";
+import { argumentsText, Names } from "../../ui/CallText";
+import { Confirm } from "../../ui/Dialog";
+import { Switch } from "../../ui/Fields";
+import { Icon } from "../../ui/Icon";
+import { Failure, Notice } from "../../ui/Page";
+import { editCall } from "../run/draft";
+import type { Entry } from "./groups";
+
+const FAILED: Outcome[] = ["failed", "lost"];
+const MAY_BE_RUNNING: Outcome[] = ["pending", "running", "unresponsive"];
+
+const those = (entries: Entry[], outcomes: readonly Outcome[]) =>
+  entries.filter(({ outcome }) => outcomes.includes(outcome)).map(({ minion }) => minion);
+
+interface ActionProps {
+  job: JobSummary;
+  entries: Entry[];
+}
+
+/** The buttons wait for `isWhole`, since their dialogs must name every minion that they reach. */
+export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: boolean }) {
+  const user = useUser();
+  const [asking, setAsking] = useState<"cancel" | "again">();
+  const close = () => setAsking(undefined);
+  const isMinionJob = job.kind === "minion";
+  const mayCancel = owns(user, job) || (isMinionJob ? user.may.cancel_jobs : user.full_rights);
+  // The API takes one function, and not a list of them.
+  const mayRepeat = mayRunKind(user, job.kind) && !job.function.includes(",");
+  return (
+    <>
+      {mayRepeat && (
+        <button class="button" onClick={() => editCall(job.kind, job)}>
+          Edit and run
+        </button>
+      )}
+      {mayRepeat && isMinionJob && countOf(job.counts, [...FAILED, ...SILENT]) > 0 && (
+        <button class="button" disabled={!isWhole} onClick={() => setAsking("again")}>
+          <Icon name="repeat" />
+          Run again…
+        </button>
+      )}
+      {mayCancel && countOf(job.counts, MAY_BE_RUNNING) > 0 && (
+        <button class="button" disabled={!isWhole} onClick={() => setAsking("cancel")}>
+          <Icon name="stop" />
+          Cancel…
+        </button>
+      )}
+      {asking === "again" && <RunAgain job={job} entries={entries} onClose={close} />}
+      {asking === "cancel" && <Cancel job={job} entries={entries} onClose={close} />}
+    </>
+  );
+}
+
+function Cancel({ job, entries, onClose }: ActionProps & { onClose: () => void }) {
+  const minions = those(entries, MAY_BE_RUNNING);
+  return (
+    <Confirm
+      title={`Cancel ${job.function}?`}
+      verb="Cancel the job"
+      isDanger
+      onClose={onClose}
+      action={() => api.post("/jobs/{jid}/cancel", { path: { jid: job.jid } })}
+    >
+      <p>
+        This kills the job's process on{" "}
+        {job.kind === "minion" ? plural(minions.length, "minion") : "the master"}:{" "}
+        <Names names={minions} most={20} />
+      </p>
+      <p>What it has already done there is not undone, and may be left half finished.</p>
+    </Confirm>
+  );
+}
+
+function RunAgain({ job, entries, onClose }: ActionProps & { onClose: () => void }) {
+  const [withSilent, setWithSilent] = useState(false);
+  // Fixed when the dialog opens, so that what is sent is what was read, and a retry is the same request.
+  const [{ failed, silent, key }] = useState(() => ({
+    failed: those(entries, FAILED),
+    silent: those(entries, SILENT),
+    key: newIdempotencyKey(),
+  }));
+  const target = withSilent ? [...failed, ...silent] : failed;
+  const body = { target, function: job.function, args: job.args, kwargs: job.kwargs };
+  const verdict = useQuery(withSilent, async (signal) =>
+    target.length > 0 ? api.post("/preview", { body, signal }) : null,
+  );
+  const start = async () => {
+    const { jid } = await api.post("/jobs", {
+      body,
+      header: { "Idempotency-Key": `${key}-${target.length}` },
+    });
+    navigate(href(["jobs", jid]));
+  };
+  const isRefused = verdict.data?.allowed === false;
+  return (
+    <Confirm
+      title={`Run ${job.function} again?`}
+      verb={`Run on ${plural(target.length, "minion")}`}
+      isBlocked={target.length === 0 || isRefused}
+      action={start}
+      onClose={onClose}
+    >
+      <pre class="boxed">
+        {job.function} {argumentsText(job, 2000)}
+      </pre>
+      <p>
+        {failed.length > 0 ? (
+          <>
+            It failed or was lost on {plural(failed.length, "minion")}:{" "}
+            <Names names={failed} most={20} />
+          </>
+        ) : (
+          "It has failed or been lost on no minion."
+        )}
+      </p>
+      {silent.length > 0 && (
+        <Switch
+          label={`Add ${plural(silent.length, "silent minion")}`}
+          hint="Those that were unresponsive or offline."
+          isOn={withSilent}
+          onChange={setWithSilent}
+        />
+      )}
+      {withSilent && (
+        <Notice tone="warn">
+          A silent minion may still run the first job, and would then run this twice:{" "}
+          <Names names={silent} most={20} />
+        </Notice>
+      )}
+      {isRefused && <Notice tone="bad">Not allowed: {verdict.data?.reason}</Notice>}
+      <Failure error={verdict.error} />
+    </Confirm>
+  );
+}

@@ -1,0 +1,169 @@
+import { useEffect, useMemo } from "preact/hooks";
+import type { JobSummary } from "../../api/types";
+import { countOf, OUTCOMES } from "../../lib/outcomes";
+import { oneOf, setQuery, usePlace } from "../../lib/router";
+import { useStore } from "../../lib/store";
+import { clip, number } from "../../lib/text";
+import { argumentsText, TargetText } from "../../ui/CallText";
+import { QueryField, Segments } from "../../ui/Fields";
+import { Grid } from "../../ui/Grid";
+import { Await, Empty, Facts, Notice, Page } from "../../ui/Page";
+import { Mark, OutcomeFilter, Progress, Status } from "../../ui/Status";
+import { Time } from "../../ui/Time";
+import type { Entry } from "./groups";
+import { EntryRows, GroupList } from "./GroupList";
+import { JobActions } from "./JobActions";
+import { ResultDialog } from "./Result";
+import { JobTracker } from "./tracker";
+
+const open = ({ minion }: Entry) => setQuery({ minion });
+
+export function JobPage({ jid }: { jid: string }) {
+  const tracker = useMemo(() => new JobTracker(jid), [jid]);
+  useEffect(() => tracker.start(), [tracker]);
+  const { job, entries, isWhole, error } = useStore(tracker.view);
+  const opened = usePlace().query.get("minion");
+  return (
+    <Page
+      title={job ? clip(job.function, 80) : "Job"}
+      parent={["History", "jobs"]}
+      badge={job && <Verdict job={job} />}
+      actions={job && <JobActions job={job} entries={entries} isWhole={isWhole} />}
+    >
+      <Await query={{ data: job, error, isStale: false, reload: tracker.reload }}>
+        {(job) => (
+          <div class="stack">
+            <Facts
+              facts={{
+                [job.kind === "minion" ? "Target" : "Kind"]:
+                  job.kind === "minion" ? <TargetText call={job} /> : job.kind,
+                Arguments: argumentsText(job, 1) ? <code>{argumentsText(job, 600)}</code> : null,
+                User: clip(job.user, 80) || null,
+                Started: <Time at={job.started_at} isExact />,
+                Jid: <code>{job.jid}</code>,
+              }}
+            />
+            {job.warnings.map((warning) => (
+              <Notice key={warning} tone="warn">
+                {warning}
+              </Notice>
+            ))}
+            <Results tracker={tracker} job={job} entries={entries} isWhole={isWhole} />
+          </div>
+        )}
+      </Await>
+      {job && opened !== null && (
+        <ResultDialog
+          jid={jid}
+          minion={opened}
+          outcome={entries.find(({ minion }) => minion === opened)?.outcome}
+          isMinion={job.kind === "minion"}
+          onClose={() => setQuery({ minion: null })}
+        />
+      )}
+    </Page>
+  );
+}
+
+/** A job is not simply "done" while a minion has failed or said nothing. */
+function Verdict({ job }: { job: JobSummary }) {
+  const troubled = countOf(job.counts, ["failed", "lost", "unresponsive", "offline"]);
+  const isDry = job.kwargs.test === true;
+  return (
+    <span class="verdict" role="status">
+      {job.state === "running" ? (
+        <Status state="running" />
+      ) : troubled > 0 ? (
+        <Mark tone="bad" icon="alert">
+          {number(troubled)} of{" "}
+          {number(countOf(job.counts) - countOf(job.counts, ["not_targeted"]))} did not succeed
+        </Mark>
+      ) : job.counts.succeeded ? (
+        <Status state="succeeded" />
+      ) : (
+        <Status state="not_targeted">ran nowhere</Status>
+      )}
+      {isDry && <span class="tag">dry run</span>}
+    </span>
+  );
+}
+
+function Results({
+  tracker,
+  job,
+  entries,
+  isWhole,
+}: {
+  tracker: JobTracker;
+  job: JobSummary;
+  entries: Entry[];
+  isWhole: boolean;
+}) {
+  const { query } = usePlace();
+  const outcome = oneOf(OUTCOMES, query.get("outcome"));
+  const find = query.get("find")?.trim().toLowerCase() ?? "";
+  const view = oneOf(["minions"], query.get("view")) ?? "";
+  const shown = useMemo(
+    () =>
+      entries.filter(
+        (entry) =>
+          (!outcome || entry.outcome === outcome) && entry.minion.toLowerCase().includes(find),
+      ),
+    [entries, outcome, find],
+  );
+  const total = countOf(job.counts);
+  return (
+    <>
+      {job.kind === "minion" && total > 0 && (
+        <section class="card card-body stack" aria-label="Outcomes">
+          <OutcomeFilter
+            counts={job.counts}
+            chosen={outcome}
+            onChoose={(chosen) => setQuery({ outcome: chosen })}
+          />
+          {job.state === "running" && <Progress counts={job.counts} />}
+          <Grid
+            cells={shown}
+            total={isWhole || outcome || find ? shown.length : total}
+            onOpen={open}
+          />
+        </section>
+      )}
+      {total > 1 && (
+        <div class="results-head">
+          <h2>Results</h2>
+          <Segments
+            label="View"
+            value={view}
+            options={[
+              ["", "Grouped"],
+              ["minions", "By minion"],
+            ]}
+            onChange={(to) => setQuery({ view: to })}
+          />
+          {!isWhole && (
+            <Status state="running">
+              loaded {number(entries.length)} of {number(total)}
+            </Status>
+          )}
+          <QueryField name="find" label="Find a minion" />
+        </div>
+      )}
+      {total <= 1 && <h2 class="unseen">Results</h2>}
+      {shown.length === 0 ? (
+        <div class="card">
+          <Empty
+            icon="fleet"
+            title={total > 0 ? "No minion fits these filters" : "No minion has a part in this job"}
+          />
+        </div>
+      ) : view ? (
+        <div class="card">
+          <EntryRows entries={shown} onOpen={open} />
+        </div>
+      ) : (
+        <GroupList tracker={tracker} entries={shown} onOpen={open} />
+      )}
+    </>
+  );
+}

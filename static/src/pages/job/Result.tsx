@@ -1,0 +1,101 @@
+import { useMemo } from "preact/hooks";
+import { api } from "../../api/client";
+import { useQuery } from "../../api/queries";
+import type { MinionResult, Outcome } from "../../api/types";
+import { hasReturned } from "../../lib/outcomes";
+import { href } from "../../lib/router";
+import { duration } from "../../lib/text";
+import { Dialog } from "../../ui/Dialog";
+import { Icon } from "../../ui/Icon";
+import { Await, Empty, Notice } from "../../ui/Page";
+import { Status } from "../../ui/Status";
+import { download, Value } from "../../ui/Value";
+import { StateRun } from "./StateRun";
+import { readStates } from "./states";
+
+/** A return, or the reason why there is none. */
+export function Result({ result, isShared }: { result: MinionResult; isShared?: boolean }) {
+  const states = useMemo(() => readStates(result.return), [result]);
+  if (!hasReturned(result.outcome)) {
+    return (
+      <p>
+        {result.reason}
+        {result.age_seconds !== null && (
+          <span class="muted">
+            {" "}
+            The job was {duration(result.age_seconds)} old when this was read.
+          </span>
+        )}
+      </p>
+    );
+  }
+  return (
+    <>
+      {result.truncated && (
+        <Notice tone="warn">
+          Salt cut this return down to its <code>max_event_size</code>.
+        </Notice>
+      )}
+      {states ? (
+        <StateRun states={states} timedOn={isShared ? result.minion : undefined} />
+      ) : (
+        <Value value={result.return} name={result.minion} />
+      )}
+    </>
+  );
+}
+
+export const fetchResult = async (
+  jid: string,
+  minion: string,
+  signal: AbortSignal,
+): Promise<MinionResult | null> =>
+  (await api.get("/jobs/{jid}", { path: { jid }, query: { minion: [minion] }, signal }))
+    .results[0] ?? null;
+
+interface ResultDialogProps {
+  jid: string;
+  minion: string;
+  /** As last known. A change of it fetches the result again. */
+  outcome?: Outcome;
+  isMinion: boolean;
+  onClose: () => void;
+}
+
+export function ResultDialog({ jid, minion, outcome, isMinion, onClose }: ResultDialogProps) {
+  const loaded = useQuery([jid, minion, outcome], (signal) => fetchResult(jid, minion, signal));
+  return (
+    <Dialog title={minion} isWide onClose={onClose}>
+      <div class="card-body">
+        <Await query={loaded}>
+          {(result) =>
+            result ? (
+              <div class="stack">
+                <div class="result-head">
+                  <Status state={result.outcome} />
+                  {result.retcode !== null && <span class="muted">retcode {result.retcode}</span>}
+                  {result.pid !== null && <span class="muted">process {result.pid}</span>}
+                  <div class="actions">
+                    {isMinion && <a href={href(["minions", minion])}>About this minion</a>}
+                    {hasReturned(result.outcome) && (
+                      <button
+                        class="button small"
+                        onClick={() => download(`${jid}-${minion}`, result.return)}
+                      >
+                        <Icon name="download" />
+                        JSON
+                      </button>
+                    )}
+                  </div>
+                </div>
+                <Result result={result} />
+              </div>
+            ) : (
+              <Empty icon="question" title="This minion has no part in the job" />
+            )
+          }
+        </Await>
+      </div>
+    </Dialog>
+  );
+}

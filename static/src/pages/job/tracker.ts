@@ -1,0 +1,165 @@
+/** Keeps one job up to date. Events only say what to fetch: all that is shown comes from the history. */
+
+import { api, asApiError, type ApiError } from "../../api/client";
+import { follow, GAP_TAG } from "../../api/events";
+import type { Job, JobSummary, MinionResult, Outcome, SaltEvent } from "../../api/types";
+import { isRecord } from "../../lib/json";
+import { countOf, presentIn } from "../../lib/outcomes";
+import { Store } from "../../lib/store";
+import { literalGlob } from "../../lib/targets";
+import { toEntry, type Entry } from "./groups";
+
+export interface JobView {
+  job?: JobSummary;
+  /** By minion id. */
+  entries: Entry[];
+  /** Whether every result has been fetched at least once. */
+  isWhole: boolean;
+  error?: ApiError;
+}
+
+const FIRST_PAGE = 100;
+/** Keeps a request for changed minions within what proxies take. */
+const QUERY_CHARACTERS = 4000;
+/** Past this, a group's value is fetched when it is looked at. */
+const SAMPLE_CHARACTERS = 50_000_000;
+const GATHER_MILLISECONDS = 80;
+const RETRY_MILLISECONDS = 3000;
+
+export class JobTracker {
+  readonly view = new Store<JobView>({ entries: [], isWhole: false });
+  /** One whole result for each group. */
+  readonly samples = new Map<string, MinionResult>();
+  #sampleCharacters = 0;
+  #entries = new Map<string, Entry>();
+  #changed = new Set<string>();
+  #needs = { all: false, summary: false };
+  #isWorking = false;
+  #timer = 0;
+  #abort = new AbortController();
+
+  constructor(readonly jid: string) {}
+
+  /** Follows the job until the function that it returns is called. */
+  start(): () => void {
+    // By tag and not by `jid`, whose stream would end before a late return.
+    const stopFollowing = follow([`saltgate/job/${literalGlob(this.jid)}/*`], {
+      onStart: this.reload,
+      onEvent: (event) => this.#note(event),
+      // Without a stream the job is still worth showing.
+      onState: (state) => {
+        if (state !== "live" && !this.view.value.job) this.reload();
+      },
+    });
+    return () => {
+      stopFollowing();
+      clearTimeout(this.#timer);
+      this.#abort.abort();
+    };
+  }
+
+  reload = (): void => {
+    this.#needs.all = true;
+    void this.#work();
+  };
+
+  #note({ tag, data }: SaltEvent): void {
+    const minion = isRecord(data) && "minion" in data ? data.minion : undefined;
+    if (tag === GAP_TAG) this.#needs.all = true;
+    else if (typeof minion === "string") this.#changed.add(minion);
+    else this.#needs.summary = true;
+    this.#later(GATHER_MILLISECONDS);
+  }
+
+  #later(milliseconds: number): void {
+    this.#timer ||= window.setTimeout(() => {
+      this.#timer = 0;
+      void this.#work();
+    }, milliseconds);
+  }
+
+  /** One request at a time, so that an older answer never replaces a newer one. */
+  async #work(): Promise<void> {
+    if (this.#isWorking) return;
+    this.#isWorking = true;
+    try {
+      while (this.#needs.all || this.#needs.summary || this.#changed.size > 0) {
+        await (this.#needs.all ? this.#fetchAll() : this.#fetchChanged());
+      }
+    } catch (thrown) {
+      const error = asApiError(thrown);
+      if (this.#abort.signal.aborted) return;
+      this.view.set({ ...this.view.value, error });
+      this.#needs.all = true;
+      if (error.status === 0 || error.status >= 429) this.#later(RETRY_MILLISECONDS);
+    } finally {
+      this.#isWorking = false;
+    }
+  }
+
+  async #fetchAll(): Promise<void> {
+    this.#needs = { all: false, summary: false };
+    this.#changed.clear();
+    const { counts, next_cursor: after } = await this.#fetch({ limit: FIRST_PAGE });
+    if (after) {
+      // The few that differ from the rest come first.
+      const few = presentIn(counts).filter(
+        (outcome) => countOf(counts, [outcome]) < countOf(counts) / 4,
+      );
+      for (const outcome of few) await this.#fetch({ outcome, limit: FIRST_PAGE });
+    }
+    for (let cursor = after; cursor;) cursor = (await this.#fetch({ cursor })).next_cursor;
+    this.view.set({ ...this.view.value, isWhole: true });
+  }
+
+  async #fetchChanged(): Promise<void> {
+    this.#needs.summary = false;
+    const minion = [];
+    let characters = 0;
+    for (const id of this.#changed) {
+      if (characters > QUERY_CHARACTERS) break;
+      characters += `&minion=${encodeURIComponent(id)}`.length;
+      minion.push(id);
+      this.#changed.delete(id);
+    }
+    let page = await this.#fetch(minion.length > 0 ? { minion } : { limit: 1 });
+    while (minion.length > 0 && page.next_cursor)
+      page = await this.#fetch({ minion, cursor: page.next_cursor });
+    // A minion that joined the job as `pending` had no event.
+    if (
+      this.#changed.size === 0 &&
+      page.state === "done" &&
+      countOf(page.counts) > this.#entries.size
+    ) {
+      this.#needs.all = true;
+    }
+  }
+
+  async #fetch(query: {
+    limit?: number;
+    cursor?: string;
+    outcome?: Outcome;
+    minion?: string[];
+  }): Promise<Job> {
+    const page = await api.get("/jobs/{jid}", {
+      path: { jid: this.jid },
+      query,
+      signal: this.#abort.signal,
+    });
+    const { results, ...job } = page;
+    for (const result of results) {
+      const [entry, characters] = toEntry(result);
+      this.#entries.set(entry.minion, entry);
+      if (
+        !this.samples.has(entry.group) &&
+        this.#sampleCharacters + characters <= SAMPLE_CHARACTERS
+      ) {
+        this.samples.set(entry.group, result);
+        this.#sampleCharacters += characters;
+      }
+    }
+    const entries = [...this.#entries.values()].sort((a, b) => (a.minion < b.minion ? -1 : 1));
+    this.view.set({ job, entries, isWhole: this.view.value.isWhole });
+    return page;
+  }
+}

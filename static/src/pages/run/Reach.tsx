@@ -1,0 +1,64 @@
+import type { Loaded } from "../../api/queries";
+import type { Preview } from "../../api/types";
+import { number, plural, sentence } from "../../lib/text";
+import { Names } from "../../ui/CallText";
+import { Await, Card, Empty } from "../../ui/Page";
+import { Mark } from "../../ui/Status";
+
+const MOST_NAMED = 24;
+
+/** Whom the target reaches, and whether the call is allowed there. */
+export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
+  return (
+    <Card title="Reach">
+      <Await query={preview}>
+        {(found) =>
+          found ? (
+            <div class="card-body stack" aria-live="polite">
+              <p class="reach-head">
+                <strong>{plural(found.minions.length, "minion")}</strong>
+                {found.allowed === true && (
+                  <Mark tone="good" icon="checked">
+                    Allowed
+                  </Mark>
+                )}
+                {found.allowed === false && (
+                  <Mark tone="bad" icon="crossed">
+                    Not allowed
+                  </Mark>
+                )}
+              </p>
+              {found.minions.length > 0 && (
+                <p class="members">
+                  {found.minions.slice(0, MOST_NAMED).map((id) => (
+                    <span key={id} class="member">
+                      {id}
+                    </span>
+                  ))}
+                  {found.minions.length > MOST_NAMED && (
+                    <span class="muted">and {number(found.minions.length - MOST_NAMED)} more</span>
+                  )}
+                </p>
+              )}
+              {found.undecided.length > 0 && (
+                <p>
+                  {plural(found.undecided.length, "more minion")} without cached data may match:{" "}
+                  <Names names={found.undecided} most={8} />
+                </p>
+              )}
+              {found.reason && <p>{sentence(found.reason)}</p>}
+              {found.rules.length > 0 && (
+                <p class="hint">
+                  By your rule{" "}
+                  <code>{found.rules.map((rule) => JSON.stringify(rule)).join(", ")}</code>
+                </p>
+              )}
+            </div>
+          ) : (
+            <Empty icon="fleet" title="Enter a target to see whom it reaches" />
+          )
+        }
+      </Await>
+    </Card>
+  );
+}

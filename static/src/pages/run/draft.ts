@@ -1,0 +1,165 @@
+/** What the form for a job holds, and the request that it stands for. */
+
+import type { Call, JobKind, JobRequest, RolloutRequest, TargetType } from "../../api/types";
+import { formatArguments, parseArguments, type Arguments } from "../../lib/arguments";
+import { href, navigate, oneOf } from "../../lib/router";
+
+export interface Draft {
+  kind: JobKind;
+  targetType: TargetType;
+  target: string;
+  function: string;
+  arguments: string;
+  isDryRun: boolean;
+  isRollout: boolean;
+  batchSize: string;
+  batchWait: string;
+  maxFailures: string;
+}
+
+/** Each type's name, and an example. */
+export const TARGET_TYPES: Record<TargetType, [string, string]> = {
+  glob: ["Glob", "web*"],
+  list: ["List", "web1, web2"],
+  grain: ["Grain", "os:Debian"],
+  compound: ["Compound", "web* and G@os:Debian"],
+  nodegroup: ["Nodegroup", "webs"],
+  pcre: ["Regex", "web\\d+"],
+  grain_pcre: ["Grain regex", "os:(Debian|Ubuntu)"],
+  pillar: ["Pillar", "tier:front"],
+  pillar_pcre: ["Pillar regex", "tier:(front|back)"],
+  pillar_exact: ["Pillar, exact", "tier:front"],
+  ipcidr: ["Subnet", "10.0.0.0/24"],
+};
+
+const targetTypeOf = (name: string | null) =>
+  oneOf(Object.keys(TARGET_TYPES) as TargetType[], name);
+
+/** From the address, or from the history entry, which keeps arguments out of logs and links. */
+export function firstDraft(query: URLSearchParams, kinds: JobKind[]): Draft {
+  const draft: Draft = {
+    kind: "minion",
+    targetType: targetTypeOf(query.get("target_type")) ?? "glob",
+    target: query.get("target") ?? "",
+    function: query.get("function") ?? "",
+    arguments: "",
+    isDryRun: false,
+    isRollout: query.has("rollout"),
+    batchSize: "25%",
+    batchWait: "0",
+    maxFailures: "0",
+    ...(history.state as Partial<Draft> | null),
+  };
+  return { ...draft, kind: oneOf(kinds, draft.kind) ?? kinds[0] ?? "minion" };
+}
+
+/** Opens the form with this call in it. */
+export function editCall(kind: JobKind, call: Call): void {
+  const { test, ...others } = call.kwargs;
+  const isDryRun = test === true && hasDryRun({ kind, function: call.function });
+  const draft: Partial<Draft> = {
+    kind,
+    targetType: targetTypeOf(call.target_type) ?? "glob",
+    target: [call.target ?? []].flat().join(call.target_type === "list" ? ", " : " "),
+    function: call.function,
+    arguments: formatArguments({ args: call.args, kwargs: isDryRun ? others : call.kwargs }),
+    isDryRun,
+  };
+  navigate(href(["run"]), draft);
+}
+
+/** Only these honour `test=True`. Others, such as `state.low`, would ignore it and make changes. */
+export function hasDryRun({ kind, function: name }: Pick<Draft, "kind" | "function">): boolean {
+  const names =
+    kind === "runner"
+      ? /^state\.(orch|orchestrate|sls)$/
+      : /^state\.(apply|highstate|sls|sls_id|single|top|high)$/;
+  return kind !== "wheel" && names.test(name.trim());
+}
+
+const READS = {
+  minion:
+    /^(test\.(ping|version|versions_report|echo|arg|true)|(grains|pillar|config)\.(get|item|items|ls|keys)|sys\.(doc|list_\w+)|disk\.usage|status\.(uptime|loadavg|meminfo)|service\.status|pkg\.(version|list_pkgs)|saltutil\.running)$/,
+  runner: /^(jobs\.(active|list_jobs?|lookup_jid)|manage\.(up|down|status|present|versions))$/,
+  wheel: /^key\.(list|list_all|finger)$/,
+};
+
+export interface Plan {
+  job: JobRequest & Arguments;
+  rollout?: RolloutRequest;
+  /** Whether it is a dry run, or a function known only to read. */
+  isHarmless: boolean;
+}
+
+export type Problems = Partial<Record<keyof Draft, string>>;
+
+export function targetOf({ targetType, target }: Draft): {
+  target: string | string[];
+  target_type: TargetType;
+} {
+  const ids = target.split(/[\s,]+/).filter(Boolean);
+  return { target: targetType === "list" ? ids : target.trim(), target_type: targetType };
+}
+
+/** There is no plan while a field is wrong, or one that is needed is empty. */
+export function readDraft(draft: Draft): { plan?: Plan; problems: Problems } {
+  const problems: Problems = {};
+  const [name, isOnMinions] = [draft.function.trim(), draft.kind === "minion"];
+  const isDryRun = draft.isDryRun && hasDryRun(draft);
+  let given: Arguments = { args: [], kwargs: {} };
+  try {
+    given = parseArguments(draft.arguments);
+  } catch (error) {
+    problems.arguments = (error as Error).message;
+  }
+  if (isDryRun && "test" in given.kwargs)
+    problems.arguments = "The switch for a dry run already sets test.";
+  const call = {
+    function: name,
+    args: given.args,
+    kwargs: isDryRun ? { ...given.kwargs, test: true } : given.kwargs,
+  };
+
+  const isRollout = draft.isRollout && isOnMinions;
+  const size = draft.batchSize.trim();
+  if (isRollout) {
+    if (!/^([1-9]\d{0,8}|([1-9]\d?|100)%)$/.test(size))
+      problems.batchSize = "A count, or a share such as 25%.";
+    if (!/^\d{1,6}(\.\d+)?$/.test(draft.batchWait.trim()))
+      problems.batchWait = "A number of seconds.";
+    if (!/^\d{1,9}$/.test(draft.maxFailures.trim())) problems.maxFailures = "A count.";
+  }
+  if (
+    Object.keys(problems).length > 0 ||
+    !name ||
+    (isOnMinions && targetOf(draft).target.length === 0)
+  )
+    return { problems };
+
+  const pace = {
+    batch_size: size.endsWith("%") ? size : Number(size),
+    batch_wait_seconds: Number(draft.batchWait),
+    max_failures: Number(draft.maxFailures),
+  };
+  const plan = {
+    job: { ...(isOnMinions ? targetOf(draft) : { kind: draft.kind }), ...call },
+    rollout: isRollout ? { ...targetOf(draft), ...call, ...pace } : undefined,
+    isHarmless: isDryRun || READS[draft.kind].test(name),
+  };
+  return { plan, problems };
+}
+
+const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
+
+export function asCurl({ job, rollout }: Plan, apiUrl: string): string {
+  const fields = Object.entries(rollout ?? job).filter(
+    ([, value]) => !/^(\[\]|\{\})$/.test(JSON.stringify(value)),
+  );
+  const body = fields.map(([name, value]) => `    "${name}": ${JSON.stringify(value)}`).join(",\n");
+  return [
+    `curl -sS ${quoted(`${apiUrl}/${rollout ? "rollouts" : "jobs"}`)}`,
+    `-H "Authorization: Bearer $TOKEN"`,
+    `-H 'Content-Type: application/json'`,
+    `-d ${quoted(`{\n${body}\n  }`)}`,
+  ].join(" \\\n  ");
+}

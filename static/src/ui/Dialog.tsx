@@ -1,0 +1,85 @@
+import type { ComponentChildren } from "preact";
+import { useId, useLayoutEffect, useRef } from "preact/hooks";
+import { useAction } from "../api/queries";
+import { Icon } from "./Icon";
+import { Failure } from "./Page";
+
+interface DialogProps {
+  title: string;
+  onClose: () => void;
+  children: ComponentChildren;
+}
+
+/** Modal: the browser keeps the focus inside, and gives it back afterwards. */
+export function Dialog({ title, onClose, isWide, children }: DialogProps & { isWide?: boolean }) {
+  const ref = useRef<HTMLDialogElement>(null);
+  const titleId = useId();
+  useLayoutEffect(() => {
+    const dialog = ref.current;
+    dialog?.showModal();
+    return () => dialog?.close();
+  }, []);
+  return (
+    <dialog
+      ref={ref}
+      class={isWide ? "wide" : undefined}
+      aria-labelledby={titleId}
+      onClose={onClose}
+    >
+      <div class="card-head">
+        <h2 id={titleId}>{title}</h2>
+        <button class="button plain" aria-label="Close" onClick={onClose}>
+          <Icon name="close" />
+        </button>
+      </div>
+      {children}
+    </dialog>
+  );
+}
+
+interface ConfirmProps extends DialogProps {
+  /** The words on the button that goes ahead. */
+  verb: string;
+  isDanger?: boolean;
+  isBlocked?: boolean;
+  action: () => Promise<unknown>;
+}
+
+/** Asks first. It closes once the action has succeeded, and shows the cause if it fails. */
+export function Confirm({
+  title,
+  verb,
+  isDanger,
+  isBlocked,
+  action,
+  onClose,
+  children,
+}: ConfirmProps) {
+  const { run, isBusy, error } = useAction();
+  const submit = (event: Event) => {
+    event.preventDefault();
+    run(() => action().then(onClose));
+  };
+  return (
+    <Dialog title={title} onClose={onClose}>
+      <form onSubmit={submit}>
+        <div class="card-body stack">
+          {children}
+          <Failure error={error} />
+        </div>
+        <div class="dialog-foot">
+          <button type="button" class="button" onClick={onClose}>
+            Back
+          </button>
+          <button
+            class={`button ${isDanger ? "danger" : "primary"}`}
+            disabled={isBusy || isBlocked}
+          >
+            {isBusy && <Icon name="spinner" />}
+            {verb}
+          </button>
+        </div>
+      </form>
+    </Dialog>
+  );
+}

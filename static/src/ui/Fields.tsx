@@ -1,0 +1,165 @@
+import type { ComponentChildren } from "preact";
+import { useEffect, useId, useRef, useState } from "preact/hooks";
+import { useLatest } from "../lib/hooks";
+import { setQuery, usePlace } from "../lib/router";
+
+interface FieldProps {
+  label: string;
+  hint?: ComponentChildren;
+  problem?: string;
+  children: (attributes: {
+    id: string;
+    "aria-describedby"?: string;
+    "aria-invalid"?: boolean;
+  }) => ComponentChildren;
+}
+
+export function Field({ label, hint, problem, children }: FieldProps) {
+  const id = useId();
+  const note = problem ?? hint;
+  return (
+    <div class="field">
+      <label for={id}>{label}</label>
+      {children({
+        id,
+        "aria-describedby": note ? `${id}-note` : undefined,
+        "aria-invalid": problem ? true : undefined,
+      })}
+      {note && (
+        <p id={`${id}-note`} class={problem ? "hint bad" : "hint"}>
+          {note}
+        </p>
+      )}
+    </div>
+  );
+}
+
+/** Names, targets and arguments are not prose. */
+export const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: false } as const;
+
+interface TextFieldProps extends Omit<FieldProps, "children"> {
+  value: string;
+  placeholder?: string;
+  isCode?: boolean;
+  onChange: (value: string) => void;
+}
+
+export function TextField({ value, placeholder, isCode, onChange, ...field }: TextFieldProps) {
+  return (
+    <Field {...field}>
+      {(attributes) => (
+        <input
+          {...attributes}
+          {...VERBATIM}
+          class={isCode ? "mono" : undefined}
+          value={value}
+          placeholder={placeholder}
+          onInput={(event) => onChange(event.currentTarget.value)}
+        />
+      )}
+    </Field>
+  );
+}
+
+interface SelectFieldProps<T> extends Omit<FieldProps, "children"> {
+  value: T;
+  options: readonly (readonly [T, string])[];
+  onChange: (value: T) => void;
+}
+
+export function SelectField<T extends string>({
+  value,
+  options,
+  onChange,
+  ...field
+}: SelectFieldProps<T>) {
+  return (
+    <Field {...field}>
+      {(attributes) => (
+        <select
+          {...attributes}
+          value={value}
+          onChange={(event) => onChange(event.currentTarget.value as T)}
+        >
+          {options.map(([option, words]) => (
+            <option key={option} value={option}>
+              {words}
+            </option>
+          ))}
+        </select>
+      )}
+    </Field>
+  );
+}
+
+/** A text filter whose value is a parameter of the address, once the typing rests. */
+export function QueryField({
+  name,
+  ...field
+}: { name: string } & Omit<TextFieldProps, "value" | "onChange">) {
+  const inAddress = usePlace().query.get(name) ?? "";
+  const [typed, setTyped] = useState<string>();
+  const latest = useLatest(typed);
+  const timer = useRef(0);
+  useEffect(() => () => clearTimeout(timer.current), []);
+  const onChange = (value: string) => {
+    setTyped(value);
+    clearTimeout(timer.current);
+    timer.current = window.setTimeout(() => {
+      setQuery({ [name]: latest.current });
+      setTyped(undefined);
+    }, 250);
+  };
+  return <TextField {...field} value={typed ?? inAddress} onChange={onChange} />;
+}
+
+interface SwitchProps {
+  label: string;
+  hint: string;
+  isOn: boolean;
+  isDisabled?: boolean;
+  onChange: (isOn: boolean) => void;
+}
+
+export function Switch({ label, hint, isOn, isDisabled, onChange }: SwitchProps) {
+  const id = useId();
+  return (
+    <div class="switch">
+      <input
+        id={id}
+        type="checkbox"
+        role="switch"
+        checked={isOn}
+        disabled={isDisabled}
+        aria-describedby={`${id}-note`}
+        onChange={(event) => onChange(event.currentTarget.checked)}
+      />
+      <label for={id}>{label}</label>
+      <p id={`${id}-note`} class="hint">
+        {hint}
+      </p>
+    </div>
+  );
+}
+
+export function Segments<T extends string>({
+  label,
+  value,
+  options,
+  onChange,
+}: SelectFieldProps<T>) {
+  return (
+    <div class="segments" role="group" aria-label={label}>
+      {options.map(([option, words]) => (
+        <button
+          key={option}
+          type="button"
+          aria-pressed={option === value}
+          onClick={() => onChange(option)}
+        >
+          {words}
+        </button>
+      ))}
+    </div>
+  );
+}

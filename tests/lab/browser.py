@@ -1,0 +1,127 @@
+"""The console in the Chromium that is on PATH."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+
+from lab.accounts import PASSWORD
+from lab.environment import REPOSITORY
+from lab.waiting import LabError
+
+AXE = REPOSITORY / "static/node_modules/axe-core/axe.min.js"
+DESKTOP, PHONE = (1280, 800), (390, 800)
+DEADLINE_MILLISECONDS = 60_000
+
+RUN_AXE = """async () => {
+    await Promise.allSettled(document.getAnimations()
+        .filter((animation) => animation instanceof CSSTransition).map(({finished}) => finished));
+    const {violations} = await axe.run({resultTypes: ["violations"]});
+    return violations.flatMap(({id, impact, nodes}) =>
+        nodes.map((node) => `${impact} ${id}: ${node.html.slice(0, 200)} ${node.failureSummary}`));
+}"""
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        raise LabError("there is no chromium on PATH; scripts/test installs it")
+    expect.set_options(timeout=DEADLINE_MILLISECONDS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@dataclass
+class Console:
+    """One tab with cookies of its own. `faults` gathers all that must never happen in it."""
+
+    page: Page
+    url: str
+    faults: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        origin = "/".join(self.url.split("/")[:3])
+
+        def note_request(url: str) -> None:
+            if not url.removeprefix("blob:").startswith(f"{origin}/") or "eyJ" in url:
+                self.faults.append(f"a request elsewhere, or with a token: {url}")
+
+        def note_message(kind: str, text: str) -> None:
+            # Chromium reports each refusal by the API, and each lost connection, in these words.
+            if kind == "error" and not text.startswith("Failed to load resource"):
+                self.faults.append(f"logged: {text}")
+
+        self.page.set_default_timeout(DEADLINE_MILLISECONDS)
+        self.page.on("request", lambda request: note_request(request.url))
+        self.page.on("console", lambda message: note_message(message.type, message.text))
+        self.page.on("pageerror", lambda error: self.faults.append(f"thrown: {error}"))
+
+    @classmethod
+    def open(cls, browser: Browser, gateway_url: str) -> "Console":
+        width, height = DESKTOP
+        context = browser.new_context(viewport={"width": width, "height": height})
+        return cls(context.new_page(), f"{gateway_url}/ui")
+
+    def close(self) -> None:
+        self.page.context.close()
+
+    def log_in(self, user: str) -> "Console":
+        self.visit("")
+        self.field("User").fill(user)
+        self.field("Password").fill(PASSWORD)
+        self.button("Log in").click()
+        expect(self.menu).to_be_visible()
+        return self
+
+    def visit(self, path: str) -> None:
+        self.page.goto(self.url + path)
+
+    def go_to(self, section: str) -> None:
+        self.menu.get_by_role("link", name=re.compile(f"^{section}")).click()
+
+    def settle(self) -> None:
+        """Waits until the page has drawn what it loaded."""
+        expect(self.page.get_by_role("heading", level=1)).to_be_visible()
+        expect(self.page.locator(".loading, [aria-busy=true]")).to_have_count(0)
+
+    def look(self, theme: Literal["light", "dark"], size: tuple[int, int] = DESKTOP) -> None:
+        self.page.emulate_media(color_scheme=theme)
+        self.page.set_viewport_size({"width": size[0], "height": size[1]})
+
+    @property
+    def menu(self) -> Locator:
+        return self.page.get_by_role("navigation", name="Main")
+
+    @property
+    def main(self) -> Locator:
+        return self.page.get_by_role("main")
+
+    @property
+    def dialog(self) -> Locator:
+        return self.page.get_by_role("dialog")
+
+    def button(self, name: str) -> Locator:
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def field(self, label: str) -> Locator:
+        return self.page.get_by_label(label, exact=True)
+
+    def region(self, name: str) -> Locator:
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def fill_job(self, target: str, function: str, arguments: str = "") -> None:
+        self.field("Target").fill(target)
+        self.field("Function").fill(function)
+        self.field("Arguments").fill(arguments)
+
+    def violations(self) -> list[str]:
+        """What axe finds on the page as it is, of any impact."""
+        self.settle()
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(AXE.read_text() + ";null")
+        return list(self.page.evaluate(RUN_AXE))
