@@ -146,10 +146,10 @@ set_up_peers() {
     once servers "${servers[*]}" unpack_servers "${servers[@]}"
 }
 
-install_node_clients() {
-    mkdir -p "$1"
-    cp tests/clients/package{,-lock}.json "$1"
-    npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error
+install_node_packages() {
+    mkdir -p "$2"
+    cp "$1"/package{,-lock}.json "$2"
+    npm ci --prefix "$2" --ignore-scripts --no-audit --no-fund --loglevel error
 }
 
 # The client generators and Schemathesis.
@@ -159,7 +159,16 @@ set_up_api_tools() {
     need default-jre-headless command -v java
     install_missing_packages
     once api-tools "$(cksum <$requirements/api-tools.txt)" install_environment $requirements/api-tools.txt
-    once node-clients "$(cksum <tests/clients/package-lock.json)" install_node_clients
+    once node-clients "$(cksum <tests/clients/package-lock.json)" install_node_packages tests/clients
+}
+
+# PostgreSQL, nginx and an OpenID provider.
+set_up_services() {
+    need nodejs command -v node
+    need npm command -v npm
+    install_missing_packages
+    once services "postgresql nginx" unpack_servers postgresql nginx
+    once oidc-provider "$(cksum <tests/oidc/package-lock.json)" install_node_packages tests/oidc
 }
 
 # build debug|release: leaves the binary's path in SALTGATE_BIN. One that is named there already is used as it is.

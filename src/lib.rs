@@ -22,9 +22,13 @@ mod policy;
 
 mod auth;
 
+mod audit;
+
 mod store;
 
 mod salt;
+
+mod metrics;
 
 mod config;
 

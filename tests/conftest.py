@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from lab import DEFAULT_RELEASE, RELEASES, Api, Lab, wait_until
+from lab import DEFAULT_RELEASE, RELEASES, Api, Gateway, Lab, wait_until
+from lab.leaks import leaks_in, records
 
 OPEN_LABS = pytest.StashKey[list]()
 
@@ -90,12 +91,39 @@ def release(request):
     return request.param
 
 
+class WatchedLab(Lab):
+    """Fails at its end if a secret is in a gateway's log, events, audit trail or metrics."""
+
+    def __exit__(self, *_):
+        try:
+            gateways = [daemon for daemon in self.daemons if isinstance(daemon, Gateway)]
+            texts = (
+                [self._gateway.login().get("/metrics").body.decode()]
+                if self._serves_labadmin()
+                else []
+            )
+            for gateway in gateways:
+                gateway.kill()
+                if gateway.log_file.exists():
+                    texts.append(gateway.log_file.read_text(errors="replace"))
+            leaks = [leak for text in (*texts, *records(self.folder)) for leak in leaks_in(text)]
+        finally:
+            self.close()
+        assert leaks == []
+
+    def _serves_labadmin(self):
+        gateway = self._gateway
+        return (
+            gateway and gateway.is_running and gateway.anonymous.try_login("labadmin").status == 200
+        )
+
+
 @pytest.fixture(scope="session")
 def make_lab(release, pytestconfig):
     """`Lab` for the release under test, with its daemons' logs shown on a failure."""
 
     def make(**options):
-        lab = Lab(release, **options)
+        lab = WatchedLab(release, **options)
         pytestconfig.stash[OPEN_LABS].append(lab)
         return lab
 

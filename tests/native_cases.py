@@ -90,7 +90,9 @@ def calls_on_master(lab):
 
 def without_itself(seen):
     """On 3008 Salt's `jobs.master` finds its own process. Salt alone removes ended calls' files."""
-    seen["files"] = {name: file for name, file in seen["files"].items() if file or "proc" not in name}
+    seen["files"] = {
+        name: file for name, file in seen["files"].items() if file or "proc" not in name
+    }
     change_returns(
         seen, lambda calls: [call for call in calls if call["fun"] != "runner.jobs.master"]
     )

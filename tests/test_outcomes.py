@@ -155,7 +155,9 @@ def test_minions_of_a_second_master(make_lab):
 # saltstack/salt#56467: "Minion did not return" has more than one cause.
 
 
-def test_stopped_frozen_and_killed_are_told_apart_and_a_late_return_counts(lab, impatient_api, mark):
+def test_stopped_frozen_and_killed_are_told_apart_and_a_late_return_counts(
+    lab, impatient_api, mark
+):
     api = impatient_api
     stopped, frozen = lab.minions["db1"], lab.minions["db2"]
     for name in ("db2", "web2"):

@@ -50,7 +50,10 @@ def api(gateway):
 def idle_streams(api):
     """Opened first and read last, so that the wait for a heartbeat costs no time."""
     client, path = api.client, api.path("/events", tag="never")
-    with api.sse(tag="never") as sse, socket.create_connection((client.address, client.port)) as raw:
+    with (
+        api.sse(tag="never") as sse,
+        socket.create_connection((client.address, client.port)) as raw,
+    ):
         raw.sendall(
             f"GET {path} HTTP/1.1\r\nHost: lab\r\nX-Auth-Token: {client.token}\r\n"
             "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
@@ -240,7 +243,10 @@ def test_a_browser_connects_by_cookie_or_by_protocol(gateway, api):
             browser.websocket(path, headers)
         assert refused.value.response.status_code == status
 
-    url, offer = gateway.url.replace("http", "ws") + path, ["saltgate", f"bearer.{api.client.token}"]
+    url, offer = (
+        gateway.url.replace("http", "ws") + path,
+        ["saltgate", f"bearer.{api.client.token}"],
+    )
     with connect(url, origin=elsewhere, subprotocols=offer, proxy=None) as websocket:
         assert websocket.subprotocol == "saltgate"
         assert done in list(websocket)[-1]

@@ -23,6 +23,10 @@ impl Decider {
 
     /// Why this back end's rules come from Python, if they do.
     pub fn rules_in_python(&self, eauth: &str) -> Option<String> {
+        // The master knows nothing of these users.
+        if self.config.own.issuer(eauth).is_some() {
+            return None;
+        }
         if let Some(setting) = self.config.access.rules_in_python {
             return Some(format!("`{setting}` needs Python"));
         }

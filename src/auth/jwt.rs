@@ -1,14 +1,17 @@
 //! Our login token: a signed JWT that names a session in the store.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
-use secrecy::{ExposeSecret, SecretSlice, SecretString};
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use crate::store::SessionRow;
+use super::AuthError;
+use crate::store::{SessionRow, Store};
 
-const ISSUER: &str = "saltgate";
-/// `{"typ":"JWT","alg":"HS256"}`, as each of our tokens starts.
-const HEADER: &str = "eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9.";
+pub(super) const ISSUER: &str = "saltgate";
+const MOST_KEYS: usize = 64;
 
 /// Groups stay in the store: with a large directory's, the token would not fit in a cookie.
 #[derive(Serialize)]
@@ -28,52 +31,60 @@ struct SessionClaim {
 }
 
 pub(super) struct Signer {
-    signing: EncodingKey,
-    checking: DecodingKey,
+    store: Store,
+    /// By id. A key never changes, and another gateway's new one is fetched when it is first seen.
+    keys: Mutex<HashMap<String, Arc<(EncodingKey, DecodingKey)>>>,
     validation: Validation,
 }
 
 impl Signer {
-    pub fn new(key: &SecretSlice<u8>) -> Self {
+    pub fn new(store: Store) -> Self {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.set_issuer(&[ISSUER]);
         validation.set_audience(&[ISSUER]);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.leeway = 0;
-        Self {
-            signing: EncodingKey::from_secret(key.expose_secret())
-                .expect("the store gives a long enough key"),
-            checking: DecodingKey::from_secret(key.expose_secret())
-                .expect("the store gives a long enough key"),
-            validation,
-        }
+        Self { store, keys: Mutex::default(), validation }
     }
 
-    pub fn sign(&self, session: &SessionRow) -> SecretString {
+    async fn key(&self, id: &str) -> Result<Arc<(EncodingKey, DecodingKey)>, AuthError> {
+        let known = || self.keys.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pair) = known().get(id) {
+            return Ok(Arc::clone(pair));
+        }
+        let secret = self.store.signing_key(id).await?.ok_or(AuthError::BadToken)?;
+        let secret = secret.expose_secret().as_bytes();
+        let pair = EncodingKey::from_secret(secret).ok().zip(DecodingKey::from_secret(secret).ok());
+        let (pair, mut known) = (Arc::new(pair.ok_or(AuthError::BadToken)?), known());
+        if known.len() >= MOST_KEYS {
+            known.clear();
+        }
+        known.insert(id.into(), Arc::clone(&pair));
+        Ok(pair)
+    }
+
+    pub async fn sign(&self, session: &SessionRow, jti: &str) -> Result<SecretString, AuthError> {
         let claims = Claims {
             iss: ISSUER,
             aud: ISSUER,
             sub: &session.name,
             eauth: &session.eauth,
-            jti: &session.id,
+            jti,
             iat: session.started_at as u64,
             exp: session.expires_at.ceil() as u64,
         };
-        let token = jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing);
-        token.expect("an HMAC key signs HS256").into()
+        let mut header = Header::new(Algorithm::HS256);
+        header.kid = Some(session.signing_key.clone());
+        let token =
+            jsonwebtoken::encode(&header, &claims, &self.key(&session.signing_key).await?.0);
+        Ok(token.expect("an HMAC key signs HS256").into())
     }
 
-    /// The session's id, if we signed this token and it has not expired.
-    pub fn verify(&self, token: &SecretString) -> Option<String> {
-        // A header is parsed before the signature is checked, and not safely: see `call::json`.
-        if !token.expose_secret().starts_with(HEADER) {
-            return None;
-        }
-        let decoded = jsonwebtoken::decode::<SessionClaim>(
-            token.expose_secret(),
-            &self.checking,
-            &self.validation,
-        );
-        decoded.ok().map(|token| token.claims.jti)
+    /// The token's `jti`, if we signed it and it has not expired.
+    pub async fn verify(&self, token: &str) -> Result<String, AuthError> {
+        let id = jsonwebtoken::decode_header(token).ok().and_then(|header| header.kid);
+        let key = self.key(&id.ok_or(AuthError::BadToken)?).await?;
+        let decoded = jsonwebtoken::decode::<SessionClaim>(token, &key.1, &self.validation);
+        decoded.map(|token| token.claims.jti).map_err(|_| AuthError::BadToken)
     }
 }

@@ -1,13 +1,17 @@
 //! Checks a login's fields: PAM in the gateway, and every other back end through the master.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::{Auth, AuthError, MasterToken, Principal, Rights, Session, remove_token};
-use crate::call::{self, Identity, Map};
+use super::throttle::CHECKS_PER_SENDER;
+use super::{
+    Auth, AuthError, MasterToken, Principal, Rights, Session, api_keys, pam, remove_token,
+};
+use crate::audit::{Action, Entry};
+use crate::call::{self, Actor, Identity, Map, Origin, python};
+use crate::metrics::METRICS;
 use crate::salt::SaltToken;
 use crate::store::{self, SessionRow};
 
@@ -17,9 +21,30 @@ struct Checked {
     token: Option<SaltToken>,
 }
 
+/// A session that is about to be stored.
+pub(super) struct NewSession {
+    pub actor: Actor,
+    pub groups: Vec<String>,
+    pub kept_rules: Option<Value>,
+    pub salt_token: Option<SecretString>,
+    pub times: (f64, f64),
+}
+
+/// An API key may stand where a client can only send a password.
+fn key_for_password(fields: &Map) -> Option<SecretString> {
+    fields.get("password")?.as_str().filter(|text| api_keys::is_api_key(text)).map(Into::into)
+}
+
 impl Auth {
     /// Checks credentials for one request, and leaves no session behind.
-    pub async fn check(&self, fields: &Map, from: IpAddr) -> Result<Principal, AuthError> {
+    pub async fn check(
+        self: &Arc<Self>,
+        fields: &Map,
+        from: &Origin,
+    ) -> Result<Principal, AuthError> {
+        if let Some(key) = key_for_password(fields) {
+            return Ok(self.session(&key, from).await?.principal);
+        }
         let Checked { identity, groups, token } = self.verify(fields, from).await?;
         let for_one_request = |token: &SaltToken| MasterToken {
             secret: token.secret(),
@@ -28,48 +53,73 @@ impl Auth {
         let held = token.as_ref().map(for_one_request);
         // Salt keeps null for a back end without `acl`, but reads the config for a password.
         let kept = token.as_ref().and_then(SaltToken::kept_rules).filter(|rules| !rules.is_null());
-        let rights = match self.decider.rights(&identity, &groups, kept) {
+        let rights = match self.decider().rights(&identity, &groups, kept) {
             Ok(rights) => rights,
             Err(_) => Rights::Master(held.ok_or(AuthError::Refused)?.into()),
         };
-        Ok(Principal { identity, groups, rights })
+        let mut who = Principal::new(identity, groups, rights);
+        self.admit(&mut who, from)?;
+        self.audit.note(Entry::new(Action::Login, &who.actor()));
+        Ok(who)
     }
 
     /// Checks credentials and starts a session.
     pub async fn log_in(
-        &self,
+        self: &Arc<Self>,
         fields: &Map,
-        from: IpAddr,
+        from: &Origin,
     ) -> Result<(Session, SecretString), AuthError> {
+        if let Some(key) = key_for_password(fields) {
+            let Session { principal, expires_at, .. } = self.session(&key, from).await?;
+            let (start, end) = self.lifetime(&principal.identity, fields)?;
+            let (actor, times) = (principal.actor(), (start, end.min(expires_at)));
+            let new =
+                NewSession { actor, groups: Vec::new(), kept_rules: None, salt_token: None, times };
+            return self.start_session(new).await;
+        }
         let Checked { identity, groups, token } = self.verify(fields, from).await?;
-        let (started_at, expires_at) = match &token {
+        let times = match &token {
             Some(token) => token.times(),
             None => self.lifetime(&identity, fields)?,
         };
-        let kept = token.as_ref().and_then(SaltToken::kept_rules);
+        let kept_rules = token.as_ref().and_then(SaltToken::kept_rules).cloned();
         let mut salt_token = token.as_ref().map(SaltToken::secret);
-        if self.decider.rights(&identity, &groups, kept).is_ok()
+        if self.decider().rights(&identity, &groups, kept_rules.as_ref()).is_ok()
             && let Some(unused) = salt_token.take()
         {
             remove_token(&self.master, &unused);
         }
-        let row = SessionRow {
-            id: hex::encode(rand::random::<[u8; 16]>()),
-            groups_json: Value::from(groups).to_string(),
-            rules_json: kept.map(Value::to_string),
-            salt_token: salt_token.map(|token| token.expose_secret().into()),
-            eauth: identity.eauth,
-            name: identity.name,
-            started_at,
-            expires_at,
-        };
-        self.store.add_session(&row).await?;
-        let token = self.signer.sign(&row);
-        Ok((self.session_from(row)?, token))
+        let actor = Actor { identity, api_key: None, origin: from.clone() };
+        self.start_session(NewSession { actor, groups, kept_rules, salt_token, times }).await
     }
 
-    fn lifetime(&self, who: &Identity, fields: &Map) -> Result<(f64, f64), AuthError> {
-        let access = &self.master.config.access;
+    pub(super) async fn start_session(
+        &self,
+        new: NewSession,
+    ) -> Result<(Session, SecretString), AuthError> {
+        let (actor, jti) = (new.actor, hex::encode(rand::random::<[u8; 16]>()));
+        let row = SessionRow {
+            id: store::digest(&jti),
+            groups_json: Value::from(new.groups).to_string(),
+            rules_json: new.kept_rules.map(|rules| rules.to_string()),
+            salt_token: new.salt_token.map(|token| token.expose_secret().into()),
+            eauth: actor.identity.eauth.clone(),
+            name: actor.identity.name.clone(),
+            started_at: new.times.0,
+            expires_at: new.times.1,
+            signing_key: self.store.newest_signing_key().await?,
+            api_key: actor.api_key.clone(),
+            address: actor.origin.address().to_string(),
+        };
+        let mut session = self.session_from(row.clone(), &actor.origin).await?;
+        self.admit(&mut session.principal, &actor.origin)?;
+        self.audit.record(Entry::new(Action::Login, &actor)).await?;
+        self.store.add_session(&row).await?;
+        Ok((session, self.signer.sign(&row, &jti).await?))
+    }
+
+    pub(super) fn lifetime(&self, who: &Identity, fields: &Map) -> Result<(f64, f64), AuthError> {
+        let access = &self.master.config().access;
         let lifetime = match fields
             .get("token_expire")
             .filter(|asked| !asked.is_null() && access.may_choose_expiry(who))
@@ -81,33 +131,63 @@ impl Auth {
         Ok((now, now + lifetime.as_secs_f64()))
     }
 
-    async fn verify(&self, fields: &Map, from: IpAddr) -> Result<Checked, AuthError> {
-        let text = |name| fields.get(name).and_then(Value::as_str);
-        let verdict = self.ask_backend(fields, from).await;
-        match &verdict {
-            Ok(checked) => {
-                tracing::info!(user = ?checked.identity.name, eauth = ?text("eauth"), %from, "login")
+    async fn verify(self: &Arc<Self>, fields: &Map, from: &Origin) -> Result<Checked, AuthError> {
+        let text = |name| fields.get(name).map(python::text).unwrap_or_default().into_owned();
+        let (eauth, name) = (text("eauth"), text("username"));
+        // The master checks few logins at once, so there a sender gets one at a time.
+        let turns = if self.decider().is_own_pam(&eauth) { 1 } else { CHECKS_PER_SENDER };
+        let attempt =
+            self.throttle.begin(from.sender(), &format!("{eauth}\0{name}"), turns).await?;
+        let (auth, fields, from) = (Arc::clone(self), fields.clone(), from.clone());
+        // In a task, so that hanging up neither frees the turn nor hides the failure.
+        let checking = tokio::spawn(async move {
+            let verdict = auth.ask_backend(&fields, &from).await;
+            if matches!(verdict, Ok(_) | Err(AuthError::Refused)) {
+                auth.throttle.end(attempt, verdict.is_ok());
             }
-            // The name is left out: people type their password there.
-            Err(error) => tracing::warn!(%from, %error, "login refused"),
-        }
-        verdict
+            match &verdict {
+                Ok(checked) => note_login(&checked.identity, &from),
+                Err(error) => auth.note_refusal(&eauth, &name, &from, error).await,
+            }
+            verdict
+        });
+        checking.await.map_err(|_| AuthError::Busy)?
     }
 
-    async fn ask_backend(&self, fields: &Map, from: IpAddr) -> Result<Checked, AuthError> {
+    /// Names the user only if the name is known: people type their password there.
+    pub(super) async fn note_refusal(
+        &self,
+        eauth: &str,
+        name: &str,
+        from: &Origin,
+        error: &AuthError,
+    ) {
+        let config = self.master.config();
+        let users = config.access.backend(eauth);
+        let is_known = users.is_some_and(|users| users.get(name).is_some())
+            || (eauth == "pam" && pam::is_account(name).await);
+        let (eauth, name) = (users.map(|_| eauth), is_known.then_some(name));
+        METRICS.logins.count("refused");
+        let request_id = from.request_id();
+        tracing::warn!(request_id, user = ?name, from = %from.address(), %error, "login refused");
+        self.audit.note(Entry::anonymous(Action::Login, from).claiming(eauth, name).refused(error));
+    }
+
+    async fn ask_backend(&self, fields: &Map, from: &Origin) -> Result<Checked, AuthError> {
         let text = |name| match fields.get(name) {
             Some(Value::String(text)) => Ok(text.clone()),
             Some(Value::Number(number)) => Ok(number.to_string()),
             _ => Err(AuthError::Incomplete(name)),
         };
-        let eauth = text("eauth")?;
-        if !self.master.config.access.has_backend(&eauth) {
+        let (eauth, config) = (text("eauth")?, self.master.config());
+        if !config.access.has_backend(&eauth) || config.own.issuer(&eauth).is_some() {
             return Err(AuthError::Refused);
         }
-        if self.decider.is_own_pam(&eauth) {
+        if self.decider().is_own_pam(&eauth) {
             let identity = Identity { eauth: eauth.clone(), name: text("username")? };
-            let groups = self.pam.check(&identity.name, text("password")?.into(), from).await?;
-            if self.decider.rights(&identity, &groups, None).is_ok() {
+            let (service, password) = (&config.access.pam_service, text("password")?.into());
+            let groups = self.pam.check(service, &identity.name, password, from.address()).await?;
+            if self.decider().rights(&identity, &groups, None).is_ok() {
                 return Ok(Checked { identity, groups, token: None });
             }
         }
@@ -118,4 +198,10 @@ impl Auth {
         let token = self.master.make_token(fields).await?.ok_or(AuthError::Refused)?;
         Ok(Checked { identity: token.identity(), groups: token.groups(), token: Some(token) })
     }
+}
+
+pub(super) fn note_login(who: &Identity, from: &Origin) {
+    METRICS.logins.count("accepted");
+    let request_id = from.request_id();
+    tracing::info!(request_id, user = ?who.name, eauth = ?who.eauth, from = %from.address(), "login");
 }

@@ -1,21 +1,31 @@
-//! Who is calling: passwords, our own tokens, and Salt's.
+//! Who is calling: passwords, our own tokens and API keys, OIDC's tokens, and Salt's.
 
+mod api_keys;
+mod browser_login;
 mod decider;
 mod jwt;
 mod login;
+mod oidc;
 mod pam;
+mod provider;
+mod rate;
 mod session;
+mod standing;
+mod throttle;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+pub(crate) use api_keys::{KeyRequest, Keyholder};
 pub(crate) use decider::Decider;
 pub(crate) use pam::shadow_problem;
+pub(crate) use rate::Rate;
 use secrecy::SecretString;
 use serde_json::Value;
 pub(crate) use session::Session;
-use tokio::sync::broadcast;
 
-use crate::call::Identity;
+use crate::audit::Audit;
+use crate::call::{Actor, Identity, Origin};
 use crate::salt::{Master, RequestError};
 use crate::store::{Store, StoreError};
 
@@ -34,6 +44,18 @@ pub(crate) enum AuthError {
     BadToken,
     #[error("too many logins are in progress, or PAM does not answer")]
     Busy,
+    #[error("too many wrong passwords came from this address; try again later")]
+    Throttled(Duration),
+    #[error("this user has sent more requests than `user_requests_per_minute` allows")]
+    TooMany(Duration),
+    #[error("the identity provider is not available")]
+    IssuerAway,
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("there is no such {0}")]
+    Unknown(&'static str),
     #[error(transparent)]
     Master(#[from] RequestError),
     #[error(transparent)]
@@ -53,6 +75,37 @@ pub(crate) struct Principal {
     pub identity: Identity,
     pub groups: Vec<String>,
     pub rights: Rights,
+    /// Set if they proved it with an API key.
+    pub key: Option<KeyInUse>,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub(crate) struct KeyInUse {
+    pub id: String,
+    /// Lists of rules. A call must pass each of them, and the owner's too.
+    pub limits: Vec<Vec<Value>>,
+}
+
+impl Principal {
+    pub fn new(identity: Identity, groups: Vec<String>, rights: Rights) -> Self {
+        Self { identity, groups, rights, key: None, origin: Origin::default() }
+    }
+
+    pub fn actor(&self) -> Actor {
+        let api_key = self.key.as_ref().map(|key| key.id.clone());
+        Actor { identity: self.identity.clone(), api_key, origin: self.origin.clone() }
+    }
+
+    /// The key, if it has rules of its own.
+    pub fn narrowed_key(&self) -> Option<&KeyInUse> {
+        self.key.as_ref().filter(|key| !key.limits.is_empty())
+    }
+
+    /// Whether they have an owner's rights over what `owner` started. A narrowed key has none.
+    pub fn owns(&self, owner: Option<&Identity>) -> bool {
+        self.narrowed_key().is_none() && owner == Some(&self.identity)
+    }
 }
 
 #[derive(Clone)]
@@ -93,22 +146,46 @@ fn remove_token(master: &Master, token: &SecretString) {
 pub(crate) struct Auth {
     master: Arc<Master>,
     store: Store,
-    decider: Decider,
+    audit: Arc<Audit>,
     signer: jwt::Signer,
     pam: pam::Pam,
-    /// Carries the key of each session that is logged out, for its open streams.
-    logouts: broadcast::Sender<Arc<str>>,
+    throttle: throttle::Throttle,
+    user_rate: Rate<Identity>,
+    providers: provider::Providers,
+    standings: standing::Standings,
 }
 
 impl Auth {
-    pub fn new(master: Arc<Master>, store: Store) -> Result<Self, StoreError> {
-        Ok(Self {
-            decider: Decider::new(Arc::clone(&master.config)),
-            signer: jwt::Signer::new(&store.signing_key()?),
-            pam: pam::Pam::new(&master.config.access.pam_service),
-            logouts: broadcast::Sender::new(256),
+    pub fn new(master: Arc<Master>, store: Store, audit: Arc<Audit>) -> Self {
+        Self {
+            signer: jwt::Signer::new(store.clone()),
+            pam: pam::Pam::new(),
+            throttle: Default::default(),
+            user_rate: Rate::default(),
+            providers: provider::Providers::new(store.clone()),
+            standings: Default::default(),
             master,
             store,
-        })
+            audit,
+        }
+    }
+
+    fn decider(&self) -> Decider {
+        Decider::new(self.master.config())
+    }
+
+    /// Ties someone to the request that they made, and counts it against their limit.
+    fn admit(&self, who: &mut Principal, origin: &Origin) -> Result<(), AuthError> {
+        who.origin = origin.clone();
+        if origin.identify(&who.identity, who.key.as_ref().map(|key| key.id.as_str())) {
+            let limit = self.master.config().own.user_rate;
+            self.user_rate.take(limit, &who.identity).map_err(AuthError::TooMany)?;
+        }
+        Ok(())
+    }
+
+    /// Runs for ever: keeps open streams' rights, and issuers' keys, current.
+    pub async fn keep_current(self: Arc<Self>) {
+        tokio::join!(self.follow_standings(), self.follow_issuers());
     }
 }

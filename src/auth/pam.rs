@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{Group, User, getgrouplist};
 use nonstick::items::ItemsMut;
@@ -15,79 +15,116 @@ use tokio::time::timeout;
 
 use super::AuthError;
 
-/// A wrong password holds its thread for seconds, so no one address may take all of them.
+/// A wrong password holds its thread for seconds. The throttle gives one sender only a few.
 const CHECKS: usize = 64;
-const CHECKS_PER_ADDRESS: usize = 16;
+/// How long what the host said of an API key's owner is believed.
+const ACCOUNT_MEMORY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 /// PAM's own limit on an answer.
 const LONGEST_FIELD: usize = 512;
 
+/// The user's groups, if their account may be used.
+type Account = Option<Vec<String>>;
+
 pub(super) struct Pam {
-    service: String,
     checks: Arc<Semaphore>,
-    by_address: Mutex<HashMap<IpAddr, Arc<Semaphore>>>,
+    /// Apart from the checks of passwords, so that no flood of those holds up an API key.
+    account_checks: Arc<Semaphore>,
+    accounts: Mutex<HashMap<(String, IpAddr), (Instant, Account)>>,
+}
+
+/// nonstick panics on a NUL, and C would stop reading there.
+fn is_usable(text: &str) -> bool {
+    (1..=LONGEST_FIELD).contains(&text.len()) && !text.contains('\0')
 }
 
 impl Pam {
-    pub fn new(service: &str) -> Self {
+    pub fn new() -> Self {
         Self {
-            service: service.into(),
             checks: Semaphore::new(CHECKS).into(),
-            by_address: Mutex::default(),
+            account_checks: Semaphore::new(CHECKS / 8).into(),
+            accounts: Mutex::default(),
         }
     }
 
     /// Checks the password, then the account, and returns the user's groups.
     pub async fn check(
         &self,
+        service: &str,
         user: &str,
         password: SecretString,
         from: IpAddr,
     ) -> Result<Vec<String>, AuthError> {
-        // nonstick panics on a NUL, and C would stop reading there.
-        let is_usable =
-            |text: &str| (1..=LONGEST_FIELD).contains(&text.len()) && !text.contains('\0');
-        if !is_usable(user) || !is_usable(password.expose_secret()) {
+        if !is_usable(password.expose_secret()) {
             return Err(AuthError::Refused);
         }
-        let (service, answers) = (self.service.clone(), Answers { user: user.into(), password });
-        let checking = async {
-            let own_turn = self.turns_of(from).acquire_owned().await.ok()?;
-            let turn = Arc::clone(&self.checks).acquire_owned().await.ok()?;
-            // The turns go with the thread: a PAM call cannot be cancelled.
-            let thread = tokio::task::spawn_blocking(move || {
-                let _turns = (own_turn, turn);
-                let user = answers.user.clone();
-                converse(&service, answers, from).map(|()| groups(&user))
-            });
-            thread.await.ok()
-        };
-        timeout(PATIENCE, checking).await.ok().flatten().ok_or(AuthError::Busy)?.map_err(|cause| {
-            tracing::debug!(%cause, "PAM refused a login");
-            AuthError::Refused
-        })
+        ask(&self.checks, service, user, Some(password), from).await?.ok_or(AuthError::Refused)
     }
 
-    fn turns_of(&self, address: IpAddr) -> Arc<Semaphore> {
-        let mut known = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
-        known.retain(|_, turns| Arc::strong_count(turns) > 1);
-        Arc::clone(
-            known.entry(address).or_insert_with(|| Semaphore::new(CHECKS_PER_ADDRESS).into()),
-        )
+    /// Checks the account alone.
+    pub async fn account(
+        &self,
+        service: &str,
+        user: &str,
+        from: IpAddr,
+    ) -> Result<Account, AuthError> {
+        let known = || self.accounts.lock().unwrap_or_else(PoisonError::into_inner);
+        known().retain(|_, (asked, _)| asked.elapsed() < ACCOUNT_MEMORY);
+        let (key, asked) = ((user.to_owned(), from), Instant::now());
+        if let Some((_, account)) = known().get(&key) {
+            return Ok(account.clone());
+        }
+        let account = ask(&self.account_checks, service, user, None, from).await?;
+        known().insert(key, (asked, account.clone()));
+        Ok(account)
     }
 }
 
+async fn ask(
+    turns: &Arc<Semaphore>,
+    service: &str,
+    user: &str,
+    password: Option<SecretString>,
+    from: IpAddr,
+) -> Result<Account, AuthError> {
+    if !is_usable(user) {
+        return Ok(None);
+    }
+    let (service, answers) = (service.to_owned(), Answers { user: user.into(), password });
+    let checking = async {
+        let turn = Arc::clone(turns).acquire_owned().await.ok()?;
+        // The turn goes with the thread: a PAM call cannot be cancelled.
+        let thread = tokio::task::spawn_blocking(move || {
+            let (_turn, user) = (turn, answers.user.clone());
+            converse(&service, answers, from).map(|()| groups(&user))
+        });
+        thread.await.ok()
+    };
+    let verdict = timeout(PATIENCE, checking).await.ok().flatten().ok_or(AuthError::Busy)?;
+    Ok(verdict.inspect_err(|cause| tracing::debug!(%cause, "PAM refused")).ok())
+}
+
 fn converse(service: &str, answers: Answers, from: IpAddr) -> nonstick::Result<()> {
+    let has_password = answers.password.is_some();
     let builder = TransactionBuilder::new_with_service(service).username(&answers.user);
     let mut transaction = builder.build(answers.into_conversation())?;
     transaction.items_mut().set_remote_host(Some(from.to_string().as_ref()))?;
-    transaction.authenticate(AuthnFlags::DISALLOW_NULL_AUTHTOK)?;
+    if has_password {
+        transaction.authenticate(AuthnFlags::DISALLOW_NULL_AUTHTOK)?;
+    }
     transaction.account_management(AuthnFlags::DISALLOW_NULL_AUTHTOK)
+}
+
+/// Whether the host knows this name, which is then no password typed in the wrong field.
+pub(super) async fn is_account(user: &str) -> bool {
+    let user = user.to_owned();
+    let lookup = tokio::task::spawn_blocking(move || matches!(User::from_name(&user), Ok(Some(_))));
+    matches!(timeout(ACCOUNT_MEMORY, lookup).await, Ok(Ok(true)))
 }
 
 struct Answers {
     user: String,
-    password: SecretString,
+    password: Option<SecretString>,
 }
 
 impl ConversationAdapter for Answers {
@@ -96,7 +133,8 @@ impl ConversationAdapter for Answers {
     }
 
     fn masked_prompt(&self, _: impl AsRef<OsStr>) -> nonstick::Result<OsString> {
-        Ok(self.password.expose_secret().into())
+        let password = self.password.as_ref().ok_or(nonstick::ErrorCode::ConversationError)?;
+        Ok(password.expose_secret().into())
     }
 
     fn error_msg(&self, _: impl AsRef<OsStr>) {}

@@ -1,19 +1,16 @@
-//! A token's session: finding it, ending it, and noticing that it has ended.
+//! A token's session: finding it, and ending it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use tokio::time::sleep;
 
-use super::{Auth, AuthError, MasterToken, Principal, Rights, remove_token};
-use crate::call::Identity;
+use super::{Auth, AuthError, MasterToken, Principal, Rights, api_keys, oidc, remove_token};
+use crate::audit::{Action, Entry};
+use crate::call::{Identity, Origin};
 use crate::salt::SaltToken;
 use crate::store::{self, SessionRow};
-
-/// How soon a stream notices an end that another process brought about.
-const RECHECK: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Session {
@@ -21,20 +18,25 @@ pub(crate) struct Session {
     /// Unix seconds.
     pub started_at: f64,
     pub expires_at: f64,
-    key: Key,
+    pub(super) proof: Proof,
 }
 
+/// What a session rests on, by which it can be checked again.
 #[derive(Clone)]
-enum Key {
-    Own(String),
+pub(super) enum Proof {
+    /// The id of its row.
+    Login(String),
+    /// The key's id.
+    ApiKey(String),
     Salt(SecretString),
+    Oidc(SecretString),
 }
 
-impl Key {
-    fn text(&self) -> &str {
+impl Proof {
+    pub fn text(&self) -> &str {
         match self {
-            Self::Own(id) => id,
-            Self::Salt(token) => token.expose_secret(),
+            Self::Login(id) | Self::ApiKey(id) => id,
+            Self::Salt(token) | Self::Oidc(token) => token.expose_secret(),
         }
     }
 }
@@ -43,107 +45,143 @@ impl Session {
     pub fn time_left(&self) -> Duration {
         Duration::try_from_secs_f64(self.expires_at - store::now()).unwrap_or_default()
     }
+
+    /// False for an API key or an issuer's token, which no logout ends and no cookie should hold.
+    pub fn is_login(&self) -> bool {
+        matches!(self.proof, Proof::Login(_) | Proof::Salt(_))
+    }
 }
 
 impl Auth {
-    /// The session of one of our tokens, or of one of Salt's.
-    pub async fn session(&self, token: &SecretString) -> Result<Session, AuthError> {
-        if SaltToken::is_well_formed(token.expose_secret()) {
-            return self.find(&Key::Salt(token.clone())).await;
-        }
-        self.find(&Key::Own(self.signer.verify(token).ok_or(AuthError::BadToken)?)).await
-    }
-
-    async fn find(&self, key: &Key) -> Result<Session, AuthError> {
-        let secret = match key {
-            Key::Own(id) => {
-                return self
-                    .session_from(self.store.session(id).await?.ok_or(AuthError::BadToken)?);
-            }
-            Key::Salt(secret) => secret,
+    /// The session of any kind of token.
+    pub async fn session(&self, token: &SecretString, from: &Origin) -> Result<Session, AuthError> {
+        let text = token.expose_secret();
+        let mut session = if api_keys::is_api_key(text) {
+            self.use_api_key(text, from).await?
+        } else if SaltToken::is_well_formed(text) {
+            self.find(&Proof::Salt(token.clone()), from).await?
+        } else if oidc::claimed_issuer(text).ok_or(AuthError::BadToken)? == super::jwt::ISSUER {
+            self.find(&Proof::Login(store::digest(&self.signer.verify(text).await?)), from).await?
+        } else {
+            self.find(&Proof::Oidc(token.clone()), from).await?
         };
-        let token = self.master.look_up_token(secret).await?.ok_or(AuthError::BadToken)?;
-        let (started_at, expires_at) = token.times();
-        if expires_at <= store::now()
-            || self.store.is_salt_token_revoked(secret.expose_secret()).await?
-        {
-            return Err(AuthError::BadToken);
-        }
-        let principal = self.principal(
-            token.identity(),
-            token.groups(),
-            token.kept_rules(),
-            Some(secret.clone()),
-        )?;
-        Ok(Session { principal, started_at, expires_at, key: key.clone() })
+        self.admit(&mut session.principal, from)?;
+        Ok(session)
     }
 
-    pub(super) fn session_from(&self, row: SessionRow) -> Result<Session, AuthError> {
-        let groups = serde_json::from_str(&row.groups_json).map_err(|_| AuthError::BadToken)?;
-        let kept: Option<Value> =
-            row.rules_json.map(|rules| serde_json::from_str(&rules).unwrap_or_default());
-        let identity = Identity { eauth: row.eauth, name: row.name };
-        let principal =
-            self.principal(identity, groups, kept.as_ref(), row.salt_token.map(Into::into))?;
-        Ok(Session {
-            principal,
-            started_at: row.started_at,
-            expires_at: row.expires_at,
-            key: Key::Own(row.id),
-        })
+    pub(super) async fn find(&self, proof: &Proof, from: &Origin) -> Result<Session, AuthError> {
+        match proof {
+            Proof::Login(id) => {
+                let row = self.store.session(id).await?.ok_or(AuthError::BadToken)?;
+                self.session_from(row, from).await
+            }
+            Proof::ApiKey(id) => self.session_of_key(id, from).await,
+            Proof::Oidc(token) => self.session_of_bearer(token).await,
+            Proof::Salt(secret) => {
+                let token = self.master.look_up_token(secret).await?.ok_or(AuthError::BadToken)?;
+                let (started_at, expires_at) = token.times();
+                if expires_at <= store::now()
+                    || self.master.config().own.issuer(&token.identity().eauth).is_some()
+                    || self.store.is_salt_token_revoked(secret.expose_secret()).await?
+                {
+                    return Err(AuthError::BadToken);
+                }
+                let (identity, groups) = (token.identity(), token.groups());
+                let principal =
+                    self.principal(identity, groups, token.kept_rules(), Some(secret.clone()))?;
+                Ok(Session { principal, started_at, expires_at, proof: proof.clone() })
+            }
+        }
+    }
+
+    pub(super) async fn session_from(
+        &self,
+        row: SessionRow,
+        from: &Origin,
+    ) -> Result<Session, AuthError> {
+        let principal = match &row.api_key {
+            Some(id) => self.session_of_key(id, from).await?.principal,
+            None => {
+                let identity = Identity { eauth: row.eauth, name: row.name };
+                let (groups, kept) = stored_grants(&row.groups_json, row.rules_json.as_deref());
+                self.principal(identity, groups, kept.as_ref(), row.salt_token.map(Into::into))?
+            }
+        };
+        let (started_at, expires_at) = (row.started_at, row.expires_at);
+        Ok(Session { principal, started_at, expires_at, proof: Proof::Login(row.id) })
     }
 
     /// Rules are looked up on each use, so a token follows the config that is in force.
-    pub fn principal(
+    pub(super) fn principal(
         &self,
         identity: Identity,
         groups: Vec<String>,
         kept: Option<&Value>,
         salt_token: Option<SecretString>,
     ) -> Result<Principal, AuthError> {
-        if !self.master.config.access.has_backend(&identity.eauth) {
+        if !self.master.config().access.has_backend(&identity.eauth) {
             return Err(AuthError::BadToken);
         }
-        let rights = match self.decider.rights(&identity, &groups, kept) {
+        let rights = match self.decider().rights(&identity, &groups, kept) {
             Ok(rights) => rights,
             Err(_) => Rights::Master(Arc::new(MasterToken {
                 secret: salt_token.ok_or(AuthError::BadToken)?,
                 remove_from: None,
             })),
         };
-        Ok(Principal { identity, groups, rights })
+        Ok(Principal::new(identity, groups, rights))
     }
 
     pub async fn log_out(&self, session: &Session) -> Result<(), AuthError> {
-        match &session.key {
-            Key::Own(id) => self.store.remove_session(id).await?,
-            Key::Salt(token) => {
+        let who = &session.principal;
+        match &session.proof {
+            Proof::Login(id) => self.end_sessions(&who.identity, Some(id)).await.map(drop)?,
+            Proof::Salt(token) => {
                 self.store.revoke_salt_token(token.expose_secret(), session.expires_at).await?;
                 remove_token(&self.master, token);
+                self.standings.poke();
+            }
+            Proof::ApiKey(_) | Proof::Oidc(_) => {
+                let why =
+                    "this token is no login: revoke an API key, and let an issuer's token expire";
+                return Err(AuthError::Invalid(why.into()));
             }
         }
-        if let Rights::Master(token) = &session.principal.rights {
-            remove_token(&self.master, &token.secret);
-        }
-        let _ = self.logouts.send(session.key.text().into());
+        // Noted afterwards: a full audit file must not keep anyone logged in.
+        self.audit.note(Entry::new(Action::Logout, &who.actor()));
         Ok(())
     }
 
-    /// Completes when the session expires or is logged out.
-    pub async fn ended(&self, session: &Session) {
-        let mut logouts = self.logouts.subscribe();
-        // Checked after subscribing, so that no logout falls between the two. A master that is
-        // away proves nothing, and fires no events meanwhile.
-        while matches!(self.find(&session.key).await, Ok(_) | Err(AuthError::Master(_)))
-            && !session.time_left().is_zero()
-        {
-            let logged_out = async {
-                while logouts.recv().await.is_ok_and(|key| *key != *session.key.text()) {}
-            };
-            tokio::select! {
-                () = logged_out => {}
-                () = sleep(RECHECK.min(session.time_left())) => {}
-            }
-        }
+    /// Ends one of a user's sessions, or all, on someone's word; and counts them.
+    pub async fn revoke_sessions(
+        &self,
+        by: &Origin,
+        user: &Identity,
+        id: Option<&str>,
+    ) -> Result<usize, AuthError> {
+        let subject = format!("{} of {} ({})", id.unwrap_or("all"), user.name, user.eauth);
+        self.audit.record(Entry::of_request(Action::SessionRevoke, by).about(subject)).await?;
+        self.end_sessions(user, id).await
     }
+
+    async fn end_sessions(&self, user: &Identity, id: Option<&str>) -> Result<usize, AuthError> {
+        let ended = self.store.end_sessions(user, id).await?;
+        for token in ended.iter().filter_map(|row| row.salt_token.as_deref()) {
+            remove_token(&self.master, &token.into());
+        }
+        self.standings.poke();
+        Ok(ended.len())
+    }
+
+    /// New logins get a new key, whose id this gives. Sessions keep the key that signed them.
+    pub async fn rotate_signing_key(&self, by: &Origin) -> Result<String, AuthError> {
+        self.audit.record(Entry::of_request(Action::SigningKeyRotate, by)).await?;
+        Ok(self.store.add_signing_key().await?)
+    }
+}
+
+/// The groups and the kept rules of a stored row. What cannot be read grants nothing.
+pub(super) fn stored_grants(groups: &str, kept: Option<&str>) -> (Vec<String>, Option<Value>) {
+    let kept = kept.map(|rules| serde_json::from_str(rules).unwrap_or_default());
+    (serde_json::from_str(groups).unwrap_or_default(), kept)
 }

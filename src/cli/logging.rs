@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use clap::ValueEnum;
@@ -10,7 +9,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{Layer, fmt};
+use tracing_subscriber::{Layer, Registry, fmt};
 
 use super::Options;
 use crate::config::Config;
@@ -55,10 +54,20 @@ fn open(path: &Path) -> io::Result<File> {
     }
     let path = &std::path::absolute(path)?;
     path.parent().map_or(Ok(()), files::create_dirs)?;
-    let is_new = !path.exists();
-    let file = File::options().append(true).create(true).mode(0o640).open(path)?;
-    // So that salt-api, which runs as the master's user, can write there again.
-    if is_new { files::adopt(path).map(|()| file) } else { Ok(file) }
+    files::open_to_append(path, 0o640)
+}
+
+type Output = Box<dyn Layer<Registry> + Send + Sync>;
+
+fn output<W>(config: &Config, writer: W, has_colour: bool, filter: Targets) -> Output
+where
+    W: for<'a> fmt::MakeWriter<'a> + Send + Sync + 'static,
+{
+    let layer = fmt::layer().with_target(false).with_writer(writer);
+    match config.own.json_logs {
+        true => layer.json().flatten_event(true).with_filter(filter).boxed(),
+        false => layer.with_ansi(has_colour).with_filter(filter).boxed(),
+    }
 }
 
 pub(super) fn start(options: &Options, config: &Config) {
@@ -76,20 +85,11 @@ pub(super) fn start(options: &Options, config: &Config) {
                 .map(|path| (path, Targets::new().with_target(ACCESS_LOG, LevelFilter::DEBUG))),
         );
     }
-    let layer = || fmt::layer().with_target(false);
-    let mut layers = vec![
-        layer()
-            .with_writer(io::stderr)
-            .with_ansi(io::stderr().is_terminal())
-            .with_filter(console.filter())
-            .boxed(),
-    ];
+    let mut layers = vec![output(config, io::stderr, io::stderr().is_terminal(), console.filter())];
     let mut failures = Vec::new();
     for (path, filter) in files {
         match open(path) {
-            Ok(file) => {
-                layers.push(layer().with_writer(file).with_ansi(false).with_filter(filter).boxed())
-            }
+            Ok(file) => layers.push(output(config, file, false, filter)),
             Err(error) => failures.push(format!("not logging to {}: {error}", path.display())),
         }
     }

@@ -1,14 +1,16 @@
 //! The command line, which takes salt-api's flags.
 
+mod admin;
 mod check;
 mod logging;
+mod reload;
 mod serve;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use logging::Level;
 
 use crate::config::Config;
@@ -72,6 +74,13 @@ enum Command {
     Openapi,
     /// Report every problem with the set-up and its remedy, without serving; exits with 1 if any
     Check,
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 fn parse_address(text: &str) -> Result<(String, u16), &'static str> {
@@ -83,6 +92,15 @@ fn parse_address(text: &str) -> Result<(String, u16), &'static str> {
 }
 
 impl Options {
+    /// The error has one problem a line.
+    fn config(&self) -> Result<Config, String> {
+        let (config, problems) = Config::read(&self.config_file());
+        if problems.is_empty() {
+            return Ok(config);
+        }
+        Err(problems.iter().map(|problem| format!("{problem}\n")).collect())
+    }
+
     fn config_file(&self) -> PathBuf {
         let from_environment = |name| std::env::var_os(name).map(PathBuf::from);
         let in_folder = |folder: PathBuf| folder.join("master");
@@ -104,10 +122,20 @@ pub fn main() -> ExitCode {
         print_versions(&options);
         Ok(())
     } else {
-        match options.command {
+        match &options.command {
             Some(Command::Openapi) => writeln!(io::stdout(), "{:#}", openapi::document())
                 .map_err(|error| error.to_string()),
             Some(Command::Check) => check::run(&options),
+            Some(Command::Admin(command)) => admin::run(&options, command),
+            Some(Command::Completions { shell }) => {
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut Options::command(), "saltgate", &mut script);
+                io::stdout().write_all(&script).map_err(|error| error.to_string())
+            }
+            Some(Command::ManPages { folder }) => {
+                clap_mangen::generate_to(Options::command().version(VERSION), folder)
+                    .map_err(|error| error.to_string())
+            }
             None => serve::run(&options),
         }
     };

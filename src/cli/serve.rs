@@ -7,10 +7,11 @@ use std::time::Duration;
 use std::{fs, process};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sd_notify::{NotifyState, notify};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::{Options, logging};
+use super::{Options, logging, reload};
 use crate::auth;
 use crate::config::{Config, Listener};
 use crate::http::{Gateway, Server};
@@ -38,10 +39,7 @@ pub(super) fn listeners(options: &Options, config: &Config) -> Result<Vec<Listen
 
 /// The error has one problem a line.
 pub(super) fn run(options: &Options) -> Result<(), String> {
-    let (config, problems) = Config::read(&options.config_file());
-    if !problems.is_empty() {
-        return Err(problems.iter().map(|problem| format!("{problem}\n")).collect());
-    }
+    let config = options.config()?;
     let servers = listeners(options, &config)?
         .into_iter()
         .map(Server::bind)
@@ -60,7 +58,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most.min(65_536), most)?;
         let runtime = runtime()?;
-        let served = runtime.block_on(serve(config.into(), servers, pid_file.as_deref()));
+        let served = runtime.block_on(serve(options, config.into(), servers, pid_file.as_deref()));
         // A PAM call cannot be cancelled, so its thread is not waited for.
         runtime.shutdown_background();
         served
@@ -72,7 +70,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
     })
 }
 
-fn warn_of_settings(config: &Config) {
+pub(super) fn warn_of_settings(config: &Config) {
     for sentence in config.listeners.iter().flat_map(Listener::ignored_settings) {
         tracing::warn!("{sentence}");
     }
@@ -87,6 +85,7 @@ fn warn_of_settings(config: &Config) {
 }
 
 async fn serve(
+    options: &Options,
     config: Arc<Config>,
     servers: Vec<Server>,
     pid_file: Option<&Path>,
@@ -102,19 +101,35 @@ async fn serve(
             .and_then(|()| fs::write(path, process::id().to_string()));
         written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
-    servers.into_iter().try_for_each(|server| server.start(&gateway))?;
+    let ports = servers.into_iter().map(|server| server.start(&gateway));
+    let ports = ports.collect::<Result<Vec<_>, _>>()?;
     // salt-api's packaged unit is of `Type=notify`.
-    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+    let _ = notify(&[NotifyState::Ready]);
+    tokio::spawn(feed_watchdog());
     loop {
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = hangup.recv() => tracing::warn!("SIGHUP changes nothing; restart saltgate to apply a new config"),
+            _ = hangup.recv() => {}
+        }
+        tokio::select! {
+            _ = terminate.recv() => break,
+            () = reload::run(options, &gateway, &ports) => {}
         }
     }
+    let _ = notify(&[NotifyState::Stopping]);
     stop(&gateway).await;
     pid_file.map(fs::remove_file);
     Ok(())
+}
+
+/// Shows systemd that tasks still get their turn. A master that is away is no cause for a restart.
+async fn feed_watchdog() {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        let _ = notify(&[NotifyState::Watchdog]);
+        tokio::time::sleep(limit / 3).await;
+    }
 }
 
 async fn stop(gateway: &Gateway) {

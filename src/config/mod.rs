@@ -2,18 +2,25 @@
 
 mod access;
 mod files;
+mod issuers;
 mod listener;
 mod master;
 mod own;
+mod reference;
+mod reload;
 mod section;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use access::{AccessSettings, entries_for};
+pub(crate) use issuers::{Issuer, OidcClient, is_secure_url};
 pub(crate) use listener::{Flavor, Listener, TlsFiles};
 pub(crate) use master::{BusAddress, Data, MasterSettings, Transport};
-pub(crate) use own::{OwnSettings, Retention};
+pub(crate) use own::{
+    AuditSettings, MetricsAccess, OwnSettings, RateLimit, Retention, SignatureScheme, Webhook,
+};
 use section::Section;
 
 use crate::call::Map;
@@ -23,7 +30,7 @@ pub(crate) struct Config {
     pub file: PathBuf,
     /// Every setting as written, without Salt's defaults.
     pub written: Map,
-    pub master: MasterSettings,
+    pub master: Arc<MasterSettings>,
     pub access: AccessSettings,
     /// rest_cherrypy's first, where both are configured.
     pub listeners: Vec<Listener>,
@@ -48,7 +55,7 @@ impl fmt::Display for Problem {
 impl Config {
     /// Reads the config, and returns every problem beside the best reading of the rest.
     pub fn read(file: &Path) -> (Self, Vec<Problem>) {
-        Self::read_with(file, None)
+        Self::of_files(&files::read(file, None))
     }
 
     /// The problems that the config lacks now, and would have if `other` held `text`.
@@ -57,16 +64,15 @@ impl Config {
         let is_new = |found: &&Problem| {
             !present.iter().any(|old| old.file != other && old.message == found.message)
         };
-        let (_, problems) = Self::read_with(file, Some((other.into(), text.into())));
+        let (_, problems) = Self::of_files(&files::read(file, Some((other.into(), text.into()))));
         problems.iter().filter(is_new).map(Problem::to_string).collect()
     }
 
-    fn read_with(file: &Path, draft: Option<(PathBuf, String)>) -> (Self, Vec<Problem>) {
-        let files = files::read(file, draft);
-        let top = Section::top(&files);
-        let master = MasterSettings::read(&top);
+    fn of_files(files: &files::Files) -> (Self, Vec<Problem>) {
+        let top = Section::top(files);
+        let master = Arc::new(MasterSettings::read(&top));
         let config = Self {
-            file: file.into(),
+            file: files.main.clone(),
             access: AccessSettings::read(&top),
             listeners: Listener::read_all(&top),
             own: OwnSettings::read(&top.child("saltgate"), &master),

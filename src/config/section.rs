@@ -1,30 +1,51 @@
 //! Typed access to one map of settings. A wrong value is reported with its place, and skipped.
 
 use std::cell::RefCell;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, io};
 
+use secrecy::SecretString;
 use serde_json::Value;
 
 use super::Problem;
 use super::files::Files;
+use super::reference::Setting;
 use crate::call::{self, Map, python};
 use crate::yaml;
 
 pub(super) struct Section<'a> {
     files: &'a Files,
-    name: Option<&'a str>,
+    path: Vec<String>,
     map: Option<&'a Map>,
     asked: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Section<'a> {
     pub fn top(files: &'a Files) -> Self {
-        Self { files, name: None, map: Some(&files.merged), asked: RefCell::default() }
+        Self { files, path: Vec::new(), map: Some(&files.merged), asked: RefCell::default() }
+    }
+
+    fn below(&self, names: &[&str], map: Option<&'a Map>) -> Self {
+        let path = self.path.iter().cloned().chain(names.iter().map(|name| (*name).into()));
+        Self { files: self.files, path: path.collect(), map, asked: RefCell::default() }
     }
 
     pub fn child(&self, name: &'static str) -> Self {
-        Self { files: self.files, name: Some(name), map: self.map(name), asked: RefCell::default() }
+        self.below(&[name], self.map(name))
+    }
+
+    /// The sections under `key`, whose names are the site's own.
+    pub fn named_children(&self, key: &'static str) -> Vec<(&'a str, Self)> {
+        let all_maps = |value: &'a Value| {
+            value.as_object().filter(|named| named.values().all(Value::is_object))
+        };
+        let named = self.parsed(key, "a map of names, each to a map of settings", all_maps);
+        let child = |(name, map): (&'a String, &'a Value)| {
+            (name.as_str(), self.below(&[key, name], map.as_object()))
+        };
+        named.into_iter().flatten().map(child).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -32,8 +53,8 @@ impl<'a> Section<'a> {
     }
 
     pub fn report(&self, key: &str, message: &str) {
-        let path: Vec<String> = self.name.into_iter().chain([key]).map(String::from).collect();
-        let place = self.files.places.get(&path).or_else(|| self.files.places.get(&path[..1]));
+        let path: Vec<String> = self.path.iter().cloned().chain([key.into()]).collect();
+        let place = (1..=path.len()).rev().find_map(|depth| self.files.places.get(&path[..depth]));
         self.files.problems.borrow_mut().push(Problem {
             file: place.map_or(&self.files.main, |(file, _)| file).clone(),
             line: place.map(|(_, line)| *line),
@@ -50,6 +71,47 @@ impl<'a> Section<'a> {
         };
         let keys = self.map.into_iter().flat_map(Map::keys).map(String::as_str);
         keys.filter(|key| !asked.contains(key)).map(|key| (key, nearest(key))).collect()
+    }
+
+    /// For a section of our own, where a typo must not pass. Each key read must be in `reference`.
+    pub fn refuse_unknown_keys(&self, reference: &[Setting]) {
+        let (asked, listed) = (self.asked.borrow(), || reference.iter().map(|(key, ..)| key));
+        debug_assert!(
+            asked.iter().all(|key| listed().any(|known| known == key))
+                && listed().all(|key| asked.contains(key)),
+            "the reference of `{}` is out of date",
+            self.path.join(".")
+        );
+        for (key, nearest) in self.unknown_keys() {
+            let hint =
+                nearest.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
+            self.report(key, &format!("is not a setting{hint}"));
+        }
+    }
+
+    /// A secret that is written under `key`, or is in the owner-only file that `file_key` names.
+    pub fn secret(&self, key: &'static str, file_key: &'static str) -> Option<SecretString> {
+        let read = |path: &PathBuf| {
+            if fs::metadata(path)?.mode() & 0o077 != 0 {
+                return Err(io::Error::other("others may use it; run `chmod 600` on it"));
+            }
+            Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.trim().to_owned())
+        };
+        let (named_by, secret) = match (self.text(key), self.path(file_key)) {
+            (None, None) => return None,
+            (Some(_), Some(_)) => (file_key, Err(format!("cannot be given beside `{key}`"))),
+            (Some(text), None) => (key, Ok(text)),
+            (None, Some(path)) => (
+                file_key,
+                read(&path).map_err(|error| format!("names {}: {error}", path.display())),
+            ),
+        };
+        match secret {
+            Ok(secret) if secret.is_empty() => self.report(named_by, "gives an empty secret"),
+            Ok(secret) => return Some(secret.into()),
+            Err(problem) => self.report(named_by, &problem),
+        }
+        None
     }
 
     /// The value as written; null counts as unset.

@@ -17,6 +17,7 @@ pub(crate) use subscription::{Subscription, done_tag};
 use tokio::sync::watch;
 
 use crate::call::{Identity, Jid, secrets};
+use crate::metrics::METRICS;
 use crate::policy::Asked;
 use crate::store::{Journal, Store, StoreError};
 
@@ -24,6 +25,15 @@ use crate::store::{Journal, Store, StoreError};
 const KEPT: (usize, usize) = (2048, 4 << 20);
 /// The same for those that still wait for it. Past this they are lost, and leave a gap.
 const KEPT_UNWRITTEN: (usize, usize) = (131_072, 128 << 20);
+
+const LAG_SAMPLE: u64 = 64;
+
+/// How long ago the event was fired. Salt stamps it in UTC, mostly without saying so.
+fn lag(data: &Value) -> Option<f64> {
+    let stamp: jiff::civil::DateTime = data["_stamp"].as_str()?.parse().ok()?;
+    let fired = jiff::tz::Offset::UTC.to_timestamp(stamp).ok()?;
+    Some(fired.duration_until(jiff::Timestamp::now()).as_secs_f64().max(0.0))
+}
 
 struct Ring {
     events: VecDeque<Arc<Event>>,
@@ -107,6 +117,11 @@ impl Events {
 
     /// Takes the secrets out of an event of the bus, and hands it to every subscriber. Never waits.
     pub fn ingest(&self, tag: &str, data: &mut Value) {
+        METRICS.bus_events.inc();
+        // Sampled, since parsing a time costs as much as all else here.
+        if METRICS.bus_events.get().is_multiple_of(LAG_SAMPLE) || self.backlog() == 0 {
+            lag(data).map(|seconds| METRICS.bus_lag.set(seconds));
+        }
         if !tag.starts_with(OWN_TAGS) {
             secrets::clean_event(tag, data);
             self.announce(tag, data, None);
@@ -133,6 +148,12 @@ impl Events {
         ring.bytes += event.json.len();
         ring.events.push_back(event.into());
         ring.trim(*self.written.borrow());
+    }
+
+    /// How many events are not in the journal yet.
+    pub fn backlog(&self) -> i64 {
+        let written = *self.written.borrow();
+        *self.next.borrow() - written
     }
 
     /// An opaque name for the event, by which a subscriber can resume after it.

@@ -51,7 +51,12 @@ impl RecentJobs {
     pub async fn load(store: &Store) -> Result<Self, StoreError> {
         let mut recent =
             Self { owners: Recent::new(OWNERS as usize), calls: Recent::new(CALL_BYTES) };
-        for (jid, owner) in store.recent_owners(OWNERS).await?.into_iter().rev() {
+        let owners = match store.recent_owners(OWNERS).await {
+            // The gateway starts without its database; those owners then see less, and never more.
+            Err(error) if error.is_absence() => Vec::new(),
+            owners => owners?,
+        };
+        for (jid, owner) in owners.into_iter().rev() {
             recent.set_owner(&jid, owner);
         }
         Ok(recent)

@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{Event, Events, GAP_TAG, OWN_TAGS, lock};
+use super::{Event, Events, GAP_TAG, LAG_SAMPLE, OWN_TAGS, lock};
 use crate::call::{Glob, Jid};
+use crate::metrics::METRICS;
 use crate::policy::{Sight, Topic, Viewer};
 use crate::store::StoreError;
 
@@ -137,7 +138,12 @@ impl Subscription {
         if let Some((_, ending)) = self.ending.take_if(|(at, _)| cursor >= *at) {
             return ending.into_iter().for_each(|event| self.stand_in(event));
         }
-        let _ = self.next.wait_for(|next| *next > cursor).await;
+        let newest =
+            self.next.wait_for(|next| *next > cursor).await.map_or(cursor, |next| *next - 1);
+        if cursor.unsigned_abs().is_multiple_of(LAG_SAMPLE) {
+            // Numbers jump at a restart.
+            METRICS.subscriber_lag.observe((newest - cursor.max(self.events.journal.first)) as f64);
+        }
         let in_memory = {
             let ring = lock(&self.events.ring);
             let offset = usize::try_from(cursor - ring.first).map_err(|_| ring.first);
@@ -213,6 +219,7 @@ impl Subscription {
             if let Some(seen) =
                 self.filter.admits(&event).then(|| as_seen_by(viewer, event)).flatten()
             {
+                METRICS.gaps.inc_by((seen.tag == GAP_TAG).into());
                 return Some(seen);
             }
         }

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
 use super::{Events, GAP_TAG, KEPT, Subscription};
+use crate::audit::Audit;
 use crate::auth::{Principal, Rights};
 use crate::call::Identity;
 use crate::config::Retention;
@@ -24,16 +25,17 @@ struct Run {
 impl Run {
     async fn start(root: &Path) -> Self {
         let config = config_with(&json!({"root_dir": root}));
-        let store = Store::open(&config.own.state_dir).await.unwrap();
+        let store = Store::open(&config.own.state_dir, None).await.unwrap();
         let master = Arc::new(Master::new(config.into()));
         let events = Arc::new(Events::new(store.clone()).await.unwrap());
         let rights = Rights::Rules { rules: vec!["@events".into()], kept: false };
-        let who = Principal {
-            identity: Identity { eauth: "pam".into(), name: "ann".into() },
-            groups: Vec::new(),
+        let who = Principal::new(
+            Identity { eauth: "pam".into(), name: "ann".into() },
+            Vec::new(),
             rights,
-        };
-        let viewer = Policy::new(Arc::clone(&master), store).viewer(&who);
+        );
+        let audit = Audit::new(Arc::clone(&master), store.clone()).into();
+        let viewer = Policy::new(Arc::clone(&master), store, audit).viewer(&who);
         Self { writer: tokio::spawn(Arc::clone(&events).keep_journal(master)), events, viewer }
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct Permissions {
 impl Fleet {
     pub async fn permissions(&self, who: &Principal) -> Result<Permissions, FleetError> {
         let (reach, viewer) = (self.policy.reach(who), self.policy.viewer(who));
-        let clients = &self.master.config.access.enabled_clients;
+        let clients = &self.master.config().access.enabled_clients;
         let is_enabled = |client: &str| {
             clients.iter().any(|one| one.strip_suffix("_async").unwrap_or(one) == client)
         };

@@ -56,15 +56,15 @@ impl Fleet {
         let mut preview =
             Preview { minions, undecided, allowed: None, reason: None, rules: Vec::new() };
         let Some(call) = work.map(|work| MinionCall::new(target, work)) else { return Ok(preview) };
-        match self.policy.approve_job(who, call.clone()).await {
+        match self.policy.preview_job(who, call.clone()).await {
             Err(Refusal::Denied(reason)) => {
                 (preview.allowed, preview.reason) = (Some(false), Some(reason))
             }
             Err(other) => return Err(other.into()),
-            Ok(_) if matches!(who.rights, Rights::Master(_)) => {
+            Ok(()) if matches!(who.rights, Rights::Master(_)) => {
                 preview.reason = Some("the master decides this user's calls".into())
             }
-            Ok(_) => {
+            Ok(()) => {
                 let (policy, who) = (Arc::clone(&self.policy), who.clone());
                 (preview.allowed, preview.rules) =
                     (Some(true), self.on_disk(move |_| policy.admitting_rules(&who, &call)).await?);

@@ -20,6 +20,13 @@ impl Functions {
     ) -> Result<Started, FunctionError> {
         let recorded = self.is_recorded(native, mode);
         let jid = if recorded { self.claim(&call).await? } else { Jid::generate() };
+        let entry = call.audit_entry().function(&call);
+        let entry = if recorded { entry.with_jid(&jid) } else { entry };
+        if native.changes {
+            self.audit.record(entry).await?;
+        } else {
+            self.audit.note(entry.reading());
+        }
         let mut record = opening_record(&call, &jid);
         record["fun_args"] = native.fun_args(&call.arguments);
         if recorded {

@@ -9,7 +9,6 @@ mod ssh;
 pub(crate) mod workers;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use native::Native;
@@ -19,11 +18,13 @@ use tokio::sync::broadcast;
 use tokio_util::task::TaskTracker;
 use workers::{WorkerError, Workers};
 
+use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Principal, Rights};
-use crate::call::{Family, FunctionCall, Jid, Signature, secrets};
+use crate::call::{Family, FunctionCall, Identity, Jid, Signature, secrets};
 use crate::config::Data;
 use crate::events::Events;
 use crate::jobs::{Job, Jobs};
+use crate::metrics::METRICS;
 use crate::policy::{Approved, Policy, Refusal};
 use crate::salt::install::Install;
 use crate::salt::{CommandError, Master, RequestError};
@@ -116,6 +117,7 @@ pub(crate) struct Functions {
     policy: Arc<Policy>,
     events: Arc<Events>,
     jobs: Arc<Jobs>,
+    audit: Arc<Audit>,
     tasks: TaskTracker,
     pub workers: Workers,
     /// Runner events before their secrets are taken out, for the callers who wait on the master.
@@ -128,22 +130,16 @@ impl Functions {
         policy: Arc<Policy>,
         events: Arc<Events>,
         jobs: Arc<Jobs>,
+        audit: Arc<Audit>,
         tasks: TaskTracker,
     ) -> Self {
-        let config = &master.config;
-        let workers = Workers::new(workers::Settings {
-            config_file: config.file.clone(),
-            user: config.master.user.clone(),
-            max_workers: config.own.max_workers,
-            queue: 256,
-            queue_wait: Duration::from_secs(60).min(config.master.rest_timeout / 2),
-            call_limit: config.own.worker_time_limit,
-        });
+        let workers = Workers::new(workers::Settings::of(&master.config()));
         Self {
             master,
             policy,
             events,
             jobs,
+            audit,
             tasks,
             workers,
             runner_events: broadcast::Sender::new(256),
@@ -204,7 +200,7 @@ impl Functions {
         {
             return Ok((Way::Native(native), declared));
         }
-        let use_workers = call.family == Family::Runner && self.master.config.own.use_workers;
+        let use_workers = call.family == Family::Runner && self.master.config().own.use_workers;
         let Some(install) = self.master.install().ok().filter(|_| use_workers) else {
             return Ok((Way::Master, declared));
         };
@@ -220,16 +216,17 @@ impl Functions {
 
     /// In Salt each listing of jobs is stored as one more job, so plain reads leave no trace here.
     fn is_recorded(&self, native: &Native, mode: Mode) -> bool {
-        native.changes || mode == Mode::Async || self.master.config.own.record_reads
+        native.changes || mode == Mode::Async || self.master.config().own.record_reads
     }
 
     pub async fn start(self: &Arc<Self>, prepared: Prepared) -> Result<Started, FunctionError> {
+        let exists = !matches!(prepared.way, Way::Master);
+        METRICS.function_call(exists.then(|| prepared.call.qualified_name()), prepared.served_by());
         let Prepared { call, way, mode } = prepared;
         match way {
             Way::Native(native) => self.start_in_process(native, call, mode).await,
             Way::Worker(install) => self.start_on_worker(&install, call).await,
-            Way::Master if call.family == Family::Runner => self.start_runner_on_master(call).await,
-            Way::Master => self.run_wheel_on_master(call).await,
+            Way::Master => self.start_on_master(call).await,
         }
     }
 
@@ -257,6 +254,20 @@ impl Functions {
             })
             .await;
         Ok((jid, job))
+    }
+
+    /// Kills a runner in one of our workers; false if none has it.
+    pub async fn cancel(
+        &self,
+        who: &Principal,
+        jid: &Jid,
+        owner: Option<&Identity>,
+    ) -> Result<bool, FunctionError> {
+        if !who.owns(owner) {
+            self.policy.require_full_rights(who, "cancelling someone else's runner")?;
+        }
+        self.audit.record(Entry::new(Action::Cancel, &who.actor()).with_jid(jid)).await?;
+        Ok(self.workers.cancel(jid.as_str()))
     }
 
     /// A new jid, recorded as the caller's.

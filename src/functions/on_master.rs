@@ -28,7 +28,22 @@ impl Functions {
         }
     }
 
-    pub(super) async fn start_runner_on_master(
+    pub(super) async fn start_on_master(
+        self: &Arc<Self>,
+        call: Approved<FunctionCall>,
+    ) -> Result<Started, FunctionError> {
+        let entry = call.audit_entry().function(&call);
+        self.audit.record(entry.clone()).await?;
+        let started = match call.family {
+            Family::Runner => self.start_runner_on_master(call).await?,
+            Family::Wheel => self.run_wheel_on_master(call).await?,
+        };
+        // The master chooses the jid, so the record gets it afterwards.
+        self.audit.note(entry.with_jid(&started.jid));
+        Ok(started)
+    }
+
+    async fn start_runner_on_master(
         self: &Arc<Self>,
         call: Approved<FunctionCall>,
     ) -> Result<Started, FunctionError> {
@@ -77,7 +92,7 @@ impl Functions {
     }
 
     /// Runs to its end even for an async caller, who then learns of a refusal.
-    pub(super) async fn run_wheel_on_master(
+    async fn run_wheel_on_master(
         &self,
         call: Approved<FunctionCall>,
     ) -> Result<Started, FunctionError> {

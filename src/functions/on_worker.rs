@@ -17,6 +17,7 @@ impl Functions {
     ) -> Result<Started, FunctionError> {
         let worker = self.workers.reserve(install).await.map_err(FunctionError::NoWorker)?;
         let jid = self.claim(&call).await?;
+        self.audit.record(call.audit_entry().function(&call).with_jid(&jid)).await?;
         let (functions, own_jid) = (Arc::clone(self), jid.clone());
         // Not among the tasks that a shutdown waits for: a busy worker finishes without us.
         let task = tokio::spawn(async move {

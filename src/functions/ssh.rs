@@ -94,6 +94,8 @@ impl Functions {
     pub async fn start_ssh(&self, run: Approved<SshRun>) -> Result<Started, FunctionError> {
         let worker = self.worker().await?;
         let jid = self.claim(&run).await?;
+        let entry = run.audit_entry().ssh(&run.call).with_jid(&jid);
+        self.audit.record(entry.reaching(run.only.clone())).await?;
         let own_jid = jid.clone();
         let task = tokio::spawn(async move {
             if run.only.as_ref().is_some_and(Vec::is_empty) {

@@ -1,48 +1,27 @@
 //! Finds the token in a request, and keeps other sites from using a browser's cookie.
 
-use std::net::{IpAddr, SocketAddr};
-
-use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use cookie::{Cookie, SameSite};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::peer::Peer;
 use super::{ApiError, Port};
 use crate::auth::{AuthError, Session};
 
 pub(super) const TOKEN_HEADER: &str = "x-auth-token";
 const COOKIE: &str = "session_id";
 
-/// The address that a request came from.
-#[derive(Clone, Copy)]
-pub(super) struct Peer(pub IpAddr);
-
-impl Peer {
-    pub fn of(extensions: &axum::http::Extensions) -> Self {
-        let socket = extensions
-            .get::<ConnectInfo<SocketAddr>>()
-            .expect("the server adds each connection's address");
-        Self(socket.ip().to_canonical())
-    }
-
-    pub fn is_among(self, addresses: &[String]) -> bool {
-        addresses.iter().any(|address| {
-            address.parse::<IpAddr>().is_ok_and(|address| address.to_canonical() == self.0)
-        })
-    }
-}
-
-impl<S: Sync> FromRequestParts<S> for Peer {
-    type Rejection = std::convert::Infallible;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        Ok(Self::of(&parts.extensions))
-    }
-}
-
 pub(super) fn header_text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok().map(str::trim).filter(|text| !text.is_empty())
+}
+
+pub(super) fn cookie_named(headers: &HeaderMap, name: &str) -> Option<SecretString> {
+    let lines = headers.get_all(header::COOKIE).into_iter();
+    let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let cookie =
+        lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?;
+    Some(cookie.value_trimmed().into())
 }
 
 impl Port {
@@ -56,27 +35,27 @@ impl Port {
         if let Some(token) = header_text(headers, TOKEN_HEADER).or_else(bearer) {
             return Ok(token.into());
         }
-        let lines = headers
-            .get_all(header::COOKIE)
-            .iter()
-            .map(|line| String::from_utf8_lossy(line.as_bytes()));
-        let cookie = lines
-            .flat_map(Cookie::split_parse)
-            .flatten()
-            .find(|cookie| cookie.name() == COOKIE)
-            .ok_or(AuthError::Missing)?;
+        let cookie = cookie_named(headers, COOKIE).ok_or(AuthError::Missing)?;
         // A browser keeps another site from reading an answer, but not from posting or opening a WebSocket.
         let acts = !parts.method.is_safe() || headers.contains_key(header::UPGRADE);
         if acts && self.is_from_another_site(headers) {
             let message = "a cookie alone does not authorise this from another origin; send `X-Auth-Token`, or list the origin in `saltgate.cors_origins`";
             return Err(ApiError::new(StatusCode::FORBIDDEN, "cross_origin", message));
         }
-        Ok(cookie.value_trimmed().into())
+        Ok(cookie)
     }
 
     pub async fn session_of(&self, parts: &Parts) -> Result<(Session, SecretString), ApiError> {
         let token = self.token_of(parts)?;
-        Ok((self.auth.session(&token).await?, token))
+        Ok((self.session_with(&token, parts).await?, token))
+    }
+
+    pub async fn session_with(
+        &self,
+        token: &SecretString,
+        parts: &Parts,
+    ) -> Result<Session, AuthError> {
+        self.auth.session(token, &Peer::of(&parts.extensions).origin).await
     }
 
     /// The origins that may call from a browser; `*` may, but without cookies.

@@ -4,16 +4,19 @@
 //! clients retry those, and would run the job twice.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use super::observe::request_id;
 use crate::auth::AuthError;
 use crate::call::{Jid, TargetError, python};
 use crate::functions::FunctionError;
 use crate::jobs::JobError;
+use crate::metrics::METRICS;
 use crate::policy::Refusal;
 use crate::salt::{CommandError, RequestError};
 use crate::store::StoreError;
@@ -30,11 +33,19 @@ pub(super) struct ApiError {
     pub jid: Option<Jid>,
     /// The answers of the commands of a list that ran before this one.
     pub completed: Option<Vec<Value>>,
+    pub retry_after: Option<Duration>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: message.to_string(), jid: None, completed: None }
+        Self {
+            status,
+            code,
+            message: message.to_string(),
+            jid: None,
+            completed: None,
+            retry_after: None,
+        }
     }
 
     pub fn bad_request(message: impl Display) -> Self {
@@ -55,6 +66,13 @@ impl ApiError {
 
     pub fn timeout(message: impl Display, jid: Option<Jid>) -> Self {
         Self { jid, ..Self::new(StatusCode::GATEWAY_TIMEOUT, "timeout", message) }
+    }
+
+    /// `limit` is its name in the metrics.
+    pub fn too_many(limit: &'static str, message: impl Display, wait: Duration) -> Self {
+        METRICS.limited.count(limit);
+        let error = Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_requests", message);
+        Self { retry_after: Some(wait), ..error }
     }
 
     fn unavailable(code: &'static str, message: impl Display) -> Self {
@@ -87,7 +105,17 @@ impl IntoResponse for ApiError {
         if let Some(completed) = self.completed.take() {
             body["completed"] = completed.into();
         }
-        (status, Extension(self), [(header::CONTENT_TYPE, "application/json")], python::json(&body))
+        if let Some(id) = request_id() {
+            body["request_id"] = id.into();
+        }
+        let retry = self.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_secs() + 1)]);
+        (
+            status,
+            retry,
+            Extension(self),
+            [(header::CONTENT_TYPE, "application/json")],
+            python::json(&body),
+        )
             .into_response()
     }
 }
@@ -115,7 +143,13 @@ impl From<CommandError> for ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        tracing::error!(%error, "the store failed");
+        tracing::error!(request_id = request_id(), %error, "the store failed");
+        if matches!(error, StoreError::Audit) {
+            return Self::unavailable(
+                "audit_unavailable",
+                "the audit record cannot be written, so nothing was done; the log has the cause",
+            );
+        }
         Self::unavailable(
             "store_unavailable",
             "the gateway's database is not available; its log has the cause",
@@ -145,7 +179,14 @@ impl From<AuthError> for ApiError {
             AuthError::Missing | AuthError::Refused | AuthError::BadToken => {
                 Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", error)
             }
-            AuthError::Incomplete(_) | AuthError::Lifetime => Self::bad_request(error),
+            AuthError::Incomplete(_) | AuthError::Lifetime | AuthError::Invalid(_) => {
+                Self::bad_request(error)
+            }
+            AuthError::Throttled(wait) => Self::too_many("wrong_passwords", error, wait),
+            AuthError::TooMany(wait) => Self::too_many("user", error, wait),
+            AuthError::IssuerAway => Self::unavailable("issuer_unavailable", error),
+            AuthError::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, FORBIDDEN, error),
+            AuthError::Unknown(_) => Self::not_found(error),
             AuthError::Busy => Self::unavailable("busy", error),
             // The cause names the master's paths, and this caller has not logged in.
             AuthError::Master(_) => Self::unavailable(

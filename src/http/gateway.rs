@@ -6,11 +6,13 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::limits::Limits;
+use crate::audit::Audit;
 use crate::auth::Auth;
 use crate::config::Config;
 use crate::events::Events;
 use crate::fleet::Fleet;
-use crate::functions::Functions;
+use crate::functions::{Functions, workers};
 use crate::jobs::Jobs;
 use crate::policy::Policy;
 use crate::rollouts::Rollouts;
@@ -20,9 +22,9 @@ use crate::store::{Store, StoreError};
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Gateway {
-    pub config: Arc<Config>,
     pub master: Arc<Master>,
     pub store: Store,
+    pub audit: Arc<Audit>,
     pub auth: Arc<Auth>,
     pub policy: Arc<Policy>,
     pub events: Arc<Events>,
@@ -30,6 +32,7 @@ pub(crate) struct Gateway {
     pub functions: Arc<Functions>,
     pub fleet: Arc<Fleet>,
     pub rollouts: Arc<Rollouts>,
+    pub(super) limits: Limits,
     /// Connections, and changes that must not be left half done.
     pub tasks: TaskTracker,
     /// A shutdown has begun: accept nothing new, and end the streams.
@@ -42,19 +45,26 @@ pub(crate) struct Gateway {
 impl Gateway {
     /// Opens the store, and starts looking for the master.
     pub async fn start(config: Arc<Config>) -> Result<Arc<Self>, StoreError> {
-        let store = Store::open(&config.own.state_dir).await?;
+        let store = Store::open(&config.own.state_dir, config.own.database.as_ref()).await?;
         let tasks = TaskTracker::new();
-        let master = Arc::new(Master::new(config.clone()));
-        let auth = Arc::new(Auth::new(master.clone(), store.clone())?);
-        let policy = Arc::new(Policy::new(master.clone(), store.clone()));
+        let master = Arc::new(Master::new(config));
+        let audit = Arc::new(Audit::new(master.clone(), store.clone()));
+        let auth = Arc::new(Auth::new(master.clone(), store.clone(), audit.clone()));
+        let policy = Arc::new(Policy::new(master.clone(), store.clone(), audit.clone()));
         let events = Arc::new(Events::new(store.clone()).await?);
-        let jobs =
-            Arc::new(Jobs::new(master.clone(), events.clone(), store.clone(), tasks.clone()));
+        let jobs = Arc::new(Jobs::new(
+            master.clone(),
+            events.clone(),
+            store.clone(),
+            audit.clone(),
+            tasks.clone(),
+        ));
         let functions = Arc::new(Functions::new(
             master.clone(),
             policy.clone(),
             events.clone(),
             jobs.clone(),
+            audit.clone(),
             tasks.clone(),
         ));
         let fleet = Arc::new(Fleet {
@@ -70,6 +80,7 @@ impl Gateway {
             master: master.clone(),
             store: store.clone(),
             auth: auth.clone(),
+            audit: audit.clone(),
             policy: policy.clone(),
             events: events.clone(),
             jobs: jobs.clone(),
@@ -78,9 +89,10 @@ impl Gateway {
         });
         let [closing, giving_up, closed_bus] = std::array::from_fn(|_| CancellationToken::new());
         let gateway = Arc::new(Self {
-            config,
+            limits: Limits::default(),
             master,
             store,
+            audit,
             auth,
             policy,
             events,
@@ -95,6 +107,7 @@ impl Gateway {
         });
         tokio::spawn(gateway.events.clone().keep_journal(gateway.master.clone()));
         tokio::spawn(gateway.jobs.clone().keep_up());
+        tokio::spawn(gateway.auth.clone().keep_current());
         tokio::spawn(
             gateway.rollouts.clone().supervise(gateway.tasks.clone(), gateway.closing.clone()),
         );
@@ -112,23 +125,28 @@ impl Gateway {
             .await;
     }
 
+    /// Puts a config in force, for open streams too.
+    pub async fn reconfigure(&self, config: Arc<Config>) {
+        tokio::task::block_in_place(|| self.master.reconfigure(Arc::clone(&config)));
+        self.functions.workers.renew(workers::Settings::of(&config));
+        self.auth.apply_config().await;
+    }
+
     /// Leaves the bus, and writes down every event that was read from it.
     pub async fn close(&self) {
         self.closed_bus.cancel();
-        self.events.flushed().await;
+        let _ = tokio::join!(self.events.flushed(), self.audit.flush());
         self.events.journal.close().await;
         self.store.close().await;
     }
 
     async fn sweep(self: Arc<Self>) {
-        let (mut ticks, own) = (tokio::time::interval(SWEEP_EVERY), &self.config.own);
+        let mut ticks = tokio::time::interval(SWEEP_EVERY);
         loop {
             ticks.tick().await;
-            if let Err(error) = self
-                .store
-                .sweep(own.history)
-                .await
-                .and(self.events.journal.sweep(own.journal).await)
+            let own = &self.master.config().own;
+            if let Err(error) =
+                self.store.sweep(own).await.and(self.events.journal.sweep(own.journal).await)
             {
                 tracing::error!(%error, "old records could not be removed");
             }

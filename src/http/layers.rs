@@ -1,24 +1,20 @@
 //! What every request passes through, in order.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
-use super::credentials::Peer;
+use super::monitoring::{METRICS_PATH, is_probe};
+use super::observe::{note_route, observe};
+use super::peer::Peer;
 use super::{ApiError, Port, v1};
 use crate::config::Flavor;
-
-/// The tracing target of the line that each request gets.
-pub(crate) const ACCESS_LOG: &str = "saltgate::access";
-const ROUTES_WITH_TOKEN: [&str; 3] = ["/ws/", "/all_events/", "/formatted_events/"];
 
 pub(super) fn around(routes: Router, port: Arc<Port>) -> Router {
     // Around the router and not on its routes, because the path must be normalised before routing.
@@ -27,7 +23,7 @@ pub(super) fn around(routes: Router, port: Arc<Port>) -> Router {
         .layer(from_fn_with_state(Arc::clone(&port), cors))
         .layer(CatchPanicLayer::custom(|_| crashed().into_response()))
         .layer(from_fn_with_state(port, admit))
-        .service(routes);
+        .service(routes.layer(from_fn(note_route)));
     Router::new().fallback_service(service)
 }
 
@@ -38,62 +34,6 @@ pub(super) fn crashed() -> ApiError {
         "internal",
         "the gateway failed while handling this request; its log has the cause",
     )
-}
-
-pub(super) struct Counters {
-    pub started_at: f64,
-    pub received: AtomicU64,
-    pub ended: AtomicU64,
-    pub micros: AtomicU64,
-}
-
-impl Counters {
-    pub fn new() -> Self {
-        Self {
-            started_at: crate::store::now(),
-            received: 0.into(),
-            ended: 0.into(),
-            micros: 0.into(),
-        }
-    }
-}
-
-/// Counts a request as ended even if its client hangs up.
-struct Counted<'a>(&'a Counters, Instant);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.ended.fetch_add(1, Ordering::Relaxed);
-        self.0.micros.fetch_add(self.1.elapsed().as_micros() as u64, Ordering::Relaxed);
-    }
-}
-
-async fn observe(State(port): State<Arc<Port>>, request: Request, next: Next) -> Response {
-    port.counters.received.fetch_add(1, Ordering::Relaxed);
-    let counted = Counted(&port.counters, Instant::now());
-    let (method, uri, Peer(from)) =
-        (request.method().clone(), request.uri().clone(), Peer::of(request.extensions()));
-    let mut response = next.run(request).await;
-    if normalize(&uri, &port.settings.root_prefix)
-        .is_some_and(|uri| uri.path().starts_with(v1::PREFIX))
-    {
-        response = v1::as_problem(response);
-    }
-    // A query, and the end of these paths, may hold a token.
-    let end =
-        ROUTES_WITH_TOKEN.iter().find_map(|route| Some(uri.path().find(route)? + route.len()));
-    let path = &uri.path()[..end.unwrap_or(uri.path().len())];
-    tracing::debug!(target: ACCESS_LOG, %from, %method, ?path, status = response.status().as_u16(), ms = counted.1.elapsed().as_millis());
-    // Jenkins tells rest_tornado's shapes by this header.
-    let server = match port.settings.flavor {
-        Flavor::CherryPy => "saltgate",
-        Flavor::Tornado => "TornadoServer/6 (saltgate)",
-    };
-    response.headers_mut().insert(header::SERVER, HeaderValue::from_static(server));
-    response
-        .headers_mut()
-        .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
 }
 
 /// Answers preflights without a login, and lets only listed origins read anything.
@@ -107,7 +47,10 @@ async fn cors(State(port): State<Arc<Port>>, request: Request, next: Next) -> Re
     let is_preflight = request.method() == Method::OPTIONS;
     if origin.is_some() || port.cors_origins().any(|listed| listed == "*") {
         grant(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*");
-        grant(header::ACCESS_CONTROL_EXPOSE_HEADERS, "X-Auth-Token, X-Saltgate-Served-By");
+        grant(
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            "X-Auth-Token, X-Saltgate-Served-By, X-Request-Id, Retry-After",
+        );
         if is_preflight {
             grant(
                 header::ACCESS_CONTROL_ALLOW_METHODS,
@@ -141,7 +84,7 @@ async fn cors(State(port): State<Arc<Port>>, request: Request, next: Next) -> Re
     response
 }
 
-/// Refuses addresses that are not authorised, and brings the path to the form that routes have.
+/// Applies the limits and `authorized_ips`, and brings the path to the form that routes have.
 async fn admit(
     State(port): State<Arc<Port>>,
     mut request: Request,
@@ -160,17 +103,16 @@ async fn admit(
             "Bad IP: this address is not in `authorized_ips`",
         ));
     }
+    // Monitoring must go on when the gateway is overloaded.
+    let is_limited = !is_probe(uri.path()) && uri.path() != METRICS_PATH;
+    let from = &Peer::of(request.extensions()).origin;
+    let _place = is_limited.then(|| port.limits.enter(&port.config.own, from)).transpose()?;
     *request.uri_mut() = uri;
     Ok(next.run(request).await)
 }
 
-/// A supervisor's probes tell nothing, and work from any address with or without the prefix.
-fn is_probe(path: &str) -> bool {
-    matches!(path, "/healthz" | "/readyz")
-}
-
 /// Drops doubled and trailing slashes, and `root_prefix`. `None` outside the prefix.
-fn normalize(uri: &Uri, prefix: &str) -> Option<Uri> {
+pub(super) fn normalize(uri: &Uri, prefix: &str) -> Option<Uri> {
     let path: String = uri
         .path()
         .split('/')

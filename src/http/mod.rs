@@ -7,8 +7,13 @@ mod credentials;
 mod error;
 mod gateway;
 mod layers;
+mod limits;
+mod monitoring;
+mod observe;
 pub(crate) mod openapi;
+mod peer;
 mod server;
+mod signature;
 mod socket;
 mod streaming;
 pub(crate) mod tls;
@@ -16,27 +21,22 @@ mod v1;
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::http::StatusCode;
-
-use axum::{Json, Router};
+use axum::Router;
 pub(crate) use compat::CLIENTS;
 use error::ApiError;
 pub(crate) use gateway::Gateway;
-pub(crate) use layers::ACCESS_LOG;
-use serde::Serialize;
-pub(crate) use server::Server;
-use utoipa::ToSchema;
+pub(crate) use observe::ACCESS_LOG;
+pub(crate) use server::{Server, Serving};
 use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::config::Listener;
+use crate::config::{Config, Listener};
 
-/// One listening port: what every handler is given.
+/// One listening port: what every handler is given. A reload makes a new one.
 struct Port {
     gateway: Arc<Gateway>,
+    config: Arc<Config>,
     settings: Listener,
-    counters: layers::Counters,
+    counters: Arc<observe::Counters>,
 }
 
 impl std::ops::Deref for Port {
@@ -47,38 +47,17 @@ impl std::ops::Deref for Port {
     }
 }
 
-fn router(gateway: Arc<Gateway>, settings: Listener) -> Router {
-    let port = Arc::new(Port { gateway, settings, counters: layers::Counters::new() });
-    let routes = compat::routes(&port).merge(own_routes()).merge(console::routes());
-    layers::around(routes.with_state(Arc::clone(&port)), port)
+fn router(port: Arc<Port>) -> Router {
+    layers::around(routes(&port).with_state(Arc::clone(&port)), port)
+}
+
+fn routes(port: &Arc<Port>) -> Router<Arc<Port>> {
+    compat::routes(port).merge(own_routes()).merge(console::routes())
 }
 
 fn own_routes() -> OpenApiRouter<Arc<Port>> {
-    v1::routes().routes(routes!(healthz)).routes(routes!(readyz))
+    v1::routes().merge(monitoring::routes())
 }
 
-#[derive(Serialize, ToSchema)]
-struct Health {
-    status: &'static str,
-}
-
-/// Is the process serving?
-#[utoipa::path(get, path = "/healthz", tag = "gateway", operation_id = "get_health", security(()), responses((status = OK, body = Health, description = "It is")))]
-async fn healthz() -> Json<Health> {
-    Json(Health { status: "ok" })
-}
-
-/// Can calls reach the master?
-///
-/// If not, this is a 503. It is open to all, so the cause is only in the log.
-#[utoipa::path(get, path = "/readyz", tag = "gateway", operation_id = "get_readiness", security(()), responses((status = OK, body = Health, description = "They can")))]
-async fn readyz(State(port): State<Arc<Port>>) -> Result<Json<Health>, ApiError> {
-    if port.closing.is_cancelled() || port.master.connection().is_err() {
-        return Err(ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "master_unavailable",
-            "the gateway is not connected to the Salt master",
-        ));
-    }
-    Ok(Json(Health { status: "ready" }))
-}
+#[cfg(test)]
+mod tests;

@@ -20,6 +20,7 @@ use crate::rollouts::RolloutEventData;
         (name = "rollouts", description = "Jobs in batches, which outlive the connection and the process"),
         (name = "minions", description = "The inventory"),
         (name = "keys", description = "Minions' keys"),
+        (name = "access", description = "API keys, sessions and the audit trail"),
         (name = "gateway", description = "The gateway itself"),
         (name = "salt-api", description = "salt-api's routes, in rest_cherrypy's shapes"),
     )
@@ -27,7 +28,7 @@ use crate::rollouts::RolloutEventData;
 struct Frame;
 
 /// Each error status: its name in the document, and when it is given.
-const ERRORS: [(u16, &str, &str); 12] = [
+const ERRORS: [(u16, &str, &str); 13] = [
     (400, "BadRequest", "The request cannot be read"),
     (401, "Unauthenticated", "The credentials are missing or not valid"),
     (403, "Forbidden", "The user's rules, or a setting, do not allow this"),
@@ -37,6 +38,7 @@ const ERRORS: [(u16, &str, &str); 12] = [
     (413, "TooLarge", "The body is larger than `max_request_body_size`"),
     (415, "UnsupportedType", "The body is not JSON"),
     (422, "Unprocessable", "A field is unknown, missing or wrong, or the target matches no minion"),
+    (429, "TooMany", "A limit was reached; `Retry-After` says when to go on"),
     (502, "Failed", "The master or a worker failed, perhaps after the call had begun"),
     (503, "Unavailable", "Nothing was sent, and the request may be repeated"),
     (504, "Unconfirmed", "The call was sent and may still run; do not send it again"),
@@ -51,7 +53,7 @@ pub(crate) fn document() -> &'static Value {
         document["security"] = json!([{"bearer": []}, {"header": []}, {"cookie": []}]);
         let components = &mut document["components"];
         components["securitySchemes"] = json!({
-            "bearer": {"type": "http", "scheme": "bearer", "description": "The token of a login, or one of Salt's own"},
+            "bearer": {"type": "http", "scheme": "bearer", "description": "The token of a login, an API key, a JWT of a configured issuer, or a token of Salt's own"},
             "header": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"},
             "cookie": {"type": "apiKey", "in": "cookie", "name": "session_id", "description": "It authorises no write from another origin"},
         });

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use axum::Router;
 use axum::extract::{ConnectInfo, Request};
 use hyper::body::Incoming;
@@ -14,12 +15,13 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tower::ServiceExt;
 
-use super::{Gateway, socket, tls};
-use crate::config::Listener;
+use super::observe::Counters;
+use super::tls::{Certificate, Certificates};
+use super::{Gateway, Port, socket};
+use crate::config::{Config, Listener};
 
 const MAX_CONNECTIONS: usize = 16_384;
 const BACKLOG: i32 = 4096;
@@ -30,13 +32,14 @@ const STALL: Duration = Duration::from_secs(120);
 /// A bound port that is not served yet, so that a failure to bind can stop the start.
 pub(crate) struct Server {
     socket: std::net::TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Certificates>>,
     settings: Listener,
 }
 
 impl Server {
     pub fn bind(settings: Listener) -> Result<Self, String> {
-        let tls = settings.tls.as_ref().map(tls::acceptor).transpose()?;
+        let certificate = settings.tls.as_ref().map(Certificate::read).transpose()?;
+        let tls = certificate.map(|first| Certificates::new(settings.port, first).into());
         let bind = || {
             let socket = std::net::TcpListener::bind(settings.address())?;
             SockRef::from(&socket).listen(BACKLOG)?;
@@ -49,23 +52,29 @@ impl Server {
     }
 
     /// Serves until the gateway is closing.
-    pub fn start(self, gateway: &Arc<Gateway>) -> io::Result<()> {
-        let (listener, tls) = (TcpListener::from_std(self.socket)?, self.tls);
-        let scheme = if tls.is_some() { "https" } else { "http" };
+    pub fn start(self, gateway: &Arc<Gateway>) -> io::Result<Arc<Serving>> {
+        let (listener, settings) = (TcpListener::from_std(self.socket)?, self.settings);
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
         tracing::info!(
             "serving {} at {scheme}://{}",
-            self.settings.flavor.section(),
+            settings.flavor.section(),
             listener.local_addr()?
         );
-        let router = super::router(Arc::clone(gateway), self.settings);
-        let (gateway, closing) = (Arc::clone(gateway), gateway.closing.clone());
+        let (config, counters) = (gateway.master.config(), Counters::new().into());
+        let port = Port { gateway: Arc::clone(gateway), config, settings, counters };
+        let serving =
+            Arc::new(Serving { current: ArcSwap::from_pointee(routed(port)), tls: self.tls });
+        let (own, gateway, closing) =
+            (Arc::clone(&serving), Arc::clone(gateway), gateway.closing.clone());
+        if let Some(tls) = &serving.tls {
+            tokio::spawn(Arc::clone(tls).follow_files());
+        }
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         tokio::spawn(closing.run_until_cancelled_owned(async move {
             while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
-                        let serving =
-                            serve(Arc::clone(&gateway), router.clone(), tls.clone(), stream, peer);
+                        let serving = serve(Arc::clone(&gateway), Arc::clone(&own), stream, peer);
                         gateway.tasks.spawn(async move { (serving.await, permit) });
                     }
                     Err(error) => {
@@ -75,28 +84,57 @@ impl Server {
                 }
             }
         }));
-        Ok(())
+        Ok(serving)
+    }
+}
+
+/// A port that is served. Each request takes the routes that are current, so a reload drops no connection.
+pub(crate) struct Serving {
+    current: ArcSwap<(Arc<Port>, Router)>,
+    tls: Option<Arc<Certificates>>,
+}
+
+fn routed(port: Port) -> (Arc<Port>, Router) {
+    let port = Arc::new(port);
+    (Arc::clone(&port), super::router(port))
+}
+
+impl Serving {
+    /// Does all that can fail, and gives the step that puts the settings in force.
+    pub fn prepare(
+        &self,
+        config: Arc<Config>,
+        settings: Listener,
+    ) -> Result<impl FnOnce(), String> {
+        let certificate = settings.tls.as_ref().map(Certificate::read).transpose()?;
+        Ok(move || {
+            if let Some((tls, certificate)) = self.tls.as_ref().zip(certificate) {
+                tls.replace(certificate);
+            }
+            let old = &self.current.load().0;
+            let (gateway, counters) = (Arc::clone(&old.gateway), Arc::clone(&old.counters));
+            self.current.store(routed(Port { gateway, config, settings, counters }).into());
+        })
     }
 }
 
 async fn serve(
     gateway: Arc<Gateway>,
-    router: Router,
-    tls: Option<TlsAcceptor>,
+    serving: Arc<Serving>,
     stream: TcpStream,
     peer: SocketAddr,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL / 2))?;
     SockRef::from(&stream).set_tcp_user_timeout(Some(STALL))?;
-    let patience = gateway.config.own.read_timeout;
-    let (lent, mut returned) = socket::lend(match tls {
-        Some(tls) => Either::Right(timeout(patience, tls.accept(stream)).await??.into()),
+    let patience = gateway.master.config().own.read_timeout;
+    let (lent, mut returned) = socket::lend(match &serving.tls {
+        Some(tls) => Either::Right(timeout(patience, tls.acceptor().accept(stream)).await??.into()),
         None => Either::Left(stream),
     });
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
-        router.clone().oneshot(request)
+        serving.current.load().1.clone().oneshot(request)
     });
     let mut builder = http1::Builder::new();
     // Some clients look headers up by salt-api's exact spelling.

@@ -2,16 +2,95 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use arc_swap::ArcSwap;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use sha2::{Digest, Sha256};
 use tokio_rustls::TlsAcceptor;
-use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
 use crate::config::TlsFiles;
+use crate::metrics::METRICS;
+
+const POLL: Duration = Duration::from_secs(2);
+
+/// One reading of a port's files.
+pub(super) struct Certificate {
+    files: TlsFiles,
+    digest: [u8; 32],
+    acceptor: TlsAcceptor,
+}
+
+/// By content, since a renewal may swap a link and keep the times.
+fn digest(files: &TlsFiles) -> [u8; 32] {
+    let paths = [&files.certificate, &files.key].into_iter().chain(&files.chain);
+    let contents = paths.map(|path| std::fs::read(path).unwrap_or_default());
+    contents.fold(Sha256::new(), Sha256::chain_update).finalize().into()
+}
+
+impl Certificate {
+    pub fn read(files: &TlsFiles) -> Result<Self, String> {
+        Ok(Self { digest: digest(files), acceptor: acceptor(files)?, files: files.clone() })
+    }
+}
+
+/// The certificate that a port serves now.
+pub(super) struct Certificates {
+    port: u16,
+    current: ArcSwap<Certificate>,
+}
+
+impl Certificates {
+    pub fn new(port: u16, first: Certificate) -> Self {
+        Self { port, current: ArcSwap::from_pointee(first) }
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.current.load().acceptor.clone()
+    }
+
+    pub fn replace(&self, certificate: Certificate) {
+        self.current.store(certificate.into());
+    }
+
+    /// Runs for ever. Files that do not fit together, as in the middle of a renewal, change nothing.
+    pub async fn follow_files(self: Arc<Self>) {
+        let mut tried = None;
+        loop {
+            let own = Arc::clone(&self);
+            tried = tokio::task::spawn_blocking(move || own.look_again(tried)).await.ok();
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Gives the digest that it has dealt with.
+    fn look_again(&self, tried: Option<[u8; 32]>) -> [u8; 32] {
+        let current = self.current.load_full();
+        let found = digest(&current.files);
+        if tried == Some(found) {
+            return found;
+        }
+        if found != current.digest {
+            match Certificate::read(&current.files) {
+                // A reload may have named other files meanwhile.
+                Ok(renewed) => drop(self.current.compare_and_swap(&current, renewed.into())),
+                Err(error) => {
+                    tracing::warn!(error, "keeping the old certificate");
+                    return found;
+                }
+            }
+            tracing::info!(port = self.port, "serving the renewed certificate");
+        }
+        let until =
+            validity(&current.files).and_then(|(_, until)| until.duration_since(UNIX_EPOCH).ok());
+        let gauge = METRICS.certificate_expiry.get_or_create(&[("port", self.port.to_string())]);
+        until.map(|until| gauge.set(until.as_secs() as i64));
+        found
+    }
+}
 
 /// The error names the setting and the file.
 pub(crate) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, String> {
@@ -35,8 +114,10 @@ pub(crate) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, String> {
 
 /// From when and until when clients accept the port's own certificate.
 pub(crate) fn validity(files: &TlsFiles) -> Option<(SystemTime, SystemTime)> {
-    let own =
-        Certificate::from_der(certificates("ssl_crt", &files.certificate).ok()?.first()?).ok()?;
+    let own = x509_cert::Certificate::from_der(
+        certificates("ssl_crt", &files.certificate).ok()?.first()?,
+    )
+    .ok()?;
     let period = own.tbs_certificate().validity();
     let [from, until] = [period.not_before, period.not_after].map(|time| time.to_unix_duration());
     Some((UNIX_EPOCH + from, UNIX_EPOCH + until))

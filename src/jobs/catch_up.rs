@@ -20,6 +20,7 @@ use crate::store::{JobFilter, JobRow};
 /// Old jobs are taken up a few at a time, since each may probe minions.
 const RESUMING: usize = 8;
 const RESUME_TURN: Duration = Duration::from_secs(20);
+const STORE_RETRY: Duration = Duration::from_secs(5);
 
 /// A job as the job cache has it.
 struct Cached {
@@ -75,8 +76,12 @@ impl Jobs {
             connection = self.master.next_connection(connection).await;
             // A probe that went out over the last connection may never have arrived.
             lock(&self.unanswered).clear();
-            if let Err(error) = self.catch_up().await {
+            while let Err(error) = self.catch_up().await {
                 tracing::error!(%error, "the history could not catch up with the job cache");
+                if !matches!(error, JobError::Store(_)) {
+                    break;
+                }
+                tokio::time::sleep(STORE_RETRY).await;
             }
         }
     }
@@ -85,7 +90,7 @@ impl Jobs {
         if self.master.settings().moved_by(Data::Jobs).is_none() {
             let listed = self.on_disk(|master| master.job_cache.list()).await?;
             let too_old = Timestamp::now()
-                .checked_sub(self.master.config.own.history.age)
+                .checked_sub(self.master.config().own.history.age)
                 .map(Jid::at)
                 .map(|jid| jid.to_string());
             let now = Jid::generate();
@@ -210,6 +215,16 @@ impl Jobs {
     /// The job if it is still going: live already, or followed from now on. One that only the
     /// job cache has enters the history first.
     pub async fn take_up(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<Job>>, JobError> {
+        // In a shared store, a job that this master never saw is another gateway's to follow.
+        let is_elsewhere = self.store.is_shared()
+            && self.master.settings().moved_by(Data::Jobs).is_none()
+            && self.live(jid.as_str()).is_none()
+            && !self.master.job_cache.contains(jid.as_str());
+        if is_elsewhere { Ok(None) } else { self.take_over(jid).await }
+    }
+
+    /// The same, through this master whichever one published the job.
+    pub async fn take_over(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<Job>>, JobError> {
         let mut turn = None;
         loop {
             let live = self.live(jid.as_str());
@@ -246,7 +261,7 @@ impl Jobs {
         }
         let behind =
             if settings.order_masters { self.store.behind_syndics().await? } else { Vec::new() };
-        let mut plan = Plan::new(settings, about.target(&settings.nodegroups), None, None);
+        let mut plan = Plan::new(&settings, about.target(&settings.nodegroups), None, None);
         plan.age = jid.time().duration_until(Timestamp::now()).try_into().unwrap_or_default();
         let forecast = Published { missing: self.keyless(&about), ..Published::default() };
         let (kind, job) = (about.kind, Job::new(jid.clone(), Some(about)));

@@ -11,6 +11,7 @@ use crate::call::{Identity, Jid, Target};
 use crate::policy::{Sight, Viewer};
 use crate::store::{JobFilter, JobRow, ResultRow, StoreError};
 
+const POLL: Duration = Duration::from_millis(200);
 const SAVE_WAIT: Duration = Duration::from_secs(10);
 /// A page ends early rather than grow past this; one result may be larger.
 const PAGE_BYTES: usize = 16 << 20;
@@ -64,6 +65,16 @@ impl Jobs {
         match row {
             Some(row) => Ok(self.summarize(viewer, row).await?),
             None => Ok(None),
+        }
+    }
+
+    /// Completes when the job is done. One that another gateway follows is polled.
+    pub async fn until_done(&self, jid: &Jid, live: Option<&Job>) {
+        if let Some(job) = live {
+            return job.done().await;
+        }
+        while matches!(self.store.job(jid.as_str()).await, Ok(Some(row)) if !row.done) {
+            tokio::time::sleep(POLL).await;
         }
     }
 

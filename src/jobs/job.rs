@@ -44,6 +44,7 @@ struct State {
     /// What the history has not been given yet.
     unsaved: IndexSet<String>,
     unsaved_syndics: Vec<(String, String)>,
+    taken_settled: usize,
     was_taken_done: bool,
 }
 
@@ -51,6 +52,8 @@ struct State {
 pub(super) struct Changes {
     pub version: u64,
     pub results: Vec<(String, MinionResult)>,
+    /// The minions that have just got their first outcome.
+    pub newly_settled: HashSet<String>,
     pub behind_syndics: Vec<(String, String)>,
     pub warnings: Vec<String>,
     pub confirmed: bool,
@@ -141,6 +144,7 @@ impl Job {
                 );
             }
             state.unsaved.clear();
+            state.taken_settled = state.settled.len();
             state.syndics = behind_syndics.into_iter().collect();
             state.warnings = warnings;
         });
@@ -293,7 +297,9 @@ impl Job {
     pub(super) async fn next_changes(&self) -> Changes {
         self.until(|state| state.version > state.saved_version).await;
         let state = &mut *lock(&self.state);
+        let taken = std::mem::replace(&mut state.taken_settled, state.settled.len());
         Changes {
+            newly_settled: state.settled[taken..].iter().cloned().collect(),
             version: state.version,
             results: state
                 .unsaved

@@ -31,6 +31,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 pub(crate) use trend::{Interval, OutcomeCounts};
 
+use crate::audit::Audit;
 use crate::events::Events;
 use crate::salt::Master;
 use crate::store::Store;
@@ -41,6 +42,7 @@ pub(crate) struct Jobs {
     master: Arc<Master>,
     events: Arc<Events>,
     store: Store,
+    audit: Arc<Audit>,
     /// Work that a shutdown waits for.
     tasks: TaskTracker,
     /// Probes that are out, and jobs that are not yet done and stored, by jid.
@@ -81,11 +83,18 @@ impl Drop for Listening {
 }
 
 impl Jobs {
-    pub fn new(master: Arc<Master>, events: Arc<Events>, store: Store, tasks: TaskTracker) -> Self {
+    pub fn new(
+        master: Arc<Master>,
+        events: Arc<Events>,
+        store: Store,
+        audit: Arc<Audit>,
+        tasks: TaskTracker,
+    ) -> Self {
         Self {
             master,
             events,
             store,
+            audit,
             tasks,
             live: Mutex::default(),
             taking_up: tokio::sync::Mutex::default(),

@@ -66,7 +66,7 @@ impl Jobs {
         };
         let about = About::minion_job(data);
         let mut plan = Plan::new(
-            self.master.settings(),
+            &self.master.settings(),
             about.target(&self.master.settings().nodegroups),
             None,
             None,

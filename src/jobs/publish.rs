@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::follow::Plan;
 use super::{About, Job, Jobs};
-use crate::call::{Jid, TargetError};
+use crate::call::{Jid, Target, TargetError};
+use crate::config::Data;
 use crate::policy::{Approved, Publication};
 use crate::salt::{CommandError, Publish, Published, RequestError};
 use crate::store::StoreError;
@@ -78,8 +79,11 @@ impl Jobs {
         let Some(target) = job.target.clone() else { return Ok(None) };
         let mut undecided = self.undecided(&target).await?;
         undecided.retain(|minion| job.may_reach(minion));
+        let mut reached = self.forecast(&target).await;
+        reached.iter_mut().for_each(|minions| minions.retain(|minion| job.may_reach(minion)));
+        self.audit.record(job.audit_entry().job(&job.call).with_jid(jid).reaching(reached)).await?;
         let mut plan = Plan::new(
-            self.master.settings(),
+            &self.master.settings(),
             Some(target),
             job.call.timeout,
             job.call.gather_timeout,
@@ -111,6 +115,13 @@ impl Jobs {
         forecast.missing.extend(job.missing.iter().cloned());
         tracing::info!(%jid, user = ?job.owner().name, function = %job.call.work.to_wire().0, minions = forecast.minions.len(), "job published");
         Ok(Some(self.follow(listening, plan, forecast)))
+    }
+
+    /// Whom the master's files say that the target reaches, if they can say.
+    async fn forecast(&self, target: &Target) -> Option<Vec<String>> {
+        let target =
+            self.master.settings().moved_by(Data::Keys).is_none().then(|| target.clone())?;
+        self.on_disk(move |master| master.fleet()?.possible(target.matcher())).await.ok()
     }
 
     async fn publish(

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use super::job::Changes;
 use super::{About, Job, Jobs, Listening, MinionResult, Outcome, lock};
 use crate::events::{OWN_TAGS, done_tag};
+use crate::metrics::METRICS;
 use crate::store::{ResultRow, StoreError};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -93,12 +94,16 @@ impl Jobs {
             self.store.note_behind_syndics(&changes.behind_syndics).await?;
         }
         let saved = self.store.save_job(&row, job.is_followed, &results).await?;
-        for (minion, result) in saved
-            .results
-            .into_iter()
-            .map(|index| &changes.results[index])
-            .filter(|(_, result)| result.outcome != Outcome::Pending)
-        {
+        // A second gateway on this store may have been first, but has a journal of its own.
+        let is_news = |(index, (minion, result)): &(usize, &(String, MinionResult))| {
+            result.outcome != Outcome::Pending
+                && (saved.results.binary_search(index).is_ok()
+                    || (job.is_followed && changes.newly_settled.contains(minion)))
+        };
+        for (_, (minion, result)) in changes.results.iter().enumerate().filter(is_news) {
+            if !result.outcome.is_open() {
+                METRICS.outcomes.count(result.outcome.name());
+            }
             let data = OutcomeEventData {
                 jid: jid.to_string(),
                 minion: minion.clone(),
@@ -112,7 +117,6 @@ impl Jobs {
                 None,
             );
         }
-        // A second gateway on this store may have been first, but has a journal of its own.
         if saved.became_done || (changes.became_done && job.is_followed) {
             let counts = self.counts(jid.as_str()).await.unwrap_or_default();
             self.events.announce(

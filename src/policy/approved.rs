@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::audit::{Action, Entry};
 use crate::auth::{MasterToken, Principal, Rights};
-use crate::call::{FunctionCall, Identity, MinionCall, SshCall, Target, TargetError};
+use crate::call::{Actor, FunctionCall, Identity, MinionCall, SshCall, Target, TargetError};
 use crate::salt::Authority;
 
 #[derive(Clone)]
 pub(crate) struct Approved<T> {
     call: T,
-    owner: Identity,
+    actor: Actor,
     /// Set where the master has the last word.
     token: Option<Arc<MasterToken>>,
 }
@@ -32,24 +33,29 @@ impl<T> Approved<T> {
             Rights::Master(token) => Some(Arc::clone(token)),
             Rights::Rules { .. } => None,
         };
-        Self { call, owner: who.identity.clone(), token }
+        Self { call, actor: who.actor(), token }
     }
 
     fn with<U>(&self, call: U) -> Approved<U> {
-        Approved { call, owner: self.owner.clone(), token: self.token.clone() }
+        Approved { call, actor: self.actor.clone(), token: self.token.clone() }
     }
 
     pub fn owner(&self) -> &Identity {
-        &self.owner
+        &self.actor.identity
+    }
+
+    /// The start of the call's audit record.
+    pub fn audit_entry(&self) -> Entry {
+        Entry::new(Action::Call, &self.actor)
     }
 
     pub fn authority(&self) -> Authority<'_> {
         match &self.token {
             Some(token) => Authority::Token {
                 token: &token.secret,
-                login: token.stands_for_password().then_some(&self.owner),
+                login: token.stands_for_password().then_some(self.owner()),
             },
-            None => Authority::Gateway { user: &self.owner.name },
+            None => Authority::Gateway { user: &self.owner().name },
         }
     }
 }

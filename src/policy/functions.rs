@@ -15,6 +15,10 @@ const GUARDED_SETTINGS: [&str; 5] =
 impl Policy {
     /// Refuses a function that no arguments could make allowed, before any work is spent on it.
     pub fn may_name(&self, who: &Principal, call: &FunctionCall) -> Result<(), Refusal> {
+        self.audited(who, self.check_name(who, call), |entry| entry.function(call))
+    }
+
+    fn check_name(&self, who: &Principal, call: &FunctionCall) -> Result<(), Refusal> {
         if call.function.matches('.').count() != 1 {
             return Err(Refusal::Name(call.function.clone()));
         }
@@ -34,7 +38,18 @@ impl Policy {
         call: FunctionCall,
         signature: Option<&Signature>,
     ) -> Result<Approved<FunctionCall>, Refusal> {
-        self.may_name(who, &call)?;
+        let verdict = self.check_function(who, &call, signature);
+        self.audited(who, verdict, |entry| entry.function(&call))?;
+        Ok(Approved::new(who, call))
+    }
+
+    fn check_function(
+        &self,
+        who: &Principal,
+        call: &FunctionCall,
+        signature: Option<&Signature>,
+    ) -> Result<(), Refusal> {
+        self.check_name(who, call)?;
         if let Some(rules) = self.rules(who) {
             // Salt tests a wheel's conditions on fields that the function never sees.
             let bound = signature
@@ -51,7 +66,7 @@ impl Policy {
                 ));
             }
         }
-        if writes_guarded_setting(&self.master, &call) && !self.has_full_rights(who) {
+        if writes_guarded_setting(&self.master, call) && !self.has_full_rights(who) {
             return Err(denied(
                 who,
                 format!(
@@ -60,7 +75,7 @@ impl Policy {
                 ),
             ));
         }
-        Ok(Approved::new(who, call))
+        Ok(())
     }
 }
 

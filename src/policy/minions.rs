@@ -24,8 +24,22 @@ impl Policy {
         who: &Principal,
         call: MinionCall,
     ) -> Result<Approved<Publication>, Refusal> {
+        let verdict = self.decide_job(who, call.clone()).await;
+        self.audited(who, verdict, |entry| entry.job(&call))
+    }
+
+    /// Whether the job would be approved. Asking is no attempt, and leaves no audit record.
+    pub async fn preview_job(&self, who: &Principal, call: MinionCall) -> Result<(), Refusal> {
+        self.decide_job(who, call).await.map(drop)
+    }
+
+    async fn decide_job(
+        &self,
+        who: &Principal,
+        call: MinionCall,
+    ) -> Result<Approved<Publication>, Refusal> {
         let invocations = call.work.invocations();
-        if self.blacklist.forbids(&who.identity, &call.work) {
+        if self.blacklist().forbids(&who.identity, &call.work) {
             return Err(denied(who, "`publisher_acl_blacklist` forbids this call".into()));
         }
         let Some(rules) = self.rules(who) else {
@@ -83,7 +97,7 @@ impl Policy {
             Target::list(minions),
             Work::one("saltutil.kill_job", vec![jid.as_str().into()]),
         );
-        if self.store.owner(jid.as_str()).await?.as_ref() == Some(&who.identity) {
+        if who.owns(self.store.owner(jid.as_str()).await?.as_ref()) {
             return Ok(Approved::new(who, Publication::unlimited(call)));
         }
         self.approve_job(who, call).await
@@ -93,7 +107,7 @@ impl Policy {
     async fn asks_after_own_job(&self, who: &Principal, work: &Work) -> Result<bool, Refusal> {
         match work {
             Work::One(Invocation { function, arg }) if function == FIND_JOB && arg.len() == 1 => {
-                Ok(self.store.owner(&python::text(&arg[0])).await?.as_ref() == Some(&who.identity))
+                Ok(who.owns(self.store.owner(&python::text(&arg[0])).await?.as_ref()))
             }
             _ => Ok(false),
         }
@@ -101,13 +115,17 @@ impl Policy {
 
     /// Refuses what no roster could make allowed, and tells whether the roster is needed at all.
     pub fn ssh_needs_roster(&self, who: &Principal, call: &SshCall) -> Result<bool, Refusal> {
+        self.audited(who, self.check_ssh(who, call), |entry| entry.ssh(call))
+    }
+
+    fn check_ssh(&self, who: &Principal, call: &SshCall) -> Result<bool, Refusal> {
         let refuse = |reason: &str| Err(denied(who, reason.into()));
         let Some(rules) = self.rules(who) else {
             return refuse(
                 "the ssh client needs rules that the gateway can read, and these are the master's to decide",
             );
         };
-        if call.raw_shell && !self.master.config.access.allow_raw_shell {
+        if call.raw_shell && !self.master.config().access.allow_raw_shell {
             return refuse("`raw_shell` needs `netapi_allow_raw_shell`");
         }
         if (call.raw_shell || !call.options.is_empty()) && !rules.are_full() {
@@ -139,7 +157,8 @@ impl Policy {
             rule.target.as_ref().is_none_or(|target| target.reads_ids_only()) && rule.admits(one)
         };
         if cover(&hosts, &rules, by_id, &call.invocation, &hosts.ids)?.is_none() {
-            return Err(denied(who, uncovered(&call.invocation)));
+            let refusal = Err(denied(who, uncovered(&call.invocation)));
+            return self.audited(who, refusal, |entry| entry.ssh(&call));
         }
         Ok(Approved::new(who, SshRun { call, only: Some(hosts.ids) }))
     }
@@ -215,13 +234,14 @@ fn confine(
     if forecast.is_empty() && master.settings().order_masters {
         // The minions may be behind a syndic, whose master then applies the rules. It passes a
         // list on any one function, so it gets only rules that admit them all.
-        let whole =
-            |rule: &&MinionRule| call.work.invocations().iter().all(|one| admits(rule, one));
+        let whole = |rule: &&MinionRule| {
+            rule.is_as_written && call.work.invocations().iter().all(|one| admits(rule, one))
+        };
         let auth_list: Vec<_> =
             rules.minions.iter().filter(whole).map(|rule| rule.source.clone()).collect();
         if auth_list.is_empty() {
             return Err(Refusal::Denied(
-                "behind a syndic, one rule must admit every function of the list".into(),
+                "behind a syndic, one rule must admit the whole call, and an API key must not narrow it".into(),
             ));
         }
         let barred: Vec<_> =

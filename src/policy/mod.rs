@@ -10,16 +10,18 @@ mod viewer;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use approved::{Approved, Hook, Publication, SshRun};
 use rules::Rules;
-use serde_json::Value;
+use serde_json::{Value, json};
 pub(crate) use topic::{Asked, Topic};
 pub(crate) use viewer::{Sight, Viewer};
 
+use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Principal, Rights};
 use crate::call::{Glob, Identity, PyRegex, TargetError, Work};
+use crate::config::{Config, MetricsAccess};
 use crate::salt::Master;
 use crate::store::{Store, StoreError};
 
@@ -41,7 +43,8 @@ pub(crate) enum Refusal {
 }
 
 fn denied(who: &Principal, reason: String) -> Refusal {
-    tracing::warn!(user = ?who.identity.name, eauth = ?who.identity.eauth, ?reason, "call refused");
+    let request_id = who.origin.request_id();
+    tracing::warn!(request_id, user = ?who.identity.name, eauth = ?who.identity.eauth, ?reason, "call refused");
     Refusal::Denied(reason)
 }
 
@@ -75,42 +78,86 @@ impl Blacklist {
     }
 }
 
+/// All that is compiled from one config.
+struct Compiled {
+    config: Arc<Config>,
+    blacklist: Arc<Blacklist>,
+    lists: HashMap<String, Arc<Rules>>,
+}
+
+impl Compiled {
+    fn new(config: Arc<Config>) -> Self {
+        let users = Blocked::list(&config.access.blocked_users);
+        let functions = Blocked::list(&config.access.blocked_functions);
+        Self { blacklist: Blacklist { users, functions }.into(), lists: HashMap::new(), config }
+    }
+}
+
 pub(crate) struct Policy {
     master: Arc<Master>,
     store: Store,
-    blacklist: Arc<Blacklist>,
-    compiled: Mutex<HashMap<String, Arc<Rules>>>,
+    audit: Arc<Audit>,
+    compiled: Mutex<Compiled>,
 }
 
 impl Policy {
-    pub fn new(master: Arc<Master>, store: Store) -> Self {
-        let access = &master.config.access;
-        Self {
-            blacklist: Arc::new(Blacklist {
-                users: Blocked::list(&access.blocked_users),
-                functions: Blocked::list(&access.blocked_functions),
-            }),
-            compiled: Mutex::default(),
-            master,
-            store,
+    pub fn new(master: Arc<Master>, store: Store, audit: Arc<Audit>) -> Self {
+        Self { compiled: Compiled::new(master.config()).into(), master, store, audit }
+    }
+
+    fn compiled(&self) -> MutexGuard<'_, Compiled> {
+        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let config = self.master.config();
+        if !Arc::ptr_eq(&compiled.config, &config) || compiled.lists.len() >= COMPILED_LISTS {
+            *compiled = Compiled::new(config);
         }
+        compiled
+    }
+
+    fn blacklist(&self) -> Arc<Blacklist> {
+        Arc::clone(&self.compiled().blacklist)
     }
 
     /// `None` where the master decides.
     fn rules(&self, who: &Principal) -> Option<Arc<Rules>> {
         let Rights::Rules { rules, .. } = &who.rights else { return None };
-        let key = Value::from(rules.as_slice()).to_string();
-        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
-        if compiled.len() >= COMPILED_LISTS {
-            compiled.clear();
-        }
-        let compile = || Rules::compile(rules, &self.master.settings().nodegroups).into();
-        Some(Arc::clone(compiled.entry(key).or_insert_with(compile)))
+        let limits = who.key.as_ref().map_or(&[][..], |key| &key.limits);
+        let (name, mut compiled) = (json!([rules, limits]).to_string(), self.compiled());
+        let Compiled { config, lists, .. } = &mut *compiled;
+        let compile = |list: &Vec<Value>| Rules::compile(list, &config.master.nodegroups);
+        let crossed = || limits.iter().map(compile).fold(compile(rules), Rules::within).into();
+        Some(Arc::clone(lists.entry(name).or_insert_with(crossed)))
     }
 
     /// `.*` on every minion, `@runner` and `@wheel`, all without conditions.
     pub fn has_full_rights(&self, who: &Principal) -> bool {
         self.rules(who).is_some_and(|rules| rules.are_full())
+    }
+
+    /// `what` completes the sentence "… needs full rights".
+    pub fn require_full_rights(&self, who: &Principal, what: &str) -> Result<(), Refusal> {
+        let refusal = || denied(who, format!("{what} needs full rights"));
+        self.has_full_rights(who).then_some(()).ok_or_else(refusal)
+    }
+
+    pub fn require_metrics(&self, who: &Principal) -> Result<(), Refusal> {
+        let may = self.master.config().own.metrics_access != MetricsAccess::Admins
+            || self.rules(who).is_some_and(|rules| rules.grant_word("metrics"));
+        let refusal = || denied(who, "the metrics need full rights, or the rule `@metrics`".into());
+        may.then_some(()).ok_or_else(refusal)
+    }
+
+    /// Passes a verdict on, and puts a refusal in the audit trail with what was asked.
+    fn audited<T>(
+        &self,
+        who: &Principal,
+        verdict: Result<T, Refusal>,
+        asked: impl FnOnce(Entry) -> Entry,
+    ) -> Result<T, Refusal> {
+        if let Err(Refusal::Denied(reason)) = &verdict {
+            self.audit.note(asked(Entry::new(Action::Call, &who.actor())).refused(reason));
+        }
+        verdict
     }
 }
 

@@ -1,20 +1,32 @@
 //! One user's list from `external_auth`, compiled. What Salt would skip or choke on grants nothing.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::call::{Arguments, Family, Invocation, Matcher, Nodegroups, PyRegex, python};
 
 pub(super) struct Rules {
     pub minions: Vec<MinionRule>,
-    master: Vec<MasterRule>,
+    /// The user's own, then those of an API key. Each of them must admit a call on the master.
+    lists: Vec<List>,
 }
 
+struct List {
+    master: Vec<MasterRule>,
+    is_full: bool,
+}
+
+#[derive(Clone)]
 pub(super) struct MinionRule {
-    /// As written, for a syndic's master to apply again.
+    /// As written. Of two rules that were crossed, the narrower one, or else the key's.
     pub source: Value,
+    /// Whether `source` says all, so that a syndic's master can apply it again.
+    pub is_as_written: bool,
     /// `None` for every minion.
     pub target: Option<Matcher>,
-    functions: Vec<FunctionRule>,
+    /// One list for each rule that was crossed. Each must admit the function.
+    functions: Vec<Arc<Vec<FunctionRule>>>,
 }
 
 /// `@word`, alone or with a list of functions.
@@ -46,7 +58,7 @@ fn only_entry(value: &Value) -> Option<(&String, &Value)> {
 
 impl Rules {
     pub fn compile(list: &[Value], groups: &Nodegroups) -> Self {
-        let mut rules = Self { minions: Vec::new(), master: Vec::new() };
+        let (mut minions, mut master) = (Vec::new(), Vec::new());
         for source in list {
             let (scope, functions) = match (source.as_str(), only_entry(source)) {
                 (Some(word), _) if word.starts_with('@') => (word, None),
@@ -57,39 +69,48 @@ impl Rules {
             let functions = functions
                 .map(|list| as_list(list).iter().filter_map(FunctionRule::compile).collect());
             if let Some(word) = scope.strip_prefix('@') {
-                rules.master.push(MasterRule { word: word.into(), functions });
+                master.push(MasterRule { word: word.into(), functions });
                 continue;
             }
             let words: Vec<_> = scope.split_whitespace().map(String::from).collect();
             if let Ok(matcher) = groups.expand(&words).and_then(|words| Matcher::compound(&words)) {
                 let target = (scope != "*").then_some(matcher);
-                rules.minions.push(MinionRule {
+                minions.push(MinionRule {
                     source: source.clone(),
+                    is_as_written: true,
                     target,
-                    functions: functions.unwrap_or_default(),
+                    functions: vec![functions.unwrap_or_default().into()],
                 });
             }
         }
-        rules
+        let whole_family = |family| {
+            master.iter().any(|rule: &MasterRule| {
+                rule.is_family(family) && rule.functions.as_deref().is_none_or(admit_everything)
+            })
+        };
+        let is_full = minions.iter().any(MinionRule::is_everything)
+            && whole_family(Family::Runner)
+            && whole_family(Family::Wheel);
+        Self { minions, lists: vec![List { master, is_full }] }
+    }
+
+    /// What both allow.
+    pub fn within(mut self, limit: Self) -> Self {
+        let crossed =
+            self.minions.iter().flat_map(|own| limit.minions.iter().map(|other| own.within(other)));
+        self.minions = crossed.collect();
+        self.lists.extend(limit.lists);
+        self
     }
 
     pub fn are_full(&self) -> bool {
-        let all_of = |functions: &[FunctionRule]| {
-            functions.iter().any(|rule| rule.is_everything && rule.conditions.is_none())
-        };
-        let whole_family = |family| {
-            self.master
-                .iter()
-                .any(|rule| rule.is_family(family) && rule.functions.as_deref().is_none_or(all_of))
-        };
-        self.minions.iter().any(|rule| rule.target.is_none() && all_of(&rule.functions))
-            && whole_family(Family::Runner)
-            && whole_family(Family::Wheel)
+        self.lists.iter().all(|list| list.is_full)
     }
 
-    /// Whether the list holds exactly `@word`.
-    pub fn has_word(&self, word: &str) -> bool {
-        self.master.iter().any(|rule| rule.word == word && rule.functions.is_none())
+    /// Whether the rules hold exactly `@word`, or full rights.
+    pub fn grant_word(&self, word: &str) -> bool {
+        let is_word = |rule: &MasterRule| rule.word == word && rule.functions.is_none();
+        self.lists.iter().all(|list| list.is_full || list.master.iter().any(is_word))
     }
 
     /// Whether some arguments could make this runner or wheel call pass.
@@ -120,15 +141,20 @@ impl Rules {
         else {
             return false;
         };
-        self.master.iter().any(|rule| {
+        let admits = |rule: &MasterRule| {
             let names = [(rule.word == module, short), (rule.is_family(family), function)];
             names.into_iter().filter(|(applies, _)| *applies).any(|(_, name)| {
                 rule.functions
                     .as_ref()
                     .is_none_or(|list| list.iter().any(|one| one.name.admits(name) && test(one)))
             })
-        })
+        };
+        self.lists.iter().all(|list| list.master.iter().any(admits))
     }
+}
+
+fn admit_everything(functions: &[FunctionRule]) -> bool {
+    functions.iter().any(|rule| rule.is_everything && rule.conditions.is_none())
 }
 
 impl MasterRule {
@@ -140,7 +166,7 @@ impl MasterRule {
 impl MinionRule {
     /// Whether it admits the function and its arguments, wherever they are to run.
     pub fn admits(&self, invocation: &Invocation) -> bool {
-        self.functions.iter().filter(|rule| rule.name.admits(&invocation.function)).any(|rule| {
+        self.has_in_each(|rule| {
             // `test=True` is a position to Salt's checker, and a keyword to the minion.
             let readings = || {
                 [
@@ -148,17 +174,40 @@ impl MinionRule {
                     Arguments::as_minion_reads(&invocation.arg),
                 ]
             };
-            rule.conditions.is_none() || rule.admits(&readings().each_ref())
+            rule.name.admits(&invocation.function)
+                && (rule.conditions.is_none() || rule.admits(&readings().each_ref()))
         })
     }
 
     /// Whether some arguments could make it admit the function.
     pub fn names(&self, function: &str) -> bool {
-        self.functions.iter().any(|rule| rule.name.admits(function))
+        self.has_in_each(|rule| rule.name.admits(function))
     }
 
     pub fn grants_anything(&self) -> bool {
-        !self.functions.is_empty()
+        self.has_in_each(|_| true)
+    }
+
+    fn has_in_each(&self, test: impl Fn(&FunctionRule) -> bool) -> bool {
+        self.functions.iter().all(|list| list.iter().any(&test))
+    }
+
+    fn is_everything(&self) -> bool {
+        self.target.is_none() && self.functions.iter().all(|list| admit_everything(list))
+    }
+
+    fn within(&self, limit: &Self) -> Self {
+        if self.is_everything() {
+            return limit.clone();
+        } else if limit.is_everything() {
+            return self.clone();
+        }
+        let target = match (self.target.clone(), limit.target.clone()) {
+            (Some(own), Some(other)) => Some(Matcher::All(vec![own, other])),
+            (own, other) => own.or(other),
+        };
+        let functions = [self.functions.as_slice(), &limit.functions].concat();
+        Self { source: limit.source.clone(), is_as_written: false, target, functions }
     }
 }
 

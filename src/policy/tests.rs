@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Approved, Policy, Publication, Sight, Topic};
-use crate::auth::{Principal, Rights};
+use crate::audit::Audit;
+use crate::auth::{KeyInUse, Principal, Rights};
 use crate::call::{
     Arguments, Family, FunctionCall, Identity, MinionCall, Signature, Target, TargetType, Work,
 };
@@ -48,19 +49,16 @@ async fn site(release: Release, extra: Value) -> Site {
             files::write(&config.master.cachedir.join(path), &pack::encode(value), 0o600).unwrap();
         }
     }
-    let store = Store::open(&config.own.state_dir).await.unwrap();
+    let store = Store::open(&config.own.state_dir, None).await.unwrap();
     let master = Arc::new(Master::new(config.into()));
     assert_eq!(master.release(), release);
-    Site { policy: Policy::new(Arc::clone(&master), store), master, _root: root }
+    let audit = Audit::new(Arc::clone(&master), store.clone()).into();
+    Site { policy: Policy::new(Arc::clone(&master), store, audit), master, _root: root }
 }
 
 fn user(rules: &Value) -> Principal {
     let rights = Rights::Rules { rules: rules.as_array().unwrap().clone(), kept: false };
-    Principal {
-        identity: Identity { eauth: "pam".into(), name: "ann".into() },
-        groups: Vec::new(),
-        rights,
-    }
+    Principal::new(Identity { eauth: "pam".into(), name: "ann".into() }, Vec::new(), rights)
 }
 
 impl Site {
@@ -70,7 +68,10 @@ impl Site {
     }
 
     async fn job(&self, rules: &Value, request: &Value) -> Option<Approved<Publication>> {
-        let positional = request["arg"].as_array().cloned().unwrap_or_default();
+        self.job_of(&user(rules), request).await }
+
+ async fn job_of(&self, who: &Principal, request: &Value) -> Option<Approved<Publication>> {
+ let positional = request["arg"].as_array().cloned().unwrap_or_default();
         let arg = Arguments {
             positional,
             keywords: request["kwarg"].as_object().cloned().unwrap_or_default(),
@@ -78,11 +79,14 @@ impl Site {
         .into_wire();
         let call =
             MinionCall::new(self.target(request)?, Work::from_wire(&request["fun"], &arg.into())?);
-        self.policy.approve_job(&user(rules), call).await.ok()
+        self.policy.approve_job(who, call).await.ok()
     }
 
     fn allows_function(&self, rules: &Value, request: &Value) -> bool {
-        let mut fields = request.as_object().unwrap().clone();
+        self.allows_function_of(&user(rules), request) }
+
+ fn allows_function_of(&self, who: &Principal, request: &Value) -> bool {
+ let mut fields = request.as_object().unwrap().clone();
         let mut take = |name| fields.shift_remove(name).unwrap_or_default();
         let family = if take("client").as_str().unwrap().starts_with("runner") {
             Family::Runner
@@ -96,8 +100,7 @@ impl Site {
         let signature = Signature::declared("match=, **kwargs");
         self.policy
             .approve_function(
-                &user(rules),
-                FunctionCall { family, function, arguments },
+                who, FunctionCall { family, function, arguments },
                 Some(&signature),
             )
             .is_ok()
@@ -250,4 +253,27 @@ fn a_compound_targets_list_is_cut() {
         Sight::cut(&["web1".to_owned()].into(), &mut data);
         assert_eq!(data["tgt"], cut);
     }
+}
+
+/// Over every pair of the oracle's lists, a key allows nothing that either of them refuses.
+#[tokio::test]
+async fn a_key_allows_no_more_than_its_owner_or_its_own_rules() {
+    let (site, oracle) = (site(Release::Before3008, json!({})).await, oracle());
+    let rows = oracle["rows"].as_array().unwrap();
+    let mut allowed = 0;
+    for (row, other) in rows.iter().flat_map(|row| rows.iter().step_by(5).map(move |other| (row, other))) {
+        let (request, limit) = (&row["request"], &other["rules"]);
+        let mut keyed = user(&row["rules"]);
+        keyed.key = Some(KeyInUse { id: "key".into(), limits: vec![limit.as_array().unwrap().clone()] });
+        let mut verdicts = Vec::new();
+        for who in [keyed, user(&row["rules"]), user(limit)] {
+            verdicts.push(match request["client"] == "local" {
+                true => site.job_of(&who, request).await.is_some(),
+                false => site.allows_function_of(&who, request),
+            });
+        }
+        assert_eq!(verdicts[0], verdicts[1] && verdicts[2], "{row} within {limit}");
+        allowed += usize::from(verdicts[0]);
+    }
+    assert!(allowed > 100, "{allowed}");
 }

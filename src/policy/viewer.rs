@@ -72,27 +72,31 @@ pub(crate) struct Viewer {
     tags: Vec<Glob>,
     sees_everything: bool,
     sees_every_job: bool,
+    sees_own_jobs: bool,
     sees_keys: bool,
     sees_presence: bool,
 }
 
 impl Policy {
     pub fn viewer(&self, who: &Principal) -> Viewer {
-        let (own, rules) = (&self.master.config.own, self.rules(who));
+        let (own, rules) = (&self.master.config().own, self.rules(who));
+        let is_narrowed = who.narrowed_key().is_some();
         let may = |family, function| {
             rules.as_ref().is_some_and(|rules| rules.admits_function(family, function, None))
         };
         let granted = own
             .event_tags
             .get(&who.identity.eauth)
+            .filter(|_| !is_narrowed)
             .map(|users| entries_for(users, &who.identity.name, &who.groups, true));
         Viewer {
             master: Arc::clone(&self.master),
             identity: who.identity.clone(),
-            blacklist: Arc::clone(&self.blacklist),
+            blacklist: self.blacklist(),
             tags: granted.iter().flatten().filter_map(Value::as_str).map(Glob::new).collect(),
-            sees_everything: own.open_events
-                || rules.as_ref().is_some_and(|rules| rules.are_full() || rules.has_word("events")),
+            sees_everything: (own.open_events && !is_narrowed)
+                || rules.as_ref().is_some_and(|rules| rules.grant_word("events")),
+            sees_own_jobs: !is_narrowed,
             sees_every_job: may(Family::Runner, "jobs.lookup_jid"),
             sees_keys: may(Family::Wheel, "key.list_all"),
             sees_presence: may(Family::Runner, "manage.present")
@@ -136,7 +140,7 @@ impl Viewer {
         asked: Option<&Asked>,
         minion: Option<&str>,
     ) -> Sight {
-        if self.sees_every_job || owner == Some(&self.identity) {
+        if self.sees_every_job || (self.sees_own_jobs && owner == Some(&self.identity)) {
             return Sight::Whole;
         }
         let (Some(rules), Some(asked)) = (&self.rules, asked) else { return Sight::Hidden };

@@ -7,54 +7,30 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::durable::{Rollout, RolloutError, RolloutState, Rollouts, outcome_of};
+use super::supervisor::{LEASE_SECONDS, TICK};
+use crate::auth::AuthError;
 use crate::call::{Jid, MinionCall};
 use crate::jobs::{JobError, Outcome};
 use crate::policy::{Approved, Publication, Refusal};
 use crate::salt::{CommandError, KeyState};
 use crate::store::{self, Lease};
 
-/// After `kill -9`, a rollout waits at most this long for its next driver.
-const LEASE_SECONDS: f64 = 5.0;
-const TICK: Duration = Duration::from_secs(1);
 /// How long a master that is there again gets to show a batch that it was sent before.
 const EVIDENCE_WAIT: Duration = Duration::from_secs(5);
 
-struct Driver {
-    rollouts: Arc<Rollouts>,
-    lease: Lease,
+pub(super) struct Driver {
+    pub rollouts: Arc<Rollouts>,
+    pub lease: Lease,
     /// The gateway is stopping, or the lease is lost.
-    closing: CancellationToken,
-}
-
-impl Rollouts {
-    /// Until `closing`, takes up every rollout that has work and no driver.
-    pub async fn supervise(self: Arc<Self>, tasks: TaskTracker, closing: CancellationToken) {
-        while !closing.is_cancelled() {
-            match self.store.lease_rollouts(LEASE_SECONDS).await {
-                Ok(leases) => leases.into_iter().for_each(|lease| {
-                    tasks.spawn(
-                        Driver {
-                            rollouts: Arc::clone(&self),
-                            lease,
-                            closing: closing.child_token(),
-                        }
-                        .run(),
-                    );
-                }),
-                Err(error) => tracing::error!(%error, "rollouts cannot be read"),
-            }
-            let _ = timeout(TICK, self.wake.notified()).await;
-        }
-    }
+    pub closing: CancellationToken,
 }
 
 impl Driver {
-    async fn run(self) {
+    pub async fn run(self) {
         let store = &self.rollouts.store;
         let renewing = async {
             while store.renew(&self.lease, LEASE_SECONDS).await.unwrap_or(true) {
@@ -142,11 +118,12 @@ impl Driver {
     ) -> Result<ControlFlow<()>, RolloutError> {
         let Rollouts { master, store, jobs, .. } = &*self.rollouts;
         if master.joined().await.is_err() {
-            return Ok(ControlFlow::Continue(()));
+            // Lets go of the lease, since a gateway beside another master may reach the minions.
+            return Ok(ControlFlow::Break(()));
         }
         let jid = Jid::generate();
         let job = match self.approve(rollout, &jid, &minions).await {
-            Err(error @ (Refusal::Denied(_) | Refusal::Target(_))) => {
+            Err(RolloutError::Refused(error @ (Refusal::Denied(_) | Refusal::Target(_)))) => {
                 return self
                     .stop(rollout, Some(format!("The next batch was refused. {error}.")))
                     .await;
@@ -181,34 +158,25 @@ impl Driver {
         rollout: &Rollout,
         jid: &Jid,
         minions: &[String],
-    ) -> Result<Approved<Publication>, Refusal> {
+    ) -> Result<Approved<Publication>, RolloutError> {
         let Rollouts { master, auth, policy, .. } = &*self.rollouts;
         let (row, about) = (&rollout.row, rollout.about());
-        let kept =
-            row.rules_json.as_ref().map(|rules| serde_json::from_str(rules).unwrap_or_default());
-        let who = auth.principal(
-            row.owner(),
-            serde_json::from_str(&row.groups_json).unwrap_or_default(),
-            kept.as_ref(),
-            None,
-        );
-        let who = who.map_err(|_| {
-            Refusal::Denied("the gateway no longer has rules for the rollout's owner".into())
-        })?;
+        let who = match auth.rollout_owner(row).await {
+            Err(AuthError::BadToken) => {
+                let gone =
+                    "the rollout's owner, or the API key that started it, is no longer valid";
+                return Err(Refusal::Denied(gone.into()).into());
+            }
+            who => who?,
+        };
         let unreadable = || Refusal::Denied("the stored call cannot be read".into());
         let target = about
             .target(&master.settings().nodegroups)
             .ok_or_else(unreadable)?
-            .within(minions.to_vec())?;
-        policy
-            .approve_job(
-                &who,
-                MinionCall {
-                    jid: Some(jid.clone()),
-                    ..MinionCall::new(target, about.work().ok_or_else(unreadable)?)
-                },
-            )
-            .await
+            .within(minions.to_vec())
+            .map_err(Refusal::Target)?;
+        let call = MinionCall::new(target, about.work().ok_or_else(unreadable)?);
+        Ok(policy.approve_job(&who, MinionCall { jid: Some(jid.clone()), ..call }).await?)
     }
 
     /// Waits until the batch's job is done, and tells whether anything shows that it was published.
@@ -216,7 +184,7 @@ impl Driver {
         let Rollouts { master, store, jobs, .. } = &*self.rollouts;
         let mut has_waited = false;
         loop {
-            if let Some(job) = jobs.take_up(jid).await? {
+            if let Some(job) = jobs.take_over(jid).await? {
                 job.done().await;
                 job.saved().await;
             }

@@ -9,7 +9,8 @@ use tokio::sync::Notify;
 use utoipa::ToSchema;
 
 use super::BatchSize;
-use crate::auth::{Auth, Principal, Rights};
+use crate::audit::{Action, Audit, Entry};
+use crate::auth::{Auth, AuthError, Principal, Rights};
 use crate::call::{Jid, MinionCall};
 use crate::events::{Events, OWN_TAGS};
 use crate::fleet::{Fleet, FleetError};
@@ -69,6 +70,8 @@ pub(crate) enum RolloutError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
+    Auth(#[from] AuthError),
+    #[error(transparent)]
     Fleet(#[from] FleetError),
     #[error(transparent)]
     Job(#[from] JobError),
@@ -115,12 +118,19 @@ pub(crate) struct Rollouts {
     pub master: Arc<Master>,
     pub store: Store,
     pub auth: Arc<Auth>,
+    pub audit: Arc<Audit>,
     pub policy: Arc<Policy>,
     pub events: Arc<Events>,
     pub jobs: Arc<Jobs>,
     pub fleet: Arc<Fleet>,
     /// Tells the supervisor that there is new work.
     pub wake: Notify,
+}
+
+/// A narrowed key owns only what it started itself.
+fn is_owner(who: &Principal, row: &RolloutRow) -> bool {
+    row.owner() == who.identity
+        && who.narrowed_key().is_none_or(|key| row.api_key.as_ref() == Some(&key.id))
 }
 
 /// Sorts by time like a jid, and can never be taken for one.
@@ -168,11 +178,20 @@ impl Rollouts {
             batch_jid: None,
             next_batch_at: 0.0,
             created_at: store::now(),
+            api_key: who.key.as_ref().map(|key| key.id.clone()),
+            home: self.home(),
         };
+        let entry = Entry::new(Action::RolloutStart, &who.actor()).about(id).job(&job.call);
+        self.audit.record(entry.reaching(Some(minions.clone()))).await?;
         self.store.add_rollout(&row, &minions).await?;
         self.announce(&row, RolloutState::Running, None, None);
         self.wake.notify_one();
         Ok(())
+    }
+
+    /// Names the master that this gateway is beside.
+    pub(super) fn home(&self) -> String {
+        format!("{}:{}", self.master.id(), self.master.settings().ret_port)
     }
 
     pub(super) async fn load(&self, id: &str) -> Result<Rollout, RolloutError> {
@@ -183,8 +202,7 @@ impl Rollouts {
     /// For its owner, and for those who may read every job.
     pub async fn get(&self, who: &Principal, id: &str) -> Result<Rollout, RolloutError> {
         let rollout = self.load(id).await?;
-        let may_see =
-            rollout.row.owner() == who.identity || self.policy.viewer(who).sees_every_job();
+        let may_see = is_owner(who, &rollout.row) || self.policy.viewer(who).sees_every_job();
         may_see.then_some(rollout).ok_or(RolloutError::Unknown)
     }
 
@@ -208,7 +226,11 @@ impl Rollouts {
         limit: usize,
     ) -> Result<Page<Rollout>, StoreError> {
         let owner = (!self.policy.viewer(who).sees_every_job()).then_some(&who.identity);
-        let mut rows = self.store.rollouts(owner, before, limit as u32 + 1).await?;
+        let key = owner.and(who.narrowed_key());
+        let mut rows = self
+            .store
+            .rollouts(owner, key.map(|key| key.id.as_str()), before, limit as u32 + 1)
+            .await?;
         let has_more = rows.len() > limit;
         rows.truncate(limit);
         let mut page = Page {
@@ -229,12 +251,15 @@ impl Rollouts {
         to: RolloutState,
     ) -> Result<(), RolloutError> {
         let rollout = self.get(who, id).await?;
-        if rollout.row.owner() != who.identity && !self.policy.has_full_rights(who) {
-            return Err(Refusal::Denied(
-                "only its owner, or a user with full rights, may steer a rollout".into(),
-            )
-            .into());
+        if !is_owner(who, &rollout.row) {
+            self.policy.require_full_rights(who, "steering someone else's rollout")?;
         }
+        let action = match to {
+            RolloutState::Running => Action::RolloutResume,
+            RolloutState::Paused => Action::RolloutPause,
+            _ => Action::RolloutCancel,
+        };
+        self.audit.record(Entry::new(action, &who.actor()).about(id)).await?;
         let reason = (to != RolloutState::Running)
             .then(|| format!("It was {} by {}.", to.name(), who.identity.name));
         if rollout.state() != to

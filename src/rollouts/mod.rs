@@ -4,6 +4,7 @@ mod batch;
 mod driver;
 mod durable;
 mod subset;
+mod supervisor;
 
 pub(crate) use batch::{Batch, BatchSize};
 pub(crate) use durable::{

@@ -25,24 +25,24 @@ pub(crate) enum BankError {
     Files(#[from] io::Error),
 }
 
-pub(crate) struct CacheBank<'a> {
-    root: &'a Path,
+pub(crate) struct CacheBank {
+    root: PathBuf,
     release: Release,
     folder: PathBuf,
 }
 
 impl Master {
     /// As in Salt, a leading `/` of the bank or a key means nothing.
-    pub fn cache_bank(&self, cachedir: Option<&str>, bank: &str) -> CacheBank<'_> {
+    pub fn cache_bank(&self, cachedir: Option<&str>, bank: &str) -> CacheBank {
         let root = &self.settings().cachedir;
         let folder = cachedir.map_or(root.as_path(), Path::new).join(bank.trim_matches('/'));
-        CacheBank { root, release: self.release(), folder: root.join(folder) }
+        CacheBank { root: root.clone(), release: self.release(), folder: root.join(folder) }
     }
 }
 
-impl CacheBank<'_> {
+impl CacheBank {
     fn confine(&self, path: &Path) -> Result<Confined, BankError> {
-        let found = Confined::new(self.root, path).ok_or(BankError::Outside)?;
+        let found = Confined::new(&self.root, path).ok_or(BankError::Outside)?;
         if found.relative().starts_with("tokens") { Err(BankError::Tokens) } else { Ok(found) }
     }
 

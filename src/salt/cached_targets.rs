@@ -23,13 +23,13 @@ impl Master {
     }
 }
 
-struct Sets<'a> {
-    accepted: Fleet<'a>,
-    cached: Fleet<'a>,
+struct Sets {
+    accepted: Fleet,
+    cached: Fleet,
     exact_pillar: bool,
 }
 
-impl Sets<'_> {
+impl Sets {
     fn of(&self, matcher: &Matcher) -> io::Result<BTreeSet<String>> {
         let each = |parts: &[Matcher]| {
             parts.iter().map(|part| self.of(part)).collect::<io::Result<Vec<_>>>()

@@ -26,8 +26,8 @@ const NEEDED_TO_START: [Shape; 6] = [
     ),
 ];
 
-pub(crate) struct DropIn<'a> {
-    main: &'a Path,
+pub(crate) struct DropIn {
+    main: PathBuf,
     /// As the main file's pattern finds it.
     path: PathBuf,
     file: Confined,
@@ -35,17 +35,18 @@ pub(crate) struct DropIn<'a> {
 
 impl Master {
     /// The file that `config.update_config` writes for this name; `None` if it lies elsewhere.
-    pub fn drop_in(&self, name: &str) -> Option<DropIn<'_>> {
-        let pattern = self.config.written.get("default_include").and_then(Value::as_str);
-        let main = &self.config.file;
+    pub fn drop_in(&self, name: &str) -> Option<DropIn> {
+        let config = self.config();
+        let pattern = config.written.get("default_include").and_then(Value::as_str);
+        let main = &config.file;
         let folder = main.parent()?.join(Path::new(pattern.unwrap_or("master.d/*.conf")).parent()?);
         let name = Some(format!("{name}.conf")).filter(|name| is_file_name(name))?;
         let file = Confined::new(&std::path::absolute(&folder).ok()?, &name)?;
-        Some(DropIn { main, path: folder.join(name), file })
+        Some(DropIn { main: main.clone(), path: folder.join(name), file })
     }
 }
 
-impl DropIn<'_> {
+impl DropIn {
     /// What it holds now: null if it is absent, and `None` if it cannot be read.
     pub fn settings(&self) -> Option<Value> {
         let bytes = self.file.read(u64::MAX).ok()?.unwrap_or_default();
@@ -66,7 +67,7 @@ impl DropIn<'_> {
         if !yaml::parse(&text).is_ok_and(|read| pack::encode(&read) == pack::encode(settings)) {
             return Err("it would not read back as it was given".into());
         }
-        let problems = Config::new_problems(self.main, &self.path, &text);
+        let problems = Config::new_problems(&self.main, &self.path, &text);
         if problems.is_empty() { Ok(text) } else { Err(problems.join("; ")) }
     }
 

@@ -78,3 +78,11 @@ pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     file.persist(path)?;
     Ok(())
 }
+
+/// A new file gets its folder's owner, so that a command run as root shuts nobody out of it.
+pub(crate) fn open_to_append(path: &Path, mode: u32) -> io::Result<fs::File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let is_new = !path.exists();
+    let file = fs::File::options().append(true).create(true).mode(mode).open(path)?;
+    if is_new { adopt(&std::path::absolute(path)?).map(|()| file) } else { Ok(file) }
+}

@@ -42,7 +42,7 @@ impl Master {
 
     /// Always from the folders themselves, where Salt keeps a listing for 20 seconds.
     pub fn file_lists(&self, env: &str) -> Result<FileLists, EnvOutside> {
-        let flag = |name, default| self.config.written.get(name).map_or(default, python::truthy);
+        let flag = |name, default| self.config().written.get(name).map_or(default, python::truthy);
         let follows_links = flag("fileserver_followsymlinks", true);
         let hides_links = flag("fileserver_ignoresymlinks", false);
         let is_ignored = self.ignored_files();
@@ -68,8 +68,9 @@ impl Master {
     }
 
     fn ignored_files(&self) -> impl Fn(&str) -> bool + use<> {
+        let config = self.config();
         let patterns = |setting| {
-            let written = self.config.written.get(setting).filter(|value| python::truthy(value));
+            let written = config.written.get(setting).filter(|value| python::truthy(value));
             let list =
                 written.map(|one| one.as_array().map_or(std::slice::from_ref(one), |all| all));
             list.into_iter().flatten().filter_map(Value::as_str)

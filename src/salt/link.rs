@@ -79,7 +79,7 @@ impl Master {
             let framing = self.learn_framing(&hello, echoed).await?;
             *self.writer.lock().await = Some(bus::Writer::new(&self.settings().bus_write, framing));
             // The master may have been upgraded while it was away.
-            let config = Arc::clone(&self.config);
+            let config = self.config();
             self.found
                 .store(tokio::task::spawn_blocking(move || Found::search(&config)).await?.into());
             self.link.send_replace(Link::Up(number));

@@ -35,7 +35,7 @@ pub(super) struct Found {
 }
 
 pub(crate) struct Master {
-    pub config: Arc<Config>,
+    config: ArcSwap<Config>,
     pub job_cache: JobCache,
     pub(super) channel: Channel,
     pub(super) link: watch::Sender<Link>,
@@ -72,12 +72,25 @@ impl Master {
             logins: Semaphore::new(SLOW_COMMANDS),
             key_changes: std::sync::Mutex::default(),
             id: OnceLock::new(),
-            config,
+            config: config.into(),
         }
     }
 
-    pub fn settings(&self) -> &MasterSettings {
-        &self.config.master
+    /// The config in force. A reload replaces it, so hold it for one piece of work only.
+    pub fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    pub fn settings(&self) -> Arc<MasterSettings> {
+        Arc::clone(&self.config.load().master)
+    }
+
+    /// May block, while it looks for Salt's Python.
+    pub fn reconfigure(&self, config: Arc<Config>) {
+        if config.own.python != self.config().own.python {
+            self.found.store(Found::search(&config).into());
+        }
+        self.config.store(config);
     }
 
     pub fn release(&self) -> Release {
@@ -93,7 +106,7 @@ impl Master {
         Keys::new(self)
     }
 
-    pub fn minion_data(&self) -> MinionData<'_> {
+    pub fn minion_data(&self) -> MinionData {
         MinionData::new(self.settings(), self.release())
     }
 

@@ -10,9 +10,9 @@ use super::{KeyState, Master, Release};
 use crate::call::{Bank, Glob, Map, Matcher, PyRegex, Style, Target, is_file_name, python, typed};
 
 /// The accepted minions at one moment.
-pub(crate) struct Fleet<'a> {
+pub(crate) struct Fleet {
     pub ids: Vec<String>,
-    data: MinionData<'a>,
+    data: MinionData,
     /// A 3008 master splits globs at commas; its minions do not.
     master_splits_globs: bool,
 }
@@ -29,7 +29,7 @@ enum Reading {
 }
 
 impl Master {
-    pub fn fleet(&self) -> io::Result<Fleet<'_>> {
+    pub fn fleet(&self) -> io::Result<Fleet> {
         Ok(self.fleet_of(self.keys().ids(KeyState::Accepted)?))
     }
 
@@ -49,7 +49,7 @@ impl Master {
     }
 
     /// The same matching among other ids, such as a roster's.
-    pub fn fleet_of(&self, ids: Vec<String>) -> Fleet<'_> {
+    pub fn fleet_of(&self, ids: Vec<String>) -> Fleet {
         Fleet {
             ids,
             data: self.minion_data(),
@@ -58,7 +58,7 @@ impl Master {
     }
 }
 
-impl Fleet<'_> {
+impl Fleet {
     /// The minions that the master would wait for.
     pub fn forecast(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
         self.those(matcher, Reading::Forecast, |verdict| verdict == Some(true))

@@ -6,6 +6,8 @@ use std::{fs, io};
 
 use jiff::Timestamp;
 use rmpv::ValueRef;
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::files::{self, read_packed, unless_absent};
@@ -13,8 +15,8 @@ use super::{Release, pack};
 use crate::call::{Bank, Map, is_file_name, python};
 use crate::config::{Data, MasterSettings};
 
-pub(crate) struct MinionData<'a> {
-    settings: &'a MasterSettings,
+pub(crate) struct MinionData {
+    settings: Arc<MasterSettings>,
     release: Release,
 }
 
@@ -35,8 +37,8 @@ impl Bank {
     }
 }
 
-impl<'a> MinionData<'a> {
-    pub(super) fn new(settings: &'a MasterSettings, release: Release) -> Self {
+impl MinionData {
+    pub(super) fn new(settings: Arc<MasterSettings>, release: Release) -> Self {
         Self { settings, release }
     }
 

@@ -54,7 +54,7 @@ impl Roots {
 
 impl Master {
     pub fn roots(&self, kind: RootKind) -> Roots {
-        let written = self.config.written.get(kind.setting()).cloned().unwrap_or(kind.default());
+        let written = self.config().written.get(kind.setting()).cloned().unwrap_or(kind.default());
         let folders = |list: &Value| serde_json::from_value::<Vec<String>>(list.clone()).ok();
         let is_plain = |root: &String| root.starts_with('/') && !root.contains(['*', '?', '[']);
         let envs = || written.as_object().into_iter().flatten();

@@ -54,7 +54,9 @@ impl Master {
             }
             Source::Targets => settings.moved_by(Data::Targets),
             Source::Presence => settings.moved_by(Data::Presence),
-            Source::MineRules => unless(!self.config.written.contains_key("mine_get"), "mine_get"),
+            Source::MineRules => {
+                unless(!self.config().written.contains_key("mine_get"), "mine_get")
+            }
             Source::Fileserver => settings.moved_by(Data::Files),
             Source::FileRoots => roots(RootKind::Files),
             Source::PillarRoots => roots(RootKind::Pillar),

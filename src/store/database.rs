@@ -1,59 +1,161 @@
-//! One SQLite file.
+//! The two databases behind one door. Every statement is written once, in the SQL that they share.
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{Sqlite, SqlitePool, Transaction};
+use secrecy::{ExposeSecret, SecretString};
+use sqlx::migrate::{Migration, Migrator};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{AssertSqlSafe, PgPool, Postgres, SqlSafeStr, Sqlite};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
-use super::{StoreError, at, now};
-use crate::config::Retention;
+use super::StoreError;
+use super::sqlite::SqliteFile;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+static MIGRATIONS: Migrator = sqlx::migrate!("src/store/migrations");
+
+const CONNECTIONS: u32 = 16;
+/// sqlx retries a refused connection until this is up, so it is how long a 503 takes.
+const CONNECT_WAIT: Duration = Duration::from_secs(2);
+/// For one statement. A server that is frozen or cut off says nothing at all.
+const SERVER_PATIENCE: Duration = Duration::from_secs(10);
+const FILE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(super) struct Database {
-    /// One connection, so that writers queue in turn and do not poll for SQLite's lock.
-    pub writer: SqlitePool,
-    pub readers: SqlitePool,
+pub(super) enum Database {
+    Sqlite(SqliteFile),
+    Postgres(Server),
+}
+
+#[derive(Clone)]
+pub(super) struct Server {
+    pool: PgPool,
+    migrated: Arc<OnceCell<()>>,
+}
+
+pub(super) enum Transaction {
+    Sqlite(sqlx::Transaction<'static, Sqlite>),
+    Postgres(sqlx::Transaction<'static, Postgres>),
+}
+
+impl Server {
+    pub async fn reach(&self) -> Result<(), StoreError> {
+        Ok(self.pool.acquire().await.map(drop)?)
+    }
+
+    /// Migrates on first contact, since a gateway starts whether the server is there or not.
+    pub async fn pool(&self) -> Result<&PgPool, StoreError> {
+        let (pool, migrator) = (self.pool.clone(), bytewise(&MIGRATIONS));
+        // Outside the caller's deadline: a migration may take long, and must not be begun over and over.
+        let migrated = Arc::clone(&self.migrated);
+        if !migrated.initialized() {
+            // Fails fast for everyone at once, where the cell would make them fail in turn.
+            self.reach().await?;
+            let migrating = tokio::spawn(async move {
+                migrated.get_or_try_init(|| migrator.run(&pool)).await.map(drop)
+            });
+            migrating.await.map_err(|_| StoreError::Timeout)??;
+        }
+        Ok(&self.pool)
+    }
+}
+
+/// SQLite orders text by its bytes, and cursors rely on that. PostgreSQL must be told to.
+fn bytewise(migrator: &Migrator) -> Migrator {
+    let adapted = migrator.iter().map(|one| {
+        let sql = one.sql.as_str().replace(" TEXT", r#" TEXT COLLATE "C""#);
+        let sql = AssertSqlSafe(sql).into_sql_str();
+        Migration::new(one.version, one.description.clone(), one.migration_type, sql, one.no_tx)
+    });
+    Migrator::with_migrations(adapted.collect())
 }
 
 impl Database {
-    /// Only its owner can read it. SQLite gives its side files the same mode.
-    pub async fn open(path: &Path) -> Result<Self, StoreError> {
-        File::options().append(true).create(true).mode(0o600).open(path).map_err(at(path))?;
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Normal)
-            .busy_timeout(PATIENCE);
-        let pool = |size| {
-            SqlitePoolOptions::new()
-                .max_connections(size)
-                .acquire_timeout(PATIENCE)
-                .test_before_acquire(false)
+    pub async fn in_file(path: &Path) -> Result<Self, StoreError> {
+        let file = SqliteFile::open(path).await?;
+        MIGRATIONS.run(&file.writer).await?;
+        Ok(Self::Sqlite(file))
+    }
+
+    /// Does not connect yet.
+    pub fn on_server(url: &SecretString) -> Result<Self, StoreError> {
+        // The parser's own message may quote the URL, and so the password.
+        let options =
+            PgConnectOptions::from_str(url.expose_secret()).map_err(|_| StoreError::Address)?;
+        let pool = PgPoolOptions::new()
+            .max_connections(CONNECTIONS)
+            .acquire_timeout(CONNECT_WAIT)
+            .after_connect(|connection, _| {
+                // A gateway that freezes inside a transaction must not hold the others' rows.
+                let limit = sqlx::query("SET idle_in_transaction_session_timeout = '10s'");
+                Box::pin(async move { limit.execute(connection).await.map(drop) })
+            })
+            .connect_lazy_with(options.application_name("saltgate"));
+        Ok(Self::Postgres(Server { pool, migrated: Arc::default() }))
+    }
+
+    pub fn patience(&self) -> Duration {
+        match self {
+            Self::Sqlite(_) => FILE_PATIENCE,
+            Self::Postgres(_) => SERVER_PATIENCE,
+        }
+    }
+
+    pub async fn begin(&self) -> Result<Transaction, StoreError> {
+        let beginning = async {
+            Ok(match self {
+                Self::Sqlite(file) => Transaction::Sqlite(file.begin().await?),
+                Self::Postgres(server) => {
+                    Transaction::Postgres(server.pool().await?.begin().await?)
+                }
+            })
         };
-        Ok(Self {
-            writer: pool(1).connect_with(options.clone()).await?,
-            readers: pool(4).connect_lazy_with(options),
+        timeout(self.patience(), beginning).await?
+    }
+
+    /// Reads that all see one moment, and hold up no writer.
+    pub async fn snapshot(&self) -> Result<Transaction, StoreError> {
+        Ok(match self {
+            Self::Sqlite(file) => Transaction::Sqlite(file.readers.begin().await?),
+            Self::Postgres(server) => {
+                let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+                Transaction::Postgres(server.pool().await?.begin_with(begin).await?)
+            }
         })
     }
 
-    pub async fn begin(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
-        Ok(self.writer.begin_with("BEGIN IMMEDIATE").await?)
-    }
-
-    /// The time before which records are to go: any time at all while the file is too full.
-    pub async fn cutoff(&self, retention: Retention) -> Result<f64, StoreError> {
-        let used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        let used: u64 = sqlx::query_scalar(used).fetch_one(&self.readers).await?;
-        Ok(if used > retention.bytes { f64::MAX } else { now() - retention.age.as_secs_f64() })
+    /// Puts what is committed beyond a power cut. PostgreSQL does so at each commit.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        if let Self::Sqlite(file) = self {
+            sqlx::query("PRAGMA wal_checkpoint(FULL)").execute(&file.writer).await?;
+        }
+        Ok(())
     }
 
     pub async fn close(&self) {
-        self.readers.close().await;
-        self.writer.close().await;
+        match self {
+            Self::Sqlite(file) => file.close().await,
+            Self::Postgres(server) => server.pool.close().await,
+        }
+    }
+}
+
+impl Transaction {
+    pub fn patience(&self) -> Duration {
+        match self {
+            Self::Sqlite(_) => FILE_PATIENCE,
+            Self::Postgres(_) => SERVER_PATIENCE,
+        }
+    }
+
+    pub async fn commit(self) -> Result<(), StoreError> {
+        let patience = self.patience();
+        Ok(match self {
+            Self::Sqlite(transaction) => timeout(patience, transaction.commit()).await??,
+            Self::Postgres(transaction) => timeout(patience, transaction.commit()).await??,
+        })
     }
 }

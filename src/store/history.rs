@@ -1,12 +1,21 @@
 //! Jobs, and the outcome on each minion.
 
-use sqlx::QueryBuilder;
+use std::collections::HashMap;
 
+use super::database::Transaction;
+use super::sql::sql;
 use super::{Store, StoreError, now};
 use crate::call::Identity;
 use crate::config::Retention;
 
+/// The two databases have no name in common for "contains".
+pub(super) const HAS_FUNCTION: &str =
+    " AND replace(',' || function || ',', ',' || ? || ',', '') <> ',' || function || ','";
 const SWEEP_CHUNK: i64 = 20;
+/// Results in one statement.
+const SAVE_CHUNK: usize = 128;
+/// About what a row and its indexes take beside its text.
+const ROW_BYTES: usize = 256;
 /// How long a minion counts as last known behind a syndic.
 const SYNDIC_MEMORY_SECONDS: f64 = 30.0 * 86_400.0;
 
@@ -61,6 +70,46 @@ pub(crate) struct JobFilter {
     pub running_only: bool,
 }
 
+/// Adds or updates results, and gives the indexes of those that changed anything.
+async fn save_results(
+    transaction: &mut Transaction,
+    jid: &str,
+    results: &[ResultRow],
+) -> Result<Vec<usize>, StoreError> {
+    // One statement may not touch a row twice, so of a minion's results the last one counts.
+    let latest: HashMap<_, _> = (results.iter().enumerate())
+        .map(|(index, result)| (result.minion.replace('\0', "\u{2400}"), index))
+        .collect();
+    let mut indexes: Vec<_> = latest.values().copied().collect();
+    indexes.sort_unstable();
+    let mut changed = Vec::new();
+    for chunk in indexes.chunks(SAVE_CHUNK) {
+        let rows = chunk.iter().map(|index| &results[*index]).map(|result| {
+            vec![
+                jid.into(),
+                (&result.minion).into(),
+                (&result.outcome).into(),
+                (&result.reason).into(),
+                result.retcode.into(),
+                result.pid.into(),
+                result.truncated.into(),
+                now().into(),
+                (&result.return_json).into(),
+            ]
+        });
+        let upsert = sql("INSERT INTO results VALUES").then_rows(rows).then(
+            " ON CONFLICT (jid, minion) DO UPDATE SET outcome = excluded.outcome, reason = excluded.reason,
+                 retcode = excluded.retcode, pid = coalesce(excluded.pid, results.pid), truncated = excluded.truncated,
+                 updated_at = excluded.updated_at, return_json = excluded.return_json
+             WHERE results.outcome NOT IN ('succeeded', 'failed', excluded.outcome) RETURNING minion",
+        );
+        let minions: Vec<String> = upsert.column(&mut *transaction).await?;
+        changed.extend(minions.iter().filter_map(|minion| latest.get(minion)));
+    }
+    changed.sort_unstable();
+    Ok(changed)
+}
+
 impl Store {
     /// Adds the job if it is new, and its results. A stored return is never replaced.
     ///
@@ -72,43 +121,30 @@ impl Store {
         results: &[ResultRow],
     ) -> Result<Saved, StoreError> {
         let mut transaction = self.database.begin().await?;
-        let was_done = sqlx::query_scalar("SELECT done FROM jobs WHERE jid = $1").bind(&job.jid);
-        let was_done: Option<bool> = was_done.fetch_optional(&mut *transaction).await?;
-        sqlx::query(
+        let was_done = sql("SELECT done FROM jobs WHERE jid = $1").bind(&job.jid);
+        let was_done: Option<bool> = was_done.value(&mut transaction).await?;
+        // This locks the job's row, so two gateways that save one job take turns.
+        let upsert = sql(
             "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5,
-                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9)
-             ON CONFLICT DO UPDATE SET
-                 owner_eauth = coalesce(owner_eauth, excluded.owner_eauth), owner_name = coalesce(owner_name, excluded.owner_name),
-                 confirmed = confirmed OR $7,
-                 done = CASE WHEN $10 THEN $6 OR (done AND kind <> 'minion') ELSE done END,
-                 warnings_json = CASE WHEN $10 THEN $8 ELSE warnings_json END",
-        )
-        .bind(&job.jid).bind(&job.kind).bind(&job.function).bind(&job.call_json).bind(&job.user_name)
-        .bind(job.done).bind(job.confirmed).bind(&job.warnings_json).bind(now()).bind(follows)
-        .execute(&mut *transaction)
-        .await?;
-        let mut changed = Vec::new();
-        for (index, result) in results.iter().enumerate() {
-            let upsert = sqlx::query(
-                "INSERT INTO results VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-                 ON CONFLICT DO UPDATE SET outcome = $3, reason = $4, retcode = $5, pid = coalesce($6, pid),
-                     truncated = $7, updated_at = $8, return_json = $9
-                 WHERE outcome NOT IN ('succeeded', 'failed', $3)",
-            );
-            let upsert = upsert
-                .bind(&job.jid)
-                .bind(&result.minion)
-                .bind(&result.outcome)
-                .bind(&result.reason)
-                .bind(result.retcode);
-            let upsert = upsert
-                .bind(result.pid)
-                .bind(result.truncated)
-                .bind(now())
-                .bind(&result.return_json);
-            changed.extend(
-                (upsert.execute(&mut *transaction).await?.rows_affected() > 0).then_some(index),
-            );
+                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $11)
+             ON CONFLICT (jid) DO UPDATE SET
+                 owner_eauth = coalesce(jobs.owner_eauth, excluded.owner_eauth), owner_name = coalesce(jobs.owner_name, excluded.owner_name),
+                 confirmed = jobs.confirmed OR $7,
+                 done = CASE WHEN $10 THEN $6 OR (jobs.done AND jobs.kind <> 'minion') ELSE jobs.done END,
+                 warnings_json = CASE WHEN $10 THEN $8 ELSE jobs.warnings_json END",
+        );
+        let upsert = upsert.bind(&job.jid).bind(&job.kind).bind(&job.function).bind(&job.call_json);
+        let upsert = upsert.bind(&job.user_name).bind(job.done).bind(job.confirmed);
+        let upsert = upsert.bind(&job.warnings_json).bind(now()).bind(follows);
+        upsert.bind((ROW_BYTES + job.call_json.len()) as i64).run(&mut transaction).await?;
+        let changed = save_results(&mut transaction, &job.jid, results).await?;
+        let ended =
+            changed.iter().map(|index| &results[*index]).filter(|row| row.outcome != "pending");
+        let bytes: usize =
+            ended.map(|row| ROW_BYTES + row.return_json.as_ref().map_or(0, String::len)).sum();
+        if bytes > 0 {
+            let grow = sql("UPDATE jobs SET bytes = bytes + $2 WHERE jid = $1");
+            grow.bind(&job.jid).bind(bytes as i64).run(&mut transaction).await?;
         }
         transaction.commit().await?;
         Ok(Saved {
@@ -118,114 +154,90 @@ impl Store {
     }
 
     pub async fn job(&self, jid: &str) -> Result<Option<JobRow>, StoreError> {
-        Ok(sqlx::query_as("SELECT * FROM jobs WHERE jid = $1")
-            .bind(jid)
-            .fetch_optional(&self.database.readers)
-            .await?)
+        sql("SELECT * FROM jobs WHERE jid = $1").bind(jid).first(&self.database).await
     }
 
     /// Newest first.
     pub async fn jobs(&self, filter: &JobFilter, limit: u32) -> Result<Vec<JobRow>, StoreError> {
-        let mut select = QueryBuilder::new("SELECT * FROM jobs WHERE TRUE");
-        let function = filter.function.as_ref().map(|name| format!(",{name},"));
-        let conditions = [
-            (" AND jid >= ", &filter.from, ""),
-            (" AND jid < ", &filter.before, ""),
-            (" AND user_name = ", &filter.user, ""),
-            (" AND instr(',' || function || ',', ", &function, ")"),
-        ];
-        for (before, value, after) in conditions {
-            if let Some(value) = value {
-                select.push(before).push_bind(value).push(after);
-            }
-        }
-        if filter.running_only {
-            select.push(" AND NOT done");
-        }
+        let mut select = sql("SELECT * FROM jobs WHERE TRUE")
+            .then_if(" AND jid >= ?", filter.from.as_ref())
+            .then_if(" AND jid < ?", filter.before.as_ref())
+            .then_if(" AND user_name = ?", filter.user.as_ref())
+            .then_if(HAS_FUNCTION, filter.function.as_ref())
+            .then(if filter.running_only { " AND NOT done" } else { "" });
         if filter.minion.is_some() || filter.outcome.is_some() {
-            select.push(" AND EXISTS (SELECT 1 FROM results WHERE results.jid = jobs.jid");
-            for (column, value) in
-                [(" AND minion = ", &filter.minion), (" AND outcome = ", &filter.outcome)]
-            {
-                if let Some(value) = value {
-                    select.push(column).push_bind(value);
-                }
-            }
-            select.push(")");
+            select = select
+                .then(" AND EXISTS (SELECT 1 FROM results WHERE results.jid = jobs.jid")
+                .then_if(" AND minion = ?", filter.minion.as_ref())
+                .then_if(" AND outcome = ?", filter.outcome.as_ref())
+                .then(")");
         }
-        Ok(select
-            .push(" ORDER BY jid DESC LIMIT ")
-            .push_bind(limit)
-            .build_query_as()
-            .fetch_all(&self.database.readers)
-            .await?)
+        select.then_if(" ORDER BY jid DESC LIMIT ?", Some(limit)).all(&self.database).await
     }
 
     /// Each minion of a job with its outcome, by id.
     pub async fn outcomes(&self, jid: &str) -> Result<Vec<(String, String)>, StoreError> {
-        let select =
-            sqlx::query_as("SELECT minion, outcome FROM results WHERE jid = $1 ORDER BY minion");
-        Ok(select.bind(jid).fetch_all(&self.database.readers).await?)
+        let select = sql("SELECT minion, outcome FROM results WHERE jid = $1 ORDER BY minion");
+        select.bind(jid).all(&self.database).await
     }
 
     pub async fn counts(&self, jid: &str) -> Result<Vec<(String, u64)>, StoreError> {
-        let select =
-            sqlx::query_as("SELECT outcome, count(*) FROM results WHERE jid = $1 GROUP BY outcome");
-        Ok(select.bind(jid).fetch_all(&self.database.readers).await?)
+        let select = sql("SELECT outcome, count(*) FROM results WHERE jid = $1 GROUP BY outcome");
+        let counts: Vec<(String, i64)> = select.bind(jid).all(&self.database).await?;
+        Ok(counts.into_iter().map(|(outcome, count)| (outcome, count as u64)).collect())
     }
 
     pub async fn result(&self, jid: &str, minion: &str) -> Result<Option<ResultRow>, StoreError> {
-        let select = sqlx::query_as("SELECT * FROM results WHERE jid = $1 AND minion = $2");
-        Ok(select.bind(jid).bind(minion).fetch_optional(&self.database.readers).await?)
+        let select = sql("SELECT * FROM results WHERE jid = $1 AND minion = $2");
+        select.bind(jid).bind(minion).first(&self.database).await
     }
 
     /// The jids and minions, from a jid on, that ended without a return and could yet give one.
     pub async fn silences_since(&self, jid: &str) -> Result<Vec<(String, String)>, StoreError> {
         let select = "SELECT jid, minion FROM results WHERE jid >= $1 AND outcome IN ('lost', 'unresponsive', 'offline') ORDER BY jid DESC LIMIT 100000";
-        Ok(sqlx::query_as(select).bind(jid).fetch_all(&self.database.readers).await?)
+        sql(select).bind(jid).all(&self.database).await
     }
 
     /// The jids, from one on, of the jobs that are known to have been published.
     pub async fn jids_since(&self, jid: &str) -> Result<Vec<String>, StoreError> {
-        Ok(sqlx::query_scalar("SELECT jid FROM jobs WHERE jid >= $1 AND confirmed")
-            .bind(jid)
-            .fetch_all(&self.database.readers)
-            .await?)
+        let select = sql("SELECT jid FROM jobs WHERE jid >= $1 AND confirmed");
+        select.bind(jid).column(&self.database).await
     }
 
     /// The newest job that this minion has returned.
     pub async fn last_returned(&self, minion: &str) -> Result<Option<String>, StoreError> {
         let select = "SELECT jid FROM results WHERE minion = $1 AND outcome IN ('succeeded', 'failed') ORDER BY jid DESC LIMIT 1";
-        Ok(sqlx::query_scalar(select).bind(minion).fetch_optional(&self.database.readers).await?)
+        sql(select).bind(minion).value(&self.database).await
     }
 
     /// Jobs up to this jid have been dropped.
     pub async fn history_floor(&self) -> Result<String, StoreError> {
-        Ok(sqlx::query_scalar("SELECT jid FROM history_floor")
-            .fetch_one(&self.database.readers)
-            .await?)
+        Ok(sql("SELECT jid FROM history_floor").value(&self.database).await?.unwrap_or_default())
     }
 
     pub async fn note_behind_syndics(
         &self,
         minions_and_syndics: &[(String, String)],
     ) -> Result<(), StoreError> {
+        // In one order, so that two gateways cannot each wait for the other's row.
+        let mut sorted: Vec<_> = minions_and_syndics.iter().collect();
+        sorted.sort_by_key(|(minion, _)| minion);
         let mut transaction = self.database.begin().await?;
-        for (minion, syndic) in minions_and_syndics {
-            let upsert = sqlx::query(
-                "INSERT INTO syndic_minions VALUES ($1, $2, $3) ON CONFLICT DO UPDATE SET syndic = $2, seen_at = $3",
+        for (minion, syndic) in sorted {
+            let upsert = sql(
+                "INSERT INTO syndic_minions VALUES ($1, $2, $3) ON CONFLICT (minion) DO UPDATE SET syndic = $2, seen_at = $3",
             );
-            upsert.bind(minion).bind(syndic).bind(now()).execute(&mut *transaction).await?;
+            upsert.bind(minion).bind(syndic).bind(now()).run(&mut transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await
     }
 
     /// Each minion that a syndic has announced, with that syndic; the most recent first.
     pub async fn behind_syndics(&self) -> Result<Vec<(String, String)>, StoreError> {
-        let select = sqlx::query_as(
+        let select = sql(
             "SELECT minion, syndic FROM syndic_minions WHERE seen_at > $1 ORDER BY seen_at DESC",
         );
-        Ok(select.bind(now() - SYNDIC_MEMORY_SECONDS).fetch_all(&self.database.readers).await?)
+        select.bind(now() - SYNDIC_MEMORY_SECONDS).all(&self.database).await
     }
 
     /// Drops the oldest finished jobs, a few at a time so that other writers get their turn.
@@ -234,23 +246,30 @@ impl Store {
         retention: Retention,
         present_jid: &str,
     ) -> Result<(), StoreError> {
+        let total = sql("SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM jobs");
+        let mut used = total.value::<i64>(&self.database).await?.unwrap_or_default() as u64;
         loop {
-            let before = self.database.cutoff(retention).await?;
+            let is_full = used > retention.bytes;
+            let before = if is_full { f64::MAX } else { now() - retention.age.as_secs_f64() };
+            let oldest = sql(
+                "SELECT jid, bytes FROM jobs WHERE done AND recorded_at < $1 ORDER BY jid LIMIT $2",
+            );
+            let oldest: Vec<(String, i64)> =
+                oldest.bind(before).bind(SWEEP_CHUNK).all(&self.database).await?;
+            if oldest.is_empty() {
+                return Ok(());
+            }
             let mut transaction = self.database.begin().await?;
-
-            let delete = "DELETE FROM jobs WHERE jid IN (SELECT jid FROM jobs WHERE done AND recorded_at < $1 ORDER BY jid LIMIT $2) RETURNING jid";
-            let dropped: Vec<String> = sqlx::query_scalar(delete)
-                .bind(before)
-                .bind(SWEEP_CHUNK)
-                .fetch_all(&mut *transaction)
-                .await?;
-            let Some(newest) = dropped.iter().max() else { return Ok(()) };
-            // A jid that a caller dated in the future must not bar every job until then.
-            let floor = newest.as_str().min(present_jid);
-            sqlx::query("UPDATE history_floor SET jid = max(jid, $1)")
-                .bind(floor)
-                .execute(&mut *transaction)
-                .await?;
+            for (jid, bytes) in oldest {
+                if is_full && used <= retention.bytes {
+                    break;
+                }
+                used = used.saturating_sub(bytes as u64);
+                sql("DELETE FROM jobs WHERE jid = $1").bind(&jid).run(&mut transaction).await?;
+                // A jid that a caller dated in the future must not bar every job until then.
+                let raise = sql("UPDATE history_floor SET jid = $1 WHERE jid < $1");
+                raise.bind(jid.as_str().min(present_jid)).run(&mut transaction).await?;
+            }
             transaction.commit().await?;
         }
     }

@@ -6,7 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use sqlx::QueryBuilder;
 
-use super::{Database, Store, StoreError, at, now};
+use super::sqlite::SqliteFile;
+use super::{Store, StoreError, at, now};
 use crate::config::Retention;
 
 /// Gateways that share a state folder each take a journal of their own.
@@ -28,14 +29,24 @@ pub(crate) struct Journal {
     pub name: String,
     /// The number of this run's first event.
     pub first: i64,
-    database: Database,
+    database: SqliteFile,
     _lock: File,
 }
 
+fn lock_file(dir: &std::path::Path, index: usize) -> std::path::PathBuf {
+    dir.join(format!("journal-{index}.lock"))
+}
+
 impl Store {
+    /// Whether a running gateway holds one of the journals in this state folder.
+    pub fn is_folder_in_use(&self) -> bool {
+        let locks = (1..=JOURNALS).filter_map(|index| File::open(lock_file(&self.dir, index)).ok());
+        locks.into_iter().any(|lock| lock.try_lock_shared().is_err())
+    }
+
     pub async fn open_journal(&self) -> Result<Journal, StoreError> {
         for index in 1..=JOURNALS {
-            let path = self.dir.join(format!("journal-{index}.lock"));
+            let path = lock_file(&self.dir, index);
             let lock = File::options()
                 .append(true)
                 .create(true)
@@ -43,7 +54,7 @@ impl Store {
                 .open(&path)
                 .map_err(at(&path))?;
             if lock.try_lock().is_ok() {
-                let database = Database::open(&path.with_extension("db")).await?;
+                let database = SqliteFile::open(&path.with_extension("db")).await?;
                 sqlx::migrate!("src/store/journal_migrations").run(&database.writer).await?;
                 let counted =
                     sqlx::query_as("UPDATE journal SET run = run + 1 RETURNING name, run");

@@ -1,6 +1,8 @@
-//! The gateway's own state: an owner-only folder with a signing key, a SQLite database
-//! and the event journal.
+//! The gateway's own state: a database, SQLite or PostgreSQL, and an event journal on local disk.
 
+mod api_keys;
+mod audit;
+mod copy;
 mod database;
 mod history;
 mod idempotency;
@@ -8,25 +10,36 @@ mod journal;
 mod owners;
 mod rollouts;
 mod sessions;
+mod signing_keys;
+mod sql;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 mod trend;
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+pub(crate) use api_keys::ApiKeyRow;
+pub(crate) use audit::{AuditFilter, AuditRow, Shelf};
 use database::Database;
 pub(crate) use history::{JobFilter, JobRow, ResultRow};
 pub(crate) use journal::{EventRow, Journal};
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow};
-use secrecy::SecretSlice;
+use secrecy::SecretString;
 pub(crate) use sessions::SessionRow;
+use sha2::{Digest, Sha256};
 use sqlx::migrate::MigrateError;
+use tokio::time::error::Elapsed;
 
 use crate::call::Jid;
-use crate::config::Retention;
+use crate::config::OwnSettings;
 
-const KEY_BYTES: usize = 32;
+const FILE: &str = "saltgate.db";
+const PING_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
@@ -34,8 +47,30 @@ pub(crate) enum StoreError {
     File { path: PathBuf, source: io::Error },
     #[error("the gateway's database failed: {0}")]
     Database(#[from] sqlx::Error),
+    #[error("the gateway's database does not answer")]
+    Timeout,
+    #[error("the audit record cannot be written")]
+    Audit,
+    #[error("`saltgate.database` is not a PostgreSQL address that can be used")]
+    Address,
     #[error("the gateway's database cannot be brought to this version's format: {0}")]
     Migration(#[from] MigrateError),
+}
+
+impl From<Elapsed> for StoreError {
+    fn from(_: Elapsed) -> Self {
+        Self::Timeout
+    }
+}
+
+impl StoreError {
+    /// Whether waiting may mend it, as it will not a wrong password or a newer format.
+    pub fn is_absence(&self) -> bool {
+        matches!(
+            self,
+            Self::Timeout | Self::Database(sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut)
+        )
+    }
 }
 
 #[derive(Clone)]
@@ -49,47 +84,67 @@ pub(crate) fn now() -> f64 {
     jiff::Timestamp::now().as_microsecond() as f64 / 1e6
 }
 
+/// A time of the store's.
+pub(crate) fn timestamp(seconds: f64) -> jiff::Timestamp {
+    jiff::Timestamp::from_microsecond((seconds * 1e6).round() as i64)
+        .unwrap_or(jiff::Timestamp::MAX)
+}
+
+/// What is stored in place of a random secret.
+pub(crate) fn digest(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
 fn at(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
     move |source| StoreError::File { path: path.into(), source }
 }
 
 impl Store {
-    pub async fn open(dir: &Path) -> Result<Self, StoreError> {
+    /// The database at `url`, or else the one in `dir`. A server that is away is joined later.
+    pub async fn open(dir: &Path, url: Option<&SecretString>) -> Result<Self, StoreError> {
         dir.parent().map_or(Ok(()), fs::create_dir_all).map_err(at(dir))?;
         DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(at(dir))?;
         fs::set_permissions(dir, fs::Permissions::from_mode(0o700)).map_err(at(dir))?;
-        let database = Database::open(&dir.join("saltgate.db")).await?;
-        sqlx::migrate!("src/store/migrations").run(&database.writer).await?;
-        Ok(Self { dir: dir.into(), database })
+        let database = match url {
+            Some(url) => Database::on_server(url)?,
+            None => Database::in_file(&dir.join(FILE)).await?,
+        };
+        let store = Self { dir: dir.into(), database };
+        match store.revocations().await {
+            Err(error) if error.is_absence() => {
+                tracing::warn!(%error, "starting without the database")
+            }
+            reached => drop(reached?),
+        }
+        Ok(store)
     }
 
-    /// The key that signs login tokens, made on first use.
-    pub fn signing_key(&self) -> Result<SecretSlice<u8>, StoreError> {
-        let path = self.dir.join("signing.key");
-        let read_or_make = || {
-            if !path.exists() {
-                let mut fresh = tempfile::NamedTempFile::new_in(&self.dir)?;
-                fresh.write_all(&rand::random::<[u8; KEY_BYTES]>())?;
-                fresh.as_file().sync_all()?;
-                fresh.persist_noclobber(&path)?;
-            }
-            let key = fs::read(&path)?;
-            if key.len() < KEY_BYTES {
-                return Err(io::Error::other(
-                    "the key is too short; remove the file, which logs everyone out",
-                ));
-            }
-            Ok(key.into())
-        };
-        read_or_make().map_err(at(&path))
+    /// Logs in at the server, and changes nothing there.
+    pub async fn reach(url: &SecretString) -> Result<(), StoreError> {
+        match Database::on_server(url)? {
+            Database::Postgres(server) => server.reach().await,
+            Database::Sqlite(_) => Ok(()),
+        }
+    }
+
+    /// Whether gateways beside other masters may be using it.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.database, Database::Postgres(_))
+    }
+
+    pub async fn ping(&self) -> Result<(), StoreError> {
+        tokio::time::timeout(PING_WAIT, self.revocations()).await?.map(drop)
     }
 
     /// Drops what has expired.
-    pub async fn sweep(&self, history: Retention) -> Result<(), StoreError> {
-        self.sweep_history(history, Jid::generate().as_str()).await?;
-        self.sweep_rollouts(now() - history.age.as_secs_f64()).await?;
+    pub async fn sweep(&self, settings: &OwnSettings) -> Result<(), StoreError> {
+        self.sweep_history(settings.history, Jid::generate().as_str()).await?;
+        self.sweep_rollouts(now() - settings.history.age.as_secs_f64()).await?;
+        self.sweep_audit(now() - settings.audit.age.as_secs_f64(), audit::SHELF_ROWS).await?;
         self.sweep_keys().await?;
         self.sweep_sessions().await?;
+        self.sweep_api_keys().await?;
+        self.sweep_signing_keys().await?;
         self.sweep_owners().await
     }
 

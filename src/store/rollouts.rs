@@ -1,7 +1,7 @@
 //! Rollouts. Each step that a driver takes is one transaction, fenced by its lease.
 
-use sqlx::{Sqlite, Transaction};
-
+use super::database::Transaction;
+use super::sql::{Sql, sql};
 use super::{Store, StoreError, now};
 use crate::call::Identity;
 
@@ -21,6 +21,8 @@ pub(crate) struct RolloutRow {
     pub batch_jid: Option<String>,
     pub next_batch_at: f64,
     pub created_at: f64,
+    pub api_key: Option<String>,
+    pub home: String,
 }
 
 impl RolloutRow {
@@ -45,6 +47,13 @@ pub(crate) struct Lease {
     token: String,
 }
 
+impl Lease {
+    /// A statement whose `$1` is the rollout, and `$2` this holder's token.
+    fn fencing(&self, text: &'static str) -> Sql {
+        sql(text).bind(&self.rollout).bind(&self.token)
+    }
+}
+
 impl Store {
     pub async fn add_rollout(
         &self,
@@ -52,55 +61,55 @@ impl Store {
         minions: &[String],
     ) -> Result<(), StoreError> {
         let mut transaction = self.database.begin().await?;
-        sqlx::query("INSERT INTO rollouts VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, NULL, 0, NULL, 0, $11)")
-            .bind(&row.id).bind(&row.owner_eauth).bind(&row.owner_name).bind(&row.groups_json).bind(&row.rules_json).bind(&row.call_json)
-            .bind(row.batch_size).bind(row.batch_wait).bind(row.max_failures).bind(&row.state).bind(row.created_at)
-            .execute(&mut *transaction)
-            .await?;
-        for minion in minions {
-            let insert = sqlx::query(
-                "INSERT INTO rollout_minions (rollout, minion) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-            );
-            insert.bind(&row.id).bind(minion).execute(&mut *transaction).await?;
+        let insert = sql(
+            "INSERT INTO rollouts VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, NULL, 0, NULL, 0, $11, $12, $13)",
+        );
+        let insert = insert.bind(&row.id).bind(&row.owner_eauth).bind(&row.owner_name);
+        let insert = insert.bind(&row.groups_json).bind(&row.rules_json).bind(&row.call_json);
+        let insert = insert.bind(row.batch_size).bind(row.batch_wait).bind(row.max_failures);
+        let insert = insert.bind(&row.state).bind(row.created_at).bind(&row.api_key);
+        insert.bind(&row.home).run(&mut transaction).await?;
+        for chunk in minions.chunks(500) {
+            let rows = chunk.iter().map(|minion| vec![(&row.id).into(), minion.into()]);
+            let insert =
+                sql("INSERT INTO rollout_minions (rollout, minion) VALUES").then_rows(rows);
+            insert.then(" ON CONFLICT DO NOTHING").run(&mut transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await
     }
 
     pub async fn rollout(&self, id: &str) -> Result<Option<RolloutRow>, StoreError> {
-        Ok(sqlx::query_as("SELECT * FROM rollouts WHERE id = $1")
-            .bind(id)
-            .fetch_optional(&self.database.readers)
-            .await?)
+        sql("SELECT * FROM rollouts WHERE id = $1").bind(id).first(&self.database).await
     }
 
-    /// Newest first; with an `owner`, only theirs.
+    /// Newest first; with an `owner`, only theirs; with an `api_key`, only those that it started.
     pub async fn rollouts(
         &self,
         owner: Option<&Identity>,
+        api_key: Option<&str>,
         before: Option<&str>,
         limit: u32,
     ) -> Result<Vec<RolloutRow>, StoreError> {
-        let select = sqlx::query_as(
-            "SELECT * FROM rollouts WHERE ($1 IS NULL OR (owner_eauth = $1 AND owner_name = $2)) AND ($3 IS NULL OR id < $3) ORDER BY id DESC LIMIT $4",
-        );
-        let select = select
-            .bind(owner.map(|owner| &owner.eauth))
-            .bind(owner.map(|owner| &owner.name))
-            .bind(before)
-            .bind(limit);
-        Ok(select.fetch_all(&self.database.readers).await?)
+        sql("SELECT * FROM rollouts WHERE TRUE")
+            .then_if(" AND owner_eauth = ?", owner.map(|owner| &owner.eauth))
+            .then_if(" AND owner_name = ?", owner.map(|owner| &owner.name))
+            .then_if(" AND api_key = ?", api_key)
+            .then_if(" AND id < ?", before)
+            .then_if(" ORDER BY id DESC LIMIT ?", Some(limit))
+            .all(&self.database)
+            .await
     }
 
     /// By id, each with the outcome that its job has now: a late return replaces a silence.
     pub async fn rollout_minions(&self, id: &str) -> Result<Vec<RolloutMinionRow>, StoreError> {
-        let select = sqlx::query_as(
+        let select = sql(
             "SELECT planned.minion, planned.jid, coalesce(results.outcome, planned.outcome) AS outcome,
                  CASE WHEN results.outcome IS NULL THEN planned.reason ELSE results.reason END AS reason,
                  planned.unconfirmed AND results.outcome IS NULL AS unconfirmed
              FROM rollout_minions AS planned LEFT JOIN results USING (jid, minion)
              WHERE rollout = $1 ORDER BY planned.minion",
         );
-        Ok(select.bind(id).fetch_all(&self.database.readers).await?)
+        select.bind(id).all(&self.database).await
     }
 
     /// Changes the state if it is one of `from`, and tells whether it was.
@@ -111,56 +120,34 @@ impl Store {
         to: &str,
         reason: Option<&str>,
     ) -> Result<bool, StoreError> {
-        let update = sqlx::query(
-            "UPDATE rollouts SET state = $4, reason = $5 WHERE id = $1 AND state IN ($2, $3)",
-        );
-        Ok(update
-            .bind(id)
-            .bind(from[0])
-            .bind(from[1])
-            .bind(to)
-            .bind(reason)
-            .execute(&self.database.writer)
-            .await?
-            .rows_affected()
-            == 1)
+        let update =
+            sql("UPDATE rollouts SET state = $4, reason = $5 WHERE id = $1 AND state IN ($2, $3)");
+        let update = update.bind(id).bind(from[0]).bind(from[1]).bind(to).bind(reason);
+        Ok(update.run(&self.database).await? == 1)
     }
 
-    /// Leases the rollouts that have work to do and no living driver.
-    pub async fn lease_rollouts(&self, seconds: f64) -> Result<Vec<Lease>, StoreError> {
-        let free = sqlx::query_scalar(
-            "SELECT id FROM rollouts WHERE (state = 'running' OR batch_jid IS NOT NULL) AND lease_until < $1",
+    /// The id and home of each rollout that has work to do and no living driver.
+    pub async fn undriven_rollouts(&self) -> Result<Vec<(String, String)>, StoreError> {
+        let select = sql(
+            "SELECT id, home FROM rollouts WHERE (state = 'running' OR batch_jid IS NOT NULL) AND lease_until < $1",
         );
-        let mut leases = Vec::new();
-        for rollout in free.bind(now()).fetch_all(&self.database.readers).await? {
-            let lease = Lease { rollout, token: hex::encode(rand::random::<[u8; 16]>()) };
-            let take = sqlx::query(
-                "UPDATE rollouts SET lease = $2, lease_until = $3 + $4 WHERE id = $1 AND lease_until < $3",
-            );
-            let taken = take
-                .bind(&lease.rollout)
-                .bind(&lease.token)
-                .bind(now())
-                .bind(seconds)
-                .execute(&self.database.writer)
-                .await?;
-            leases.extend((taken.rows_affected() == 1).then_some(lease));
-        }
-        Ok(leases)
+        select.bind(now()).all(&self.database).await
+    }
+
+    /// `None` if another gateway was first.
+    pub async fn lease(&self, rollout: String, seconds: f64) -> Result<Option<Lease>, StoreError> {
+        let lease = Lease { rollout, token: hex::encode(rand::random::<[u8; 16]>()) };
+        let take = lease.fencing(
+            "UPDATE rollouts SET lease = $2, lease_until = $3 + $4 WHERE id = $1 AND lease_until < $3",
+        );
+        Ok((take.bind(now()).bind(seconds).run(&self.database).await? == 1).then_some(lease))
     }
 
     /// Makes the lease last `seconds` from now; false if another has it.
     pub async fn renew(&self, lease: &Lease, seconds: f64) -> Result<bool, StoreError> {
         let update =
-            sqlx::query("UPDATE rollouts SET lease_until = $3 WHERE id = $1 AND lease = $2");
-        Ok(update
-            .bind(&lease.rollout)
-            .bind(&lease.token)
-            .bind(now() + seconds)
-            .execute(&self.database.writer)
-            .await?
-            .rows_affected()
-            == 1)
+            lease.fencing("UPDATE rollouts SET lease_until = $3 WHERE id = $1 AND lease = $2");
+        Ok(update.bind(now() + seconds).run(&self.database).await? == 1)
     }
 
     /// Gives `jid` to these minions, unless the lease is lost or the rollout no longer runs.
@@ -171,51 +158,33 @@ impl Store {
         minions: &[String],
     ) -> Result<bool, StoreError> {
         let mut transaction = self.database.begin().await?;
-        let update = sqlx::query(
+        let update = lease.fencing(
             "UPDATE rollouts SET batch_jid = $3 WHERE id = $1 AND lease = $2 AND state = 'running' AND batch_jid IS NULL",
         );
-        if update
-            .bind(&lease.rollout)
-            .bind(&lease.token)
-            .bind(jid)
-            .execute(&mut *transaction)
-            .await?
-            .rows_affected()
-            == 0
-        {
+        if update.bind(jid).run(&mut transaction).await? == 0 {
             return Ok(false);
         }
         for minion in minions {
-            let assign = sqlx::query(
+            let assign = sql(
                 "UPDATE rollout_minions SET jid = $3 WHERE rollout = $1 AND minion = $2 AND jid IS NULL",
             );
-            if assign
-                .bind(&lease.rollout)
-                .bind(minion)
-                .bind(jid)
-                .execute(&mut *transaction)
-                .await?
-                .rows_affected()
-                == 0
+            if assign.bind(&lease.rollout).bind(minion).bind(jid).run(&mut transaction).await? == 0
             {
                 return Ok(false);
             }
         }
         transaction.commit().await?;
         // A power cut must not undo this record of a batch that is about to go out.
-        sqlx::query("PRAGMA wal_checkpoint(FULL)").execute(&self.database.writer).await?;
+        self.database.sync().await?;
         Ok(true)
     }
 
     /// Takes back a batch of which no byte was sent.
     pub async fn undo_batch(&self, lease: &Lease, jid: &str) -> Result<(), StoreError> {
         let Some(mut transaction) = self.close_batch(lease, jid, 0.0).await? else { return Ok(()) };
-        sqlx::query("UPDATE rollout_minions SET jid = NULL WHERE rollout = $1 AND jid = $2")
-            .bind(&lease.rollout)
-            .bind(jid)
-            .execute(&mut *transaction)
-            .await?;
-        Ok(transaction.commit().await?)
+        let update = sql("UPDATE rollout_minions SET jid = NULL WHERE rollout = $1 AND jid = $2");
+        update.bind(&lease.rollout).bind(jid).run(&mut transaction).await?;
+        transaction.commit().await
     }
 
     /// Records a batch's outcomes, which then outlast its job's place in the history.
@@ -230,19 +199,13 @@ impl Store {
             return Ok(());
         };
         for row in minions {
-            let update = sqlx::query(
+            let update = sql(
                 "UPDATE rollout_minions SET outcome = $3, reason = $4, unconfirmed = $5 WHERE rollout = $1 AND minion = $2",
             );
-            update
-                .bind(&lease.rollout)
-                .bind(&row.minion)
-                .bind(&row.outcome)
-                .bind(&row.reason)
-                .bind(row.unconfirmed)
-                .execute(&mut *transaction)
-                .await?;
+            let update = update.bind(&lease.rollout).bind(&row.minion).bind(&row.outcome);
+            update.bind(&row.reason).bind(row.unconfirmed).run(&mut transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await
     }
 
     async fn close_batch(
@@ -250,26 +213,19 @@ impl Store {
         lease: &Lease,
         jid: &str,
         wait: f64,
-    ) -> Result<Option<Transaction<'static, Sqlite>>, StoreError> {
+    ) -> Result<Option<Transaction>, StoreError> {
         let mut transaction = self.database.begin().await?;
-        let update = sqlx::query(
+        let update = lease.fencing(
             "UPDATE rollouts SET batch_jid = NULL, next_batch_at = $4 WHERE id = $1 AND lease = $2 AND batch_jid = $3",
         );
-        let closed = update
-            .bind(&lease.rollout)
-            .bind(&lease.token)
-            .bind(jid)
-            .bind(now() + wait)
-            .execute(&mut *transaction)
-            .await?;
-        Ok((closed.rows_affected() == 1).then_some(transaction))
+        let closed = update.bind(jid).bind(now() + wait).run(&mut transaction).await?;
+        Ok((closed == 1).then_some(transaction))
     }
 
     pub(super) async fn sweep_rollouts(&self, before: f64) -> Result<(), StoreError> {
-        let delete = sqlx::query(
-            "DELETE FROM rollouts WHERE state NOT IN ('running', 'paused') AND batch_jid IS NULL AND max(created_at, next_batch_at) < $1",
+        let delete = sql(
+            "DELETE FROM rollouts WHERE state NOT IN ('running', 'paused') AND batch_jid IS NULL AND created_at < $1 AND next_batch_at < $1",
         );
-        delete.bind(before).execute(&self.database.writer).await?;
-        Ok(())
+        delete.bind(before).run(&self.database).await.map(drop)
     }
 }

@@ -1,11 +1,13 @@
 //! Logins, and the tokens of Salt's that were logged out.
 
-use sha2::{Digest, Sha256};
+use super::database::Transaction;
+use super::sql::sql;
+use super::{Store, StoreError, digest, now};
+use crate::call::Identity;
 
-use super::{Store, StoreError, now};
-
-#[derive(sqlx::FromRow)]
+#[derive(Clone, sqlx::FromRow)]
 pub(crate) struct SessionRow {
+    /// A digest of the token's `jti`, so that reading the database is not enough to forge one.
     pub id: String,
     pub eauth: String,
     pub name: String,
@@ -14,67 +16,105 @@ pub(crate) struct SessionRow {
     pub salt_token: Option<String>,
     pub started_at: f64,
     pub expires_at: f64,
+    pub signing_key: String,
+    pub api_key: Option<String>,
+    pub address: String,
+}
+
+/// Commits a revocation so that every gateway's open streams learn of it.
+pub(super) async fn commit_revocation(mut transaction: Transaction) -> Result<(), StoreError> {
+    sql("UPDATE revocations SET total = total + 1").run(&mut transaction).await?;
+    transaction.commit().await
 }
 
 impl Store {
+    /// The user's API keys take on the groups and rules that this login has found.
     pub async fn add_session(&self, row: &SessionRow) -> Result<(), StoreError> {
-        sqlx::query(
-            "INSERT INTO sessions (id, eauth, name, groups_json, rules_json, salt_token, started_at, expires_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-        )
-        .bind(&row.id)
-        .bind(&row.eauth)
-        .bind(&row.name)
-        .bind(&row.groups_json)
-        .bind(&row.rules_json)
-        .bind(&row.salt_token)
-        .bind(row.started_at)
-        .bind(row.expires_at)
-        .execute(&self.database.writer)
-        .await?;
-        Ok(())
+        let mut transaction = self.database.begin().await?;
+        let insert = sql(
+            "INSERT INTO sessions (id, eauth, name, groups_json, rules_json, salt_token, started_at, expires_at, signing_key, api_key, address)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+        );
+        let insert = insert.bind(&row.id).bind(&row.eauth).bind(&row.name).bind(&row.groups_json);
+        let insert = insert.bind(&row.rules_json).bind(&row.salt_token).bind(row.started_at);
+        let insert = insert.bind(row.expires_at).bind(&row.signing_key).bind(&row.api_key);
+        insert.bind(&row.address).run(&mut transaction).await?;
+        if row.api_key.is_none() {
+            let update = sql(
+                "UPDATE api_keys SET groups_json = $3, rules_json = $4 WHERE owner_eauth = $1 AND owner_name = $2",
+            );
+            let update = update.bind(&row.eauth).bind(&row.name).bind(&row.groups_json);
+            update.bind(&row.rules_json).run(&mut transaction).await?;
+        }
+        transaction.commit().await
     }
 
     /// The session, unless it has expired or been logged out.
     pub async fn session(&self, id: &str) -> Result<Option<SessionRow>, StoreError> {
-        let query = sqlx::query_as("SELECT * FROM sessions WHERE id = $1 AND expires_at > $2");
-        Ok(query.bind(id).bind(now()).fetch_optional(&self.database.readers).await?)
+        let select = sql("SELECT * FROM sessions WHERE id = $1 AND expires_at > $2 AND NOT ended");
+        select.bind(id).bind(now()).first(&self.database).await
     }
 
-    pub async fn remove_session(&self, id: &str) -> Result<(), StoreError> {
-        sqlx::query("DELETE FROM sessions WHERE id = $1")
-            .bind(id)
-            .execute(&self.database.writer)
+    /// The sessions that are valid, by id.
+    pub async fn sessions(
+        &self,
+        user: Option<&str>,
+        eauth: Option<&str>,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<SessionRow>, StoreError> {
+        sql("SELECT * FROM sessions WHERE NOT ended AND expires_at > $1")
+            .bind(now())
+            .then_if(" AND name = ?", user)
+            .then_if(" AND eauth = ?", eauth)
+            .then_if(" AND id > ?", after)
+            .then_if(" ORDER BY id LIMIT ?", Some(limit))
+            .all(&self.database)
+            .await
+    }
+
+    /// Ends one of a user's sessions, or all, and gives them. The rows stay until they expire,
+    /// so that no older copy of the store can bring them back.
+    pub async fn end_sessions(
+        &self,
+        who: &Identity,
+        id: Option<&str>,
+    ) -> Result<Vec<SessionRow>, StoreError> {
+        let mut transaction = self.database.begin().await?;
+        let ended = sql("UPDATE sessions SET ended = TRUE WHERE NOT ended AND eauth = $1 AND name = $2 AND expires_at > $3")
+            .bind(&who.eauth)
+            .bind(&who.name)
+            .bind(now())
+            .then_if(" AND id = ?", id)
+            .then(" RETURNING *")
+            .all(&mut transaction)
             .await?;
-        Ok(())
+        commit_revocation(transaction).await.map(|()| ended)
     }
 
     pub async fn revoke_salt_token(&self, token: &str, expires_at: f64) -> Result<(), StoreError> {
-        let query =
-            sqlx::query("INSERT INTO revoked_salt_tokens VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        query
-            .bind(hex::encode(Sha256::digest(token)))
-            .bind(expires_at)
-            .execute(&self.database.writer)
-            .await?;
-        Ok(())
+        let mut transaction = self.database.begin().await?;
+        let insert = sql("INSERT INTO revoked_salt_tokens VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        insert.bind(&digest(token)).bind(expires_at).run(&mut transaction).await?;
+        commit_revocation(transaction).await
     }
 
     pub async fn is_salt_token_revoked(&self, token: &str) -> Result<bool, StoreError> {
-        let query = sqlx::query("SELECT 1 FROM revoked_salt_tokens WHERE sha256 = $1");
-        Ok(query
-            .bind(hex::encode(Sha256::digest(token)))
-            .fetch_optional(&self.database.readers)
-            .await?
-            .is_some())
+        let select = sql("SELECT sha256 FROM revoked_salt_tokens WHERE sha256 = $1");
+        Ok(select.bind(&digest(token)).value::<String>(&self.database).await?.is_some())
+    }
+
+    /// Changes whenever any gateway revokes anything.
+    pub async fn revocations(&self) -> Result<i64, StoreError> {
+        Ok(sql("SELECT total FROM revocations").value(&self.database).await?.unwrap_or_default())
     }
 
     pub(super) async fn sweep_sessions(&self) -> Result<(), StoreError> {
-        for sql in [
+        for delete in [
             "DELETE FROM sessions WHERE expires_at < $1",
             "DELETE FROM revoked_salt_tokens WHERE expires_at < $1",
         ] {
-            sqlx::query(sql).bind(now()).execute(&self.database.writer).await?;
+            sql(delete).bind(now()).run(&self.database).await?;
         }
         Ok(())
     }

@@ -9,6 +9,8 @@ from typing import Any, Self
 from urllib.parse import urlencode
 
 from lab.accounts import PASSWORD
+from lab.environment import LOOPBACK
+from lab.leaks import note_tokens
 from lab.streams import ServerSentEvents, WebSocketEvents, strict_json
 
 Headers = Mapping[str, str]
@@ -46,17 +48,24 @@ class Client:
     strict: bool = True
     token: str | None = None
     seconds: float = 60
+    #: The loopback address to come from.
+    source: str = LOOPBACK
 
     @property
     def url(self) -> str:
         return f"{'https' if self.trust else 'http'}://{self.address}:{self.port}"
 
     def connect(self) -> http.client.HTTPConnection:
+        source = (self.source, 0)
         if self.trust:
             return http.client.HTTPSConnection(
-                self.address, self.port, timeout=self.seconds, context=self.trust
+                self.address,
+                self.port,
+                timeout=self.seconds,
+                source_address=source,
+                context=self.trust,
             )
-        return http.client.HTTPConnection(self.address, self.port, timeout=self.seconds)
+        return http.client.HTTPConnection(self.address, self.port, self.seconds, source)
 
     def request(
         self, method: str, path: str, body: bytes | None = None, headers: Headers | None = None
@@ -68,6 +77,7 @@ class Client:
             answer = Answer(response.status, response.headers, response.read())
         finally:
             connection.close()
+        note_tokens(answer.body)
         if self.strict and method != "HEAD":
             _check(path, answer)
         return answer

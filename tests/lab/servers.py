@@ -1,15 +1,19 @@
 """The two HTTP servers that a lab can put in front of a master."""
 
+import signal
 import ssl
 import subprocess
 from pathlib import Path
 from typing import Self
+
+import yaml
 
 from lab.accounts import PASSWORD
 from lab.client import Client
 from lab.daemon import Daemon
 from lab.environment import PEPPER, is_listening
 from lab.sandbox import Command, Sandbox
+from lab.settings import Settings, overlay, write_settings
 
 
 class Server(Daemon):
@@ -58,6 +62,22 @@ class Gateway(Server):
         """Whether it listens and has joined the master."""
         return super().is_ready() and self.anonymous.get("/readyz").status == 200
 
+    def command_line(self, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Runs `saltgate ARGUMENTS` on this gateway's config."""
+        command = [self.command[0], *arguments, "-c", self.config_dir]
+        return self.sandbox.run(command, check=check, user=self.user)
+
+    def configure(self, changes: Settings) -> None:
+        file = self.config_dir / "master"
+        write_settings(file, overlay(yaml.safe_load(file.read_text()), changes))
+
+    def reload(self) -> bool:
+        """Sends SIGHUP, and tells whether the new config came into force."""
+        before = len(self.log())
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_until(lambda: "in force" in self.log()[before:], "to reload")
+        return "the new config is in force" in self.log()[before:]
+
     def wait_listening(self) -> Self:
         self.wait_until(super().is_ready, "to listen")
         return self
@@ -71,3 +91,7 @@ def make_certificate(folder: Path, address: str) -> tuple[Path, Path]:
     request += ["-addext", f"subjectAltName=IP:{address}"]
     subprocess.run([*request, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     return certificate, key
+
+
+def trusting(certificate: Path) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=certificate)

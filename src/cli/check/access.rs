@@ -27,8 +27,16 @@ pub(super) fn check(report: &mut Report, config: &Arc<Config>) {
             ),
         }
     }
+    for issuer in config.own.issuers.iter().filter(|issuer| !access.has_backend(&issuer.name)) {
+        report.problem(
+            format!("`saltgate.oidc.{}` has no rules, so its users cannot log in", issuer.name),
+            format!("add them under `external_auth.{}`", issuer.name),
+        );
+    }
     for (eauth, users) in access.backends() {
-        if decider.is_own_pam(eauth) {
+        if let Some(issuer) = config.own.issuer(eauth) {
+            report.ok(format!("`{eauth}` logins come from {}", issuer.url));
+        } else if decider.is_own_pam(eauth) {
             pam(report, &access.pam_service);
         } else {
             report.ok(format!("the master checks `{eauth}` logins"));
@@ -40,7 +48,7 @@ pub(super) fn check(report: &mut Report, config: &Arc<Config>) {
             Some(why) => report.note(format!(
                 "the master decides the calls of `{eauth}` logins, {AT_THE_MASTER}: {why}"
             )),
-            None if access.keep_rules_in_token => report.problem(
+            None if access.keep_rules_in_token && config.own.issuer(eauth).is_none() => report.problem(
                 format!("`{eauth}` logins may run nothing: Salt keeps only a module's own rules in a token, and this one has none"),
                 "remove `keep_acl_in_token`, and the `rest` back end, which turns it on",
             ),

@@ -12,6 +12,7 @@ use super::Report;
 use crate::config::{Config, Data};
 use crate::functions;
 use crate::salt::{Master, RequestError};
+use crate::store::Store;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const SERIES: RangeInclusive<u32> = 3006..=3008;
@@ -22,6 +23,7 @@ pub(super) fn check(report: &mut Report, config: &Arc<Config>) -> io::Result<()>
         let master = Master::new(Arc::clone(config));
         sockets(report, &master).await;
         files(report, &master);
+        database(report, config).await;
         python(report, &master);
         for (cause, functions) in functions::off_native_path(&master) {
             report.note(format!("{cause}, so these are not native: {}", functions.join(", ")));
@@ -77,7 +79,7 @@ fn files(report: &mut Report, master: &Master) {
     if report.problems == before {
         report.ok("the master's root key and files can be used");
     }
-    let state = &master.config.own.state_dir;
+    let state = &master.config().own.state_dir;
     let nearest = state.ancestors().find(|folder| folder.exists()).unwrap_or(state);
     let remedy = format!(
         "make {} a folder of saltgate's account, or set `saltgate.state_dir`",
@@ -89,8 +91,16 @@ fn files(report: &mut Report, master: &Master) {
     }
 }
 
+async fn database(report: &mut Report, config: &Config) {
+    let Some(url) = &config.own.database else { return };
+    match Store::reach(url).await {
+        Ok(()) => report.ok("PostgreSQL answers"),
+        Err(error) => report.problem(error, "start PostgreSQL, or correct `saltgate.database`"),
+    }
+}
+
 fn python(report: &mut Report, master: &Master) {
-    let config = &master.config;
+    let config = master.config();
     let has_ssh = config.access.enables("ssh");
     let install = match master.install() {
         Ok(install) => install,

@@ -78,8 +78,10 @@ fn certificate(report: &mut Report, files: &TlsFiles) {
         (format!("the certificate {}", files.certificate.display()), SystemTime::now());
     let day = |time| jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX).strftime("%F");
     if until < now {
-        report
-            .problem(format!("{name} expired on {}", day(until)), "renew it, and restart saltgate");
+        report.problem(
+            format!("{name} expired on {}", day(until)),
+            "renew it; saltgate picks up the new files",
+        );
     } else if from > now {
         let what = format!("{name} is not valid before {}", day(from));
         report.problem(what, "set this host's clock, or have it issued again");

@@ -203,7 +203,7 @@ pub(crate) fn off_native_path(master: &Master) -> Vec<(String, Vec<String>)> {
     let mut by_cause = IndexMap::<String, Vec<String>>::new();
     for native in table().filter(|native| master.series() >= native.since) {
         // A call that is recorded must enter the job cache.
-        let is_recorded = native.changes || master.config.own.record_reads;
+        let is_recorded = native.changes || master.config().own.record_reads;
         let unstorable = master.settings().moved_by(crate::config::Data::Jobs).is_some();
         let sources =
             native.needs.iter().chain((is_recorded && unstorable).then_some(&Source::Jobs));

@@ -10,14 +10,16 @@ mod signatures;
 mod tests;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use serde_json::{Map, Value, json};
 
 use self::pool::{Lease, Pool};
 use self::signatures::Signatures;
 use crate::call::Signature;
+use crate::config::Config;
 use crate::salt::install::Install;
 
 #[derive(Debug, Clone)]
@@ -33,6 +35,19 @@ pub(crate) struct Settings {
     pub queue_wait: Duration,
     /// A call that runs longer is killed.
     pub call_limit: Option<Duration>,
+}
+
+impl Settings {
+    pub(crate) fn of(config: &Config) -> Self {
+        Self {
+            config_file: config.file.clone(),
+            user: config.master.user.clone(),
+            max_workers: config.own.max_workers,
+            queue: 256,
+            queue_wait: Duration::from_secs(60).min(config.master.rest_timeout / 2),
+            call_limit: config.own.worker_time_limit,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -63,14 +78,30 @@ pub(crate) struct Stats {
 
 /// The pool. Dropping it ends idle workers; busy ones finish their calls first.
 pub(crate) struct Workers {
-    pool: Arc<Pool>,
+    pool: ArcSwap<Pool>,
+    /// Pools from before a reload, which last as long as their calls.
+    replaced: Mutex<Vec<Weak<Pool>>>,
     signatures: Signatures,
 }
 
 impl Workers {
     /// Starts nothing: each process starts on first need.
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { pool: Arc::new(Pool::new(settings)), signatures: Signatures::default() }
+        let pool = ArcSwap::from_pointee(Pool::new(settings));
+        Self { pool, replaced: Mutex::default(), signatures: Signatures::default() }
+    }
+
+    /// Later calls get new processes, which read the config afresh.
+    pub(crate) fn renew(&self, settings: Settings) {
+        let mut replaced = self.replaced.lock().unwrap_or_else(PoisonError::into_inner);
+        replaced.retain(|pool| pool.strong_count() > 0);
+        replaced.push(Arc::downgrade(&self.pool.swap(Pool::new(settings).into())));
+        self.signatures.forget();
+    }
+
+    fn pools(&self) -> Vec<Arc<Pool>> {
+        let replaced = self.replaced.lock().unwrap_or_else(PoisonError::into_inner);
+        replaced.iter().filter_map(Weak::upgrade).chain([self.pool.load_full()]).collect()
     }
 
     /// A runner's parameters, or `None` if Salt has no such runner now. Never queues.
@@ -79,7 +110,7 @@ impl Workers {
         install: &Install,
         fun: &str,
     ) -> Result<Option<Signature>, WorkerError> {
-        self.signatures.get(&self.pool, install, fun).await
+        self.signatures.get(&self.pool.load_full(), install, fun).await
     }
 
     /// Makes the next look-up list the runners again.
@@ -89,16 +120,22 @@ impl Workers {
 
     /// Waits in the queue for a worker that is ready.
     pub(crate) async fn reserve(&self, install: &Install) -> Result<Reserved, WorkerError> {
-        self.pool.lease(install).await.map(Reserved)
+        self.pool.load_full().lease(install).await.map(Reserved)
     }
 
     /// Kills the call and its process group. False if no worker is running that job.
     pub(crate) fn cancel(&self, jid: &str) -> bool {
-        self.pool.cancel(jid)
+        self.pools().iter().any(|pool| pool.cancel(jid))
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        self.pool.stats()
+        let each: Vec<_> = self.pools().iter().map(|pool| pool.stats()).collect();
+        let sum = |count: fn(&Stats) -> usize| each.iter().map(count).sum();
+        Stats {
+            idle: sum(|one| one.idle),
+            busy: sum(|one| one.busy),
+            queued: sum(|one| one.queued),
+        }
     }
 }
 

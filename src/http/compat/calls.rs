@@ -15,8 +15,8 @@ use super::reply::Format;
 use super::session::LoggedIn;
 use crate::auth::{AuthError, Principal};
 use crate::call::{Map, python};
-use crate::http::credentials::Peer;
 use crate::http::error::FORBIDDEN;
+use crate::http::peer::Peer;
 use crate::http::{ApiError, Port};
 
 const SERVED_BY: &str = "x-saltgate-served-by";
@@ -122,7 +122,7 @@ pub(super) async fn run_with_credentials(
         let known = checked.iter().find(|(same, _)| *same == credentials).map(|(_, who)| who);
         let who = match known.or(fallback.as_ref().filter(|_| credentials.is_empty())) {
             Some(who) => who.clone(),
-            None => identify(port, from, &credentials).await?,
+            None => identify(port, &from, &credentials).await?,
         };
         parsed.push((who.clone(), lowstate::parse(port, command)?));
         checked.push((credentials, who));
@@ -130,17 +130,17 @@ pub(super) async fn run_with_credentials(
     run_all(port, parsed).await
 }
 
-async fn identify(port: &Port, from: Peer, credentials: &Map) -> Result<Principal, AuthError> {
+async fn identify(port: &Port, from: &Peer, credentials: &Map) -> Result<Principal, AuthError> {
     let has_eauth = credentials.contains_key("eauth");
     if let Some(token) = credentials.get("token") {
-        match port.auth.session(&python::text(token).as_ref().into()).await {
+        match port.auth.session(&python::text(token).as_ref().into(), &from.origin).await {
             // A back end may take a `token` of its own in place of a password.
             Err(AuthError::BadToken) if has_eauth => {}
             session => return Ok(session?.principal),
         }
     }
     match has_eauth {
-        true => port.auth.check(credentials, from.0).await.map_err(AuthError::into_refusal),
+        true => port.auth.check(credentials, &from.origin).await.map_err(AuthError::into_refusal),
         false => Err(AuthError::Missing),
     }
 }
@@ -166,7 +166,14 @@ pub(super) async fn run(
 ) -> Reply {
     let (parts, body) = request.into_parts();
     // Only rest_tornado looks at the session here.
-    let session = if port.is_tornado() { port.session_of(&parts).await.ok() } else { None };
+    let session = if port.is_tornado() {
+        match port.session_of(&parts).await {
+            Err(error) if error.retry_after.is_some() => return Err(error),
+            found => found.ok(),
+        }
+    } else {
+        None
+    };
     let commands =
         Payload::from_request(Request::from_parts(parts, body), &port).await?.commands()?;
     let ran =

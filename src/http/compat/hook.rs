@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 use super::payload::{Payload, group};
 use super::reply::Format;
 use super::session::LoggedIn;
+use crate::audit::{Action, Entry};
 use crate::call::{Map, python};
-use crate::http::credentials::Peer;
-use crate::http::{ApiError, Port};
+use crate::http::body::RawBody;
+use crate::http::peer::Peer;
+use crate::http::{ApiError, Port, signature};
 use crate::policy::Hook;
 
 pub(super) async fn fire(
@@ -22,17 +24,40 @@ pub(super) async fn fire(
     request: Request,
 ) -> Result<Response, Response> {
     let (mut parts, body) = request.into_parts();
-    if !port.settings.webhook_open {
+    let suffix = super::below(parts.uri.path(), &port.settings.webhook_path).unwrap_or_default();
+    // Decoded first, so that no other spelling of a path escapes its secret.
+    let suffix = percent_decode_str(suffix).decode_utf8().ok().map(String::from);
+    let signed = port.config.own.webhooks.iter().filter(|hook| {
+        suffix.as_ref().is_some_and(|suffix| super::below(suffix, &hook.path).is_some())
+    });
+    let signed = signed.max_by_key(|hook| hook.path.len());
+    if signed.is_none() && !port.settings.webhook_open {
         LoggedIn::from_request_parts(&mut parts, &port).await?;
     }
-    let fired = fire_admitted(&port, Request::from_parts(parts, body)).await;
-    Ok(fired.map(|()| format.reply(&json!({"success": true}))).into_response())
+    let firing = async {
+        let body = match signed {
+            Some(hook) => {
+                let bytes =
+                    RawBody::read(Request::from_parts(parts.clone(), body), &port).await?.bytes;
+                signature::verify(hook, &mut parts.headers, &bytes)?;
+                bytes.into()
+            }
+            None => body,
+        };
+        fire_admitted(&port, suffix, Request::from_parts(parts, body)).await
+    };
+    Ok(firing.await.map(|()| format.reply(&json!({"success": true}))).into_response())
 }
 
-async fn fire_admitted(port: &Arc<Port>, request: Request) -> Result<(), ApiError> {
+async fn fire_admitted(
+    port: &Arc<Port>,
+    suffix: Option<String>,
+    request: Request,
+) -> Result<(), ApiError> {
+    let from = Peer::of(request.extensions()).origin.clone();
     let (uri, mut headers) = (request.uri().clone(), title_cased(request.headers()));
     if !port.is_tornado() {
-        headers.insert("Remote-Addr".into(), Peer::of(request.extensions()).0.to_string().into());
+        headers.insert("Remote-Addr".into(), from.address().to_string().into());
     }
     let Payload { text, value } = Payload::from_request(request, port).await?;
     let mut post = if python::truthy(&value) { value } else { json!({}) };
@@ -46,14 +71,13 @@ async fn fire_admitted(port: &Arc<Port>, request: Request) -> Result<(), ApiErro
     } else {
         json!({"body": text, "post": post, "headers": headers})
     };
-    let suffix = super::below(uri.path(), &port.settings.webhook_path).unwrap_or_default();
-    let hook =
-        percent_decode_str(suffix).decode_utf8().ok().and_then(|suffix| Hook::new(&suffix, data));
+    let hook = suffix.and_then(|suffix| Hook::new(&suffix, data));
     let (tag, data) = hook
         .ok_or_else(|| {
             ApiError::bad_request("a hook's path must be UTF-8 text without control characters")
         })?
         .into_event();
+    port.audit.record(Entry::of_request(Action::Hook, &from).about(&tag)).await?;
     Ok(port.master.fire(&tag, data).await?)
 }
 

@@ -15,7 +15,8 @@ use super::session::LoggedIn;
 use crate::auth::{AuthError, Principal, Rights};
 use crate::call::{Map, python};
 use crate::config::entries_for;
-use crate::http::credentials::{Peer, TOKEN_HEADER};
+use crate::http::credentials::TOKEN_HEADER;
+use crate::http::peer::Peer;
 use crate::http::{ApiError, Port};
 
 pub(super) async fn invite(State(port): State<Arc<Port>>, format: Format) -> Response {
@@ -39,13 +40,13 @@ pub(super) async fn log_in(
     payload: Payload,
 ) -> Result<Response, ApiError> {
     let fields = payload.first()?;
-    if !port.may_log_in(fields.get("username"), from) {
+    if !port.may_log_in(fields.get("username"), &from) {
         return Err(AuthError::Refused.into());
     }
     // rest_cherrypy answers a login that lacks a field as it does a wrong one.
     let (session, token) = port
         .auth
-        .log_in(&fields, from.0)
+        .log_in(&fields, &from.origin)
         .await
         .map_err(|error| if port.is_tornado() { error } else { error.into_refusal() })?;
     let (who, perms) = (&session.principal, perms(&port, &session.principal));
@@ -62,7 +63,7 @@ pub(super) async fn log_in(
 
 impl Port {
     /// `api_acl`: the user's own addresses, else those of `*`.
-    pub(in crate::http) fn may_log_in(&self, user: Option<&Value>, from: Peer) -> bool {
+    pub(in crate::http) fn may_log_in(&self, user: Option<&Value>, from: &Peer) -> bool {
         self.settings.login_addresses.as_ref().is_none_or(|users| {
             let addresses =
                 user.and_then(|user| users.get(python::text(user).as_ref())).or(users.get("*"));
@@ -75,6 +76,9 @@ impl Port {
 
 /// salt-api always adds the rules of `*` here, so this can show more than is enforced.
 fn perms(port: &Port, who: &Principal) -> Vec<Value> {
+    if let Some(limit) = who.key.as_ref().and_then(|key| key.limits.last()) {
+        return limit.clone();
+    }
     if let Rights::Rules { rules, kept: true } = &who.rights {
         return rules.clone();
     }

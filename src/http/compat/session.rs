@@ -24,7 +24,8 @@ impl FromRequestParts<Arc<Port>> for LoggedIn {
     async fn from_request_parts(parts: &mut Parts, port: &Arc<Port>) -> Result<Self, Response> {
         match port.session_of(parts).await {
             Ok((session, token)) => {
-                if let Some(Renewal(cookie)) = parts.extensions.get().filter(|_| !port.is_tornado())
+                if let Some(Renewal(cookie)) =
+                    parts.extensions.get().filter(|_| !port.is_tornado() && session.is_login())
                 {
                     cookie.get_or_init(|| port.cookie(Some((&session, &token))));
                 }

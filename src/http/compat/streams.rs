@@ -28,13 +28,13 @@ pub(super) async fn events(
         return Err(ApiError::bad_request(message).into_response());
     }
     let LoggedIn(session) = session?;
-    let watching = (port.events.subscribe(), port.policy.viewer(&session.principal));
-    let frames = stream::unfold(watching, async |(mut events, viewer)| {
-        let event = events.next_for(&viewer).await?;
+    let watching = (port.events.subscribe(), port.subscriber(&session));
+    let frames = stream::unfold(watching, async |(mut events, mut subscriber)| {
+        let event = subscriber.next(&mut events).await?;
         // A minion chooses its tags, and a line break would let it forge frames.
         let frame =
             format!("tag: {}\ndata: {}\n\n", event.tag.replace(['\r', '\n'], " "), event.json);
-        Some((frame, (events, viewer)))
+        Some((frame, (events, subscriber)))
     });
     let frames = stream::once(async { "retry: 400\n".to_owned() })
         .chain(frames.take_until(async move { port.stream_ended(&session).await }));
@@ -61,7 +61,7 @@ pub(super) async fn websocket(
 ) -> Result<Response, ApiError> {
     let (mut parts, _) = request.into_parts();
     let session = match in_path.iter().next() {
-        Some((_, token)) => port.auth.session(&token.into()).await?,
+        Some((_, token)) => port.session_with(&token.into(), &parts).await?,
         None => port.session_of(&parts).await?.0,
     };
     let is_formatted = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
@@ -93,18 +93,18 @@ async fn converse(
     mut framing: Framing,
     acknowledges: bool,
 ) -> Result<(), axum::Error> {
-    let viewer = port.policy.viewer(&session.principal);
+    let mut subscriber = port.subscriber(session);
     let mut events: Option<Subscription> = None;
     loop {
         let event = tokio::select! {
-            Some(event) = async { events.as_mut()?.next_for(&viewer).await } => event,
+            Some(event) = async { subscriber.next(events.as_mut()?).await } => event,
             message = socket.recv() => {
                 let Some(message) = message.transpose()? else { return Ok(()) };
                 let is_data = matches!(message, Message::Text(_) | Message::Binary(_));
                 if is_data && events.is_none() && message.into_data() == READY {
                     events = Some(port.events.subscribe());
                     if let Framing::Formatted(state) = &framing {
-                        state.start(port, &session.principal).await;
+                        state.start(port, &subscriber.principal()).await;
                     }
                 }
                 if is_data && acknowledges {
@@ -116,7 +116,7 @@ async fn converse(
         let texts = match &mut framing {
             Framing::Prefixed => vec![format!("data: {}\n\n", event.json)],
             Framing::Bare => vec![event.json.clone()],
-            Framing::Formatted(state) => state.apply(port, &session.principal, &event).await,
+            Framing::Formatted(state) => state.apply(port, &subscriber.principal(), &event).await,
         };
         for text in texts {
             socket.send(Message::text(text)).await?;

@@ -23,7 +23,6 @@ use crate::events::{Event, Subscription};
 use crate::http::credentials::header_text;
 use crate::http::{ApiError, Port, streaming};
 use crate::jobs::DoneEventData;
-use crate::policy::Viewer;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const MAX_TAGS: usize = 64;
@@ -65,7 +64,7 @@ pub(super) async fn stream_events(
         header_text(&parts.headers, header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default().split(',');
     let session = match protocols.find_map(|protocol| protocol.trim().strip_prefix(TOKEN_PROTOCOL))
     {
-        Some(token) => port.auth.session(&token.into()).await?,
+        Some(token) => port.session_with(&token.into(), &parts).await?,
         None => port.session_of(&parts).await?.0,
     };
     let Params(mut params) = Params::<EventParams>::from_request_parts(&mut parts, &()).await?;
@@ -74,7 +73,7 @@ pub(super) async fn stream_events(
     let Some(events) = subscribe(&port, &session, params).await? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    let stream = Stream { viewer: port.policy.viewer(&session.principal), port, events };
+    let stream = Stream { subscriber: port.subscriber(&session), port, events };
     if !parts.headers.contains_key(header::UPGRADE)
         || header_text(&parts.headers, header::SEC_WEBSOCKET_KEY).is_none()
     {
@@ -116,7 +115,7 @@ async fn subscribe(
 struct Stream {
     port: Arc<Port>,
     events: Subscription,
-    viewer: Viewer,
+    subscriber: streaming::Subscriber,
 }
 
 impl Stream {
@@ -136,7 +135,7 @@ impl Stream {
         let port = Arc::clone(&self.port);
         let opening = format!("retry: 1000\n{}\n", self.bookmark());
         let frames = stream::unfold(self, async |mut stream| {
-            let frame = match timeout(HEARTBEAT, stream.events.next_for(&stream.viewer)).await {
+            let frame = match timeout(HEARTBEAT, stream.subscriber.next(&mut stream.events)).await {
                 Ok(event) => {
                     let (id, json) = stream.encode(&*event?);
                     format!("id: {id}\ndata: {json}\n\n")
@@ -156,7 +155,7 @@ impl Stream {
     async fn send_over(mut self, socket: &mut WebSocket) -> Result<(), axum::Error> {
         loop {
             let message = tokio::select! {
-                next = timeout(HEARTBEAT, self.events.next_for(&self.viewer)) => match next {
+                next = timeout(HEARTBEAT, self.subscriber.next(&mut self.events)) => match next {
                     Ok(Some(event)) => Message::text(self.encode(&event).1),
                     Ok(None) => return Ok(()),
                     Err(_) => Message::Ping(Default::default()),

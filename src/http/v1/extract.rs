@@ -28,6 +28,19 @@ impl FromRequestParts<Arc<Port>> for Caller {
     }
 }
 
+/// A caller with full rights.
+pub(super) struct Admin(pub Session);
+
+impl FromRequestParts<Arc<Port>> for Admin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, port: &Arc<Port>) -> Result<Self, ApiError> {
+        let Caller(session) = Caller::from_request_parts(parts, port).await?;
+        port.policy.require_full_rights(&session.principal, "this route")?;
+        Ok(Self(session))
+    }
+}
+
 /// The body or query of a route that takes none, so that nothing in them is ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -109,6 +122,17 @@ pub(super) fn to_cursor(key: Option<String>) -> Option<String> {
     key.map(|key| BASE64_URL_SAFE_NO_PAD.encode(format!("k{key}")))
 }
 
+/// Cuts rows that were fetched with one to spare down to a page, and gives its `next_cursor`.
+pub(super) fn end_page<T>(
+    rows: &mut Vec<T>,
+    limit: usize,
+    key: fn(&T) -> &String,
+) -> Option<String> {
+    let has_more = rows.len() > limit;
+    rows.truncate(limit);
+    to_cursor(rows.last().filter(|_| has_more).map(key).cloned())
+}
+
 pub(super) fn from_cursor(cursor: Option<String>) -> Result<Option<String>, ApiError> {
     let key = |cursor| {
         Some(
@@ -128,6 +152,13 @@ pub(super) fn from_cursor(cursor: Option<String>) -> Result<Option<String>, ApiE
 }
 
 impl Port {
+    pub(super) fn require_sessions(&self) -> Result<(), ApiError> {
+        self.settings
+            .sessions
+            .then_some(())
+            .ok_or_else(|| ApiError::not_found("`enable_sessions` is off"))
+    }
+
     /// `netapi_enable_clients` holds here too: one of these clients must be in it.
     pub(super) fn require_client(&self, clients: &[&str]) -> Result<(), ApiError> {
         if self

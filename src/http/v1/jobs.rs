@@ -20,7 +20,6 @@ use crate::auth::Principal;
 use crate::call::{Arguments, FunctionCall, Jid, Map, MinionCall};
 use crate::http::{ApiError, Port};
 use crate::jobs::{self, JobKind, JobSummary, Outcome, ResultFilter};
-use crate::policy::Refusal;
 use crate::store::JobFilter;
 
 pub(super) const MINION_CLIENTS: &[&str] = &["local", "local_async"];
@@ -222,8 +221,9 @@ async fn view(
     );
     let live = if live.is_some() { live } else { port.jobs.take_up(jid).await? };
     let mut job = summary(port, who, jid).await?;
-    if let Some(live) = live.as_ref().filter(|_| !job.done && !wait.is_zero()) {
-        port.closing.run_until_cancelled(tokio::time::timeout(wait, live.done())).await;
+    if !job.done && !wait.is_zero() {
+        let ending = port.jobs.until_done(jid, live.as_deref());
+        port.closing.run_until_cancelled(tokio::time::timeout(wait, ending)).await;
         job = summary(port, who, jid).await?;
     }
     let filter = ResultFilter {
@@ -299,12 +299,7 @@ pub(super) async fn cancel_job(
     } else if job.about.kind == JobKind::Minion {
         port.require_client(MINION_CLIENTS)?;
         port.jobs.cancel(&jid, port.policy.approve_cancel(who, &jid, minions).await?).await?;
-    } else if job.owner.as_ref() != Some(&who.identity) && !port.policy.has_full_rights(who) {
-        return Err(Refusal::Denied(
-            "only its owner, or a user with full rights, may cancel a runner".into(),
-        )
-        .into());
-    } else if !port.functions.workers.cancel(jid.as_str()) {
+    } else if !port.functions.cancel(who, &jid, job.owner.as_ref()).await? {
         return Err(ApiError::conflict(
             "only a runner in one of this gateway's Python workers can be cancelled",
         ));

@@ -1,5 +1,7 @@
 //! `/api/v1`, the gateway's own API. Each handler's comment and annotation are its reference.
 
+mod api_keys;
+mod audit;
 mod catalog;
 mod counts;
 mod docs;
@@ -12,6 +14,8 @@ mod jobs;
 mod problem;
 mod rollouts;
 mod session;
+mod sessions;
+mod sign_on;
 
 use std::sync::Arc;
 
@@ -46,6 +50,15 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Port>> {
         .routes(routes!(catalog::get_function))
         .routes(routes!(counts::count_minions))
         .routes(routes!(counts::count_outcomes))
+        .routes(routes!(sign_on::get_login_methods))
+        .routes(routes!(sign_on::begin_sign_on))
+        .routes(routes!(sign_on::finish_sign_on))
+        .routes(routes!(api_keys::create_api_key, api_keys::list_api_keys))
+        .routes(routes!(api_keys::revoke_api_key))
+        .routes(routes!(sessions::list_sessions))
+        .routes(routes!(sessions::revoke_sessions))
+        .routes(routes!(sessions::rotate_signing_key))
+        .routes(routes!(audit::list_audit_records))
         .routes(routes!(docs::get_openapi));
     let with_page = described
         .route("/docs", axum::routing::get(docs::page))

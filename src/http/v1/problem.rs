@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
+use crate::call::Origin;
 use crate::fleet::FleetError;
 use crate::http::ApiError;
 use crate::rollouts::RolloutError;
@@ -32,10 +33,13 @@ pub(in crate::http) struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     jid: Option<String>,
+    /// As in `X-Request-Id`, the log and the audit trail.
+    #[schema(example = "5f0c1d7e9ab34c21")]
+    request_id: String,
 }
 
 /// Rewrites an error of any layer, keeping its headers.
-pub(in crate::http) fn as_problem(response: Response) -> Response {
+pub(in crate::http) fn as_problem(response: Response, from: &Origin) -> Response {
     let (mut parts, body) = response.into_parts();
     let error = match parts.extensions.remove::<ApiError>() {
         Some(error) => error,
@@ -52,6 +56,7 @@ pub(in crate::http) fn as_problem(response: Response) -> Response {
         code: error.code,
         detail: error.message,
         jid: error.jid.map(|jid| jid.to_string()),
+        request_id: from.request_id().unwrap_or_default().into(),
     };
     parts.headers.remove(header::CONTENT_LENGTH);
     parts
@@ -103,6 +108,7 @@ impl From<RolloutError> for ApiError {
             RolloutError::NoMinions => Self::no_minions(),
             RolloutError::WrongState(_) => Self::conflict(error),
             RolloutError::Refused(error) => error.into(),
+            RolloutError::Auth(error) => error.into(),
             RolloutError::Fleet(error) => error.into(),
             RolloutError::Job(error) => error.into(),
             RolloutError::Store(error) => error.into(),

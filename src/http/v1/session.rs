@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use super::extract::{Body, Caller, Nothing, Params};
 use crate::auth::{self, AuthError, Rights};
 use crate::call::Map;
-use crate::http::credentials::Peer;
+use crate::http::peer::Peer;
 use crate::http::{ApiError, Port};
 
 #[derive(Deserialize, ToSchema)]
@@ -47,6 +47,9 @@ pub(super) struct Session {
     rules: Option<Vec<Value>>,
     /// `.*` on every minion, `@runner` and `@wheel`, all without conditions.
     full_rights: bool,
+    /// The id of the API key that stands for you, whose own rules may allow less.
+    #[schema(required)]
+    api_key: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     expires_at: Timestamp,
 }
@@ -71,6 +74,7 @@ fn describe(port: &Port, session: &auth::Session) -> Session {
             None
         },
         full_rights: port.policy.has_full_rights(who),
+        api_key: who.key.as_ref().map(|key| key.id.clone()),
         expires_at: Timestamp::from_second(session.expires_at as i64).unwrap_or(Timestamp::MAX),
     }
 }
@@ -97,14 +101,12 @@ pub(super) async fn log_in(
         .filter(|(_, value)| !value.is_null())
         .map(|(name, value)| (name.into(), value))
         .collect();
-    if !port.settings.sessions {
-        return Err(ApiError::not_found("`enable_sessions` is off"));
-    }
-    if !port.may_log_in(fields.get("username"), from) {
+    port.require_sessions()?;
+    if !port.may_log_in(fields.get("username"), &from) {
         return Err(AuthError::Refused.into());
     }
     let (session, token) =
-        port.auth.log_in(&fields, from.0).await.map_err(AuthError::into_refusal)?;
+        port.auth.log_in(&fields, &from.origin).await.map_err(AuthError::into_refusal)?;
     let login = Login { token: token.expose_secret().into(), session: describe(&port, &session) };
     Ok((
         StatusCode::CREATED,

@@ -1,4 +1,4 @@
--- Times are Unix seconds. A login is valid only while its row exists.
+-- One text serves SQLite and PostgreSQL. Times are Unix seconds.
 CREATE TABLE sessions (
     id TEXT PRIMARY KEY,
     eauth TEXT NOT NULL,
@@ -9,9 +9,15 @@ CREATE TABLE sessions (
     -- Only where the master decides this user's calls.
     salt_token TEXT,
     started_at DOUBLE PRECISION NOT NULL,
-    expires_at DOUBLE PRECISION NOT NULL
+    expires_at DOUBLE PRECISION NOT NULL,
+    signing_key TEXT NOT NULL,
+    -- Set if an API key stood in for the password.
+    api_key TEXT,
+    address TEXT NOT NULL,
+    ended BOOLEAN NOT NULL DEFAULT FALSE
 );
 CREATE INDEX sessions_by_expiry ON sessions (expires_at);
+CREATE INDEX sessions_by_user ON sessions (name, eauth);
 
 -- Tokens of Salt's own that were logged out here; Salt's copy may be out of our reach.
 CREATE TABLE revoked_salt_tokens (

@@ -16,9 +16,11 @@ CREATE TABLE jobs (
     -- False while nothing shows that the master published it.
     confirmed BOOLEAN NOT NULL,
     warnings_json TEXT NOT NULL,
-    recorded_at DOUBLE PRECISION NOT NULL
+    recorded_at DOUBLE PRECISION NOT NULL,
+    -- About what the job and its results take, for retention by size.
+    bytes BIGINT NOT NULL
 );
-CREATE INDEX jobs_by_age ON jobs (recorded_at);
+CREATE INDEX jobs_by_age ON jobs (recorded_at, bytes);
 CREATE INDEX jobs_running ON jobs (jid) WHERE NOT done;
 
 CREATE TABLE results (
@@ -76,7 +78,11 @@ CREATE TABLE rollouts (
     -- New for each holder, and a condition of every write, so that a former holder changes nothing.
     lease TEXT,
     lease_until DOUBLE PRECISION NOT NULL,
-    created_at DOUBLE PRECISION NOT NULL
+    created_at DOUBLE PRECISION NOT NULL,
+    -- The key that started it, and that each batch needs again.
+    api_key TEXT,
+    -- Names the master that it was started beside.
+    home TEXT NOT NULL
 );
 CREATE INDEX rollouts_with_work ON rollouts (id) WHERE state = 'running' OR batch_jid IS NOT NULL;
 

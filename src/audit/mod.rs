@@ -1,0 +1,93 @@
+//! Who did what, and the verdict.
+//!
+//! It is below `auth` and `policy`, so that the one place which makes a refusal also records it.
+
+mod masking;
+mod record;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+pub(crate) use record::{Action, AuditRecord, Entry, Verdict};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use writer::Message;
+
+use crate::call::Jid;
+use crate::metrics::METRICS;
+use crate::salt::Master;
+use crate::store::{AuditFilter, Store, StoreError};
+
+const QUEUE: usize = 8192;
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) struct Audit {
+    master: Arc<Master>,
+    store: Store,
+    queue: mpsc::Sender<Message>,
+}
+
+impl Audit {
+    /// Starts the task that writes, which ends with this value.
+    pub fn new(master: Arc<Master>, store: Store) -> Self {
+        let (queue, messages) = mpsc::channel(QUEUE);
+        tokio::spawn(writer::run(Arc::clone(&master), store.clone(), messages));
+        Self { master, store, queue }
+    }
+
+    /// Records a change that is about to be made. After an error, it must not be made.
+    pub async fn record(&self, entry: Entry) -> Result<(), StoreError> {
+        let row = entry.into_row(&self.master.config().own.audit);
+        self.wait_for(|written| Message::Change(row, written)).await
+    }
+
+    /// Records what changes nothing, a moment later and together with others.
+    pub fn note(&self, entry: Entry) {
+        let settings = &self.master.config().own.audit;
+        if (settings.with_reads || !entry.is_read())
+            && self.queue.try_send(Message::Note(entry.into_row(settings))).is_err()
+        {
+            METRICS.audit_dropped.inc();
+        }
+    }
+
+    /// Completes when all that was noted before is written.
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        self.wait_for(Message::Flush).await
+    }
+
+    async fn wait_for(
+        &self,
+        message: impl FnOnce(oneshot::Sender<()>) -> Message,
+    ) -> Result<(), StoreError> {
+        let (written, receipt) = oneshot::channel();
+        let writing = async {
+            self.queue.send(message(written)).await.ok()?;
+            receipt.await.ok()
+        };
+        timeout(PATIENCE, writing).await.ok().flatten().ok_or(StoreError::Audit)
+    }
+
+    /// Newest first, with the id to go on `before` if there are more.
+    pub async fn list(
+        &self,
+        filter: &AuditFilter,
+        (since, until): (Option<Timestamp>, Option<Timestamp>),
+        before: Option<String>,
+        limit: usize,
+    ) -> Result<(Vec<AuditRecord>, Option<String>), StoreError> {
+        self.flush().await?;
+        let id_at = |time| Jid::at(time).to_string();
+        let (from, before) = (since.map(id_at), before.into_iter().chain(until.map(id_at)).min());
+        let rows =
+            self.store.audit_rows(filter, from.as_deref(), before.as_deref(), limit as u32 + 1);
+        let rows = rows.await?;
+        let next = rows.get(limit).and(rows.get(limit - 1)).map(|(id, _)| id.clone());
+        let read = |(_, json): &(String, String)| {
+            serde_json::from_str(json).map_err(|error| sqlx::Error::Decode(error.into()))
+        };
+        Ok((rows.iter().take(limit).map(read).collect::<Result<_, _>>()?, next))
+    }
+}

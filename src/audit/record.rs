@@ -1,0 +1,269 @@
+//! What one audit record says.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use super::masking::Masker;
+use crate::call::{
+    Actor, Arguments, FunctionCall, Jid, KEYWORD_MARK, Map, MinionCall, Origin, SshCall, Target,
+    Work, python,
+};
+use crate::config::AuditSettings;
+use crate::store::{self, AuditFilter, AuditRow, Shelf};
+
+/// Of a text that a caller chose. An index in PostgreSQL takes no long ones.
+const LONGEST_NAME: usize = 512;
+
+/// `call` is any job or function, changes of minions' keys included. `request` is a read, or a
+/// refusal, that involved no call.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = AuditAction)]
+pub(crate) enum Action {
+    Login,
+    Logout,
+    Call,
+    Cancel,
+    Hook,
+    Request,
+    RolloutStart,
+    RolloutPause,
+    RolloutResume,
+    RolloutCancel,
+    ApiKeyCreate,
+    ApiKeyRevoke,
+    SessionRevoke,
+    SigningKeyRotate,
+    Reload,
+}
+
+/// `allowed` is recorded before the change is tried, and does not say that it succeeded.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = AuditVerdict)]
+pub(crate) enum Verdict {
+    Allowed,
+    Refused,
+}
+
+/// One record of the audit trail, and one line of `audit_file`. What does not apply is null.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct AuditRecord {
+    id: String,
+    #[schema(value_type = String, format = DateTime)]
+    time: Timestamp,
+    /// As in the answer's `X-Request-Id`. Null for the command line and a rollout's batches.
+    #[schema(required)]
+    request_id: Option<String>,
+    action: Action,
+    verdict: Verdict,
+    /// Why it was refused.
+    #[schema(required)]
+    reason: Option<String>,
+    #[schema(required, example = "ann")]
+    user: Option<String>,
+    #[schema(required, example = "pam")]
+    eauth: Option<String>,
+    /// The id of the API key that was used.
+    #[schema(required)]
+    api_key: Option<String>,
+    #[schema(required, example = "192.0.2.7")]
+    address: Option<String>,
+    /// What it was done to: a route, a hook's tag, a user, or the id of a rollout or an API key.
+    #[schema(required)]
+    subject: Option<String>,
+    /// `minion`, `runner`, `wheel` or `ssh`.
+    #[schema(required)]
+    kind: Option<String>,
+    /// The functions of a list are joined by commas.
+    #[schema(required, example = "state.apply")]
+    function: Option<String>,
+    /// With secrets masked. For a list of functions, a list for each.
+    #[schema(required)]
+    args: Option<Vec<Value>>,
+    #[schema(required, value_type = Option<std::collections::BTreeMap<String, Value>>)]
+    kwargs: Option<Map>,
+    /// As it was written; a list is joined by commas.
+    #[schema(required, example = "web*")]
+    target: Option<String>,
+    #[schema(required)]
+    target_type: Option<String>,
+    /// The minions that the master's files said it would reach.
+    #[schema(required)]
+    minions: Option<Vec<String>>,
+    #[schema(required)]
+    jid: Option<String>,
+}
+
+/// A record in the making, whose secrets are not masked yet.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    record: AuditRecord,
+    origin: Origin,
+    only_reads: bool,
+}
+
+impl Action {
+    pub fn name(self) -> String {
+        python::text(&json!(self)).into()
+    }
+}
+
+impl Verdict {
+    pub fn name(self) -> String {
+        python::text(&json!(self)).into()
+    }
+}
+
+impl Entry {
+    /// By someone who has not proved who they are, or by the gateway's host.
+    pub fn anonymous(action: Action, origin: &Origin) -> Self {
+        let id = Jid::generate();
+        let record = AuditRecord {
+            time: id.time(),
+            // Two gateways may write in one microsecond.
+            id: format!("{id}-{}", hex::encode(rand::random::<[u8; 4]>())),
+            request_id: origin.request_id().map(String::from),
+            address: origin.request_id().map(|_| origin.address().to_string()),
+            action,
+            verdict: Verdict::Allowed,
+            reason: None,
+            user: None,
+            eauth: None,
+            api_key: None,
+            subject: None,
+            kind: None,
+            function: None,
+            args: None,
+            kwargs: None,
+            target: None,
+            target_type: None,
+            minions: None,
+            jid: None,
+        };
+        Self { record, origin: origin.clone(), only_reads: false }
+    }
+
+    pub fn new(action: Action, actor: &Actor) -> Self {
+        let mut entry = Self::anonymous(action, &actor.origin);
+        entry.record.api_key.clone_from(&actor.api_key);
+        entry.claiming(Some(&actor.identity.eauth), Some(&actor.identity.name))
+    }
+
+    /// By whoever has proved themselves in this request, if anyone has.
+    pub fn of_request(action: Action, origin: &Origin) -> Self {
+        origin
+            .caller()
+            .map_or_else(|| Self::anonymous(action, origin), |who| Self::new(action, &who))
+    }
+
+    pub fn claiming(mut self, eauth: Option<&str>, user: Option<&str>) -> Self {
+        (self.record.eauth, self.record.user) = (eauth.map(String::from), user.map(String::from));
+        self
+    }
+
+    pub fn about(mut self, subject: impl Into<String>) -> Self {
+        self.record.subject = Some(subject.into());
+        self
+    }
+
+    pub fn refused(mut self, reason: impl ToString) -> Self {
+        (self.record.verdict, self.record.reason) = (Verdict::Refused, Some(reason.to_string()));
+        self
+    }
+
+    pub fn reading(mut self) -> Self {
+        self.only_reads = true;
+        self
+    }
+
+    pub fn with_jid(mut self, jid: &Jid) -> Self {
+        self.record.jid = Some(jid.to_string());
+        self
+    }
+
+    pub fn reaching(mut self, minions: Option<Vec<String>>) -> Self {
+        self.record.minions = minions;
+        self
+    }
+
+    pub fn function(self, call: &FunctionCall) -> Self {
+        self.calling(call.family.name(), call.function.clone(), call.arguments.clone())
+    }
+
+    pub fn job(self, call: &MinionCall) -> Self {
+        self.on_hosts("minion", &call.target, &call.work)
+    }
+
+    pub fn ssh(self, call: &SshCall) -> Self {
+        let mut entry = self.on_hosts("ssh", &call.target, &Work::One(call.invocation.clone()));
+        entry.record.kwargs.get_or_insert_default().extend(call.options.clone());
+        entry
+    }
+
+    fn on_hosts(mut self, kind: &str, target: &Target, work: &Work) -> Self {
+        self.record.target_type = Some(target.kind().name().into());
+        self.record.target = Some(match target.expression() {
+            Value::Array(words) => words.iter().map(python::text).collect::<Vec<_>>().join(","),
+            expression => python::text(expression).into(),
+        });
+        let mut arguments = match work {
+            Work::One(one) => Arguments::as_checker_reads(&one.arg),
+            Work::List(list) => Arguments {
+                positional: list.iter().map(|one| one.arg.clone().into()).collect(),
+                keywords: Map::new(),
+            },
+        };
+        arguments.keywords.shift_remove(KEYWORD_MARK);
+        let names: Vec<_> = work.invocations().iter().map(|one| one.function.as_str()).collect();
+        self.calling(kind, names.join(","), arguments)
+    }
+
+    fn calling(mut self, kind: &str, function: String, arguments: Arguments) -> Self {
+        let record = &mut self.record;
+        (record.kind, record.function) = (Some(kind.into()), Some(function));
+        (record.args, record.kwargs) = (Some(arguments.positional), Some(arguments.keywords));
+        self
+    }
+
+    pub(super) fn is_read(&self) -> bool {
+        self.only_reads
+    }
+
+    pub(super) fn into_row(self, settings: &AuditSettings) -> AuditRow {
+        let (mut record, masker) = (self.record, Masker(settings));
+        let is_refusal = record.verdict == Verdict::Refused;
+        self.origin.mark_audited(is_refusal);
+        let functions = record.function.as_deref().unwrap_or_default();
+        masker.arguments(functions, record.args.as_mut(), record.kwargs.as_mut());
+        let AuditRecord { user, eauth, function, subject, reason, .. } = &mut record;
+        for text in [user, eauth, function, subject, reason].into_iter().flatten() {
+            *text = masker.text(text, LONGEST_NAME);
+        }
+        let shelf = match (is_refusal, self.only_reads) {
+            (true, _) if self.origin.request_id().is_some() && self.origin.caller().is_none() => {
+                Shelf::Anonymous
+            }
+            (true, _) => Shelf::Refusals,
+            (false, true) => Shelf::Reads,
+            (false, false) => Shelf::Lasting,
+        };
+        AuditRow {
+            json: json!(record).to_string(),
+            at: store::now(),
+            shelf,
+            keys: AuditFilter {
+                action: Some(record.action.name()),
+                verdict: Some(record.verdict.name()),
+                user: record.user,
+                eauth: record.eauth,
+                function: record.function,
+                jid: record.jid,
+                request_id: record.request_id,
+            },
+            id: record.id,
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! API keys: a long-lived stand-in for their owner, with the owner's current rights or fewer.
+
+use std::time::Duration;
+
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+use super::session::{Proof, stored_grants};
+use super::{Auth, AuthError, KeyInUse, Principal, Rights, Session};
+use crate::audit::{Action, Entry};
+use crate::call::{Identity, Jid, Origin};
+use crate::store::{self, ApiKeyRow, RolloutRow};
+
+/// Lets a secret scanner, and the gateway, tell a key from any other token.
+const PREFIX: &str = "sgk_";
+const USUAL_LIFETIME: Duration = Duration::from_secs(90 * 86_400);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
+const LONGEST_NAME: usize = 100;
+/// A key's rules are crossed with its maker's, and with its owner's.
+const MOST_RULES: usize = 32;
+const MOST_KEYS_PER_OWNER: u32 = 1000;
+/// A key's last use is written at most this often.
+const USE_SECONDS: f64 = 60.0;
+
+pub(crate) struct KeyRequest {
+    pub name: String,
+    pub lifetime: Option<Duration>,
+    /// In the form of `external_auth`. `None` leaves the maker's rights as they are.
+    pub rules: Option<Vec<Value>>,
+}
+
+/// Whose keys someone may list and revoke.
+#[derive(Clone, Copy)]
+pub(crate) enum Keyholder<'a> {
+    Everyone,
+    /// For a narrowed key, only itself and the keys that it made.
+    Caller(&'a Principal),
+    User(&'a Identity),
+}
+
+impl<'a> Keyholder<'a> {
+    fn scope(self) -> (Option<&'a Identity>, Option<&'a str>) {
+        match self {
+            Self::Everyone => (None, None),
+            Self::Caller(who) => {
+                (Some(&who.identity), who.narrowed_key().map(|key| key.id.as_str()))
+            }
+            Self::User(user) => (Some(user), None),
+        }
+    }
+}
+
+fn id_of(text: &str) -> Option<&str> {
+    let (id, secret) = text.strip_prefix(PREFIX)?.split_once('_')?;
+    let is_hex = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (is_hex(id) && is_hex(secret) && secret.len() == 64).then_some(id)
+}
+
+pub(super) fn is_api_key(text: &str) -> bool {
+    id_of(text).is_some()
+}
+
+impl KeyRequest {
+    fn check(&self) -> Result<(), String> {
+        let is_rule =
+            |rule: &Value| rule.is_string() || rule.as_object().is_some_and(|map| map.len() == 1);
+        if !(1..=LONGEST_NAME).contains(&self.name.chars().count())
+            || self.name.contains(char::is_control)
+        {
+            Err(format!("a key's name must be one line of 1 to {LONGEST_NAME} characters"))
+        } else if self.lifetime.is_some_and(|time| time.is_zero() || time > LONGEST_LIFETIME) {
+            Err("a key must expire after more than no time, and within 10 years".into())
+        } else if self.rules.as_ref().is_some_and(|rules| rules.len() > MOST_RULES) {
+            Err(format!("a key may have at most {MOST_RULES} rules"))
+        } else if !self.rules.iter().flatten().all(is_rule) {
+            Err("each rule must be text, or a map of one target to its functions".into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Auth {
+    /// Makes a key for the session's user. The secret is not kept.
+    pub async fn create_api_key(
+        &self,
+        session: &Session,
+        request: KeyRequest,
+    ) -> Result<(ApiKeyRow, SecretString), AuthError> {
+        if matches!(session.proof, Proof::Oidc(_)) {
+            return Err(AuthError::Forbidden(
+                "an issuer's token is short-lived by design, and makes no API key; log in",
+            ));
+        }
+        self.create_api_key_for(&session.principal, request).await
+    }
+
+    /// The owner of a key that is made on the command line. The host gives a PAM user's groups.
+    pub async fn key_owner(
+        &self,
+        owner: Identity,
+        groups: Vec<String>,
+    ) -> Result<Principal, AuthError> {
+        let found = self.current_owner(owner, groups, None, &Origin::default()).await;
+        found.map_err(|_| AuthError::Invalid(
+            "no key can be made for this user: their back end must be in `external_auth` with rules that the gateway can read, and a PAM account must be usable".into(),
+        ))
+    }
+
+    pub async fn create_api_key_for(
+        &self,
+        who: &Principal,
+        request: KeyRequest,
+    ) -> Result<(ApiKeyRow, SecretString), AuthError> {
+        request.check().map_err(AuthError::Invalid)?;
+        let Rights::Rules { rules, kept } = &who.rights else {
+            return Err(AuthError::Forbidden(
+                "an API key outlives the login, so it needs rules that the gateway can read",
+            ));
+        };
+        let now = store::now();
+        let mut expires_at = now + request.lifetime.unwrap_or(USUAL_LIFETIME).as_secs_f64();
+        if let Some(key) = &who.key {
+            let maker = self.store.api_key(&key.id).await?.ok_or(AuthError::BadToken)?;
+            if maker.parent.is_some() {
+                return Err(AuthError::Forbidden("a key that another key made can make none"));
+            }
+            expires_at = expires_at.min(maker.expires_at);
+        }
+        let owned =
+            self.store.api_keys(Some(&who.identity), None, None, MOST_KEYS_PER_OWNER).await?;
+        if owned.len() >= MOST_KEYS_PER_OWNER as usize {
+            return Err(AuthError::Forbidden("a user may have at most 1000 API keys; revoke one"));
+        }
+        let inherited = who.key.iter().flat_map(|key| key.limits.clone());
+        // It sorts by time, which makes it a cursor too.
+        let micros = Jid::generate().time().as_microsecond();
+        let id = format!("{micros:014x}{}", hex::encode(rand::random::<[u8; 3]>()));
+        let secret = format!("{PREFIX}{id}_{}", hex::encode(rand::random::<[u8; 32]>()));
+        let row = ApiKeyRow {
+            sha256: store::digest(&secret),
+            name: request.name,
+            owner_eauth: who.identity.eauth.clone(),
+            owner_name: who.identity.name.clone(),
+            groups_json: json!(who.groups).to_string(),
+            rules_json: kept.then(|| json!(rules).to_string()),
+            limits_json: json!(inherited.chain(request.rules).collect::<Vec<_>>()).to_string(),
+            parent: who.key.as_ref().map(|key| key.id.clone()),
+            created_at: now,
+            expires_at,
+            last_used_at: None,
+            id,
+        };
+        self.audit.record(key_entry(Action::ApiKeyCreate, &who.origin, &row)).await?;
+        self.store.add_api_key(&row).await?;
+        Ok((row, secret.into()))
+    }
+
+    /// Oldest first.
+    pub async fn api_keys(
+        &self,
+        holder: Keyholder<'_>,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<ApiKeyRow>, AuthError> {
+        let (owner, family) = holder.scope();
+        Ok(self.store.api_keys(owner, family, after, limit).await?)
+    }
+
+    /// Revokes the key, the keys that it made, and the logins made with them.
+    pub async fn revoke_api_key(
+        &self,
+        holder: Keyholder<'_>,
+        id: &str,
+        by: &Origin,
+    ) -> Result<(), AuthError> {
+        let (owner, family) = holder.scope();
+        let row = self.store.api_key(id).await?.filter(|row| {
+            owner.is_none_or(|owner| *owner == row.owner())
+                && family.is_none_or(|own| own == id || row.parent.as_deref() == Some(own))
+        });
+        let row = row.ok_or(AuthError::Unknown("API key"))?;
+        self.audit.record(key_entry(Action::ApiKeyRevoke, by, &row)).await?;
+        self.store.revoke_api_key(id).await?;
+        self.standings.poke();
+        Ok(())
+    }
+
+    pub(super) async fn use_api_key(
+        &self,
+        text: &str,
+        from: &Origin,
+    ) -> Result<Session, AuthError> {
+        let row = self.store.api_key(id_of(text).unwrap_or_default()).await?;
+        // Digests are compared, so the time that it takes tells nothing of the key.
+        let row = row.filter(|row| row.sha256 == store::digest(text)).ok_or(AuthError::BadToken)?;
+        let session = self.session_of_key_row(&row, from).await?;
+        if row.last_used_at.is_none_or(|last| store::now() - last > USE_SECONDS)
+            && let Err(error) = self.store.note_api_key_use(&row.id).await
+        {
+            tracing::warn!(%error, "an API key's use could not be noted");
+        }
+        Ok(session)
+    }
+
+    pub(super) async fn session_of_key(
+        &self,
+        id: &str,
+        from: &Origin,
+    ) -> Result<Session, AuthError> {
+        let row = self.store.api_key(id).await?.ok_or(AuthError::BadToken)?;
+        self.session_of_key_row(&row, from).await
+    }
+
+    async fn session_of_key_row(
+        &self,
+        row: &ApiKeyRow,
+        from: &Origin,
+    ) -> Result<Session, AuthError> {
+        if row.expires_at <= store::now() {
+            return Err(AuthError::BadToken);
+        }
+        let (groups, kept) = stored_grants(&row.groups_json, row.rules_json.as_deref());
+        let mut principal = self.current_owner(row.owner(), groups, kept, from).await?;
+        let limits = row.limits().ok_or(AuthError::BadToken)?;
+        principal.key = Some(KeyInUse { id: row.id.clone(), limits });
+        let proof = Proof::ApiKey(row.id.clone());
+        Ok(Session { principal, started_at: row.created_at, expires_at: row.expires_at, proof })
+    }
+
+    /// Whoever started a rollout, with the rights that they or their key have now.
+    pub async fn rollout_owner(&self, row: &RolloutRow) -> Result<Principal, AuthError> {
+        let host = Origin::default();
+        if let Some(id) = &row.api_key {
+            return Ok(self.session_of_key(id, &host).await?.principal);
+        }
+        let (groups, kept) = stored_grants(&row.groups_json, row.rules_json.as_deref());
+        self.current_owner(row.owner(), groups, kept, &host).await
+    }
+
+    /// Someone who is not here to log in. The host says what became of a PAM account; of any
+    /// other, the groups and kept rules of an earlier login are all that is known.
+    async fn current_owner(
+        &self,
+        owner: Identity,
+        mut groups: Vec<String>,
+        kept: Option<Value>,
+        from: &Origin,
+    ) -> Result<Principal, AuthError> {
+        let config = self.master.config();
+        if owner.eauth == "pam" && config.master.site_module("auth", "pam").is_none() {
+            let account = self.pam.account(&config.access.pam_service, &owner.name, from.address());
+            groups = account.await?.ok_or(AuthError::BadToken)?;
+        }
+        self.principal(owner, groups, kept.as_ref(), None)
+    }
+}
+
+fn key_entry(action: Action, by: &Origin, row: &ApiKeyRow) -> Entry {
+    let subject = format!("{} ({}) of {} ({})", row.id, row.name, row.owner_name, row.owner_eauth);
+    Entry::of_request(action, by).about(subject)
+}

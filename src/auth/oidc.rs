@@ -1,0 +1,118 @@
+//! Checks an issuer's tokens, and maps their claims to a user and groups.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use futures_util::future::join_all;
+use jsonwebtoken::{AlgorithmFamily, Validation};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::session::Proof;
+use super::{Auth, AuthError, Session};
+use crate::call::{Identity, json};
+use crate::config::Issuer;
+use crate::store;
+
+/// How soon a key that the issuer has withdrawn stops working.
+const REFRESH: Duration = Duration::from_secs(300);
+/// For an issuer whose clock is ahead. A token's end gets no such grace.
+const CLOCK_SKEW_SECONDS: u64 = 60;
+const LONGEST_NAME: usize = 512;
+
+/// Unchecked, and only for choosing the keys to check it with.
+pub(super) fn claimed_issuer(token: &str) -> Option<String> {
+    let mut parts = token.split('.').map(|part| {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(part).ok()?;
+        let value = json::parse(str::from_utf8(&bytes).ok()?).ok()?;
+        // The JWT library parses before it checks the signature, and not safely: see `call::json`.
+        (!value.to_string().contains(json::EMBEDDING_KEY)).then_some(value)
+    });
+    let (_header, claims) = (parts.next()??, parts.next()??);
+    claims["iss"].as_str().map(String::from)
+}
+
+/// A claim by its whole name, which may hold dots, or else by its path.
+pub(super) fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| name.split('.').try_fold(claims, |inner, part| inner.get(part)))
+}
+
+pub(super) fn user_of(issuer: &Issuer, claims: &Value) -> Option<(Identity, Vec<String>)> {
+    let name = claim(claims, &issuer.user_claim)?.as_str()?;
+    let is_verified = issuer.user_claim != "email" || claims["email_verified"] == true;
+    let is_plain = (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
+    let values = issuer.groups_claims.iter().filter_map(|name| claim(claims, name));
+    let values = values
+        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let groups = values.filter_map(Value::as_str).map(String::from).collect();
+    (is_verified && is_plain)
+        .then(|| (Identity { eauth: issuer.name.clone(), name: name.into() }, groups))
+}
+
+impl Auth {
+    pub(super) async fn session_of_bearer(
+        &self,
+        token: &SecretString,
+    ) -> Result<Session, AuthError> {
+        let (config, text) = (self.master.config(), token.expose_secret());
+        let claimed = claimed_issuer(text).ok_or(AuthError::BadToken)?;
+        for issuer in
+            config.own.issuers.iter().filter(|one| one.url == claimed && !one.audiences.is_empty())
+        {
+            let claims = match self.checked_claims(issuer, &issuer.audiences, text).await {
+                Err(AuthError::BadToken) => continue,
+                checked => checked?,
+            };
+            let (identity, groups) = user_of(issuer, &claims).ok_or(AuthError::BadToken)?;
+            return Ok(Session {
+                principal: self.principal(identity, groups, None, None)?,
+                started_at: claims["iat"].as_f64().unwrap_or_else(store::now),
+                expires_at: claims["exp"].as_f64().unwrap_or_default(),
+                proof: Proof::Oidc(token.clone()),
+            });
+        }
+        Err(AuthError::BadToken)
+    }
+
+    /// The claims, if the issuer signed the token for one of `audiences` and it holds now.
+    pub(super) async fn checked_claims(
+        &self,
+        issuer: &Issuer,
+        audiences: &[String],
+        token: &str,
+    ) -> Result<Value, AuthError> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| AuthError::BadToken)?;
+        // With a shared-secret algorithm, anyone who knows the public key could sign.
+        if header.alg.family() == AlgorithmFamily::Hmac {
+            return Err(AuthError::BadToken);
+        }
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&issuer.url]);
+        validation.set_audience(audiences);
+        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        (validation.validate_nbf, validation.leeway) = (true, CLOCK_SKEW_SECONDS);
+        let (provider, id) = (self.providers.of(issuer)?, header.kid.as_deref());
+        let keys = provider.published(|known| !known.keys(id).is_empty()).await?.keys(id);
+        let verdicts = keys.iter().filter(|key| key.family() == header.alg.family()).map(|key| {
+            let decoded = jsonwebtoken::decode::<Value>(token, key, &validation);
+            decoded.inspect_err(|error| tracing::info!(issuer = issuer.name, cause = ?error.kind(), "token refused"))
+        });
+        let is_current = |claims: &Value| {
+            let latest_start = store::now() + CLOCK_SKEW_SECONDS as f64;
+            claims["exp"].as_f64().is_some_and(|end| end > store::now())
+                && claims["iat"].as_f64().is_none_or(|start| start <= latest_start)
+        };
+        verdicts.flatten().map(|token| token.claims).find(is_current).ok_or(AuthError::BadToken)
+    }
+
+    pub(super) async fn follow_issuers(&self) {
+        loop {
+            let config = self.master.config();
+            let providers =
+                config.own.issuers.iter().filter_map(|issuer| self.providers.of(issuer).ok());
+            let providers: Vec<_> = providers.collect();
+            join_all(providers.iter().map(|provider| provider.refresh())).await;
+            tokio::time::sleep(REFRESH).await;
+        }
+    }
+}

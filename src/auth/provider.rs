@@ -1,0 +1,199 @@
+//! Talks to an OIDC provider: its discovery document and its public keys.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use jsonwebtoken::DecodingKey;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use reqwest::{Certificate, Client, RequestBuilder, redirect};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
+
+use super::AuthError;
+use crate::config::{Issuer, is_secure_url};
+use crate::store::Store;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Anyone can send a token with an unknown key, and so make us ask the provider.
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const LARGEST_ANSWER: usize = 1 << 20;
+
+pub(super) type Failure = Box<dyn Error + Send + Sync>;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Discovery {
+    issuer: String,
+    jwks_uri: String,
+    /// A CI system's issuer has none of these.
+    pub authorization_endpoint: Option<String>,
+    pub token_endpoint: Option<String>,
+    pub userinfo_endpoint: Option<String>,
+}
+
+/// What the provider last said.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Published {
+    pub discovery: Discovery,
+    /// Unparsed, so that one key of an unknown kind spoils no other.
+    keys: Vec<Value>,
+}
+
+impl Published {
+    /// The signing keys with this id; all of them for a token that names none.
+    pub fn keys(&self, id: Option<&str>) -> Vec<DecodingKey> {
+        let named = self.keys.iter().filter(|key| id.is_none_or(|id| key["kid"] == id));
+        let keys = named.filter_map(|key| Jwk::deserialize(key).ok());
+        let signing =
+            keys.filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption));
+        signing.filter_map(|key| DecodingKey::from_jwk(&key).ok()).collect()
+    }
+}
+
+pub(super) struct Provider {
+    url: String,
+    store: Store,
+    pub http: Client,
+    published: ArcSwapOption<Published>,
+    /// Held while asking. Holds when the latest asking began and ended.
+    asking: tokio::sync::Mutex<Option<(Instant, Instant)>>,
+}
+
+pub(super) struct Providers {
+    store: Store,
+    known: Mutex<HashMap<(String, Option<PathBuf>), Arc<Provider>>>,
+}
+
+impl Providers {
+    pub fn new(store: Store) -> Self {
+        Self { store, known: Mutex::default() }
+    }
+
+    pub fn of(&self, issuer: &Issuer) -> Result<Arc<Provider>, AuthError> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (issuer.url.clone(), issuer.ca_file.clone());
+        if let Some(provider) = known.get(&key) {
+            return Ok(Arc::clone(provider));
+        }
+        let provider = Provider {
+            http: client(issuer).map_err(|error| away(&issuer.url, &*error))?,
+            url: issuer.url.clone(),
+            store: self.store.clone(),
+            published: ArcSwapOption::empty(),
+            asking: Default::default(),
+        };
+        Ok(Arc::clone(known.entry(key).or_insert(provider.into())))
+    }
+}
+
+fn client(issuer: &Issuer) -> Result<Client, Failure> {
+    let builder = Client::builder().timeout(PATIENCE).redirect(redirect::Policy::none());
+    let builder = match &issuer.ca_file {
+        Some(file) => builder.tls_certs_only(Certificate::from_pem_bundle(&std::fs::read(file)?)?),
+        None => builder,
+    };
+    // No proxy may stand between us and a plain address, which is on loopback.
+    Ok(if issuer.url.starts_with("http:") { builder.no_proxy() } else { builder }.build()?)
+}
+
+pub(super) fn away(issuer: &str, error: &dyn Error) -> AuthError {
+    let causes = std::iter::successors(Some(error), |error| (*error).source());
+    let error = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    tracing::warn!(issuer, error, "the identity provider cannot be asked");
+    AuthError::IssuerAway
+}
+
+pub(super) async fn json_of<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Failure> {
+    let (mut response, mut body) = (request.send().await?.error_for_status()?, Vec::new());
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Err("its answer is larger than 1 MiB".into());
+        }
+    }
+    // serde's own message may quote a token.
+    serde_json::from_slice(&body).map_err(|_| "its answer lacks a field, or is not JSON".into())
+}
+
+impl Provider {
+    /// What the provider last said; it is asked again if that will not do.
+    pub async fn published(
+        &self,
+        will_do: impl Fn(&Published) -> bool,
+    ) -> Result<Arc<Published>, AuthError> {
+        if !self.published.load().as_deref().is_some_and(&will_do) {
+            self.refresh().await;
+        }
+        self.published.load_full().ok_or(AuthError::IssuerAway)
+    }
+
+    /// After a failure the old keys stay; with none, those from before the start are used.
+    pub async fn refresh(&self) {
+        let arrived = Instant::now();
+        let mut latest = self.asking.lock().await;
+        match *latest {
+            Some((began, _)) if began >= arrived => return,
+            // Nobody waits out one failing request after another.
+            Some((began, ended)) if ended >= arrived && ended - began >= PATIENCE => return,
+            Some((_, ended)) => sleep_until(ended + LEAST_PAUSE).await,
+            None => {}
+        }
+        let began = Instant::now();
+        // Set now too, since a caller who hangs up cancels this.
+        *latest = Some((arrived, began));
+        match self.ask().await {
+            Ok(published) => {
+                if let Err(error) =
+                    self.store.keep_issuer_keys(&self.url, &json!(published).to_string()).await
+                {
+                    tracing::warn!(%error, "an issuer's keys could not be stored");
+                }
+                self.published.store(Some(published.into()));
+            }
+            Err(error) => {
+                away(&self.url, &*error);
+                if self.published.load().is_none()
+                    && let Ok(Some(stored)) = self.store.issuer_keys(&self.url).await
+                {
+                    self.published.store(serde_json::from_str(&stored).ok().map(Arc::new));
+                }
+            }
+        }
+        *latest = Some((began, Instant::now()));
+    }
+
+    async fn ask(&self) -> Result<Published, Failure> {
+        #[derive(Deserialize)]
+        struct KeySet {
+            keys: Vec<Value>,
+        }
+        let address =
+            format!("{}/.well-known/openid-configuration", self.url.trim_end_matches('/'));
+        let discovery: Discovery = json_of(self.http.get(address)).await?;
+        if discovery.issuer != self.url {
+            return Err(format!(
+                "it calls itself {:?}, which `issuer` must equal",
+                discovery.issuer
+            )
+            .into());
+        }
+        let Discovery { authorization_endpoint, token_endpoint, userinfo_endpoint, .. } =
+            &discovery;
+        let endpoints = [authorization_endpoint, token_endpoint, userinfo_endpoint];
+        if !endpoints
+            .into_iter()
+            .flatten()
+            .chain([&discovery.jwks_uri])
+            .all(|url| is_secure_url(url))
+        {
+            return Err("it names an endpoint that is not https".into());
+        }
+        let KeySet { keys } = json_of(self.http.get(&discovery.jwks_uri)).await?;
+        Ok(Published { discovery, keys })
+    }
+}

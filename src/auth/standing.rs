@@ -1,0 +1,121 @@
+//! Keeps the rights of open streams current: one check for each token, however many streams it has.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+
+use super::session::Proof;
+use super::{Auth, AuthError, Principal, Rights, Session};
+
+/// How soon a revocation on another gateway is noticed.
+const POLL: Duration = Duration::from_millis(250);
+/// How soon a change outside the store is: a token that Salt removed, an account that expired.
+const RECHECK: Duration = Duration::from_secs(5);
+
+struct Watched {
+    proof: Proof,
+    standing: watch::Sender<Principal>,
+    /// It may have been revoked between its request's check and now.
+    is_new: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Standings {
+    watched: Mutex<HashMap<String, Watched>>,
+    poked: Notify,
+    /// So that a slow pass cannot put back rights from before a reload.
+    checking: tokio::sync::Mutex<()>,
+}
+
+impl Standings {
+    fn watched(&self) -> MutexGuard<'_, HashMap<String, Watched>> {
+        self.watched.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Tells that this gateway has revoked something.
+    pub fn poke(&self) {
+        self.poked.notify_one();
+    }
+}
+
+fn has_same_rights(one: &Principal, other: &Principal) -> bool {
+    one.groups == other.groups
+        && match (&one.rights, &other.rights) {
+            (Rights::Rules { rules: one, .. }, Rights::Rules { rules: other, .. }) => one == other,
+            (Rights::Master(_), Rights::Master(_)) => true,
+            _ => false,
+        }
+}
+
+impl Auth {
+    /// The session's principal as it changes. The channel closes when the token no longer holds.
+    pub fn watch(&self, session: &Session) -> watch::Receiver<Principal> {
+        let mut watched = self.standings.watched();
+        let entry = watched.entry(session.proof.text().into()).or_insert_with(|| Watched {
+            proof: session.proof.clone(),
+            standing: watch::Sender::new(session.principal.clone()),
+            is_new: true,
+        });
+        entry.standing.subscribe()
+    }
+
+    /// Completes when every open stream has the rights of the config in force.
+    pub async fn apply_config(&self) {
+        self.check_standings(|_| true, true).await;
+    }
+
+    pub(super) async fn follow_standings(&self) {
+        let (mut revocations, mut rechecked) = (None, Instant::now());
+        loop {
+            let _ = timeout(POLL, self.standings.poked.notified()).await;
+            self.standings.watched().retain(|_, one| !one.standing.is_closed());
+            if self.standings.watched().is_empty() {
+                continue;
+            }
+            // Without the database, no token is known to hold; each check then ends its streams.
+            let before = std::mem::replace(&mut revocations, self.store.revocations().await.ok());
+            if revocations.is_none() && self.store.ping().await.is_err() {
+                self.standings.watched().clear();
+            }
+            let (has_changed, is_due) = (revocations != before, rechecked.elapsed() >= RECHECK);
+            if is_due {
+                rechecked = Instant::now();
+            }
+            let rests_on_store = |one: &Watched| {
+                matches!(one.proof, Proof::Login(_)) && one.standing.borrow().key.is_none()
+            };
+            let needs_check =
+                |one: &Watched| one.is_new || has_changed || (is_due && !rests_on_store(one));
+            self.check_standings(needs_check, false).await;
+        }
+    }
+
+    async fn check_standings(&self, needs_check: impl Fn(&Watched) -> bool, is_reload: bool) {
+        let _turn = self.standings.checking.lock().await;
+        let due: Vec<_> = (self.standings.watched().values_mut())
+            .filter(|one| needs_check(one))
+            .map(|one| {
+                let was_new = std::mem::take(&mut one.is_new);
+                (one.proof.clone(), one.standing.borrow().origin.clone(), was_new)
+            })
+            .collect();
+        for (proof, origin, was_new) in due {
+            let found = self.find(&proof, &origin).await;
+            let mut watched = self.standings.watched();
+            match (found, watched.get(proof.text())) {
+                (Ok(Session { principal, .. }), Some(one)) => {
+                    let current = Principal { origin, ..principal };
+                    if is_reload || was_new || !has_same_rights(&one.standing.borrow(), &current) {
+                        one.standing.send_replace(current);
+                    }
+                }
+                // A master that is away proves nothing, and fires no events meanwhile.
+                (Err(AuthError::Master(_)), _) => {}
+                _ => drop(watched.remove(proof.text())),
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Where a call came from, for the audit trail and the limits.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::Identity;
+
+/// One request, shared by all that it causes. The default is the gateway's own host: its command
+/// line, or a rollout's driver.
+#[derive(Clone, Default)]
+pub(crate) struct Origin(Arc<Facts>);
+
+#[derive(Default)]
+struct Facts {
+    request: Option<(String, IpAddr)>,
+    caller: OnceLock<(Identity, Option<String>)>,
+    has_record: AtomicBool,
+    has_refusal: AtomicBool,
+}
+
+/// Who acts, with which API key, and from where.
+#[derive(Clone)]
+pub(crate) struct Actor {
+    pub identity: Identity,
+    pub api_key: Option<String>,
+    pub origin: Origin,
+}
+
+impl Origin {
+    pub fn request_from(address: IpAddr) -> Self {
+        let id = hex::encode(rand::random::<[u8; 8]>());
+        Self(Facts { request: Some((id, address)), ..Facts::default() }.into())
+    }
+
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.request.as_ref().map(|(id, _)| id.as_str())
+    }
+
+    pub fn address(&self) -> IpAddr {
+        self.0.request.as_ref().map_or(Ipv4Addr::LOCALHOST.into(), |(_, address)| *address)
+    }
+
+    /// What limits count by. One IPv6 host may choose among a whole /64.
+    pub fn sender(&self) -> IpAddr {
+        match self.address() {
+            IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
+            address => address,
+        }
+    }
+
+    /// Notes who has proved to be calling, and tells whether they are the first.
+    pub fn identify(&self, identity: &Identity, api_key: Option<&str>) -> bool {
+        self.0.caller.set((identity.clone(), api_key.map(String::from))).is_ok()
+    }
+
+    pub fn caller(&self) -> Option<Actor> {
+        let (identity, api_key) = self.0.caller.get()?.clone();
+        Some(Actor { identity, api_key, origin: self.clone() })
+    }
+
+    pub fn mark_audited(&self, as_refusal: bool) {
+        self.0.has_record.store(true, Ordering::Relaxed);
+        self.0.has_refusal.fetch_or(as_refusal, Ordering::Relaxed);
+    }
+
+    /// Whether the audit trail has a record of this request; with `as_refusal`, of its refusal.
+    pub fn is_audited(&self, as_refusal: bool) -> bool {
+        if as_refusal { &self.0.has_refusal } else { &self.0.has_record }.load(Ordering::Relaxed)
+    }
+}

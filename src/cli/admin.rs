@@ -1,0 +1,181 @@
+//! The commands that work on the store, whether or not a gateway is running.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Subcommand;
+use secrecy::ExposeSecret;
+use serde_json::Value;
+
+use super::Options;
+use crate::audit::Audit;
+use crate::auth::{Auth, KeyRequest, Keyholder};
+use crate::call::{Identity, Origin};
+use crate::salt::Master;
+use crate::store::{self, Store};
+use crate::yaml;
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Create, list and revoke API keys
+    #[command(subcommand)]
+    ApiKey(KeyCommand),
+    /// Manage the key that signs login tokens
+    #[command(subcommand)]
+    SigningKey(SigningCommand),
+    /// Back up, restore or move the gateway's database
+    #[command(subcommand)]
+    Store(StoreCommand),
+}
+
+#[derive(Subcommand)]
+pub(super) enum KeyCommand {
+    /// Print a new key, which is never shown again
+    Create {
+        /// What it is for
+        name: String,
+        /// Its owner, whose rights it has
+        #[arg(long)]
+        user: String,
+        /// The owner's back end in external_auth
+        #[arg(long, default_value = "pam")]
+        eauth: String,
+        /// One of the owner's groups; for PAM the host is asked instead
+        #[arg(long)]
+        group: Vec<String>,
+        /// Days until it expires [default: 90]
+        #[arg(long)]
+        days: Option<u32>,
+        /// Allow no more than this list of rules, such as "[{web*: [state.apply]}]"
+        #[arg(long, value_name = "YAML", value_parser = parse_rules)]
+        rules: Option<Rules>,
+    },
+    /// List the keys, one a line, with tabs between the fields
+    List {
+        /// Only this user's
+        #[arg(long)]
+        user: Option<String>,
+        /// That user's back end
+        #[arg(long, default_value = "pam")]
+        eauth: String,
+    },
+    /// Revoke a key, with the keys and logins that were made with it
+    Revoke {
+        /// As the list shows it
+        id: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum SigningCommand {
+    /// Sign new logins with a new key; nobody is logged out
+    Rotate,
+}
+
+#[derive(Subcommand)]
+pub(super) enum StoreCommand {
+    /// Write the database, as it is at one moment, to a new SQLite file
+    Backup { file: PathBuf },
+    /// Add what a backup has and the database lacks, without its logins
+    Restore { file: PathBuf },
+    /// Copy the SQLite database of the state folder into the configured PostgreSQL
+    CopyToPostgres,
+}
+
+/// clap would read a plain `Vec` as a flag that repeats.
+type Rules = Box<[Value]>;
+
+fn parse_rules(text: &str) -> Result<Rules, String> {
+    match yaml::parse(text).map_err(|error| error.to_string())? {
+        Value::Array(rules) => Ok(rules.into()),
+        _ => Err("expected a list, as a user has in external_auth".into()),
+    }
+}
+
+pub(super) fn run(options: &Options, command: &Command) -> Result<(), String> {
+    let master = Arc::new(Master::new(options.config()?.into()));
+    let running = async {
+        let own = &master.config().own;
+        let store = Store::open(&own.state_dir, own.database.as_ref()).await?;
+        let audit = Audit::new(Arc::clone(&master), store.clone());
+        let auth = Auth::new(Arc::clone(&master), store.clone(), audit.into());
+        let outcome = match command {
+            Command::ApiKey(command) => api_key(&auth, command).await,
+            Command::SigningKey(SigningCommand::Rotate) => {
+                auth.rotate_signing_key(&Origin::default()).await?;
+                Ok(writeln!(io::stdout(), "New logins are signed with a new key.")?)
+            }
+            Command::Store(command) => copy(&store, command).await,
+        };
+        store.close().await;
+        outcome
+    };
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| error.to_string())?;
+    runtime.block_on(running).map_err(|error| error.to_string())
+}
+
+async fn api_key(auth: &Auth, command: &KeyCommand) -> Outcome {
+    let time = |seconds| format!("{:.0}", store::timestamp(seconds));
+    match command {
+        KeyCommand::Create { name, user, eauth, group, days, rules } => {
+            let owner = auth
+                .key_owner(Identity { eauth: eauth.clone(), name: user.clone() }, group.clone())
+                .await?;
+            let lifetime = days.map(|days| Duration::from_secs(u64::from(days) * 86_400));
+            let request =
+                KeyRequest { name: name.clone(), lifetime, rules: rules.clone().map(Vec::from) };
+            let (row, secret) = auth.create_api_key_for(&owner, request).await?;
+            writeln!(io::stdout(), "{}", secret.expose_secret())?;
+            eprintln!("The key {} expires at {}.", row.id, time(row.expires_at));
+        }
+        KeyCommand::List { user, eauth } => {
+            let user = user.clone().map(|name| Identity { eauth: eauth.clone(), name });
+            let rows = auth
+                .api_keys(
+                    user.as_ref().map_or(Keyholder::Everyone, Keyholder::User),
+                    None,
+                    u32::MAX,
+                )
+                .await?;
+            writeln!(io::stdout(), "ID\tNAME\tUSER\tEAUTH\tEXPIRES\tLAST USED\tRULES")?;
+            for row in rows {
+                let rules = row.limits().and_then(|mut limits| limits.pop());
+                let fields = [
+                    row.id,
+                    row.name,
+                    row.owner_name.escape_debug().to_string(),
+                    row.owner_eauth,
+                    time(row.expires_at),
+                    row.last_used_at.map_or("never".into(), time),
+                    rules.map_or("the owner's".into(), |rules| Value::from(rules).to_string()),
+                ];
+                writeln!(io::stdout(), "{}", fields.join("\t"))?;
+            }
+        }
+        KeyCommand::Revoke { id } => {
+            auth.revoke_api_key(Keyholder::Everyone, id, &Origin::default()).await?
+        }
+    }
+    Ok(())
+}
+
+async fn copy(store: &Store, command: &StoreCommand) -> Outcome {
+    let rows = match command {
+        StoreCommand::Backup { file } => store.back_up(file).await?,
+        StoreCommand::Restore { file } => store.restore(file).await?,
+        StoreCommand::CopyToPostgres if !store.is_shared() => {
+            return Err("set `saltgate.database` or `saltgate.database_file` first".into());
+        }
+        // It would go on with its rollouts, and so would whoever reads the copy.
+        StoreCommand::CopyToPostgres if store.is_folder_in_use() => {
+            return Err("a gateway is using the state folder; stop it first".into());
+        }
+        StoreCommand::CopyToPostgres => store.import_local().await?,
+    };
+    Ok(writeln!(io::stdout(), "Copied {rows} rows.")?)
+}

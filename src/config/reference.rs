@@ -1,0 +1,110 @@
+//! The reference of the `saltgate:` section, from which `docs/settings.md` is generated.
+
+/// A key, its default, and its meaning.
+pub(super) type Setting = (&'static str, &'static str, &'static str);
+
+#[rustfmt::skip]
+pub(super) const OWN: &[Setting] = &[
+    ("state_dir", "`<root_dir>/var/lib/saltgate`", "The SQLite database and the event journal. It is made owner-only"),
+    ("database", "SQLite", "A `postgres://` address, for gateways that share their state"),
+    ("database_file", "", "A file that holds that address"),
+    ("history_seconds", "30 days", "How long jobs and rollouts are kept"),
+    ("history_megabytes", "2048", "Past this size, the oldest jobs go"),
+    ("journal_seconds", "1 day", "How far back a stream can resume"),
+    ("journal_megabytes", "512", "Past this size, the oldest events go"),
+    ("event_visibility", "`by_right`", "`all` shows every event to every user"),
+    ("event_tags", "", "Further tag globs that users may see, laid out like `external_auth`"),
+    ("record_reads", "`false`", "Native calls that only read also fire events and enter the job cache"),
+    ("python", "found", "Salt's Python. It is looked for in the running master, behind `salt-master` on `PATH`, then in `/opt/saltstack/salt`"),
+    ("python_runners", "`worker`", "`master` leaves runners that need Python to the master, which forks for each"),
+    ("max_workers", "8", "Python calls at once, from 1 to 256"),
+    ("worker_time_limit", "", "Seconds after which a Python call is killed"),
+    ("oidc", "", "Identity providers, each under the eauth name that it gets; see below"),
+    ("webhooks", "", "Hook paths that need a signature, such as `deploy` for `/hook/deploy` and all below it; see below"),
+    ("cors_origins", "", "Origins that may call from a browser, with cookies. `*` allows any, without cookies"),
+    ("trusted_proxies", "", "Addresses and networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed"),
+    ("read_timeout", "10", "Seconds for a request's headers, and again for its body"),
+    ("user_requests_per_minute", "no limit", "For each user, with their API keys. Past it: 429"),
+    ("address_requests_per_minute", "no limit", "For each address, or IPv6 /64. Past it: 429"),
+    ("request_burst", "10 seconds' worth", "How many requests may come at once under either limit"),
+    ("max_requests_in_flight", "2048", "Requests that have no answer yet; open streams do not count. Past it: 503"),
+    ("audit_file", "", "A file that gets each audit record too, as a line of JSON"),
+    ("audit_reads", "`true`", "`false` leaves calls and requests that only read out of the audit trail"),
+    ("audit_seconds", "365 days", "How long audit records are kept"),
+    ("audit_mask_fields", "", "Further globs for the names of arguments and map keys whose values are masked"),
+    ("audit_mask_functions", "", "Further globs for functions of which all arguments are masked"),
+    ("audit_mask_patterns", "", "Regular expressions whose matches are masked in any text"),
+    ("metrics_access", "`admins`", "Who may read `/metrics`: `admins` (full rights, or the rule `@metrics`), `users` or `anyone`"),
+    ("log_format", "`text`", "`json` writes one object a line"),
+];
+
+#[rustfmt::skip]
+pub(super) const ISSUER: &[Setting] = &[
+    ("issuer", "required", "The provider's URL, exactly as in its tokens' `iss`. It must be `https`, unless it is on loopback"),
+    ("audience", "", "Bearer tokens for this audience, or one of this list, are accepted. Without it, none are"),
+    ("client_id", "", "Turns on login from a browser"),
+    ("client_secret", "", "Left out for a public client"),
+    ("client_secret_file", "", "A file that holds it"),
+    ("redirect_url", "required with `client_id`", "`/api/v1/oidc/<name>/callback`, at the address by which browsers reach the gateway"),
+    ("scopes", "`[openid, profile]`", "What a browser's login asks for"),
+    ("label", "the name", "Shown on the console's button"),
+    ("user_claim", "`sub`", "The claim that is the user's name. Choose one that users cannot edit. `email` counts only if it is verified"),
+    ("groups_claim", "`groups`", "The claim, or list of claims, whose values are groups. `a.b` reaches into a map"),
+    ("ca_file", "the system's", "PEM certificates by which to trust the provider"),
+];
+
+#[rustfmt::skip]
+pub(super) const WEBHOOK: &[Setting] = &[
+    ("secret", "required", "As entered at the sender"),
+    ("secret_file", "", "A file that holds it"),
+    ("scheme", "either", "`github` (`X-Hub-Signature-256`) or `gitlab` (`X-Gitlab-Token`)"),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::{ISSUER, OWN, Setting, WEBHOOK};
+    use crate::config::reload::AT_RESTART;
+
+    const OPENING: &str = "<!-- Generated from src/config/reference.rs; `UPDATE_DOCS=1 cargo test` rewrites it. -->
+# Settings
+
+saltgate's own settings are the `saltgate:` section of the master's config, which the master ignores. Nothing in it is required. An unknown key stops the start, and the nearest known one is suggested. [Configuration](configuration.md) has the flags, and the settings shared with Salt.
+
+Each secret can be in a file, named by the setting that ends in `_file`. Only its owner may have access to that file.
+";
+
+    fn table(title: &str, settings: &[Setting]) -> String {
+        let rows = settings
+            .iter()
+            .map(|(key, default, meaning)| format!("| `{key}` | {default} | {meaning} |\n"));
+        format!(
+            "\n## `{title}`\n\n| Setting | Default | Meaning |\n|---|---|---|\n{}",
+            rows.collect::<String>()
+        )
+    }
+
+    #[test]
+    fn the_manual_is_current() {
+        let fixed = AT_RESTART.iter().flat_map(|(section, keys)| {
+            keys.iter().map(move |key| {
+                format!("`{}{key}`", section.map(|name| format!("{name}.")).unwrap_or_default())
+            })
+        });
+        let page = [
+            OPENING.into(),
+            table("saltgate", OWN),
+            table("saltgate.oidc.<name>", ISSUER),
+            table("saltgate.webhooks.<path>", WEBHOOK),
+            format!(
+                "\n## What needs a restart\n\nSIGHUP applies every setting but these, and the adding or removing of `rest_cherrypy` or `rest_tornado`: {}.\n",
+                fixed.collect::<Vec<_>>().join(", ")
+            ),
+        ]
+        .concat();
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(file, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(file).unwrap() == page, "run `UPDATE_DOCS=1 cargo test`");
+    }
+}

@@ -1,0 +1,77 @@
+//! What supervisors and Prometheus ask.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{ApiError, Port};
+use crate::config::MetricsAccess;
+use crate::metrics::METRICS;
+
+pub(super) const METRICS_PATH: &str = "/metrics";
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Port>> {
+    OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz)).routes(routes!(metrics))
+}
+
+/// A supervisor's probes tell nothing, and work from any address with or without the prefix.
+pub(super) fn is_probe(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz")
+}
+
+#[derive(Serialize, ToSchema)]
+struct Health {
+    status: &'static str,
+}
+
+/// Is the process serving?
+#[utoipa::path(get, path = "/healthz", tag = "gateway", operation_id = "get_health", security(()), responses((status = OK, body = Health, description = "It is")))]
+async fn healthz() -> Json<Health> {
+    Json(Health { status: "ok" })
+}
+
+/// Can calls be served?
+///
+/// Without the master or the database, this is a 503. It is open to all, so the cause is only in
+/// the log.
+#[utoipa::path(get, path = "/readyz", tag = "gateway", operation_id = "get_readiness", security(()), responses((status = OK, body = Health, description = "They can")))]
+async fn readyz(State(port): State<Arc<Port>>) -> Result<Json<Health>, ApiError> {
+    if port.closing.is_cancelled() || port.master.connection().is_err() {
+        let message = "the gateway is not connected to the Salt master";
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "master_unavailable", message));
+    }
+    port.store.ping().await?;
+    Ok(Json(Health { status: "ready" }))
+}
+
+/// Get the metrics
+///
+/// For Prometheus. `saltgate.metrics_access` says who may read them.
+#[utoipa::path(get, path = "/metrics", tag = "gateway", operation_id = "get_metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text", description = "In OpenMetrics' text format")))]
+async fn metrics(
+    State(port): State<Arc<Port>>,
+    request: Request,
+) -> Result<impl IntoResponse, ApiError> {
+    if port.config.own.metrics_access != MetricsAccess::Anyone {
+        let (session, _) = port.session_of(&request.into_parts().0).await?;
+        port.policy.require_metrics(&session.principal)?;
+    }
+    METRICS.master_up.set(port.master.connection().is_ok().into());
+    METRICS.store_up.set(port.store.ping().await.is_ok().into());
+    METRICS.journal_backlog.set(port.events.backlog());
+    let workers = port.functions.workers.stats();
+    for (state, count) in
+        [("idle", workers.idle), ("busy", workers.busy), ("queued", workers.queued)]
+    {
+        METRICS.workers.get_or_create(&[("state", state.into())]).set(count as i64);
+    }
+    let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(header::CONTENT_TYPE, media_type)], METRICS.text()))
+}

@@ -1,0 +1,161 @@
+//! The first layer: gives each request an id, and counts, logs and audits its answer.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use axum::extract::{ConnectInfo, MatchedPath, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+
+use super::layers::normalize;
+use super::monitoring::{METRICS_PATH, is_probe};
+use super::peer::Peer;
+use super::{ApiError, Port, v1};
+use crate::audit::{Action, Entry};
+use crate::call::Origin;
+use crate::config::Flavor;
+use crate::metrics::METRICS;
+
+/// The tracing target of the line that each request gets.
+pub(crate) const ACCESS_LOG: &str = "saltgate::access";
+const ROUTES_WITH_TOKEN: [&str; 3] = ["/ws/", "/all_events/", "/formatted_events/"];
+
+tokio::task_local! {
+    static REQUEST: Origin;
+}
+
+/// The id of the request that this task is answering.
+pub(super) fn request_id() -> Option<String> {
+    REQUEST.try_with(|origin| origin.request_id().map(String::from)).ok()?
+}
+
+pub(super) struct Counters {
+    pub started_at: f64,
+    pub received: AtomicU64,
+    pub ended: AtomicU64,
+    pub micros: AtomicU64,
+}
+
+impl Counters {
+    pub fn new() -> Self {
+        Self {
+            started_at: crate::store::now(),
+            received: 0.into(),
+            ended: 0.into(),
+            micros: 0.into(),
+        }
+    }
+}
+
+/// Counts a request as ended even if its client hangs up.
+struct Counted<'a>(&'a Counters, Instant);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.ended.fetch_add(1, Ordering::Relaxed);
+        self.0.micros.fetch_add(self.1.elapsed().as_micros() as u64, Ordering::Relaxed);
+    }
+}
+
+/// Runs inside the router, which alone knows the route.
+pub(super) async fn note_route(request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let mut response = next.run(request).await;
+    route.map(|route| response.extensions_mut().insert(route));
+    response
+}
+
+pub(super) async fn observe(
+    State(port): State<Arc<Port>>,
+    ConnectInfo(socket): ConnectInfo<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    port.counters.received.fetch_add(1, Ordering::Relaxed);
+    let counted = Counted(&port.counters, Instant::now());
+    let peer = Peer::new(socket.ip(), request.headers(), &port.config.own.trusted_proxies);
+    request.extensions_mut().insert(peer.clone());
+    let (method, uri, origin) = (request.method().clone(), request.uri().clone(), &peer.origin);
+    let mut response = REQUEST.scope(origin.clone(), next.run(request)).await;
+
+    // A query, and the end of these paths, may hold a token.
+    let end =
+        ROUTES_WITH_TOKEN.iter().find_map(|route| Some(uri.path().find(route)? + route.len()));
+    let path = &uri.path()[..end.unwrap_or(uri.path().len())];
+    let (route, error) = (
+        response.extensions_mut().remove::<MatchedPath>(),
+        response.extensions().get::<ApiError>(),
+    );
+    let (route, request_id) =
+        (route.as_ref().map_or("other", MatchedPath::as_str), origin.request_id());
+    if !is_probe(route) {
+        error.inspect(|error| log_failure(origin, path, error));
+        audit(&port, origin, || format!("{method} {path}"), route, error);
+    }
+    if normalize(&uri, &port.settings.root_prefix)
+        .is_some_and(|uri| uri.path().starts_with(v1::PREFIX))
+    {
+        response = v1::as_problem(response, origin);
+    }
+    let (status, took) = (response.status().as_u16(), counted.1.elapsed());
+    METRICS.request(route, method.as_str(), status, took);
+    tracing::debug!(target: ACCESS_LOG, request_id, from = %origin.address(), %method, ?path, status, ms = took.as_millis() as u64);
+    add_headers(&port, &peer, &mut response);
+    response
+}
+
+fn log_failure(origin: &Origin, path: &str, error: &ApiError) {
+    let (request_id, status, code) = (origin.request_id(), error.status.as_u16(), error.code);
+    if error.status.is_server_error() {
+        tracing::warn!(request_id, ?path, status, code, cause = ?error.message, "request failed");
+    } else {
+        // The message may quote the body, and so a password.
+        tracing::info!(request_id, ?path, status, code, "request refused");
+    }
+}
+
+/// Records the refusals and reads that nothing further in has recorded.
+fn audit(
+    port: &Port,
+    origin: &Origin,
+    subject: impl Fn() -> String,
+    route: &str,
+    error: Option<&ApiError>,
+) {
+    let entry = || Entry::of_request(Action::Request, origin).about(subject());
+    match error {
+        Some(error)
+            if matches!(error.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+                && !origin.is_audited(true) =>
+        {
+            port.audit.note(entry().refused(&error.message));
+        }
+        None if origin.caller().is_some() && !origin.is_audited(false) && route != METRICS_PATH => {
+            port.audit.note(entry().reading());
+        }
+        _ => {}
+    }
+}
+
+fn add_headers(port: &Port, peer: &Peer, response: &mut Response) {
+    // Jenkins tells rest_tornado's shapes by this header.
+    let server = match port.settings.flavor {
+        Flavor::CherryPy => "saltgate",
+        Flavor::Tornado => "TornadoServer/6 (saltgate)",
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::SERVER, HeaderValue::from_static(server));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if let Some(id) = peer.origin.request_id().and_then(|id| id.parse().ok()) {
+        headers.insert("x-request-id", id);
+    }
+    if peer.was_encrypted && port.settings.tls.is_none() {
+        for (_, cookie) in headers.iter_mut().filter(|(name, _)| *name == header::SET_COOKIE) {
+            let secure = HeaderValue::try_from([cookie.as_bytes(), b"; Secure"].concat());
+            *cookie = secure.expect("a valid header stays valid");
+        }
+    }
+}

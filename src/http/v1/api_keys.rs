@@ -1,0 +1,149 @@
+//! API keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{self, Body, Caller, Id, Nothing, Params};
+use crate::auth::{AuthError, KeyRequest, Keyholder, Principal};
+use crate::http::{ApiError, Port};
+use crate::store::{ApiKeyRow, timestamp};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"name": "deploy", "rules": [{"web*": ["state.apply"]}]}))]
+pub(super) struct ApiKeyRequest {
+    #[schema(min_length = 1, max_length = 100)]
+    name: String,
+    /// 90 days unless given, and at most 10 years.
+    #[schema(minimum = 1, maximum = 315_360_000)]
+    expires_in_seconds: Option<u32>,
+    /// As in `external_auth`. The key may do only what both these and your own rules allow.
+    #[schema(max_items = 32)]
+    rules: Option<Vec<Value>>,
+}
+
+/// An API key, without its secret.
+#[derive(Serialize, ToSchema)]
+pub(super) struct ApiKey {
+    id: String,
+    #[schema(example = "deploy")]
+    name: String,
+    /// Its owner.
+    user: String,
+    eauth: String,
+    /// Null if it has all of its owner's rights.
+    #[schema(required)]
+    rules: Option<Vec<Value>>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    expires_at: Timestamp,
+    /// To within a minute.
+    #[schema(value_type = Option<String>, format = DateTime, required)]
+    last_used_at: Option<Timestamp>,
+}
+
+impl From<ApiKeyRow> for ApiKey {
+    fn from(row: ApiKeyRow) -> Self {
+        Self {
+            rules: row.limits().and_then(|mut limits| limits.pop()),
+            id: row.id,
+            name: row.name,
+            user: row.owner_name,
+            eauth: row.owner_eauth,
+            created_at: timestamp(row.created_at),
+            expires_at: timestamp(row.expires_at),
+            last_used_at: row.last_used_at.map(timestamp),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct NewApiKey {
+    /// Shown only now. It works wherever a token does, and in place of a password.
+    token: String,
+    #[serde(flatten)]
+    key: ApiKey,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ApiKeyList {
+    items: Vec<ApiKey>,
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListParams {
+    /// Keys in a page; 100 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+fn holder<'a>(port: &Port, who: &'a Principal) -> Keyholder<'a> {
+    if port.policy.has_full_rights(who) { Keyholder::Everyone } else { Keyholder::Caller(who) }
+}
+
+/// Create an API key
+///
+/// It has your current rights or fewer. One made with a key has no more, and lasts no longer.
+#[utoipa::path(post, path = "/api-keys", tag = "access", request_body = ApiKeyRequest, responses((status = CREATED, body = NewApiKey, description = "The key, with its secret")))]
+pub(super) async fn create_api_key(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Body(request, _): Body<ApiKeyRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    let lifetime = request.expires_in_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+    let request = KeyRequest { name: request.name, lifetime, rules: request.rules };
+    let (row, secret) = match port.auth.create_api_key(&session, request).await {
+        Err(AuthError::Invalid(problem)) => return Err(ApiError::invalid_field(problem)),
+        created => created?,
+    };
+    let created = NewApiKey { token: secret.expose_secret().into(), key: row.into() };
+    Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(created)))
+}
+
+/// List API keys
+///
+/// Oldest first: your own, or with full rights everyone's. An expired key is listed for 30 days.
+#[utoipa::path(get, path = "/api-keys", tag = "access", params(ListParams), responses((status = OK, body = ApiKeyList, description = "One page")))]
+pub(super) async fn list_api_keys(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Params(params): Params<ListParams>,
+) -> Result<Json<ApiKeyList>, ApiError> {
+    let (after, limit) = (extract::from_cursor(params.cursor)?, extract::limit(params.limit, 100)?);
+    let holder = holder(&port, &session.principal);
+    let mut rows = port.auth.api_keys(holder, after.as_deref(), limit as u32 + 1).await?;
+    let next_cursor = extract::end_page(&mut rows, limit, |row| &row.id);
+    Ok(Json(ApiKeyList { items: rows.into_iter().map(Into::into).collect(), next_cursor }))
+}
+
+/// Revoke an API key
+///
+/// With it go the keys and logins that were made with it, and its open streams.
+#[utoipa::path(delete, path = "/api-keys/{id}", tag = "access", params(("id" = String, Path, description = "The key's id")), responses((status = NO_CONTENT, description = "The key is no longer valid")))]
+pub(super) async fn revoke_api_key(
+    State(port): State<Arc<Port>>,
+    Caller(session): Caller,
+    Id(id): Id,
+    _: Body<Nothing>,
+) -> Result<StatusCode, ApiError> {
+    let who = &session.principal;
+    port.auth.revoke_api_key(holder(&port, who), &id, &who.origin).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

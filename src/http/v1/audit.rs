@@ -1,0 +1,65 @@
+//! The audit trail.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{self, Admin, Params};
+use crate::audit::{Action, AuditRecord, Verdict};
+use crate::http::{ApiError, Port};
+use crate::store::AuditFilter;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct AuditParams {
+    user: Option<String>,
+    eauth: Option<String>,
+    action: Option<Action>,
+    verdict: Option<Verdict>,
+    /// Calls of exactly this function.
+    function: Option<String>,
+    jid: Option<String>,
+    request_id: Option<String>,
+    /// Records of this time or later.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Timestamp>,
+    /// Records before this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<Timestamp>,
+    /// Records in a page; 100 unless given.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct AuditRecordList {
+    items: Vec<AuditRecord>,
+    #[schema(required)]
+    next_cursor: Option<String>,
+}
+
+/// List audit records
+///
+/// Newest first. Needs full rights.
+#[utoipa::path(get, path = "/audit", tag = "access", params(AuditParams), responses((status = OK, body = AuditRecordList, description = "One page")))]
+pub(super) async fn list_audit_records(
+    State(port): State<Arc<Port>>,
+    _: Admin,
+    Params(params): Params<AuditParams>,
+) -> Result<Json<AuditRecordList>, ApiError> {
+    let AuditParams { user, eauth, action, verdict, function, jid, request_id, .. } = params;
+    let (action, verdict) = (action.map(Action::name), verdict.map(Verdict::name));
+    let filter = AuditFilter { user, eauth, action, verdict, function, jid, request_id };
+    let (before, limit) =
+        (extract::from_cursor(params.cursor)?, extract::limit(params.limit, 100)?);
+    let (items, next) =
+        port.audit.list(&filter, (params.since, params.until), before, limit).await?;
+    Ok(Json(AuditRecordList { items, next_cursor: extract::to_cursor(next) }))
+}

@@ -1,0 +1,93 @@
+//! API keys. Only a digest of each is kept.
+
+use super::sessions::commit_revocation;
+use super::sql::sql;
+use super::{Store, StoreError, now};
+use crate::call::Identity;
+
+/// An expired key is still listed for this long, so that its owner can see why a script fails.
+const KEEP_EXPIRED_SECONDS: f64 = 30.0 * 86_400.0;
+
+#[derive(Clone, sqlx::FromRow)]
+pub(crate) struct ApiKeyRow {
+    pub id: String,
+    pub sha256: String,
+    pub name: String,
+    pub owner_eauth: String,
+    pub owner_name: String,
+    pub groups_json: String,
+    pub rules_json: Option<String>,
+    pub limits_json: String,
+    pub parent: Option<String>,
+    pub created_at: f64,
+    pub expires_at: f64,
+    pub last_used_at: Option<f64>,
+}
+
+impl ApiKeyRow {
+    /// Its maker's lists of rules, then its own; `None` if they cannot be read.
+    pub fn limits(&self) -> Option<Vec<Vec<serde_json::Value>>> {
+        serde_json::from_str(&self.limits_json).ok()
+    }
+
+    pub fn owner(&self) -> Identity {
+        Identity { eauth: self.owner_eauth.clone(), name: self.owner_name.clone() }
+    }
+}
+
+/// A key is revoked with the key that made it. Asked on each use, so that no race can outlive that.
+const UNREVOKED: &str = "SELECT * FROM api_keys WHERE NOT revoked
+    AND NOT EXISTS (SELECT 1 FROM api_keys AS maker WHERE maker.id = api_keys.parent AND maker.revoked)";
+
+impl Store {
+    pub async fn add_api_key(&self, row: &ApiKeyRow) -> Result<(), StoreError> {
+        let insert = sql(
+            "INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, NULL, FALSE)",
+        );
+        let insert = insert.bind(&row.id).bind(&row.sha256).bind(&row.name).bind(&row.owner_eauth);
+        let insert = insert.bind(&row.owner_name).bind(&row.groups_json).bind(&row.rules_json);
+        let insert = insert.bind(&row.limits_json).bind(&row.parent).bind(row.created_at);
+        insert.bind(row.expires_at).run(&self.database).await.map(drop)
+    }
+
+    /// Also one that has expired.
+    pub async fn api_key(&self, id: &str) -> Result<Option<ApiKeyRow>, StoreError> {
+        sql(UNREVOKED).then(" AND id = $1").bind(id).first(&self.database).await
+    }
+
+    /// By id; with an `owner`, only theirs; with a `family`, only that key and those that it made.
+    pub async fn api_keys(
+        &self,
+        owner: Option<&Identity>,
+        family: Option<&str>,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<ApiKeyRow>, StoreError> {
+        sql(UNREVOKED)
+            .then_if(" AND owner_eauth = ?", owner.map(|owner| &owner.eauth))
+            .then_if(" AND owner_name = ?", owner.map(|owner| &owner.name))
+            .then_if(" AND (id = ? OR parent = ?)", family)
+            .then_if(" AND id > ?", after)
+            .then_if(" ORDER BY id LIMIT ?", Some(limit))
+            .all(&self.database)
+            .await
+    }
+
+    pub async fn note_api_key_use(&self, id: &str) -> Result<(), StoreError> {
+        let update = sql("UPDATE api_keys SET last_used_at = $2 WHERE id = $1");
+        update.bind(id).bind(now()).run(&self.database).await.map(drop)
+    }
+
+    /// The row stays until it expires, so that no older copy of the store can bring the key back.
+    pub async fn revoke_api_key(&self, id: &str) -> Result<(), StoreError> {
+        let mut transaction = self.database.begin().await?;
+        let update = sql("UPDATE api_keys SET revoked = TRUE WHERE id = $1");
+        update.bind(id).run(&mut transaction).await?;
+        commit_revocation(transaction).await
+    }
+
+    pub(super) async fn sweep_api_keys(&self) -> Result<(), StoreError> {
+        let delete = sql("DELETE FROM api_keys WHERE expires_at < $1");
+        delete.bind(now() - KEEP_EXPIRED_SECONDS).run(&self.database).await.map(drop)
+    }
+}

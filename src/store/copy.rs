@@ -1,0 +1,133 @@
+//! Copies one database into another: a backup, a restore, or the move to PostgreSQL.
+//!
+//! A copy only adds the rows that its target lacks, in one transaction.
+
+use std::fs;
+use std::path::Path;
+
+use sqlx::{Column, Row, TypeInfo};
+
+use super::database::{Database, Transaction};
+use super::sql::{Param, RawRow, sql};
+use super::{FILE, Store, StoreError, at};
+
+/// Few, since a row may hold a large return.
+const PAGE: u32 = 64;
+
+/// Each table with its primary key, and before those that refer to it.
+pub(super) const TABLES: [(&str, &[&str]); 13] = [
+    ("signing_keys", &["id"]),
+    ("issuer_keys", &["issuer"]),
+    ("sessions", &["id"]),
+    ("revoked_salt_tokens", &["sha256"]),
+    ("api_keys", &["id"]),
+    ("job_owners", &["jid"]),
+    ("jobs", &["jid"]),
+    ("results", &["jid", "minion"]),
+    ("syndic_minions", &["minion"]),
+    ("idempotency_keys", &["eauth", "name", "key"]),
+    ("rollouts", &["id"]),
+    ("rollout_minions", &["rollout", "minion"]),
+    ("audit", &["id"]),
+];
+
+/// A row's values by their columns' names.
+fn cells(row: &RawRow) -> Result<Vec<(String, Param)>, sqlx::Error> {
+    macro_rules! cells_of {
+        ($row:expr) => {
+            ($row.columns().iter())
+                .map(|column| {
+                    let at = column.ordinal();
+                    let value = match column.type_info().name() {
+                        "TEXT" => (&$row.try_get::<Option<String>, _>(at)?).into(),
+                        "INTEGER" | "INT8" => Param::Whole($row.try_get(at)?),
+                        "BOOLEAN" | "BOOL" => Param::Flag($row.try_get(at)?),
+                        _ => Param::Real($row.try_get(at)?),
+                    };
+                    Ok((column.name().to_owned(), value))
+                })
+                .collect()
+        };
+    }
+    match row {
+        RawRow::Sqlite(row) => cells_of!(row),
+        RawRow::Postgres(row) => cells_of!(row),
+    }
+}
+
+async fn copy_table(
+    from: &mut Transaction,
+    to: &mut Transaction,
+    (table, key): (&str, &[&str]),
+) -> Result<u64, StoreError> {
+    let (order, mut last, mut added) = (key.join(", "), None, 0);
+    loop {
+        let mut select = sql(format!("SELECT * FROM {table}"));
+        if let Some(last) = last {
+            select = select.then(&format!(" WHERE ({order}) >")).then_rows([last]);
+        }
+        let select = select.then(&format!(" ORDER BY {order} LIMIT {PAGE}"));
+        let rows = select.raw_rows(from.into()).await?;
+        let rows = rows.iter().map(cells).collect::<Result<Vec<_>, _>>()?;
+        let Some(newest) = rows.last() else { return Ok(added) };
+        let in_key = newest.iter().filter(|(name, _)| key.contains(&name.as_str()));
+        last = Some(in_key.map(|(_, value)| value.clone()).collect());
+        let values = rows.into_iter().map(|row| row.into_iter().map(|(_, value)| value).collect());
+        let insert = sql(format!("INSERT INTO {table} VALUES")).then_rows(values);
+        added += insert.then(" ON CONFLICT DO NOTHING").run(&mut *to).await?;
+    }
+}
+
+/// Counts the rows that it added.
+async fn copy(from: &Database, to: &Database) -> Result<u64, StoreError> {
+    let (mut from, mut to, mut added) = (from.snapshot().await?, to.begin().await?, 0);
+    for table in TABLES {
+        added += copy_table(&mut from, &mut to, table).await?;
+    }
+    let floor: Option<String> = sql("SELECT jid FROM history_floor").value(&mut from).await?;
+    sql("UPDATE history_floor SET jid = $1 WHERE jid < $1").bind(&floor).run(&mut to).await?;
+    to.commit().await.map(|()| added)
+}
+
+impl Store {
+    /// Writes the store as it is at one moment to a new SQLite file.
+    pub async fn back_up(&self, file: &Path) -> Result<u64, StoreError> {
+        let beside =
+            file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let scratch = tempfile::tempdir_in(beside).map_err(at(beside))?;
+        let draft = scratch.path().join(FILE);
+        let backup = Database::in_file(&draft).await?;
+        let rows = copy(&self.database, &backup).await?;
+        backup.sync().await?;
+        backup.close().await;
+        // A link, unlike a rename, never replaces a file.
+        fs::hard_link(&draft, file).map_err(at(file)).map(|()| rows)
+    }
+
+    /// Adds what a backup has and the store lacks. Much may have happened since it was made, so
+    /// it brings back no login, and sends no further batch of a rollout.
+    pub async fn restore(&self, file: &Path) -> Result<u64, StoreError> {
+        // Opening migrates, so it is done on a copy.
+        let scratch = tempfile::tempdir_in(&self.dir).map_err(at(&self.dir))?;
+        let draft = scratch.path().join(FILE);
+        if fs::copy(file, &draft).map_err(at(file))? == 0 {
+            return Err(at(file)(std::io::Error::other("it is empty")));
+        }
+        let backup = Database::in_file(&draft).await?;
+        for change in [
+            "DELETE FROM sessions",
+            "DELETE FROM signing_keys",
+            "UPDATE rollouts SET state = 'halted', reason = 'It was restored from a backup, and may have gone further.' WHERE state IN ('running', 'paused')",
+        ] {
+            sql(change).run(&backup).await?;
+        }
+        copy(&backup, &self.database).await
+    }
+
+    /// Adds the SQLite store of the state folder, logins and rollouts as they are.
+    pub async fn import_local(&self) -> Result<u64, StoreError> {
+        let file = self.dir.join(FILE);
+        fs::metadata(&file).map_err(at(&file))?;
+        copy(&Database::in_file(&file).await?, &self.database).await
+    }
+}

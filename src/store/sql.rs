@@ -1,0 +1,244 @@
+//! One statement with its values, for either database, under a deadline.
+
+use std::borrow::Cow;
+use std::time::{Duration, Instant};
+
+use sqlx::postgres::PgRow;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, Encode, FromRow, Type};
+use tokio::time::timeout;
+
+use super::StoreError;
+use super::database::{Database, Transaction};
+use crate::metrics::METRICS;
+
+/// A null has a type too, as PostgreSQL demands.
+#[derive(Clone)]
+pub(super) enum Param {
+    Text(Option<String>),
+    Whole(Option<i64>),
+    Real(Option<f64>),
+    Flag(bool),
+}
+
+macro_rules! params {
+    ($($kind:ty => $make:expr,)*) => {$(
+        impl From<$kind> for Param {
+            fn from(value: $kind) -> Self {
+                $make(value)
+            }
+        }
+    )*};
+}
+
+params! {
+    Option<&str> => text,
+    &str => |value| text(Some(value)),
+    &String => |value: &String| text(Some(value)),
+    &Option<String> => |value: &Option<String>| text(value.as_deref()),
+    Option<i64> => Param::Whole,
+    i64 => |value| Param::Whole(Some(value)),
+    u32 => |value| Param::Whole(Some(i64::from(value))),
+    Option<f64> => Param::Real,
+    f64 => |value| Param::Real(Some(value)),
+    bool => Param::Flag,
+}
+
+/// PostgreSQL refuses a NUL. JSON columns never hold one, and in a name it is shown as its sign.
+fn text(value: Option<&str>) -> Param {
+    Param::Text(value.map(|text| text.replace('\0', "\u{2400}")))
+}
+
+pub(super) trait Row:
+    for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin
+{
+}
+
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin> Row for T {}
+
+/// Where a statement runs.
+pub(super) enum On<'a> {
+    Database(&'a Database),
+    Transaction(&'a mut Transaction),
+}
+
+impl<'a> From<&'a Database> for On<'a> {
+    fn from(database: &'a Database) -> Self {
+        Self::Database(database)
+    }
+}
+
+impl<'a> From<&'a mut Transaction> for On<'a> {
+    fn from(transaction: &'a mut Transaction) -> Self {
+        Self::Transaction(transaction)
+    }
+}
+
+pub(super) struct Sql {
+    text: Cow<'static, str>,
+    values: Vec<Param>,
+}
+
+/// `text` is always our own: outside input comes only through [`Sql::bind`].
+pub(super) fn sql(text: impl Into<Cow<'static, str>>) -> Sql {
+    Sql { text: text.into(), values: Vec::new() }
+}
+
+/// A row as its driver gave it.
+pub(super) enum RawRow {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
+
+impl RawRow {
+    fn decode<T: Row>(&self) -> Result<T, sqlx::Error> {
+        match self {
+            Self::Sqlite(row) => T::from_row(row),
+            Self::Postgres(row) => T::from_row(row),
+        }
+    }
+}
+
+impl Sql {
+    /// The value of the next `$n`.
+    pub fn bind(mut self, value: impl Into<Param>) -> Self {
+        self.values.push(value.into());
+        self
+    }
+
+    pub fn then(mut self, text: &str) -> Self {
+        self.text.to_mut().push_str(text);
+        self
+    }
+
+    /// Adds `text`, in which `?` stands for the value, if there is one.
+    pub fn then_if(self, text: &str, value: Option<impl Into<Param>>) -> Self {
+        let Some(value) = value else { return self };
+        let place = format!("${}", self.values.len() + 1);
+        self.then(&text.replace('?', &place)).bind(value)
+    }
+
+    /// Adds `(…), (…)`: many rows in one statement cost one round trip.
+    pub fn then_rows(mut self, rows: impl IntoIterator<Item = Vec<Param>>) -> Self {
+        for (index, row) in rows.into_iter().enumerate() {
+            let first = self.values.len() + 1;
+            let places: Vec<_> = (first..first + row.len()).map(|at| format!("${at}")).collect();
+            self = self.then(&format!(
+                "{} ({})",
+                if index == 0 { "" } else { "," },
+                places.join(", ")
+            ));
+            self.values.extend(row);
+        }
+        self
+    }
+
+    fn query<DB: sqlx::Database>(self) -> Query<'static, DB, DB::Arguments>
+    where
+        Option<String>: Encode<'static, DB> + Type<DB>,
+        Option<i64>: Encode<'static, DB> + Type<DB>,
+        Option<f64>: Encode<'static, DB> + Type<DB>,
+        bool: Encode<'static, DB> + Type<DB>,
+    {
+        let query = sqlx::query(AssertSqlSafe(self.text));
+        self.values.into_iter().fold(query, |query, value| match value {
+            Param::Text(value) => query.bind(value),
+            Param::Whole(value) => query.bind(value),
+            Param::Real(value) => query.bind(value),
+            Param::Flag(value) => query.bind(value),
+        })
+    }
+
+    /// Runs a change, and counts the rows that it changed.
+    pub async fn run(self, on: impl Into<On<'_>>) -> Result<u64, StoreError> {
+        self.execute(on.into()).await
+    }
+
+    async fn execute(self, on: On<'_>) -> Result<u64, StoreError> {
+        measured(on.patience(), async {
+            Ok(match on {
+                On::Database(Database::Sqlite(file)) => {
+                    self.query().execute(&file.writer).await?.rows_affected()
+                }
+                On::Database(Database::Postgres(server)) => {
+                    self.query().execute(server.pool().await?).await?.rows_affected()
+                }
+                On::Transaction(Transaction::Sqlite(open)) => {
+                    self.query().execute(&mut **open).await?.rows_affected()
+                }
+                On::Transaction(Transaction::Postgres(open)) => {
+                    self.query().execute(&mut **open).await?.rows_affected()
+                }
+            })
+        })
+        .await
+    }
+
+    pub async fn raw_rows(self, on: On<'_>) -> Result<Vec<RawRow>, StoreError> {
+        let of_sqlite = |rows: Vec<_>| rows.into_iter().map(RawRow::Sqlite).collect();
+        let of_postgres = |rows: Vec<_>| rows.into_iter().map(RawRow::Postgres).collect();
+        measured(on.patience(), async {
+            Ok(match on {
+                On::Database(Database::Sqlite(file)) => {
+                    of_sqlite(self.query().fetch_all(&file.readers).await?)
+                }
+                On::Database(Database::Postgres(server)) => {
+                    of_postgres(self.query().fetch_all(server.pool().await?).await?)
+                }
+                On::Transaction(Transaction::Sqlite(open)) => {
+                    of_sqlite(self.query().fetch_all(&mut **open).await?)
+                }
+                On::Transaction(Transaction::Postgres(open)) => {
+                    of_postgres(self.query().fetch_all(&mut **open).await?)
+                }
+            })
+        })
+        .await
+    }
+
+    /// Outside a transaction, this must only read.
+    pub async fn all<T: Row>(self, on: impl Into<On<'_>>) -> Result<Vec<T>, StoreError> {
+        Ok(self.raw_rows(on.into()).await?.iter().map(RawRow::decode).collect::<Result<_, _>>()?)
+    }
+
+    pub async fn first<T: Row>(self, on: impl Into<On<'_>>) -> Result<Option<T>, StoreError> {
+        Ok(self.all(on).await?.into_iter().next())
+    }
+
+    /// The only column of each row.
+    pub async fn column<T>(self, on: impl Into<On<'_>>) -> Result<Vec<T>, StoreError>
+    where
+        (T,): Row,
+    {
+        Ok(self.all(on).await?.into_iter().map(|(value,)| value).collect())
+    }
+
+    /// The only column of the first row.
+    pub async fn value<T>(self, on: impl Into<On<'_>>) -> Result<Option<T>, StoreError>
+    where
+        (T,): Row,
+    {
+        Ok(self.first(on).await?.map(|(value,)| value))
+    }
+}
+
+impl On<'_> {
+    fn patience(&self) -> Duration {
+        match self {
+            Self::Database(database) => database.patience(),
+            Self::Transaction(transaction) => transaction.patience(),
+        }
+    }
+}
+
+async fn measured<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let started = Instant::now();
+    // Boxed, or each of the many futures that hold a statement would hold both drivers' too.
+    let outcome = timeout(patience, Box::pin(work)).await.unwrap_or(Err(StoreError::Timeout));
+    METRICS.store_statement(started.elapsed(), outcome.is_ok());
+    outcome
+}

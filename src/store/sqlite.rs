@@ -1,0 +1,58 @@
+//! One SQLite file.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{Sqlite, SqlitePool, Transaction};
+
+use super::{StoreError, at, now};
+use crate::config::Retention;
+use crate::salt::files;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(super) struct SqliteFile {
+    /// One connection, so that writers queue in turn and do not poll for SQLite's lock.
+    pub writer: SqlitePool,
+    pub readers: SqlitePool,
+}
+
+impl SqliteFile {
+    /// Only its owner can read it. SQLite gives its side files the same mode.
+    pub async fn open(path: &Path) -> Result<Self, StoreError> {
+        files::open_to_append(path, 0o600).map_err(at(path))?;
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Normal)
+            .busy_timeout(PATIENCE);
+        let pool = |size| {
+            SqlitePoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(PATIENCE)
+                .test_before_acquire(false)
+        };
+        Ok(Self {
+            writer: pool(1).connect_with(options.clone()).await?,
+            readers: pool(4).connect_lazy_with(options),
+        })
+    }
+
+    pub async fn begin(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
+        Ok(self.writer.begin_with("BEGIN IMMEDIATE").await?)
+    }
+
+    /// The time before which records are to go: any time at all while the file is too full.
+    pub async fn cutoff(&self, retention: Retention) -> Result<f64, StoreError> {
+        let used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        let used: u64 = sqlx::query_scalar(used).fetch_one(&self.readers).await?;
+        Ok(if used > retention.bytes { f64::MAX } else { now() - retention.age.as_secs_f64() })
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+}

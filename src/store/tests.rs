@@ -1,0 +1,279 @@
+//! Each test runs on SQLite, and on the PostgreSQL that `scripts/test` starts.
+
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tempfile::TempDir;
+
+use super::sql::sql;
+use super::*;
+use crate::call::Identity;
+use crate::config::Retention;
+
+async fn new_database() -> SecretString {
+    let server = std::env::var("SALTGATE_TEST_POSTGRES").expect("scripts/test starts PostgreSQL");
+    let name = format!("test{:x}", rand::random::<u64>());
+    let mut connection = PgConnection::connect(&server).await.unwrap();
+    sqlx::query(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();
+    format!("{}/{name}", server.rsplit_once('/').unwrap().0).into()
+}
+
+macro_rules! on_both {
+    ($($test:ident,)*) => {$(
+        mod $test {
+            use super::*;
+
+            #[tokio::test]
+            async fn sqlite() {
+                let folder = TempDir::new().unwrap();
+                $test(Store::open(folder.path(), None).await.unwrap()).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                let folder = TempDir::new().unwrap();
+                $test(Store::open(folder.path(), Some(&new_database().await)).await.unwrap()).await;
+            }
+        }
+    )*};
+}
+
+on_both! {
+    a_return_is_stored_once_and_never_replaced,
+    jobs_are_found_by_each_filter,
+    history_is_cut_to_size_from_its_old_end,
+    one_of_many_takes_a_jid_or_an_idempotency_key,
+    a_former_lease_changes_nothing,
+    sessions_end_and_keep_their_signing_key,
+    a_key_is_revoked_with_its_maker,
+    a_flood_of_reads_pushes_out_no_change,
+    a_backup_holds_every_table,
+}
+
+fn ann() -> Identity {
+    Identity { eauth: "pam".into(), name: "ann".into() }
+}
+
+fn job(jid: &str, function: &str) -> JobRow {
+    JobRow {
+        jid: jid.into(),
+        kind: "minion".into(),
+        function: function.into(),
+        call_json: "{}".into(),
+        user_name: "ann".into(),
+        owner_eauth: None,
+        owner_name: None,
+        done: true,
+        confirmed: true,
+        warnings_json: "[]".into(),
+    }
+}
+
+fn result(minion: &str, outcome: &str) -> ResultRow {
+    let (minion, outcome) = (minion.into(), outcome.into());
+    ResultRow { minion, outcome, reason: None, retcode: Some(1 << 40), pid: None, truncated: false, return_json: Some("1".into()) }
+}
+
+fn session(id: &str, signing_key: String) -> SessionRow {
+    SessionRow {
+        id: id.into(),
+        eauth: "pam".into(),
+        name: "ann".into(),
+        groups_json: r#"["new"]"#.into(),
+        rules_json: None,
+        salt_token: None,
+        started_at: now(),
+        expires_at: now() + 600.0,
+        signing_key,
+        api_key: None,
+        address: "192.0.2.1".into(),
+    }
+}
+
+fn api_key(id: &str, parent: Option<&str>) -> ApiKeyRow {
+    ApiKeyRow {
+        id: id.into(),
+        sha256: digest(id),
+        name: id.into(),
+        owner_eauth: "pam".into(),
+        owner_name: "ann".into(),
+        groups_json: "[]".into(),
+        rules_json: None,
+        limits_json: "[]".into(),
+        parent: parent.map(String::from),
+        created_at: now(),
+        expires_at: now() + 600.0,
+        last_used_at: None,
+    }
+}
+
+fn audit_row(id: &str, shelf: Shelf) -> AuditRow {
+    let keys = AuditFilter { action: Some("call".into()), verdict: Some("allowed".into()), ..AuditFilter::default() };
+    AuditRow { id: id.into(), at: now(), shelf, keys, json: "{}".into() }
+}
+
+async fn add_rollout(store: &Store) {
+    let row = RolloutRow {
+        id: "r1".into(),
+        owner_eauth: "pam".into(),
+        owner_name: "ann".into(),
+        groups_json: "[]".into(),
+        rules_json: None,
+        call_json: "{}".into(),
+        batch_size: 1,
+        batch_wait: 0.0,
+        max_failures: 0,
+        state: "running".into(),
+        reason: None,
+        batch_jid: None,
+        next_batch_at: 0.0,
+        created_at: now(),
+        api_key: None,
+        home: "master".into(),
+    };
+    store.add_rollout(&row, &["a".into(), "b".into()]).await.unwrap();
+}
+
+async fn jids(store: &Store, filter: JobFilter) -> Vec<String> {
+    store.jobs(&filter, 100).await.unwrap().into_iter().map(|row| row.jid).collect()
+}
+
+async fn a_return_is_stored_once_and_never_replaced(store: Store) {
+    let (job, first) = (job("1", "a.b"), [result("a", "offline"), result("B", "failed"), result("c\0", "failed")]);
+    let (one, other) = tokio::join!(store.save_job(&job, true, &first), store.save_job(&job, true, &first));
+    assert_eq!([one.unwrap().results, other.unwrap().results].concat(), [0, 1, 2]);
+    let later = [result("B", "lost"), result("a", "succeeded")];
+    assert_eq!(store.save_job(&job, false, &later).await.unwrap().results, [1]);
+    // In the order of their bytes, on which cursors rely.
+    let wanted = [("B", "failed"), ("a", "succeeded"), ("c\u{2400}", "failed")];
+    assert_eq!(store.outcomes("1").await.unwrap(), wanted.map(|(a, b)| (a.into(), b.into())));
+    assert_eq!(store.result("1", "a").await.unwrap().unwrap().retcode, Some(1 << 40));
+    assert_eq!(store.last_returned("a").await.unwrap().as_deref(), Some("1"));
+}
+
+async fn jobs_are_found_by_each_filter(store: Store) {
+    store.save_job(&job("11", "a.b,c.d"), true, &[result("a", "failed")]).await.unwrap();
+    store.save_job(&job("12", "c.de"), true, &[result("a", "lost"), result("b", "failed")]).await.unwrap();
+    let (all, text) = (JobFilter::default, |text: &str| Some(text.to_owned()));
+    assert_eq!(jids(&store, all()).await, ["12", "11"]);
+    assert_eq!(jids(&store, JobFilter { function: text("c.d"), ..all() }).await, ["11"]);
+    assert_eq!(jids(&store, JobFilter { function: text("c.%"), ..all() }).await, [""; 0]);
+    assert_eq!(jids(&store, JobFilter { minion: text("a"), outcome: text("failed"), ..all() }).await, ["11"]);
+    assert_eq!(jids(&store, JobFilter { from: text("12"), user: text("ann"), ..all() }).await, ["12"]);
+    assert_eq!(store.silences_since("").await.unwrap(), [("12".into(), "a".into())]);
+    let filter = JobFilter { function: text("c.de"), minion: text("b"), ..all() };
+    assert_eq!(store.count_outcomes(&filter, 1).await.unwrap(), [("1".into(), "failed".into(), 1)]);
+}
+
+async fn history_is_cut_to_size_from_its_old_end(store: Store) {
+    let large = ResultRow { return_json: Some("1".repeat(10_000)), ..result("a", "failed") };
+    for (jid, done) in [("1", false), ("2", true), ("3", true)] {
+        store.save_job(&JobRow { done, ..job(jid, "a.b") }, true, std::slice::from_ref(&large)).await.unwrap();
+    }
+    store.sweep_history(Retention { age: Duration::from_secs(600), bytes: 25_000 }, "9").await.unwrap();
+    assert_eq!(jids(&store, JobFilter::default()).await, ["3", "1"]);
+    assert_eq!(store.outcomes("2").await.unwrap(), []);
+    assert_eq!(store.history_floor().await.unwrap(), "2");
+}
+
+async fn one_of_many_takes_a_jid_or_an_idempotency_key(store: Store) {
+    let (jid, ann) = (Jid::generate(), ann());
+    let claim = async |_| {
+        let key = store.claim_key(&ann, "key", "digest").await.unwrap();
+        [store.claim_jid(&jid, &ann).await.unwrap(), key.is_none()]
+    };
+    let claims = futures_util::future::join_all((0..8).map(claim)).await;
+    assert_eq!([0, 1].map(|at| claims.iter().filter(|taken| taken[at]).count()), [1, 1]);
+    store.bind_key(&ann, "key", "1").await.unwrap();
+    assert_eq!(store.claim_key(&ann, "key", "").await.unwrap().unwrap().resource.unwrap(), "1");
+    assert_eq!(store.owner(jid.as_str()).await.unwrap(), Some(ann));
+}
+
+async fn a_former_lease_changes_nothing(store: Store) {
+    add_rollout(&store).await;
+    let former = store.lease("r1".into(), -1.0).await.unwrap().unwrap();
+    assert_eq!(store.undriven_rollouts().await.unwrap(), [("r1".into(), "master".into())]);
+    let present = store.lease("r1".into(), 600.0).await.unwrap().unwrap();
+    assert!(store.lease("r1".into(), 600.0).await.unwrap().is_none());
+    assert!(!store.renew(&former, 600.0).await.unwrap());
+    assert!(!store.begin_batch(&former, "1", &["a".into()]).await.unwrap());
+    assert!(store.begin_batch(&present, "2", &["a".into()]).await.unwrap());
+    store.undo_batch(&former, "2").await.unwrap();
+    store.end_batch(&present, "2", &[], 0.0).await.unwrap();
+    assert!(!store.begin_batch(&present, "3", &["b".into(), "a".into()]).await.unwrap());
+    let minions = store.rollout_minions("r1").await.unwrap();
+    assert_eq!(minions.iter().map(|row| row.jid.as_deref()).collect::<Vec<_>>(), [Some("2"), None]);
+}
+
+async fn sessions_end_and_keep_their_signing_key(store: Store) {
+    let [used, unused, newest] = [store.add_signing_key().await, store.add_signing_key().await, store.add_signing_key().await].map(Result::unwrap);
+    assert_eq!(store.newest_signing_key().await.unwrap(), newest);
+    for id in ["a", "b"] {
+        store.add_session(&session(id, used.clone())).await.unwrap();
+    }
+    assert_eq!(store.end_sessions(&ann(), Some("a")).await.unwrap().len(), 1);
+    assert_eq!(store.revocations().await.unwrap(), 1);
+    assert!(store.session("a").await.unwrap().is_none());
+    assert_eq!(store.sessions(Some("ann"), Some("pam"), None, 9).await.unwrap()[0].id, "b");
+    sql("UPDATE signing_keys SET created_at = created_at - 7200").run(&store.database).await.unwrap();
+    store.sweep_signing_keys().await.unwrap();
+    for (key, stays) in [(used, true), (unused, false), (newest, true)] {
+        assert_eq!(store.signing_key(&key).await.unwrap().is_some(), stays);
+    }
+}
+
+async fn a_key_is_revoked_with_its_maker(store: Store) {
+    for (id, parent) in [("a", None), ("b", Some("a")), ("c", None)] {
+        store.add_api_key(&api_key(id, parent)).await.unwrap();
+    }
+    assert_eq!(store.api_keys(Some(&ann()), Some("a"), None, 9).await.unwrap().len(), 2);
+    store.revoke_api_key("a").await.unwrap();
+    assert!(store.api_key("b").await.unwrap().is_none());
+    store.add_session(&session("s", "key".into())).await.unwrap();
+    assert_eq!(store.api_key("c").await.unwrap().unwrap().groups_json, r#"["new"]"#);
+}
+
+async fn a_flood_of_reads_pushes_out_no_change(store: Store) {
+    let rows = [("1", Shelf::Lasting), ("2", Shelf::Refusals), ("3", Shelf::Reads), ("4", Shelf::Reads)];
+    store.add_audit_rows(&rows.map(|(id, shelf)| audit_row(id, shelf))).await.unwrap();
+    let ids = async || {
+        let rows = store.audit_rows(&AuditFilter::default(), None, None, 9).await.unwrap();
+        rows.into_iter().map(|(id, _)| id).collect::<String>()
+    };
+    store.sweep_audit(0.0, 1).await.unwrap();
+    assert_eq!(ids().await, "421");
+    store.sweep_audit(now() + 1.0, 1).await.unwrap();
+    assert_eq!(ids().await, "");
+}
+
+async fn a_backup_holds_every_table(store: Store) {
+    let results: Vec<_> = (0..200).map(|number| result(&format!("m{number}"), "failed")).collect();
+    store.save_job(&job("1", "a.b"), true, &results).await.unwrap();
+    store.add_session(&session("s", store.add_signing_key().await.unwrap())).await.unwrap();
+    store.keep_issuer_keys("issuer", "{}").await.unwrap();
+    store.revoke_salt_token("token", now() + 600.0).await.unwrap();
+    store.add_api_key(&api_key("k", None)).await.unwrap();
+    store.claim_jid(&Jid::generate(), &ann()).await.unwrap();
+    store.note_behind_syndics(&[("m".into(), "s".into())]).await.unwrap();
+    store.claim_key(&ann(), "key", "digest").await.unwrap();
+    store.add_audit_rows(&[audit_row("1", Shelf::Lasting)]).await.unwrap();
+    add_rollout(&store).await;
+
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join(FILE);
+    assert_eq!(store.back_up(&file).await.unwrap(), 213);
+    assert!(store.back_up(&file).await.is_err(), "a backup replaces no file");
+    let backup = Store::open(folder.path(), None).await.unwrap();
+    let tables = sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
+    for table in tables.column::<String>(&backup.database).await.unwrap() {
+        let count = sql(format!("SELECT count(*) FROM {table}")).value::<i64>(&backup.database);
+        assert!(count.await.unwrap() > Some(0), "{table} is not copied");
+    }
+    backup.close().await;
+
+    let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
+    assert_eq!(restored.restore(&file).await.unwrap(), 211);
+    assert!(restored.session("s").await.unwrap().is_none());
+    assert_eq!(restored.rollout("r1").await.unwrap().unwrap().state, "halted");
+    assert_eq!(restored.counts("1").await.unwrap(), [("failed".into(), 200)]);
+}

@@ -1,0 +1,26 @@
+// A certified OpenID provider for the tests. Its argument is a JSON file; see lab/oidc.py.
+import { createPrivateKey } from "node:crypto";
+import { readFileSync } from "node:fs";
+import process from "node:process";
+import Provider from "oidc-provider";
+
+const { issuer, port, keys, clients, groups } = JSON.parse(readFileSync(process.argv[2], "utf8"));
+const asJwk = ([kid, file]) => ({
+  ...createPrivateKey(readFileSync(file)).export({ format: "jwk" }),
+  kid,
+});
+
+new Provider(issuer, {
+  clients,
+  jwks: { keys: Object.entries(keys).map(asJwk) },
+  pkce: { required: () => true },
+  claims: { openid: ["sub"], profile: ["groups"] },
+  findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, groups: groups[sub] }) }),
+  extraTokenClaims: (_, token) => ({ groups: groups[token.clientId] }),
+  features: {
+    clientCredentials: { enabled: true },
+    resourceIndicators: {
+      getResourceServerInfo: (_, audience) => ({ audience, scope: "", accessTokenFormat: "jwt" }),
+    },
+  },
+}).listen(port, "127.0.0.1");

@@ -1,0 +1,119 @@
+"""Walks every route with bad credentials. A route that is open must be named here.
+
+A Rust test holds the router to the two lists that this reads.
+"""
+
+import json
+import re
+
+import pytest
+
+from lab import PASSWORD, Api, wait_until
+from lab.environment import REPOSITORY
+
+DESCRIBED = json.loads((REPOSITORY / "openapi/saltgate.json").read_text())["paths"]
+ROUTES = [*DESCRIBED, *(REPOSITORY / "tests/data/undescribed-routes.txt").read_text().split()]
+OPEN = {
+    "GET": "/ /run /login /logout /token /healthz /readyz /ui /ui/{*path} /api/v1/openapi.json"
+    " /api/v1/docs /api/v1/docs/{file} /api/v1/login-methods /api/v1/oidc/{name}/login"
+    " /api/v1/oidc/{name}/callback",
+}
+#: What any login may do. The lists among them must be empty for a user without rules.
+FOR_ANY_LOGIN = {
+    "GET": "/stats /events /ws /ws/{token} /all_events/{token} /formatted_events/{token}"
+    " /api/v1/events /api/v1/session /api/v1/permissions /api/v1/jobs /api/v1/rollouts"
+    " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
+    " /api/v1/api-keys",
+    "POST": "/hook /hook/{path} /logout /api/v1/preview /api/v1/api-keys",
+    "DELETE": "/api/v1/session",
+}
+PING = {"target": "web1", "function": "test.ping"}
+LOGIN = {"username": "labadmin", "password": "wrong", "eauth": "pam"}
+BODIES = {
+    "/login": LOGIN,
+    "/token": LOGIN,
+    "/api/v1/session": LOGIN,
+    "/api/v1/jobs": PING,
+    "/api/v1/rollouts": {**PING, "batch_size": 1},
+    "/api/v1/sessions/revoke": {"user": "labadmin", "eauth": "pam"},
+}
+
+
+@pytest.fixture(scope="module")
+def gateway(lab):
+    with lab.new_gateway({"token_expire_user_override": True}) as gateway:
+        yield gateway.start()
+
+
+@pytest.fixture(scope="module")
+def things(gateway):
+    """The ids of real things of an admin's, by the part of a path before them."""
+    api = Api(gateway.login())
+    return {
+        "jobs": api.run("web1", "test.ping")["jid"],
+        "rollouts": api.post("/rollouts", BODIES["/api/v1/rollouts"])["id"],
+        "api-keys": api.post("/api-keys", {"name": "ci"})["id"],
+        "functions": "test.ping",
+    }
+
+
+def walk(client, things, allowed):
+    """The status of each request that is not among `allowed`, on a route that has its method."""
+    statuses = {}
+    for route in ROUTES:
+        ids = {**things, **dict.fromkeys(("ws", "all_events", "formatted_events"), client.token)}
+        path = re.sub(
+            r"([\w-]+)/\{.*?\}", lambda m, ids=ids: f"{m[1]}/{ids.get(m[1]) or 'web1'}", route
+        )
+        command = {"client": "local", "tgt": "web1", "fun": "test.ping", "token": client.token}
+        usual = {} if route.startswith("/api/v1") else {**command, "mid": "new"}
+        for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+            if not any(route in routes.get(method, "").split() for routes in allowed):
+                body = None if method == "GET" else json.dumps(BODIES.get(route, usual)).encode()
+                answer = client.request(method, path, body, {"Content-Type": "application/json"})
+                if method.lower() in DESCRIBED.get(route, ()) or answer.status not in (404, 405):
+                    statuses[method, route] = answer.status
+    assert len(statuses) > 25
+    return statuses
+
+
+def no_token(_):
+    return None
+
+
+def expired(gateway):
+    fields = {**LOGIN, "password": PASSWORD, "token_expire": 1}
+    token = gateway.anonymous.post("/login", fields).result["token"]
+    wait_until(lambda: gateway.anonymous.using(token).get("/stats").status == 401, "its end")
+    return token
+
+
+def forged(gateway):
+    claims, other = gateway.login().token, gateway.login("labweb").token
+    return f"{claims.rpartition('.')[0]}.{other.rpartition('.')[2]}"
+
+
+def forged_key(gateway):
+    return Api(gateway.login()).post("/api-keys", {"name": "ci"})["token"][:-64] + "0" * 64
+
+
+@pytest.mark.parametrize("make_token", [no_token, expired, forged, forged_key])
+def test_without_a_valid_token_every_route_gives_401(gateway, things, make_token):
+    # The walk's wrong passwords must not add up to a 429.
+    gateway.login()
+    statuses = walk(gateway.anonymous.using(make_token(gateway)), things, [OPEN])
+    assert {route: status for route, status in statuses.items() if status != 401} == {}
+
+
+@pytest.mark.parametrize("who", ["a user without rules", "an admin's key without rules"])
+def test_too_weak_a_token_gets_nothing(gateway, things, who):
+    weak = gateway.login("labguest")
+    if "key" in who:
+        key = Api(gateway.login()).post("/api-keys", {"name": "weak", "rules": []})
+        weak = weak.using(key["token"])
+    statuses = walk(weak, things, [OPEN, FOR_ANY_LOGIN])
+    assert {
+        route: status for route, status in statuses.items() if status not in (401, 403, 404)
+    } == {}
+    for route in ("/jobs", "/rollouts", "/minions", "/functions"):
+        assert Api(weak).items(route) == []
