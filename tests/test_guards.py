@@ -24,7 +24,7 @@ FOR_ANY_LOGIN = {
     " /api/v1/events /api/v1/session /api/v1/permissions /api/v1/jobs /api/v1/rollouts"
     " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
     " /api/v1/api-keys",
-    "POST": "/hook /hook/{path} /logout /api/v1/preview /api/v1/api-keys",
+    "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys",
     "DELETE": "/api/v1/session",
 }
 PING = {"target": "web1", "function": "test.ping"}

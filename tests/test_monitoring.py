@@ -61,3 +61,9 @@ def test_an_error_carries_the_id_of_its_log_lines(new_gateway):
         lines = map(json.loads, gateway.log().splitlines())
         messages = [line.get("message") for line in lines if line.get("request_id") == request_id]
         assert messages[:2] == ["call refused", "request refused"]
+
+
+def test_the_manual_names_every_metric(admin):
+    names = re.findall(r"# TYPE saltgate_(\w+)", admin.get("/metrics").body.decode())
+    manual = (REPOSITORY / "docs/operating.md").read_text()
+    assert [name for name in names if f"`{name}" not in manual] == []

@@ -102,13 +102,12 @@ def test_behind_nginx(fleet, pair, follow, subscribe):
 
 @pytest.mark.parametrize("survivor", ["master", "second_master"])
 def test_a_rollout_is_taken_over(fleet, gateway_beside, mark, survivor):
-    doomed, other = gateway_beside(fleet.master).start(), gateway_beside(getattr(fleet, survivor))
+    doomed, other = (gateway_beside(getattr(fleet, name)).start() for name in ("master", survivor))
     with behind_nginx(fleet, [doomed, other]) as nginx:
         api = Api(nginx.anonymous.login("labadmin"))
         call = {"target": MINIONS, "function": "lab.mark", "args": [mark]}
         plan = {"batch_size": 1, "batch_wait_seconds": 2}
-        route = f"/rollouts/{api.post('/rollouts', call | plan)['id']}"
-        other.start()
+        route = f"/rollouts/{Api(doomed.login()).post('/rollouts', call | plan)['id']}"
         wait_until(lambda: api.get(route)["counts"].get("succeeded"), "the first batch")
         doomed.kill()
         assert fleet.minions["web2"].runs(mark) == 0

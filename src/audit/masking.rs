@@ -64,9 +64,8 @@ static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
 });
 
 /// `name=value` or `name: value` inside a text, such as a command line or YAML.
-static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([\w.-]+)["']?(?:=|: +|:(?=["']))"#).expect("the pattern is sound")
-});
+static ASSIGNMENT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"([\w.-]+)["']?(?:=|: +|:["'])"#).expect("the pattern is sound"));
 
 pub(super) struct Masker<'a>(pub &'a AuditSettings);
 

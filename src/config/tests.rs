@@ -51,7 +51,7 @@ fn root_dir_prefixes_absolute_paths_once() {
     assert_eq!(config.master.cachedir, Path::new("/lab/c"));
     assert_eq!(config.master.pki_dir, Path::new("/lab/pki"));
     let socket = Path::new("/lab/c/.salt-unix/master_event_pub.ipc");
-    assert!(matches!(config.master.bus_read, BusAddress::Unix(path) if path == socket));
+    assert!(matches!(&config.master.bus_read, BusAddress::Unix(path) if path == socket));
 }
 
 #[test]

@@ -52,7 +52,9 @@ fn router(port: Arc<Port>) -> Router {
 }
 
 fn routes(port: &Arc<Port>) -> Router<Arc<Port>> {
-    compat::routes(port).merge(own_routes()).merge(console::routes())
+    let own =
+        Router::from(own_routes()).method_not_allowed_fallback(async || ApiError::wrong_method());
+    compat::routes(port).merge(own).merge(console::routes())
 }
 
 fn own_routes() -> OpenApiRouter<Arc<Port>> {

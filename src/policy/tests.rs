@@ -68,10 +68,11 @@ impl Site {
     }
 
     async fn job(&self, rules: &Value, request: &Value) -> Option<Approved<Publication>> {
-        self.job_of(&user(rules), request).await }
+        self.job_of(&user(rules), request).await
+    }
 
- async fn job_of(&self, who: &Principal, request: &Value) -> Option<Approved<Publication>> {
- let positional = request["arg"].as_array().cloned().unwrap_or_default();
+    async fn job_of(&self, who: &Principal, request: &Value) -> Option<Approved<Publication>> {
+        let positional = request["arg"].as_array().cloned().unwrap_or_default();
         let arg = Arguments {
             positional,
             keywords: request["kwarg"].as_object().cloned().unwrap_or_default(),
@@ -83,10 +84,11 @@ impl Site {
     }
 
     fn allows_function(&self, rules: &Value, request: &Value) -> bool {
-        self.allows_function_of(&user(rules), request) }
+        self.allows_function_of(&user(rules), request)
+    }
 
- fn allows_function_of(&self, who: &Principal, request: &Value) -> bool {
- let mut fields = request.as_object().unwrap().clone();
+    fn allows_function_of(&self, who: &Principal, request: &Value) -> bool {
+        let mut fields = request.as_object().unwrap().clone();
         let mut take = |name| fields.shift_remove(name).unwrap_or_default();
         let family = if take("client").as_str().unwrap().starts_with("runner") {
             Family::Runner
@@ -99,10 +101,7 @@ impl Site {
         arguments.keywords.extend(kwarg.as_object().cloned().into_iter().flatten().chain(fields));
         let signature = Signature::declared("match=, **kwargs");
         self.policy
-            .approve_function(
-                who, FunctionCall { family, function, arguments },
-                Some(&signature),
-            )
+            .approve_function(who, FunctionCall { family, function, arguments }, Some(&signature))
             .is_ok()
     }
 }
@@ -261,10 +260,13 @@ async fn a_key_allows_no_more_than_its_owner_or_its_own_rules() {
     let (site, oracle) = (site(Release::Before3008, json!({})).await, oracle());
     let rows = oracle["rows"].as_array().unwrap();
     let mut allowed = 0;
-    for (row, other) in rows.iter().flat_map(|row| rows.iter().step_by(5).map(move |other| (row, other))) {
+    for (row, other) in
+        rows.iter().flat_map(|row| rows.iter().step_by(5).map(move |other| (row, other)))
+    {
         let (request, limit) = (&row["request"], &other["rules"]);
         let mut keyed = user(&row["rules"]);
-        keyed.key = Some(KeyInUse { id: "key".into(), limits: vec![limit.as_array().unwrap().clone()] });
+        keyed.key =
+            Some(KeyInUse { id: "key".into(), limits: vec![limit.as_array().unwrap().clone()] });
         let mut verdicts = Vec::new();
         for who in [keyed, user(&row["rules"]), user(limit)] {
             verdicts.push(match request["client"] == "local" {

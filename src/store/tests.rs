@@ -14,7 +14,10 @@ async fn new_database() -> SecretString {
     let server = std::env::var("SALTGATE_TEST_POSTGRES").expect("scripts/test starts PostgreSQL");
     let name = format!("test{:x}", rand::random::<u64>());
     let mut connection = PgConnection::connect(&server).await.unwrap();
-    sqlx::query(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut connection).await.unwrap();
+    sqlx::query(AssertSqlSafe(format!("CREATE DATABASE {name}")))
+        .execute(&mut connection)
+        .await
+        .unwrap();
     format!("{}/{name}", server.rsplit_once('/').unwrap().0).into()
 }
 
@@ -71,7 +74,15 @@ fn job(jid: &str, function: &str) -> JobRow {
 
 fn result(minion: &str, outcome: &str) -> ResultRow {
     let (minion, outcome) = (minion.into(), outcome.into());
-    ResultRow { minion, outcome, reason: None, retcode: Some(1 << 40), pid: None, truncated: false, return_json: Some("1".into()) }
+    ResultRow {
+        minion,
+        outcome,
+        reason: None,
+        retcode: Some(1 << 40),
+        pid: None,
+        truncated: false,
+        return_json: Some("1".into()),
+    }
 }
 
 fn session(id: &str, signing_key: String) -> SessionRow {
@@ -108,7 +119,11 @@ fn api_key(id: &str, parent: Option<&str>) -> ApiKeyRow {
 }
 
 fn audit_row(id: &str, shelf: Shelf) -> AuditRow {
-    let keys = AuditFilter { action: Some("call".into()), verdict: Some("allowed".into()), ..AuditFilter::default() };
+    let keys = AuditFilter {
+        action: Some("call".into()),
+        verdict: Some("allowed".into()),
+        ..AuditFilter::default()
+    };
     AuditRow { id: id.into(), at: now(), shelf, keys, json: "{}".into() }
 }
 
@@ -139,8 +154,10 @@ async fn jids(store: &Store, filter: JobFilter) -> Vec<String> {
 }
 
 async fn a_return_is_stored_once_and_never_replaced(store: Store) {
-    let (job, first) = (job("1", "a.b"), [result("a", "offline"), result("B", "failed"), result("c\0", "failed")]);
-    let (one, other) = tokio::join!(store.save_job(&job, true, &first), store.save_job(&job, true, &first));
+    let (job, first) =
+        (job("1", "a.b"), [result("a", "offline"), result("B", "failed"), result("c\0", "failed")]);
+    let (one, other) =
+        tokio::join!(store.save_job(&job, true, &first), store.save_job(&job, true, &first));
     assert_eq!([one.unwrap().results, other.unwrap().results].concat(), [0, 1, 2]);
     let later = [result("B", "lost"), result("a", "succeeded")];
     assert_eq!(store.save_job(&job, false, &later).await.unwrap().results, [1]);
@@ -153,13 +170,22 @@ async fn a_return_is_stored_once_and_never_replaced(store: Store) {
 
 async fn jobs_are_found_by_each_filter(store: Store) {
     store.save_job(&job("11", "a.b,c.d"), true, &[result("a", "failed")]).await.unwrap();
-    store.save_job(&job("12", "c.de"), true, &[result("a", "lost"), result("b", "failed")]).await.unwrap();
+    store
+        .save_job(&job("12", "c.de"), true, &[result("a", "lost"), result("b", "failed")])
+        .await
+        .unwrap();
     let (all, text) = (JobFilter::default, |text: &str| Some(text.to_owned()));
     assert_eq!(jids(&store, all()).await, ["12", "11"]);
     assert_eq!(jids(&store, JobFilter { function: text("c.d"), ..all() }).await, ["11"]);
     assert_eq!(jids(&store, JobFilter { function: text("c.%"), ..all() }).await, [""; 0]);
-    assert_eq!(jids(&store, JobFilter { minion: text("a"), outcome: text("failed"), ..all() }).await, ["11"]);
-    assert_eq!(jids(&store, JobFilter { from: text("12"), user: text("ann"), ..all() }).await, ["12"]);
+    assert_eq!(
+        jids(&store, JobFilter { minion: text("a"), outcome: text("failed"), ..all() }).await,
+        ["11"]
+    );
+    assert_eq!(
+        jids(&store, JobFilter { from: text("12"), user: text("ann"), ..all() }).await,
+        ["12"]
+    );
     assert_eq!(store.silences_since("").await.unwrap(), [("12".into(), "a".into())]);
     let filter = JobFilter { function: text("c.de"), minion: text("b"), ..all() };
     assert_eq!(store.count_outcomes(&filter, 1).await.unwrap(), [("1".into(), "failed".into(), 1)]);
@@ -168,9 +194,15 @@ async fn jobs_are_found_by_each_filter(store: Store) {
 async fn history_is_cut_to_size_from_its_old_end(store: Store) {
     let large = ResultRow { return_json: Some("1".repeat(10_000)), ..result("a", "failed") };
     for (jid, done) in [("1", false), ("2", true), ("3", true)] {
-        store.save_job(&JobRow { done, ..job(jid, "a.b") }, true, std::slice::from_ref(&large)).await.unwrap();
+        store
+            .save_job(&JobRow { done, ..job(jid, "a.b") }, true, std::slice::from_ref(&large))
+            .await
+            .unwrap();
     }
-    store.sweep_history(Retention { age: Duration::from_secs(600), bytes: 25_000 }, "9").await.unwrap();
+    store
+        .sweep_history(Retention { age: Duration::from_secs(600), bytes: 25_000 }, "9")
+        .await
+        .unwrap();
     assert_eq!(jids(&store, JobFilter::default()).await, ["3", "1"]);
     assert_eq!(store.outcomes("2").await.unwrap(), []);
     assert_eq!(store.history_floor().await.unwrap(), "2");
@@ -206,7 +238,12 @@ async fn a_former_lease_changes_nothing(store: Store) {
 }
 
 async fn sessions_end_and_keep_their_signing_key(store: Store) {
-    let [used, unused, newest] = [store.add_signing_key().await, store.add_signing_key().await, store.add_signing_key().await].map(Result::unwrap);
+    let [used, unused, newest] = [
+        store.add_signing_key().await,
+        store.add_signing_key().await,
+        store.add_signing_key().await,
+    ]
+    .map(Result::unwrap);
     assert_eq!(store.newest_signing_key().await.unwrap(), newest);
     for id in ["a", "b"] {
         store.add_session(&session(id, used.clone())).await.unwrap();
@@ -215,7 +252,10 @@ async fn sessions_end_and_keep_their_signing_key(store: Store) {
     assert_eq!(store.revocations().await.unwrap(), 1);
     assert!(store.session("a").await.unwrap().is_none());
     assert_eq!(store.sessions(Some("ann"), Some("pam"), None, 9).await.unwrap()[0].id, "b");
-    sql("UPDATE signing_keys SET created_at = created_at - 7200").run(&store.database).await.unwrap();
+    sql("UPDATE signing_keys SET created_at = created_at - 7200")
+        .run(&store.database)
+        .await
+        .unwrap();
     store.sweep_signing_keys().await.unwrap();
     for (key, stays) in [(used, true), (unused, false), (newest, true)] {
         assert_eq!(store.signing_key(&key).await.unwrap().is_some(), stays);
@@ -234,7 +274,8 @@ async fn a_key_is_revoked_with_its_maker(store: Store) {
 }
 
 async fn a_flood_of_reads_pushes_out_no_change(store: Store) {
-    let rows = [("1", Shelf::Lasting), ("2", Shelf::Refusals), ("3", Shelf::Reads), ("4", Shelf::Reads)];
+    let rows =
+        [("1", Shelf::Lasting), ("2", Shelf::Refusals), ("3", Shelf::Reads), ("4", Shelf::Reads)];
     store.add_audit_rows(&rows.map(|(id, shelf)| audit_row(id, shelf))).await.unwrap();
     let ids = async || {
         let rows = store.audit_rows(&AuditFilter::default(), None, None, 9).await.unwrap();
@@ -264,7 +305,8 @@ async fn a_backup_holds_every_table(store: Store) {
     assert_eq!(store.back_up(&file).await.unwrap(), 213);
     assert!(store.back_up(&file).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
-    let tables = sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
+    let tables =
+        sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
     for table in tables.column::<String>(&backup.database).await.unwrap() {
         let count = sql(format!("SELECT count(*) FROM {table}")).value::<i64>(&backup.database);
         assert!(count.await.unwrap() > Some(0), "{table} is not copied");

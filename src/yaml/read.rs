@@ -31,6 +31,8 @@ pub(crate) fn parse(text: &str) -> Result<Value, YamlError> {
 }
 
 pub(crate) fn parse_document(text: &str) -> Result<Document, YamlError> {
+    // The parser panics where the text ends inside an escape.
+    let text = if text.ends_with('\\') { &format!("{text}\n") } else { text };
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     let mut reader = Reader {
