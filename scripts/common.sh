@@ -171,6 +171,23 @@ set_up_services() {
     once oidc-provider "$(cksum <tests/oidc/package-lock.json)" install_node_packages tests/oidc
 }
 
+# The browser, the fonts that the console asks for, and what builds and checks it.
+set_up_console() {
+    need nodejs command -v node
+    need npm command -v npm
+    need chromium command -v chromium chromium-browser
+    need fonts-inter test -d /usr/share/fonts/opentype/inter
+    need fonts-dejavu-core test -d /usr/share/fonts/truetype/dejavu
+    install_missing_packages
+    printf '%s\n' v20.19 "$(node --version)" | sort --check=quiet --version-sort ||
+        die "the console's tools need Node 20.19 or later, and this is $(node --version)"
+    if ! cmp --silent static/package-lock.json static/node_modules/installed; then
+        step "Installing static/node_modules"
+        npm ci --prefix static --loglevel error
+        cp static/package-lock.json static/node_modules/installed
+    fi
+}
+
 # build debug|release: leaves the binary's path in SALTGATE_BIN. One that is named there already is used as it is.
 build() {
     if [[ -z ${SALTGATE_BIN:-} ]]; then

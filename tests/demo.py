@@ -32,7 +32,8 @@ def explain(lab: Lab, gateway: Gateway) -> None:
     ping = json.dumps({"client": "local", "tgt": "web*", "fun": "test.ping"})
     print(
         f"""
-saltgate is at {gateway.url}. Its users, both with the password {PASSWORD}:
+saltgate is at {gateway.url}, and its console at {gateway.url}/ui
+Its users, both with the password {PASSWORD}:
   labadmin   may do anything
   labweb     may run test.* on web*
 

@@ -16,7 +16,17 @@ from lab.waiting import LabError
 AXE = REPOSITORY / "static/node_modules/axe-core/axe.min.js"
 DESKTOP, PHONE = (1280, 800), (390, 800)
 DEADLINE_MILLISECONDS = 60_000
+QUIET = ["--disable-gpu", "--disable-quic"]
 
+Theme = Literal["light", "dark"]
+Look = tuple[Theme, tuple[int, int]]
+
+# A drawing learns its new width in the first, and is drawn anew in the second.
+TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+FOLLOW = """(url) => {
+    history.pushState(null, "", url);
+    dispatchEvent(new PopStateEvent("popstate"));
+}"""
 RUN_AXE = """async () => {
     await Promise.allSettled(document.getAnimations()
         .filter((animation) => animation instanceof CSSTransition).map(({finished}) => finished));
@@ -33,7 +43,7 @@ def chromium() -> Iterator[Browser]:
         raise LabError("there is no chromium on PATH; scripts/test installs it")
     expect.set_options(timeout=DEADLINE_MILLISECONDS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @dataclass
@@ -71,7 +81,8 @@ class Console:
         self.page.context.close()
 
     def log_in(self, user: str) -> "Console":
-        self.visit("")
+        if not self.page.url.startswith(self.url):
+            self.visit("")
         self.field("User").fill(user)
         self.field("Password").fill(PASSWORD)
         self.button("Log in").click()
@@ -81,6 +92,10 @@ class Console:
     def visit(self, path: str) -> None:
         self.page.goto(self.url + path)
 
+    def follow(self, path: str) -> None:
+        """Goes there as a link does, without loading the console anew."""
+        self.page.evaluate(FOLLOW, self.url + path)
+
     def go_to(self, section: str) -> None:
         self.menu.get_by_role("link", name=re.compile(f"^{section}")).click()
 
@@ -89,9 +104,17 @@ class Console:
         expect(self.page.get_by_role("heading", level=1)).to_be_visible()
         expect(self.page.locator(".loading, [aria-busy=true]")).to_have_count(0)
 
-    def look(self, theme: Literal["light", "dark"], size: tuple[int, int] = DESKTOP) -> None:
+    @contextmanager
+    def looking(self, look: Look) -> Iterator[None]:
+        """For the block, the system has this theme and the window this size."""
+        self._look(*look)
+        yield
+        self._look("light", DESKTOP)
+
+    def _look(self, theme: Theme, size: tuple[int, int]) -> None:
         self.page.emulate_media(color_scheme=theme)
         self.page.set_viewport_size({"width": size[0], "height": size[1]})
+        self.page.evaluate(TWO_FRAMES)
 
     @property
     def menu(self) -> Locator:

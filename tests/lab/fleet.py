@@ -41,7 +41,7 @@ brief = {"timeout": 2, "gather_job_timeout": 1}
 # A master listens some time before its workers answer.
 with contextlib.suppress(salt.exceptions.SaltClientError, salt.exceptions.SaltReqTimeoutError):
     for answer in client.cmd_iter(names, "test.ping", tgt_type="list", **brief):
-        print(*(name for name, result in answer.items() if result.get("ret") is True))
+        print(*(name for name, result in answer.items() if result.get("ret") is True), sep="\n")
 """
 
 
@@ -135,7 +135,7 @@ class Lab:
         def all_have_answered() -> bool:
             if silent:
                 answers = (master or self.master).python(PING, *silent)
-                silent.difference_update(answers.split())
+                silent.difference_update(answers.splitlines())
             return not silent
 
         wait_until(all_have_answered, f"an answer from {sorted(silent)}", 120)

@@ -105,7 +105,7 @@ async function request(method: Method, route: string, options: AnyOptions): Prom
 
 function caller<M extends Method>(method: M) {
   return <R extends Route<M>>(route: R, options: Options<Operation<M, R>>) =>
-    request(method, route, options as AnyOptions) as Promise<Answer<Operation<M, R>>>;
+    request(method, route, options) as Promise<Answer<Operation<M, R>>>;
 }
 
 export const api = { get: caller("get"), post: caller("post"), delete: caller("delete") };

@@ -20,8 +20,11 @@ export function duration(seconds: number): string {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 60) return `${Number(seconds.toFixed(1))} s`;
   const minutes = Math.floor(seconds / 60);
-  if (minutes < 60) return `${minutes} min ${Math.floor(seconds % 60)} s`;
-  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  const text =
+    minutes < 60
+      ? `${minutes} min ${Math.floor(seconds % 60)} s`
+      : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return text.replace(/ 0 \w+$/, "");
 }
 
 export function relativeTime(time: number, now: number): string {
@@ -83,7 +86,25 @@ export function outline(value: unknown, limit: number): { text: string; isCut: b
   return { text: text.slice(0, limit), isCut: text.length > limit };
 }
 
+/** A value on one line, at no more cost than `outline`. */
 export function oneLine(value: unknown, length = 160): string {
-  const { text, isCut } = outline(value, length);
-  return text.replace(/\s*\n\s*/g, "  ") + (isCut ? "…" : "");
+  let text = "";
+  const write = (node: unknown, isInner: boolean): void => {
+    if (!isBranch(node)) {
+      text += scalar(node).slice(0, length + 1);
+      return;
+    }
+    const isList = Array.isArray(node);
+    let separator = "";
+    if (isInner) text += isList ? "[" : "{";
+    for (const key of isList ? node.keys() : Object.keys(node)) {
+      if (text.length > length) return;
+      text += isList ? separator : `${separator}${key}: `;
+      write((node as Record<string, unknown>)[key], true);
+      separator = ", ";
+    }
+    if (isInner) text += isList ? "]" : "}";
+  };
+  write(value, false);
+  return clip(text, length).replace(/\s*\n\s*/g, "  ");
 }

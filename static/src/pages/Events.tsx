@@ -27,21 +27,19 @@ interface Line {
 
 function toLine({ tag, data }: Pick<SaltEvent, "tag" | "data">, lineNumber: number): Line {
   const fields: Record<string, unknown> = isRecord(data) ? data : {};
+  const { _stamp: stampText, ...others } = fields;
   const known = GIST_FIELDS.filter((name) => fields[name] != null).map(
     (name) => `${name}: ${oneLine(fields[name], 120)}`,
   );
   const { text, isCut } = outline(data, KEPT_CHARACTERS);
   // Salt's stamps are in UTC, and mostly do not say so.
   const stamp =
-    typeof fields._stamp === "string"
-      ? Date.parse(fields._stamp.replace(/(Z|\+00:00)?$/, "Z"))
-      : NaN;
+    typeof stampText === "string" ? Date.parse(stampText.replace(/(Z|\+00:00)?$/, "Z")) : NaN;
   return {
     number: lineNumber,
     clock: localClock(new Date(stamp || Date.now())),
     tag: clip(tag, 300),
-    gist:
-      known.join("  ") || oneLine({ ...fields, _stamp: undefined }).replace(/\s*_stamp: ?/, " "),
+    gist: known.join("  ") || oneLine(others),
     text: isCut ? `${text}\n… (the tail keeps no more of one event)` : text,
   };
 }

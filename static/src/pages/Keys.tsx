@@ -9,7 +9,6 @@ import { href, oneOf, setQuery, usePlace } from "../lib/router";
 import { Confirm } from "../ui/Dialog";
 import { Segments } from "../ui/Fields";
 import { Empty, Notice, Page } from "../ui/Page";
-import { Status } from "../ui/Status";
 import { Table } from "../ui/Table";
 import { FLEET_TAGS, KEY_STATES } from "./Fleet";
 
@@ -53,6 +52,10 @@ const CHANGES: Change[] = [
     apply: ({ id }) => api.delete("/keys/{id}", { path: { id } }),
   },
 ];
+
+/** A fingerprint breaks only after each eighth byte, so that its rows can be compared. */
+const inEights = (fingerprint: string) =>
+  fingerprint.match(/.{1,24}/g)?.map((part) => <span class="fingerprint">{part}</span>);
 
 export function Keys() {
   const user = useUser();
@@ -109,10 +112,9 @@ export function Keys() {
               kind: "main",
               cell: ({ id }) => <a href={href(["minions", id])}>{id}</a>,
             },
-            { name: "State", cell: (key) => <Status state={key.state} /> },
             {
               name: "Fingerprint",
-              cell: ({ fingerprint }) => <code class="fingerprint">{fingerprint}</code>,
+              cell: ({ fingerprint }) => <code class="muted">{inEights(fingerprint)}</code>,
             },
             { name: "Actions", kind: "end", cell: buttons },
           ]}
@@ -130,7 +132,7 @@ export function Keys() {
             setNews(`The key of ${asked.key.id} was ${asked.change.done}.`);
           }}
         >
-          <pre class="boxed">{asked.key.fingerprint.replace(/((?:\w\w:){15}\w\w):/g, "$1:\n")}</pre>
+          <pre class="boxed">{inEights(asked.key.fingerprint)}</pre>
           <p>
             {asked.change.effect
               .split("`")

@@ -59,17 +59,7 @@ export function Minion({ id }: { id: string }) {
           }
           const grain = (...names: string[]) =>
             names
-              .flatMap((name) =>
-                name in minion.grains
-                  ? oneLine(
-                      [minion.grains[name]]
-                        .flat()
-                        .slice(0, 4)
-                        .map((one) => oneLine(one))
-                        .join(", "),
-                    )
-                  : [],
-              )
+              .flatMap((name) => (name in minion.grains ? oneLine(minion.grains[name], 70) : []))
               .join(" ") || null;
           return (
             <div class="stack">
@@ -90,7 +80,7 @@ export function Minion({ id }: { id: string }) {
                   Addresses: grain("ipv4"),
                 }}
               />
-              <div class="columns even">
+              <div class="columns">
                 <RecentJobs id={id} />
                 <Grains id={id} grains={minion.grains} />
               </div>

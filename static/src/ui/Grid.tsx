@@ -21,6 +21,8 @@ interface GridProps<T> {
   onOpen: (cell: T) => void;
 }
 
+const inWords = ({ minion, outcome }: Cell) => `${minion}: ${wordFor(outcome)}`;
+
 export function Grid<T extends Cell>(props: GridProps<T>) {
   if (props.total > MOST_NAMED) return <Drawing {...props} />;
   return (
@@ -29,12 +31,12 @@ export function Grid<T extends Cell>(props: GridProps<T>) {
         <li key={cell.minion}>
           <button
             class={`tile ${toneOf(cell.outcome)}`}
-            title={`${cell.minion}: ${wordFor(cell.outcome)}`}
+            title={inWords(cell)}
+            aria-label={inWords(cell)}
             onClick={() => props.onOpen(cell)}
           >
             <Status state={cell.outcome}>
               <span class="name">{cell.minion}</span>
-              <span class="unseen">: {wordFor(cell.outcome)}</span>
             </Status>
           </button>
         </li>
@@ -138,7 +140,7 @@ function Drawing<T extends Cell>({ cells, total, onOpen }: GridProps<T>) {
           </span>
         ))}
         <code class="pointed" aria-live="polite">
-          {cell && `${cell.minion}: ${wordFor(cell.outcome)}`}
+          {cell && inWords(cell)}
         </code>
       </div>
     </div>

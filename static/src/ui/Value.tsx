@@ -22,8 +22,10 @@ const DIFF_LINES: [RegExp, string][] = [
   [/^-/, "removed"],
 ];
 
+/** Salt names no files in the head of a diff, so that is left out. */
 function diffLines(text: string) {
   return text
+    .replace(/^--- \n\+\+\+ \n/, "")
     .trimEnd()
     .split("\n")
     .map((line) => (

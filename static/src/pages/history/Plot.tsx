@@ -1,4 +1,4 @@
-/** Outcomes over time, as stacked bars. Each band has a pattern as well as a colour. */
+/** Outcomes over time, as stacked bars. Bands differ in place, pattern or shade, and not by hue alone. */
 
 import { useState } from "preact/hooks";
 import type { Counts, Outcome, OutcomeCounts } from "../../api/types";

@@ -9,6 +9,7 @@ import { Await, Card, Empty } from "../../ui/Page";
 const plain = (doc: string) =>
   doc
     .replace(/^ *\.\. (code-block::.*|_.*:)\n+/gm, "")
+    .replaceAll(".. rubric:: ", "")
     .replace(/\.\. versionadded::/g, "New in")
     .replace(/\.\. versionchanged::/g, "Changed in")
     .replace(
@@ -17,6 +18,18 @@ const plain = (doc: string) =>
     )
     .replace(/:[\w:]+:`([^`<]+?)\s*(<[^`]*>)?`/g, "$1")
     .replaceAll("``", "`");
+
+/** Joins the lines of prose, which were broken for a width that the page may not have. */
+function paragraphs(doc: string) {
+  const broken = /^( *)(?!salt\S* |[-*] )(\S.{55,}(?:\n\1(?![-*] |\S+:\s)\S.*)+)/gm;
+  const joined = (_: string, indent: string, text: string) => indent + text.replace(/\n */g, " ");
+  return doc
+    .replace(broken, joined)
+    .split("\n")
+    .map((line) => (
+      <span style={{ paddingLeft: `${line.search(/\S|$/)}ch` }}>{`${line.trimStart()}\n`}</span>
+    ));
+}
 
 export function Docs({ kind, name: typed }: { kind: JobKind; name: string }) {
   const name = useDebounced(typed.trim(), 250);
@@ -54,7 +67,7 @@ export function Docs({ kind, name: typed }: { kind: JobKind; name: string }) {
               <code>
                 <strong>{function_.name}</strong>({shown.parameters})
               </code>
-              <pre>{plain(shown.doc)}</pre>
+              <pre>{paragraphs(plain(shown.doc))}</pre>
             </div>
           ) : (
             <Empty

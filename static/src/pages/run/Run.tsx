@@ -108,7 +108,7 @@ export function Run() {
   const isBusy = sending.isBusy || wish === draft;
   return (
     <Page title="Run">
-      <div class="columns">
+      <div class="columns run">
         <div class="stack">
           <form class="card card-body stack" onSubmit={submit}>
             {kinds.length > 1 && (
@@ -178,7 +178,7 @@ export function Run() {
                       onChange={set("batchSize")}
                     />
                     <TextField
-                      label="Seconds between"
+                      label="Wait (seconds)"
                       value={draft.batchWait}
                       problem={problems.batchWait}
                       onChange={set("batchWait")}

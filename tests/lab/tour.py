@@ -1,0 +1,109 @@
+"""A walk through every view of the console, for axe and for screenshots."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from playwright.sync_api import expect
+
+from lab import crowd
+from lab.api import Api
+from lab.browser import Console
+from lab.fleet import Lab
+from lab.shop import MISSING_CERTIFICATE, stock_shop
+
+PENDING_KEY = "web9"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Something to see in each view. The lab needs web1 and web2, each with its own `/srv`."""
+
+    api: Api
+    state_job: str
+    wide_job: str
+    rollout: str
+
+    @classmethod
+    def stage(cls, lab: Lab, api: Api) -> Self:
+        stock_shop(lab, without_certificate=["web2"])
+        lab.master.offer_key(PENDING_KEY)
+        pace = {"batch_size": 1, "batch_wait_seconds": 3600}
+        rollout = api.post("/rollouts", {"target": "web*", "function": "test.version", **pace})
+        state_job = api.run("web* or db*", "state.apply", "shop", target_type="compound")
+        wide_job = crowd.add_wide_job(lab.master, [f"app{number:05}" for number in range(400)])
+        return cls(api, state_job["jid"], wide_job, rollout["id"])
+
+
+def tour(console: Console, scene: Scene) -> Iterator[str]:
+    """Stops at each view, and gives its name."""
+    for name in _views(console, scene):
+        console.settle()
+        yield name
+
+
+def _views(console: Console, scene: Scene) -> Iterator[str]:
+    page, main = console.page, console.main
+    console.visit("")
+    expect(console.field("Password")).to_be_visible()
+    yield "login"
+    console.log_in("labadmin")
+    yield "fleet"
+    main.get_by_role("link", name="web1", exact=True).click()
+    expect(console.region("Grains")).to_be_visible()
+    yield "minion"
+
+    console.go_to("Minion keys")
+    expect(console.button(f"Accept {PENDING_KEY}")).to_be_visible()
+    yield "keys"
+    console.button(f"Accept {PENDING_KEY}").click()
+    yield "accepting"
+    console.button("Back").click()
+
+    console.go_to("Run")
+    yield "run-empty"
+    console.fill_job("web*", "state.apply", "shop")
+    page.get_by_role("switch", name="Rollout").check()
+    expect(console.region("Reach")).to_contain_text("Allowed")
+    expect(console.region("Docs")).to_contain_text("highstate")
+    yield "run"
+    console.field("Function").fill("pkg.li")
+    expect(page.get_by_role("option", name="pkg.list_pkgs")).to_be_visible()
+    yield "suggestions"
+
+    console.go_to("History")
+    expect(main.get_by_role("table")).to_be_visible()
+    yield "history"
+    console.follow(f"/jobs/{scene.state_job}")
+    expect(main).to_contain_text(MISSING_CERTIFICATE)
+    yield "job"
+    console.button("web2: failed").click()
+    expect(console.dialog).to_contain_text(MISSING_CERTIFICATE)
+    yield "result"
+    console.button("Close").click()
+    console.follow(f"/jobs/{scene.wide_job}")
+    expect(console.region("succeeded: app00000 and others")).to_contain_text("399 succeeded")
+    yield "wide-job"
+    console.button("By minion").click()
+    yield "wide-job-by-minion"
+
+    console.go_to("Rollouts")
+    expect(main.get_by_role("table")).to_be_visible()
+    yield "rollouts"
+    console.follow(f"/rollouts/{scene.rollout}")
+    expect(console.button("Pause")).to_be_visible()
+    yield "rollout"
+
+    console.go_to("Events")
+    expect(main.get_by_role("status")).to_have_text("live")
+    scene.api.run("web*", "test.ping")
+    main.get_by_text("/ret/web1").first.click()
+    expect(main.get_by_role("link", name="Open the job")).to_be_visible()
+    yield "events"
+
+    console.follow("/jobs/20200101000000000000")
+    expect(main.get_by_role("alert")).to_be_visible()
+    yield "no-such-job"
+    console.follow("/nowhere")
+    expect(main).to_contain_text("This page does not exist")
+    yield "no-such-page"

@@ -1,0 +1,405 @@
+"""The console in Chromium, in front of a real master."""
+
+import json
+import re
+import subprocess
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+import pytest
+from playwright.sync_api import expect
+
+from lab import PASSWORD, Api, crowd, results, wait_until
+from lab.browser import PHONE, Console, chromium
+from lab.settings import IMPATIENT, PATIENT
+from lab.shop import MISSING_CERTIFICATE, give_own_srv, stock_shop
+from lab.tour import Scene, tour
+
+#: Salt takes no slash in an id.
+MARKUP = """<img src=x onerror="window.owned=1"><svg onload='window.owned=1'>"""
+NO_MARKUP = "!window.owned && !document.querySelector('[onerror], [onload], body script')"
+HUGE = "one line of a long log\n" * 900_000
+
+
+@pytest.fixture(scope="module")
+def lab(make_lab):
+    """Its master accepts these three, and leaves any other key pending."""
+    settings = {"auto_accept": False, "rotate_aes_key": False}
+    lab = make_lab(minions=("web1", "web2", "db1"), master_settings=settings)
+    (lab.master.pki_dir / "minions_autosign").mkdir(parents=True)
+    for name, minion in lab.minions.items():
+        (lab.master.pki_dir / "minions_autosign" / name).touch()
+        give_own_srv(minion)
+    with lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def gateway(lab):
+    return lab.new_gateway(PATIENT).start()
+
+
+@pytest.fixture(scope="module")
+def api(gateway):
+    return Api(gateway.login())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_console(browser):
+    """Each tab fails its test if a script throws, breaks the policy or asks another host."""
+    consoles = []
+
+    def open_at(gateway, prefix=""):
+        consoles.append(Console.open(browser, gateway.url + prefix))
+        return consoles[-1]
+
+    yield open_at
+    for console in consoles:
+        console.close()
+    assert [fault for console in consoles for fault in console.faults] == []
+
+
+@pytest.fixture
+def console(open_console, gateway):
+    return open_console(gateway).log_in("labadmin")
+
+
+@pytest.fixture
+def newcomer(lab):
+    """Starts a real minion whose key waits to be accepted. It goes with the test."""
+    with ExitStack() as cleanup:
+
+        def forget(name, minion_id):
+            lab.minions.pop(name).kill()
+            for key in lab.master.pki_dir.glob("minions*/*"):
+                if key.name == minion_id:
+                    key.unlink()
+
+        def start(name, settings=None):
+            minion = give_own_srv(lab.add_minion(name, settings)).launch()
+            cleanup.callback(forget, name, minion.settings["id"])
+            return minion
+
+        yield start
+
+
+def start_job(console, target, function, arguments="", confirm=None):
+    console.go_to("Run")
+    console.fill_job(target, function, arguments)
+    console.button("Run").click()
+    if confirm:
+        console.button(confirm).click()
+    console.page.wait_for_url(re.compile(r"/jobs/\d{20}$"))
+    return console.page.url.split("/")[-1]
+
+
+def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
+    lab, new_gateway, open_console, newcomer
+):
+    web3 = newcomer("web3")
+    gateway = new_gateway(IMPATIENT).start()
+    console, api = open_console(gateway), Api(gateway.login())
+    page, main = console.page, console.main
+
+    console.visit("")
+    console.field("User").fill("labadmin")
+    console.field("Password").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(main.get_by_role("alert")).to_be_visible()
+    console.log_in("labadmin")
+    (cookie,) = page.context.cookies()
+    assert cookie["httpOnly"]
+    assert page.evaluate("[document.cookie, localStorage.length + sessionStorage.length]") == [
+        "",
+        0,
+    ]
+
+    main.get_by_role("link", name="Review").click()
+    console.button("Accept web3").click()
+    fingerprint = lab.master.salt_key("--finger", "web3")["minions_pre"]["web3"]
+    assert console.dialog.locator("pre").inner_text().replace("\n", "") == fingerprint
+    console.button("Accept key").click()
+    expect(main).to_contain_text("The key of web3 was accepted.")
+    lab.minions["db1"].stop()
+    try:
+        web3.wait_ready()
+        lab.wait_for_minions(["web3"])
+        stock_shop(lab, without_certificate=["web2"])
+        jid = start_job(console, "*", "state.apply", "shop", confirm="Run on 4 minions")
+
+        expect(console.button("db1: offline")).to_be_visible()
+        expect(console.region("offline: db1")).to_contain_text(
+            results(api.finished(jid), "reason")["db1"]
+        )
+        failed = console.region("failed: web2")
+        expect(failed).to_contain_text(MISSING_CERTIFICATE)
+        expect(failed.locator("summary strong")).to_have_text(["shop-certificate", "shop-settings"])
+        expect(failed.locator(".added")).to_have_text("+workers = 8")
+        expect(console.region("succeeded: web1 and others")).to_contain_text("2 succeeded")
+        expect(main).to_contain_text("2 of 4 did not succeed")
+
+        stock_shop(lab, without_certificate=[])
+        console.button("Run again…").click()
+        silent = console.dialog.get_by_role("switch", name="Add 1 silent minion")
+        silent.check()
+        expect(console.dialog).to_contain_text("may still run the first job")
+        expect(console.button("Run on 2 minions")).to_be_enabled()
+        silent.uncheck()
+        console.button("Run on 1 minion").click()
+        expect(console.button("web2: succeeded")).to_be_visible()
+        assert results(api.job(page.url.split("/")[-1])) == {"web2": "succeeded"}
+    finally:
+        lab.minions["db1"].launch()
+
+    console.go_to("Run")
+    console.fill_job("web*", "lab.mark", "rolled-out")
+    page.get_by_role("switch", name="Rollout").check()
+    console.field("Batch size").fill("2")
+    console.button("Start rollout").click()
+    console.button("Roll out on 3 minions").click()
+    expect(main).to_contain_text("2 of 2 sent")
+    expect(console.button("3 succeeded")).to_be_visible()
+    expect(main.get_by_role("status")).to_have_text("done")
+    assert [lab.minions[f"web{number}"].runs("rolled-out") for number in (1, 2, 3)] == [1, 1, 1]
+
+    console.button("Log out").click()
+    expect(console.field("Password")).to_be_visible()
+    assert gateway.anonymous.using(cookie["value"]).get("/api/v1/session").status == 401
+    lab.minions["db1"].wait_ready()
+    lab.wait_for_minions(["db1"])
+
+
+def test_a_limited_user_sees_only_what_is_theirs(lab, gateway, api, open_console, pending_key):
+    secret = api.run("*", "cmd.run", "echo not-for-labweb")["jid"]
+    pace = {"batch_size": 1, "wait_seconds": 50}
+    rollout = api.post(
+        "/rollouts", {"target": "db1", "function": "cmd.run", "args": ["id"], **pace}
+    )
+    console = open_console(gateway).log_in("labweb")
+    main = console.main
+
+    expect(console.menu).not_to_contain_text("Minion keys")
+    expect(main.get_by_role("table").get_by_role("link")).to_have_text(["web1", "web2"])
+    console.settle()
+    expect(main).not_to_contain_text("to be accepted")
+    for path, words in {
+        "/keys": "not yours to see",
+        "/minions/db1": "not yours to see",
+        f"/minions/{pending_key}": "not yours to see",
+        f"/jobs/{secret}": "no such job",
+        f"/rollouts/{rollout['id']}": "no such rollout",
+        "/rollouts": "No rollouts yet",
+    }.items():
+        console.visit(path)
+        expect(main).to_contain_text(words)
+
+    console.go_to("Run")
+    expect(console.button("Runner")).to_have_count(0)
+    console.field("Function").click()
+    expect(console.page.get_by_role("option", name="test.ping")).to_be_attached()
+    expect(console.page.get_by_role("option", name="cmd.run")).to_have_count(0)
+    console.fill_job("web*", "state.apply", "shop")
+    expect(console.region("Reach")).to_contain_text("Not allowed")
+    expect(console.button("Run")).to_be_disabled()
+
+    start_job(console, "web*", "test.ping")
+    expect(console.button("2 succeeded")).to_be_visible()
+    console.go_to("History")
+    expect(main.get_by_role("table")).to_contain_text("test.ping")
+    expect(main.get_by_role("table")).not_to_contain_text(re.compile("cmd.run|state.apply|db1"))
+
+
+def test_axe_finds_nothing_in_any_view_and_each_fits_a_phone(lab, gateway, api, open_console):
+    console, found = open_console(gateway), {}
+    for view in tour(console, Scene.stage(lab, api)):
+        found[view] = console.violations()
+        with console.looking(("dark", PHONE)):
+            found[view] += console.violations()
+            if console.page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+                found[view].append("it is wider than a phone")
+    assert {view: faults for view, faults in found.items() if faults} == {}
+
+    console.page.evaluate("document.querySelector('main').append(document.createElement('input'))")
+    assert any(fault.startswith("critical label") for fault in console.violations())
+
+
+def test_a_hostile_minions_markup_shows_as_text(lab, api, console, newcomer):
+    grains = {"os": MARKUP, "saltversion": MARKUP, MARKUP: "</pre><script>window.owned=1</script>"}
+    hostile = newcomer("hostile", {"id": MARKUP, "grains": grains})
+    page, main = console.page, console.main
+
+    def shows_text(place, text=MARKUP):
+        expect(place).to_contain_text(text)
+        assert page.evaluate(NO_MARKUP)
+
+    console.follow("/keys?state=pending")
+    console.button(f"Accept {MARKUP}").click()
+    shows_text(console.dialog)
+    console.button("Accept key").click()
+    hostile.wait_ready()
+    lab.wait_for_minions([MARKUP])
+
+    console.go_to("Fleet")
+    shows_text(console.region("OS"))
+    main.get_by_role("link", name=MARKUP).click()
+    shows_text(console.region("Grains"), grains[MARKUP])
+
+    console.go_to("Events")
+    expect(main.get_by_role("status")).to_have_text("live")
+    api.run([MARKUP], "event.send", f"evil/{MARKUP}", kwargs={"data": {"note": MARKUP}})
+    main.get_by_text(f"evil/{MARKUP}", exact=True).first.click()
+    shows_text(main.locator("pre"), f"note: {MARKUP}")
+
+    state = {"result": False, "comment": MARKUP, "changes": {"diff": f"+{MARKUP}"}}
+    for returned in (f"<b>{MARKUP}", {f"a_|-{MARKUP}_|-{MARKUP}_|-b": state}):
+        jid = api.run([MARKUP], "test.echo", kwargs={"text": returned})["jid"]
+        console.follow(f"/jobs/{jid}")
+        expect(main).to_contain_text(jid)
+        console.button(f"{MARKUP}: succeeded").click()
+        shows_text(console.dialog.locator("pre").last)
+    console.button("Close").click()
+    console.go_to("History")
+    shows_text(main.get_by_role("table"))
+
+    # Were text ever taken for markup, the policy would stop it.
+    written = "(text) => { try { document.body.innerHTML = text } catch ({name}) { return name } }"
+    assert console.faults == []
+    assert page.evaluate(written, MARKUP) == "TypeError"
+    wait_until(lambda: page.evaluate("true") and console.faults, "the policy's report")
+    console.faults.clear()
+
+
+def test_a_job_fills_as_returns_arrive_and_can_be_cancelled(lab, api, console, mark):
+    jid = start_job(console, "web*", "lab.hold", f"{mark} {mark}", confirm="Run on 2 minions")
+    expect(console.button("2 running")).to_be_visible()
+    (lab.minions["web1"].root / mark).touch()
+    expect(console.button("web1: succeeded")).to_be_visible()
+    expect(console.button("web2: running")).to_be_visible()
+
+    console.button("Cancel…").click()
+    expect(console.dialog).to_contain_text("on 1 minion: web2")
+    console.button("Cancel the job").click()
+    expect(console.main).to_contain_text("1 of 2 did not succeed")
+    assert results(api.job(jid)) == {"web1": "succeeded", "web2": "lost"}
+
+
+def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gateway, api, console):
+    stock_shop(lab, without_certificate=[])
+    console.go_to("Run")
+    console.fill_job("web1", "state.apply", """shop pillar={"note": "it's $HOME"}""")
+    console.page.get_by_role("switch", name="Dry run").check()
+    expect(console.page.locator("#curl")).to_contain_text('"test":true')
+    command = console.page.locator("#curl").inner_text()
+    console.button("Dry run").click()
+    expect(console.region("succeeded: web1")).to_contain_text("1 would change")
+
+    script = f"TOKEN={gateway.login().token}\n{command}"
+    by_curl = json.loads(subprocess.check_output(["sh", "-c", script], timeout=60))
+    for job in (api.finished(by_curl["jid"]), api.job(console.page.url.split("/")[-1])):
+        assert (job["target"], job["function"], job["args"]) == ("web1", "state.apply", ["shop"])
+        assert job["kwargs"] == {"pillar": {"note": "it's $HOME"}, "test": True}
+    assert "workers = 4" in (lab.minions["web1"].root / "srv/shop/shop.conf").read_text()
+
+
+def test_a_rollout_is_paused_resumed_and_cancelled(lab, api, console, mark):
+    call = {"target": ["db1", "web1", "web2"], "function": "lab.mark", "args": [mark]}
+    rollout = api.post("/rollouts", {**call, "batch_size": 1, "batch_wait_seconds": 600})["id"]
+    console.follow(f"/rollouts/{rollout}")
+    state = console.main.get_by_role("status").first
+    expect(console.button("db1: succeeded")).to_be_visible()
+    console.button("Pause").click()
+    expect(state).to_have_text("paused")
+    console.button("Resume…").click()
+    console.button("Resume the rollout").click()
+    expect(state).to_have_text("running")
+    console.button("Cancel…").click()
+    expect(console.dialog).to_contain_text("2 minions will never be sent lab.mark")
+    console.button("Cancel the rollout").click()
+    expect(state).to_have_text("cancelled")
+    assert api.get(f"/rollouts/{rollout}")["state"] == "cancelled"
+
+
+def test_filters_narrow_the_lists_and_stay_in_the_address(api, console):
+    api.run("db1", "test.retcode")
+    api.run("web*", "test.true")
+    names = console.main.get_by_role("table").get_by_role("link")
+    console.field("Search by id or grain").fill("role:web 2")
+    expect(names).to_have_text(["web2"])
+    console.field("Search by id or grain").fill("nobody")
+    expect(console.main).to_contain_text("No minion fits these filters")
+
+    console.go_to("History")
+    console.field("Function").fill("test.retcode")
+    expect(names).to_have_text(["test.retcode"])
+    console.field("Outcome").select_option("failed")
+    console.page.reload()
+    assert console.page.url.endswith("/ui/jobs?function=test.retcode&outcome=failed")
+    expect(names).to_have_text(["test.retcode"])
+    expect(console.region("Outcomes over time")).to_contain_text(
+        re.compile(r"1 failed or lost\s*0 silent\s*0 succeeded")
+    )
+
+
+def test_a_lost_connection_is_shown_and_the_stream_resumes(lab, new_gateway, open_console, mark):
+    gateway = new_gateway().start()
+    console = open_console(gateway).log_in("labadmin")
+    console.follow(f"/events?tag={mark}")
+    tags = console.main.get_by_role("listitem").locator("code")
+    expect(console.main.get_by_role("status")).to_have_text("live")
+    lab.master.fire_event(f"{mark}/before", {})
+    expect(tags).to_have_text([f"{mark}/before"])
+
+    # The browser stays away until the gateway is back and has heard one more event.
+    console.page.context.set_offline(True)
+    gateway.restart()
+    expect(console.main).to_contain_text("The connection to the gateway is lost")
+    with Api(gateway.login()).sse(tag=f"{mark}/*") as stream:
+        lab.master.fire_event(f"{mark}/meanwhile", {})
+        stream.until(f"{mark}/meanwhile")
+    console.page.context.set_offline(False)
+    expect(tags).to_have_text([f"{mark}/meanwhile", f"{mark}/before"])
+    expect(console.main).to_contain_text("Events are missing here")
+    expect(console.main).not_to_contain_text("is lost")
+
+
+def test_of_a_20_mb_return_the_page_holds_only_the_start(lab, api, console):
+    jid = crowd.add_job(lab.master, datetime.now(UTC), "cmd.run", {"web1": (HUGE, 0)})
+    console.follow(f"/jobs/{jid}")
+    expect(console.main).to_contain_text("Only the start is shown.")
+    assert len(console.main.inner_text()) < 10_000
+    with console.page.expect_download() as download:
+        console.button("Download all").click()
+    assert json.loads(download.value.path().read_text()) == HUGE
+
+
+def test_a_job_runs_by_keyboard_alone_behind_a_prefix(new_gateway, open_console):
+    gateway = new_gateway({"rest_cherrypy": {"root_prefix": "/salt"}}).launch().wait_listening()
+    console = open_console(gateway, "/salt")
+    keys = console.page.keyboard
+    console.visit("/run")
+    expect(console.field("User")).to_be_focused()
+    keys.type("labweb")
+    keys.press("Tab")
+    keys.type(f"{PASSWORD}\n")
+    expect(console.field("Target")).to_be_visible()
+    for _ in range(20):
+        if console.field("Target").evaluate("(field) => field === document.activeElement"):
+            break
+        keys.press("Tab")
+    keys.type("web1")
+    keys.press("Tab")
+    keys.press("Tab")
+    keys.type("test.pin")
+    expect(console.page.get_by_role("option", name="test.ping")).to_be_visible()
+    for key in ("ArrowDown", "Enter"):
+        keys.press(key)
+    expect(console.field("Function")).to_have_value("test.ping")
+    keys.press("Enter")
+    expect(console.button("web1: succeeded")).to_be_visible()
+    assert "/salt/ui/jobs/" in console.page.url
