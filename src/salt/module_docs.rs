@@ -105,11 +105,15 @@ fn scan(module: &str, source: &str) -> BTreeMap<String, Definition> {
             by_own_name.insert(name, definition);
         }
     }
-    for (at, call) in source.match_indices(" = salt.utils.functools.alias_function(") {
+    for (at, sign) in source.match_indices(" = ") {
         let name = source[..at].rsplit('\n').next().filter(|name| is_public(name));
-        let original = source[at + call.len()..].split(',').next().map(str::trim);
-        let definition = original.and_then(|original| by_own_name.get(original).cloned());
-        by_own_name.extend(name.zip(definition));
+        let value = &source[at + sign.len()..];
+        let original = match value.strip_prefix("salt.utils.functools.alias_function(") {
+            Some(arguments) => arguments.split(',').next(),
+            None => value.lines().next(),
+        };
+        let alias = |name| Some((name, by_own_name.get(original?.trim())?.clone()));
+        by_own_name.extend(name.and_then(alias));
     }
     let full_name = |own: &str| {
         let alias = aliases.as_chunks().0.iter().find(|[from, _]| *from == own);
@@ -185,9 +189,11 @@ other = salt.utils.functools.alias_function(
     bare, "other"
 )
 
+same = bare
+
 def unfinished(a,"#;
         let found = scan("aptpkg", source);
-        assert_eq!(found.keys().collect::<Vec<_>>(), ["pkg.bare", "pkg.list", "pkg.other"]);
+        assert_eq!(found.keys().collect::<Vec<_>>(), ["pkg.bare", "pkg.list", "pkg.other", "pkg.same"]);
         assert_eq!(found["pkg.list"].parameters, r#"name, sep=")", pair=(1, 2)"#);
         assert_eq!(found["pkg.list"].doc, "Lists them.\n\n    Indented.");
         assert_eq!((&*found["pkg.other"].parameters, &*found["pkg.other"].doc), ("é", ""));

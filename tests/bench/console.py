@@ -58,10 +58,10 @@ def fill(lab: Lab, minion_count: int, job_count: int) -> tuple[Gateway, dict[str
     gateway = lab.new_gateway()
     gateway.command[gateway.command.index("debug")] = "warning"
     api = Api(gateway.start().login())
-        # It is taken in from the newest job to the oldest, so only the oldest shows that all are in.
+    # Jobs are taken in from the newest to the oldest.
     before = (oldest + timedelta(microseconds=1)).isoformat()
     wait_until(lambda: api.get("/jobs", until=before)["items"], "the history", 3600)
-pace = {"batch_size": 1, "batch_wait_seconds": 3600}
+    pace = {"batch_size": 1, "batch_wait_seconds": 3600}
     rollout = api.post("/rollouts", {"target": "*", "function": "test.ping", **pace})["id"]
     return gateway, {
         "Fleet": ("/minions", "tbody tr"),
@@ -94,7 +94,9 @@ def time_page(console: Console, path: str, selector: str, rounds: int) -> list[t
     return times
 
 
-def measure(browser: Browser, gateway: Gateway, pages: dict[str, tuple[str, str]], rounds: int) -> None:
+def measure(
+    browser: Browser, gateway: Gateway, pages: dict[str, tuple[str, str]], rounds: int
+) -> None:
     console = Console.open(browser, gateway.url)
     console.page.context.request.post(f"{gateway.url}/api/v1/session", data=LOGIN)
     print(f"\n{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}. Milliseconds from the request")
@@ -103,7 +105,10 @@ def measure(browser: Browser, gateway: Gateway, pages: dict[str, tuple[str, str]
     for name, (path, selector) in pages.items():
         usable, tasks = zip(*time_page(console, path, selector, rounds), strict=True)
         longest = f"{max(tasks):.0f}" if max(tasks) else "under 50"
-        print(f"| {name} | {usable[0]:.0f} | {statistics.median(usable):.0f} | {longest} |", flush=True)
+        print(
+            f"| {name} | {usable[0]:.0f} | {statistics.median(usable):.0f} | {longest} |",
+            flush=True,
+        )
 
     console.visit(pages["A job on all, to its last result"][0])
     expect(console.page.locator(LAST_RESULT)).to_be_attached()

@@ -41,7 +41,7 @@ brief = {"timeout": 2, "gather_job_timeout": 1}
 # A master listens some time before its workers answer.
 with contextlib.suppress(salt.exceptions.SaltClientError, salt.exceptions.SaltReqTimeoutError):
     for answer in client.cmd_iter(names, "test.ping", tgt_type="list", **brief):
-        print(*(name for name, result in answer.items() if result.get("ret") is True), sep="\n")
+        print(*(name for name, result in answer.items() if result.get("ret") is True))
 """
 
 
