@@ -65,7 +65,8 @@ def test_functions_are_those_that_a_minion_has(api, web_api):
     assert len(has) > 100
     assert set(has) - listed == set()
 
-    assert {item["name"].split(".")[0] for item in web_api.items("/functions")} == {"test"}
+    allowed = {name for name in listed if re.match("test.*", name)}
+    assert {item["name"] for item in web_api.items("/functions")} == allowed
     assert refusal(web_api.get, "/functions/cmd.run").status == 404
     (docs,) = web_api.get("/functions/test.echo")["docs"]
     assert (docs["module"], docs["parameters"]) == ("test", "text")

@@ -193,7 +193,10 @@ same = bare
 
 def unfinished(a,"#;
         let found = scan("aptpkg", source);
-        assert_eq!(found.keys().collect::<Vec<_>>(), ["pkg.bare", "pkg.list", "pkg.other", "pkg.same"]);
+        assert_eq!(
+            found.keys().collect::<Vec<_>>(),
+            ["pkg.bare", "pkg.list", "pkg.other", "pkg.same"]
+        );
         assert_eq!(found["pkg.list"].parameters, r#"name, sep=")", pair=(1, 2)"#);
         assert_eq!(found["pkg.list"].doc, "Lists them.\n\n    Indented.");
         assert_eq!((&*found["pkg.other"].parameters, &*found["pkg.other"].doc), ("é", ""));
