@@ -50,7 +50,9 @@ def test_generated_requests_get_documented_answers(make_lab, tmp_path):
         for path, methods in document["paths"].items()
         for method in methods
     }
-    assert operations - {answer.rpartition(" ")[0] for answer in answers} == {"GET /events"}
+    # Nothing ends that stream, and Schemathesis leaves out the route of the document itself.
+    left_out = operations - {answer.rpartition(" ")[0] for answer in answers}
+    assert left_out == {"GET /events", "GET /api/v1/openapi.json"}
     assert answers >= {
         "POST /api/v1/jobs 201",
         "GET /api/v1/jobs/{jid} 200",

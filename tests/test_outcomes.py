@@ -210,7 +210,8 @@ def test_a_healthy_minion_is_never_called_silent_or_lost(lab, impatient_api, mar
             assert api.finished(jid)["counts"] == {"succeeded": 1}
         last = api.run("db1", "test.ping")["jid"]
         outcomes.until(f"*/{last}/*")
-    assert {event["data"]["outcome"] for event in outcomes.seen} == {"running", "succeeded"}
+    told = [event["data"] for event in outcomes.seen if event["data"]["jid"] in [*busy, missed]]
+    assert {data["outcome"] for data in told} == {"running", "succeeded"}
 
 
 # saltstack/salt#62550: a job never ends.
@@ -236,17 +237,20 @@ def test_an_endless_job_is_running_and_can_be_cancelled(lab, api, mark, release_
 
 
 def test_minions_behind_a_syndic_alive_and_dead(make_lab, mark):
-    with make_lab(topology="syndic", minions=("web1",)) as lab:
+    lab = make_lab(topology="syndic", minions=("web1",))
+    lab.second_master.configure({"publisher_acl_blacklist": {"modules": ["test.echo"]}})
+    with lab:
         api = Api(lab.new_gateway(IMPATIENT).start().login())
 
         def side_by_side(*calls):
             return [api.finished(job["jid"]) for job in [api.start(*call) for call in calls]]
 
-        everyone, listed, failing, nobody = side_by_side(
+        everyone, listed, failing, nobody, dropped = side_by_side(
             ("*", "test.ping"),
             (["edge1"], "test.ping"),
             ("edge1", "test.retcode", 3),
             ("nobody", "test.ping"),
+            ("edge*", "test.echo", "the lower master refuses this"),
         )
         assert results(everyone, "return") == {"web1": True, "edge1": True}
         assert results(listed, "return") == {"edge1": True}
@@ -254,6 +258,7 @@ def test_minions_behind_a_syndic_alive_and_dead(make_lab, mark):
         assert everyone["warnings"] == listed["warnings"] == nobody["results"] == []
         (warning,) = nobody["warnings"]
         assert "cannot be known" in warning
+        assert (results(dropped), dropped["warnings"]) == ({"edge1": "lost"}, [])
 
         with lab.minions["edge1"].frozen():
             frozen = api.run("edge1", "test.ping")

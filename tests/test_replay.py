@@ -71,50 +71,66 @@ def whole(stream):
     return stream.seen
 
 
-def test_cut_off_ten_times_in_20000_events(lab, new_gateway, follow, in_background, mark):
+class Subscriber:
+    """Keeps all that it has read, over any number of connections."""
+
+    def __init__(self, open_stream, prefix):
+        self.open_stream, self.prefix, self.seen = open_stream, prefix, []
+        self.connect()
+
+    def connect(self):
+        after = self.seen[-1]["id"] if self.seen else None
+        self.stream = self.open_stream(tag=f"{self.prefix}/*", after=after)
+
+    def cut_at(self, number):
+        self.stream.until(f"{self.prefix}/{number}", 120)
+        self.stream.cut()
+        self.seen.extend(self.stream.seen)
+
+
+def test_cut_off_ten_times_in_20000_events(lab, new_gateway, in_background, mark):
     gates = lab.folder / mark
     gates.mkdir()
     gateway = new_gateway({"saltgate": {"state_dir": gates / "state"}}).start()
-    api, seen = Api(gateway.login()), []
-    stream = follow(api, tag=f"{mark}/*")
+    api = Api(gateway.login())
+    subscribers = [Subscriber(api.sse, mark), Subscriber(api.websocket, mark)]
     firing = in_background(
         lab.master.python, FIRE_IN_BURSTS, mark, str(gates), str(BURST), str(BURSTS), seconds=280
     )
 
-    def read_until(number):
-        stream.until(f"{mark}/{number}", 120)
+    def cut_at(number):
+        for subscriber in subscribers:
+            subscriber.cut_at(number)
 
     def resume():
-        seen.extend(stream.seen)
-        return follow(api, tag=f"{mark}/*", after=seen[-1]["id"])
-
-    def cut_at(number):
-        read_until(number)
-        stream.cut()
-        return resume()
+        for subscriber in subscribers:
+            subscriber.connect()
 
     for turn in range(4):
         (gates / f"go{turn}").touch()
-        stream = cut_at(turn * BURST + 700)
+        cut_at(turn * BURST + 700)
+        resume()
 
-    # The subscriber is behind when the gateway stops, and a whole burst passes without it.
+    # The subscribers are behind when the gateway stops, and a whole burst passes without it.
     (gates / "go4").touch()
-    read_until(4 * BURST + 100)
-    stream.cut()
+    cut_at(4 * BURST + 100)
     assert gateway.stop() == 0
     (gates / "go5").touch()
     wait_until((gates / "fired5").exists, "the burst that nobody reads", 120)
     gateway.start()
-    stream = resume()
+    resume()
 
     for turn in range(6, BURSTS):
         (gates / f"go{turn}").touch()
-        stream = cut_at(turn * BURST + 700)
-    stream = cut_at(BURST * BURSTS - 300)
-    read_until(BURST * BURSTS - 1)
-    seen.extend(stream.seen)
+        cut_at(turn * BURST + 700)
+        resume()
+    cut_at(BURST * BURSTS - 300)
+    resume()
+    cut_at(BURST * BURSTS - 1)
     firing.result()
 
+    seen = subscribers[0].seen
+    assert subscribers[1].seen == seen
     tags = [event["tag"] for event in seen]
     assert tags.count(GAP) == 1
     gap = tags.index(GAP)
@@ -200,9 +216,9 @@ def test_the_stream_of_one_job_starts_at_its_start_and_ends_after_done(lab, api,
     midway = follow(api, jid=jid)
     (lab.minions["web2"].root / mark).touch()
     events = whole(midway)
-    # A slow machine may find a minion running first.
+    # A slow machine may find a minion running first, and only some releases fire `publish`.
     told = [event["tag"] for event in events if event["data"].get("outcome") != "running"]
-    assert told == [
+    assert [tag for tag in told if not tag.endswith("/publish")] == [
         jid,
         f"salt/job/{jid}/new",
         f"salt/job/{jid}/ret/web1",
@@ -222,9 +238,11 @@ def test_a_stream_opened_as_its_job_ends_has_no_gap(api, follow):
     for _ in range(30):
         jid = api.post("/jobs", {"kind": "runner", "function": "test.arg"})["jid"]
         tags = [event["tag"] for event in whole(follow(api, jid=jid))]
-        assert (tags[0], tags[-1]) == (f"salt/run/{jid}/new", f"saltgate/job/{jid}/done")
-        assert f"salt/run/{jid}/ret" in tags
-        assert GAP not in tags
+        assert [tag for tag in tags if "/outcome/" not in tag] == [
+            f"salt/run/{jid}/new",
+            f"salt/run/{jid}/ret",
+            f"saltgate/job/{jid}/done",
+        ]
 
 
 def test_a_browser_connects_by_cookie_or_by_protocol(gateway, api):

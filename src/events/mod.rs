@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use event::{Event, GAP_TAG, OWN_TAGS};
+use jiff::Timestamp;
 use recent_jobs::RecentJobs;
 use serde_json::Value;
 pub(crate) use subscription::{Subscription, done_tag};
@@ -64,6 +65,8 @@ pub(crate) struct Events {
     /// The number of the first event that is not in the journal yet.
     written: watch::Sender<i64>,
     jobs: Mutex<RecentJobs>,
+    /// When the bus was last joined. No event since then has been missed.
+    joined: Mutex<Timestamp>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -77,6 +80,7 @@ impl Events {
         Ok(Self {
             jobs: RecentJobs::load(&store).await?.into(),
             ring: Ring { events: VecDeque::new(), bytes: 0, first }.into(),
+            joined: Timestamp::MAX.into(),
             next: watch::Sender::new(first),
             written: watch::Sender::new(first),
             store,
@@ -138,6 +142,7 @@ impl Events {
 
     /// Tells subscribers that the gateway was off the bus.
     pub fn note_gap(&self) {
+        *lock(&self.joined) = Timestamp::now();
         self.push(Event::gap("the gateway was not connected to the master's event bus"));
     }
 

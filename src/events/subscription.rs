@@ -17,7 +17,8 @@ use crate::store::StoreError;
 /// Few, since an event may be a megabyte and a subscriber holds its page.
 const PAGE: i64 = 64;
 const FLUSH_WAIT: Duration = Duration::from_secs(10);
-const JUST_NOW: Duration = Duration::from_secs(5);
+/// Long enough for a new worker to start a runner.
+const JUST_NOW: Duration = Duration::from_secs(60);
 const FOREIGN_ID: &str = "the id is not from this gateway's journal";
 
 pub(crate) struct Subscription {
@@ -93,11 +94,11 @@ impl Events {
         }
         let present = subscription.cursor;
         subscription.cursor = resumed.or(first).unwrap_or(present);
-        let lost_done = done.filter(|_| ended_at.is_none());
-        // A job that has only just been published has its first event still on the bus.
-        let is_new = first.is_none()
-            && lost_done.is_none()
+        // A job that has only just been started may have Salt's first event still to come.
+        let is_new = done.is_none()
+            && jid.time() >= *lock(&self.joined)
             && jid.time().duration_until(Timestamp::now()).unsigned_abs() < JUST_NOW;
+        let lost_done = done.filter(|_| ended_at.is_none());
         if after.is_some() && resumed.is_none() {
             subscription.stand_in(Event::gap(FOREIGN_ID));
         } else if resumed.is_none()

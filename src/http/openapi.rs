@@ -58,6 +58,9 @@ pub(crate) fn document() -> &'static Value {
             "cookie": {"type": "apiKey", "in": "cookie", "name": "session_id", "description": "It authorises no write from another origin"},
         });
         components["schemas"]["Event"] = event_schema();
+        components["schemas"]["EventFrame"] = frame_schema(&schema("Event"));
+        components["schemas"]["SaltApiEventFrame"] =
+            frame_schema(&json!({"type": "object", "required": ["tag", "data"]}));
         for (_, name, description) in ERRORS {
             components["responses"][name] = json!({"description": description, "content": {"application/problem+json": {"schema": schema("Problem")}}});
         }
@@ -65,6 +68,11 @@ pub(crate) fn document() -> &'static Value {
         for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
             for (method, operation) in operations.as_object_mut().into_iter().flatten() {
                 add_errors(path, method != "get", operation);
+                if let Some(body) =
+                    operation.pointer_mut("/responses/200/content/text~1event-stream")
+                {
+                    body["schema"] = stream_schema(path);
+                }
             }
         }
         document
@@ -89,6 +97,22 @@ fn add_errors(path: &str, has_body: bool, operation: &mut Value) {
             (false, _) => operation["responses"][status.to_string()] = response("SaltApiError"),
         }
     }
+}
+
+/// OpenAPI 3.1 has no word for a stream: generators read this as the whole body, and validators
+/// as one frame.
+fn stream_schema(path: &str) -> Value {
+    let frame = if path.starts_with(v1::PREFIX) { "EventFrame" } else { "SaltApiEventFrame" };
+    json!({"oneOf": [{"type": "string", "description": "The whole stream"}, schema(frame)]})
+}
+
+fn frame_schema(data: &Value) -> Value {
+    json!({
+        "type": "object",
+        "description": "One server-sent event",
+        "required": ["data"],
+        "properties": {"data": {"type": "string", "contentMediaType": "application/json", "contentSchema": data}},
+    })
 }
 
 /// Events are sent as ready-made text, so no Rust type has this shape.

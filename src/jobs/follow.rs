@@ -19,6 +19,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const CALL_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_CALL: Duration = Duration::from_secs(86_400);
 
+/// A result that is known some other way waits this long for its own event, since the job's
+/// stream ends with the last result.
+const BUS_LAG: Duration = Duration::from_secs(2);
+
+pub(super) async fn let_the_bus_tell(job: &Job) {
+    let _ = timeout(BUS_LAG, job.done()).await;
+}
+
 pub(super) struct Plan {
     /// What was published; `None` if the gateway cannot read it.
     pub target: Option<Target>,
@@ -27,6 +35,8 @@ pub(super) struct Plan {
     pub undecided: Option<Vec<String>>,
     /// How long ago it was published, for a job taken up after a restart.
     pub age: Duration,
+    /// Whether the masters behind syndics decide if the user may run it.
+    pub is_screened: bool,
     pub timeout: Duration,
     pub gather_timeout: Duration,
 }
@@ -42,6 +52,7 @@ impl Plan {
             target,
             undecided: Some(Vec::new()),
             age: Duration::ZERO,
+            is_screened: false,
             timeout: timeout.unwrap_or(master.timeout),
             gather_timeout: gather_timeout.unwrap_or(master.gather_job_timeout).max(SHORTEST_PAUSE),
         }
@@ -125,6 +136,7 @@ impl Jobs {
                     None => None,
                 };
                 if let Some(result) = result {
+                    let_the_bus_tell(&own).await;
                     own.open().iter().for_each(|master| own.set(master, result.clone()));
                 }
                 let _ = timeout(CALL_PAUSE, own.done()).await;
@@ -166,7 +178,12 @@ impl Jobs {
             };
             Ok(open.into_iter().filter_map(stored).collect::<Vec<_>>())
         });
-        for (stored, minion) in found.await.unwrap_or_default() {
+        let mut found = found.await.unwrap_or_default();
+        found.retain(|(_, minion)| job.result(minion).is_some_and(|known| known.outcome.is_open()));
+        if !found.is_empty() {
+            let_the_bus_tell(job).await;
+        }
+        for (stored, minion) in found {
             job.set(&minion, MinionResult::returned(stored));
         }
     }

@@ -223,6 +223,13 @@ impl Job {
         lock(&self.state).syndics.get(minion).cloned()
     }
 
+    /// The minions that this syndic has announced.
+    pub(super) fn behind(&self, syndic: &str) -> Vec<String> {
+        let state = lock(&self.state);
+        let behind = state.syndics.iter().filter(|(_, own)| *own == syndic);
+        behind.map(|(minion, _)| minion.clone()).collect()
+    }
+
     /// The minions that the master said it would wait for.
     pub fn forecast(&self) -> Vec<String> {
         lock(&self.state)

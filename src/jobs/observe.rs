@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::follow::Plan;
+use super::follow::{Plan, let_the_bus_tell};
 use super::{About, Job, Jobs, MinionResult, Outcome, lock, probe};
 use crate::call::Jid;
 use crate::salt::Published;
@@ -147,6 +147,9 @@ impl Jobs {
                 () = own.done() => return,
                 ended = ending => ended.map_or_else(|cause| MinionResult::silent(Outcome::Lost, cause), |record| call_result(&record)),
             };
+            if result.answer.is_some() {
+                let_the_bus_tell(&own).await;
+            }
             jobs.returned(own.jid.as_str(), jobs.master.id(), result, |_| None);
         });
         Some(job)

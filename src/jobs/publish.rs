@@ -88,6 +88,7 @@ impl Jobs {
             job.call.timeout,
             job.call.gather_timeout,
         );
+        plan.is_screened = job.auth_list.is_some();
         let listening =
             self.listen(Job::new(jid.clone(), Some(About::of_call(&job.call, &job.owner().name))));
         let mut published = self.publish(jid, &job, &plan).await;

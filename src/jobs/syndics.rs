@@ -1,6 +1,7 @@
 //! Minions behind syndics. A syndic says whom it expects only if that is anyone at all, so its
 //! silence may mean "no match" or "dead"; a probe tells which.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,10 +56,24 @@ impl Jobs {
                 && (job.is_empty() || behind(syndic).is_empty() || !matching(syndic).is_empty())
         });
 
-        let sample: Vec<_> =
-            doubted.iter().flat_map(|syndic| behind(syndic).into_iter().take(SAMPLE)).collect();
+        // Those that the target names are asked too, since a living syndic can drop a job.
+        let sample: BTreeSet<_> = doubted
+            .iter()
+            .map(|syndic| behind(syndic))
+            .flat_map(|known| {
+                self.named(plan, known.clone()).into_iter().chain(known.into_iter().take(SAMPLE))
+            })
+            .collect();
         let mut is_sound = sample.is_empty()
-            || self.strike_living(job, &mut doubted, Target::list(sample), wait * 2 / 3).await;
+            || self
+                .strike_living(
+                    job,
+                    plan,
+                    &mut doubted,
+                    Target::list(sample.into_iter().collect()),
+                    wait * 2 / 3,
+                )
+                .await;
         let is_news = |syndic: &String| {
             lock(&self.silent_syndics)
                 .get(syndic)
@@ -66,8 +81,9 @@ impl Jobs {
                 || behind(syndic).is_empty()
         };
         if is_sound && doubted.iter().any(is_news) {
-            is_sound =
-                self.strike_living(job, &mut doubted, Target::glob("*"), plan.gather_timeout).await;
+            is_sound = self
+                .strike_living(job, plan, &mut doubted, Target::glob("*"), plan.gather_timeout)
+                .await;
             lock(&self.silent_syndics).extend(
                 doubted.iter().filter(|_| is_sound).map(|syndic| (syndic.clone(), Instant::now())),
             );
@@ -87,6 +103,15 @@ impl Jobs {
         if job.is_empty() {
             job.warn("No minion was expected and none returned. Behind syndics it cannot be known whether the target matches any.".into());
         }
+    }
+
+    /// Those of these minions that must get the job, as their ids alone show.
+    fn named(&self, plan: &Plan, minions: Vec<String>) -> Vec<String> {
+        let matcher = plan.target.as_ref().map(Target::matcher);
+        matcher
+            .filter(|matcher| matcher.reads_ids_only() && !plan.is_screened)
+            .and_then(|matcher| self.master.fleet_of(minions).possible(matcher).ok())
+            .unwrap_or_default()
     }
 
     /// The syndics whose key a minion shares, as a return under that id has shown.
@@ -116,9 +141,12 @@ impl Jobs {
     }
 
     /// Probes `target`, and drops from `doubted` those that announce it. False if that failed.
+    ///
+    /// Minions that such a syndic should have announced for the job are expected from then on.
     async fn strike_living(
         self: &Arc<Self>,
         job: &Job,
+        plan: &Plan,
         doubted: &mut Vec<String>,
         target: Target,
         patience: Duration,
@@ -130,7 +158,12 @@ impl Jobs {
             return false;
         };
         let _ = timeout(patience, probe.job().hears_from(doubted)).await;
-        doubted.retain(|syndic| !probe.job().has_heard(syndic));
+        for syndic in doubted.extract_if(.., |syndic| probe.job().has_heard(syndic)) {
+            let missed = self.named(plan, probe.job().behind(&syndic));
+            if !missed.is_empty() && !job.has_heard(&syndic) {
+                job.expect_behind(&syndic, missed);
+            }
+        }
         self.master.connection().ok() == connection
     }
 }

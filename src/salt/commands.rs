@@ -35,6 +35,10 @@ pub(crate) enum CommandError {
     Rejected(String),
 }
 
+/// A syndic drops a job that its own master has not taken within the job's timeout, so it gets
+/// at least this long.
+const FORWARD: Duration = Duration::from_secs(30);
+
 pub(crate) struct Publish<'a> {
     pub jid: &'a Jid,
     pub target: &'a Target,
@@ -93,7 +97,7 @@ impl Master {
             load["kwargs"]["delimiter"] = delimiter.into();
         }
         if settings.order_masters {
-            load["to"] = job.timeout.as_secs().max(1).into();
+            load["to"] = job.timeout.max(FORWARD).as_secs().into();
         }
         let reply = self.command(load, authority, ACKNOWLEDGE.min(settings.rest_timeout)).await?;
         match &reply["load"] {

@@ -69,7 +69,8 @@ pub(super) async fn stream_events(
     };
     let Params(mut params) = Params::<EventParams>::from_request_parts(&mut parts, &()).await?;
     // A browser reconnects with the first URL, and the newer id in the header.
-    params.after = header_text(&parts.headers, "last-event-id").map(String::from).or(params.after);
+    let last_id = header_text(&parts.headers, "last-event-id").filter(|id| !id.is_empty());
+    params.after = last_id.map(String::from).or(params.after);
     let Some(events) = subscribe(&port, &session, params).await? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };

@@ -183,7 +183,7 @@ pub(super) struct MinionResult {
     retcode: Option<i64>,
     /// The function's value. Null without a return, and where the master stores no returns.
     #[schema(value_type = Value, example = true)]
-    r#return: Option<Box<RawValue>>,
+    r#return: Option<Returned>,
     /// Whether Salt cut the value down to `max_event_size`.
     truncated: bool,
     /// The job's process, if a probe has seen one.
@@ -194,6 +194,22 @@ pub(super) struct MinionResult {
     age_seconds: Option<f64>,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Returned {
+    Verbatim(Box<RawValue>),
+    /// serde_json does not pass on text that holds its own reserved key.
+    Parsed(Value),
+}
+
+impl Returned {
+    fn read(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+            .map(Self::Verbatim)
+            .or_else(|_| crate::call::json::parse(json).map(Self::Parsed))
+    }
+}
+
 impl MinionResult {
     pub fn new(row: ResultRow, started_at: Timestamp) -> Self {
         let outcome = Outcome::named(&row.outcome);
@@ -202,7 +218,7 @@ impl MinionResult {
             outcome,
             reason: row.reason,
             retcode: row.retcode,
-            r#return: row.return_json.and_then(|json| RawValue::from_string(json).ok()),
+            r#return: row.return_json.and_then(|json| Returned::read(&json).ok()),
             truncated: row.truncated,
             pid: row.pid,
             age_seconds: (outcome == Outcome::Running)
