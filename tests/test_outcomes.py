@@ -162,7 +162,8 @@ def test_stopped_frozen_and_killed_are_told_apart_and_a_late_return_counts(
     stopped, frozen = lab.minions["db1"], lab.minions["db2"]
     for name in ("db2", "web2"):
         (lab.minions[name].root / mark).touch()
-    stopped.stop()
+    # A minion that is starting a job, such as an earlier test's probe, can hang on SIGTERM.
+    stopped.kill()
     try:
         with frozen.frozen():
             jid = api.start("*", "lab.hold", mark, mark)["jid"]
@@ -292,6 +293,12 @@ def test_a_failed_state_is_failed_and_false_is_not(lab, api):
     assert results(job, "retcode") == {"web1": 2, "web2": 0}
     (result,) = api.run("web1", "test.echo", False)["results"]
     assert (result["return"], result["reason"]) == (False, None)
+
+
+def test_a_return_that_salt_cut_down_is_marked(api):
+    (result,) = api.run("web1", "cmd.run", "seq 300000")["results"]
+    assert (result["return"], result["truncated"]) == ("VALUE_TRIMMED", True)
+    assert results(api.run("web1", "cmd.run", "seq 3"), "truncated") == {"web1": False}
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,14 @@ def test_silent_minions_count_as_failures_and_those_that_do_not_match_do_not(lab
     assert runs(lab, mark) == [1, 1, 0, 0]
 
 
+def test_a_key_starts_its_rollout_once(lab, api, mark):
+    body = {"target": "*", "function": "lab.mark", "args": [mark], "batch_size": 4}
+    (rollout,) = {api.post("/rollouts", body, mark)["id"] for _ in range(2)}
+    assert refusal(api.post, "/rollouts", {**body, "batch_size": 1}, mark).status == 422
+    assert stopped(api, rollout)["state"] == "done"
+    assert runs(lab, mark) == [1, 1, 1, 1]
+
+
 def test_pause_resume_and_cancel(lab, api, mark):
     rollout = start(api, "lab.hold", mark, mark)
     wait_for_run(lab, mark, "db1")
