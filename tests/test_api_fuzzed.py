@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from lab import PASSWORD, Api
 from lab.environment import API_TOOLS, REPOSITORY
 
@@ -18,6 +20,7 @@ SEED = os.environ.get("SALTGATE_FUZZ_SEED", "1")
 EXAMPLES = os.environ.get("SALTGATE_FUZZ_EXAMPLES", "10")
 
 
+@pytest.mark.timeout(600)
 def test_generated_requests_get_documented_answers(make_lab, tmp_path):
     login = {"username": "labweb", "password": PASSWORD}
     with make_lab(minions=("web1",)) as lab:

@@ -153,6 +153,17 @@ def test_an_owner_cancels_without_a_rule_for_it(lab, login_with, mark, release_f
     assert refusal(owner.cancel, jid).status == 409
 
 
+def test_a_runner_in_a_worker_is_cancelled(lab, api, mark):
+    started = lab.folder / mark
+    command = f"touch {started}; sleep 60"
+    call = {"kind": "runner", "function": "salt.cmd", "args": ["cmd.shell", command]}
+    jid = api.post("/jobs", call)["jid"]
+    wait_until(started.exists, "the runner to begin")
+    api.cancel(jid)
+    (result,) = api.finished(jid)["results"]
+    assert (result["outcome"], "cancel" in result["reason"].lower()) == ("lost", True), result
+
+
 def test_seeing_a_job_is_no_right_to_cancel_it(lab, api, login_with, mark, release_file):
     onlooker = Api(login_with(["lab.hold"]))
     jid = hold(lab, api, "web1", mark, release_file)["jid"]

@@ -86,6 +86,11 @@ def test_every_route_needs_a_token_unless_the_document_says_not(gateway):
         )
 
 
+@pytest.mark.parametrize("kind", ["text/plain", "application/openmetrics-text"])
+def test_metrics_come_in_each_type_that_the_document_names(admin, kind):
+    assert admin.get("/metrics", {"Accept": kind}).headers.get_content_type() == kind
+
+
 def test_a_cookie_authorises_no_write_from_another_origin(gateway, admin):
     api, cookie = Api(gateway.anonymous), {"Cookie": f"session_id={admin.token}"}
     assert api.send("POST", "/preview", PING, {**cookie, "Origin": gateway.url}).status == 200

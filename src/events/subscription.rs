@@ -28,7 +28,7 @@ pub(crate) struct Subscription {
     cursor: i64,
     fetched: VecDeque<Arc<Event>>,
     filter: Filter,
-    /// For a job whose `done` the journal lacks: what stands in for it, and at which cursor.
+    /// For a job that has ended: what stands in for a `done` that is gone, and at which cursor.
     ending: Option<(i64, Vec<Event>)>,
     has_ended: bool,
 }
@@ -98,7 +98,6 @@ impl Events {
         let is_new = done.is_none()
             && jid.time() >= *lock(&self.joined)
             && jid.time().duration_until(Timestamp::now()).unsigned_abs() < JUST_NOW;
-        let lost_done = done.filter(|_| ended_at.is_none());
         if after.is_some() && resumed.is_none() {
             subscription.stand_in(Event::gap(FOREIGN_ID));
         } else if resumed.is_none()
@@ -107,13 +106,13 @@ impl Events {
         {
             subscription.stand_in(Event::gap("the journal does not have this job from its start"));
         }
-        if let Some(data) = lost_done {
-            let gap = subscription
-                .fetched
-                .is_empty()
+        // Also where the journal has the job's end now, since a sweep may take it before it is read.
+        if let Some(data) = done {
+            let gap = (ended_at.is_none() && subscription.fetched.is_empty())
                 .then(|| Event::gap("the journal does not have this job to its end"));
             let done = Event::new(&done_tag(jid), &data);
-            subscription.ending = Some((present, gap.into_iter().chain([done]).collect()));
+            let at = ended_at.map_or(present, |at| present.max(at + 1));
+            subscription.ending = Some((at, gap.into_iter().chain([done]).collect()));
         }
         Ok(Some(subscription))
     }

@@ -54,11 +54,20 @@ async fn readyz(State(port): State<Arc<Port>>) -> Result<Json<Health>, ApiError>
 /// Get the metrics
 ///
 /// For Prometheus. `saltgate.metrics_access` says who may read them.
-#[utoipa::path(get, path = "/metrics", tag = "gateway", operation_id = "get_metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text", description = "In OpenMetrics' text format")))]
+#[utoipa::path(get, path = "/metrics", tag = "gateway", operation_id = "get_metrics", responses((status = OK,
+    content((String = "text/plain"), (String = "application/openmetrics-text")),
+    description = "In OpenMetrics' text format, as `text/plain` for a client that asks for that and not for OpenMetrics")))]
 async fn metrics(
     State(port): State<Arc<Port>>,
     request: Request,
 ) -> Result<impl IntoResponse, ApiError> {
+    let accepted =
+        super::credentials::header_text(request.headers(), header::ACCEPT).unwrap_or_default();
+    let media_type = if accepted.contains("text/plain") && !accepted.contains("openmetrics") {
+        "text/plain; charset=utf-8"
+    } else {
+        "application/openmetrics-text; version=1.0.0; charset=utf-8"
+    };
     if port.config.own.metrics_access != MetricsAccess::Anyone {
         let (session, _) = port.session_of(&request.into_parts().0).await?;
         port.policy.require_metrics(&session.principal)?;
@@ -72,6 +81,5 @@ async fn metrics(
     {
         METRICS.workers.get_or_create(&[("state", state.into())]).set(count as i64);
     }
-    let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     Ok(([(header::CONTENT_TYPE, media_type)], METRICS.text()))
 }

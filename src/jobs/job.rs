@@ -333,7 +333,8 @@ impl Job {
 
     /// Completes when the history has all that is known now.
     pub async fn saved(&self) {
-        let version = lock(&self.state).version;
+        // A job that has not changed yet is not in the history at all.
+        let version = lock(&self.state).version.max(1);
         self.until(|state| state.saved_version >= version).await;
     }
 }

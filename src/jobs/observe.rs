@@ -108,17 +108,15 @@ impl Jobs {
     }
 
     pub(super) fn call_began(self: &Arc<Self>, jid: &str, record: &Value) {
-        let is_new = self.live(jid).is_none() && self.has_room();
-        if let Some((jid, about)) = Jid::parse(jid).filter(|_| is_new).zip(About::function(record))
-        {
-            let listening = self.listen(Job::new(jid, Some(about)));
-            listening.job.set(
-                self.master.id(),
-                MinionResult::silent(
-                    Outcome::Running,
-                    "It has started on the master, and has not returned.",
-                ),
-            );
+        let Some((jid, about)) = Jid::parse(jid).zip(About::function(record)) else { return };
+        let job = Job::new(jid, Some(about));
+        let reason = "It has started on the master, and has not returned.";
+        job.set(self.master.id(), MinionResult::silent(Outcome::Running, reason));
+        // The bus and the call's own request may both get here, at the same time.
+        let mut live = lock(&self.live);
+        if !live.contains_key(job.jid.as_str()) && live.len() < MAX_LIVE {
+            let listening = self.listen_in(&mut live, job);
+            drop(live);
             self.follow_call(listening);
         }
     }
