@@ -124,8 +124,9 @@ def take_stored_calls(lab, case, old_jobs):
 def evened(value, varying):
     """Without what cannot be the same twice: jids, times, tracebacks and usage texts."""
     if isinstance(value, dict):
-        pairs = ((key, item) for key, item in value.items() if key != "_stamp")
-        return {evened(key, varying): evened(item, varying) for key, item in pairs}
+        if "_stamp" in value:
+            value = {**value, "_stamp": re.sub(r"\d", "0", value["_stamp"])}
+        return {evened(key, varying): evened(item, varying) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [evened(item, varying) for item in value]
     if isinstance(value, bytes):

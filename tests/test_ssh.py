@@ -1,5 +1,6 @@
 """The `ssh` client, against a real sshd."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -52,10 +53,12 @@ def logins(lab):
 @pytest.mark.smoke
 def test_a_call_is_answered_as_by_salt_api_and_stored_under_its_callers_name(hosts):
     admin = hosts.gateway().login()
-    ours, theirs = (
-        ssh(client, "db1", "test.arg_clean", "1", kwarg={"a": "b"}).result
-        for client in (admin, hosts.salt_api().login())
-    )
+    with hosts.new_salt_api() as salt_api:
+        shutil.copy(hosts.master.config_dir / "roster", salt_api.config_dir)
+        ours, theirs = (
+            ssh(client, "db1", "test.arg_clean", "1", kwarg={"a": "b"}).result
+            for client in (admin, salt_api.start().login())
+        )
     assert ours["db1"]["return"] == {"args": [1], "kwargs": {"a": "b"}}
     for result in (ours, theirs):
         result["db1"].update(jid=None, _stamp=None)

@@ -138,9 +138,6 @@ impl JobCache {
     /// Stores a finished runner or wheel call, as a job whose only minion is the master.
     pub fn store_call(&self, jid: &Jid, master_id: &str, mut record: Value) -> io::Result<()> {
         secrets::clean_function_record(&mut record);
-        if let Some(record) = record.as_object_mut() {
-            record.shift_remove("_stamp");
-        }
         let load = json!({
             "id": master_id, "tgt": master_id, "jid": jid.as_str(), "return": record,
             "fun": record["fun"], "user": record["user"],

@@ -64,7 +64,6 @@ use task;
 /// A kind of call that only Salt can answer exactly.
 struct Unless {
     /// For the manual.
-    #[cfg_attr(not(test), expect(dead_code))]
     when: &'static str,
     holds: fn(&Master, &Args) -> bool,
 }

@@ -45,7 +45,7 @@ impl Formatted {
                 match (data["act"].as_str(), data["id"].as_str()) {
                     (Some("delete"), Some(id)) => drop(self.minions.shift_remove(id)),
                     (Some("accept" | "accepted"), Some(id)) => {
-                        drop(self.minions.entry(id).or_insert(json!({"id": id})))
+                        self.minions.entry(id).or_insert(json!({"id": id}));
                     }
                     _ => {}
                 }
