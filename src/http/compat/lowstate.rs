@@ -42,6 +42,9 @@ const SSH_OPTIONS: [&str; 13] = [
     "saltfile",
 ];
 
+/// Templates leave these empty, and PHP and Lua spell an empty map `[]`. To Salt that is "not given".
+const MAY_BE_EMPTY: [&str; 5] = ["kwarg", "ret", "jid", "timeout", "gather_job_timeout"];
+
 #[derive(Clone)]
 pub(super) enum Command {
     Minions(MinionCall, Delivery),
@@ -102,7 +105,10 @@ struct Fields(Map);
 impl Fields {
     /// Null counts as absent.
     fn take(&mut self, name: &str) -> Option<Value> {
-        self.0.shift_remove(name).filter(|value| !value.is_null())
+        let is_left_empty = |value: &Value| {
+            MAY_BE_EMPTY.contains(&name) && !value.is_number() && !python::truthy(value)
+        };
+        self.0.shift_remove(name).filter(|value| !value.is_null() && !is_left_empty(value))
     }
 
     fn parsed<T>(
@@ -187,16 +193,13 @@ impl Fields {
     }
 
     fn minion_call(mut self, port: &Port) -> Result<MinionCall, ApiError> {
-        let jid = |value: &Value| {
-            if value == "" { Some(None) } else { Jid::parse(&python::text(value)).map(Some) }
-        };
+        let jid = |value: &Value| Jid::parse(&python::text(value));
         Ok(MinionCall {
             work: self.work()?,
             target: self.target(port)?,
             returners: self.text("ret")?.unwrap_or_default(),
             jid: self
-                .parsed("jid", "a UTC time as 20 digits, with an optional `_suffix`", jid)?
-                .flatten(),
+                .parsed("jid", "a UTC time as 20 digits, with an optional `_suffix`", jid)?,
             timeout: self.seconds("timeout")?,
             gather_timeout: self.seconds("gather_job_timeout")?,
             options: JOB_OPTIONS

@@ -46,6 +46,7 @@ pub(super) fn routes(port: &Arc<Port>) -> Router<Arc<Port>> {
     // In CherryPy a route inherits the methods of `/` that it does not define.
     let table = [
         (true, "/", both(get(calls::welcome).post(calls::run_in_session))),
+        (cherrypy, "/index", both(get(calls::welcome).post(calls::run_in_session))),
         (true, "/run", both(get(calls::welcome).post(calls::run))),
         (sessions, "/login", both(get(login::invite).post(login::log_in))),
         (sessions, "/logout", both(post(login::log_out).get(calls::welcome))),
