@@ -56,6 +56,12 @@ def test_a_folder_without_a_config_is_the_only_problem(new_gateway):
     assert_names(check(gateway, 1)["PROBLEM"], "-c")
 
 
+def test_a_config_that_does_not_parse_is_not_checked_as_if_it_were_salts_defaults(new_gateway):
+    gateway = new_gateway()
+    (gateway.config_dir / "master").write_text("rest_cherrypy:\n\tport: 1\n")
+    assert_names(check(gateway, 1)["PROBLEM"], "line 2", "rest_cherrypy")
+
+
 def test_every_problem_is_named_in_one_run(lab, new_gateway, mark):
     gateway = new_gateway(
         {

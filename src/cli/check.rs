@@ -50,8 +50,8 @@ impl Report {
 pub(super) fn run(options: &Options) -> Result<(), String> {
     let (config, mistakes) = Config::read(&options.config_file());
     let (config, mut report) = (Arc::new(config), Report::default());
+    // With no setting read, all else would be about a master with Salt's defaults.
     if config.written.is_empty() && mistakes.len() == 1 && !config.file.exists() {
-        // All else would be about a master with Salt's defaults, which nobody asked after.
         let what = format!("there is no config at {}", config.file.display());
         report.problem(what, "name the folder of the master's config with -c");
     } else {
@@ -61,9 +61,11 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
         for mistake in mistakes {
             report.problem(mistake, "edit that file; saltgate does not start before then");
         }
-        ports::check(&mut report, options, &config);
-        master::check(&mut report, &config).map_err(|error| error.to_string())?;
-        access::check(&mut report, &config);
+        if !config.written.is_empty() {
+            ports::check(&mut report, options, &config);
+            master::check(&mut report, &config).map_err(|error| error.to_string())?;
+            access::check(&mut report, &config);
+        }
     }
     // A reader such as `head` may have left, and the exit status still tells.
     let _ = writeln!(io::stdout(), "{}", report.lines.join("\n"));

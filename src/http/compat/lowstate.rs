@@ -198,8 +198,7 @@ impl Fields {
             work: self.work()?,
             target: self.target(port)?,
             returners: self.text("ret")?.unwrap_or_default(),
-            jid: self
-                .parsed("jid", "a UTC time as 20 digits, with an optional `_suffix`", jid)?,
+            jid: self.parsed("jid", "a UTC time as 20 digits, with an optional `_suffix`", jid)?,
             timeout: self.seconds("timeout")?,
             gather_timeout: self.seconds("gather_job_timeout")?,
             options: JOB_OPTIONS
