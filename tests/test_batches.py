@@ -93,10 +93,11 @@ def test_stale_grains_take_no_part_beyond_the_rule(lab, login_with, minions_that
 
 
 @pytest.mark.parametrize(
-    ("fields", "count"), [({"subset": 1}, 1), ({"sub": "2"}, 2), ({"subset": 9}, 3)]
+    ("target", "fields", "count"),
+    [("web*", {"subset": 1}, 1), ("*", {"sub": "2"}, 2), ("db1", {"subset": 9}, 1)],
 )
-def test_a_subset_reaches_as_many_as_asked(admin, minions_that_ran, mark, fields, count):
-    result = subset(admin, "*", "lab.mark", mark, **fields).result
+def test_a_subset_reaches_as_many_as_asked(admin, minions_that_ran, mark, target, fields, count):
+    result = subset(admin, target, "lab.mark", mark, **fields).result
     assert len(result) == count
     assert minions_that_ran(mark) == result.keys()
 

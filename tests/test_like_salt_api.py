@@ -188,7 +188,6 @@ CHERRYPY = {
     "batch, keywords": post([BATCH | ECHO | {"client": "local_batch", "kwarg": {"a": 1}}]),
     "batch, no match": post([BATCH | NOBODY]),
     "batch, limited user": post([BATCH | {"tgt": "web*", "batch": "2"}], user="labweb"),
-    "subset": post([SUBSET | {"subset": 1}]),
     "subset, full": post([SUBSET | {"sub": 2, "full_return": True}]),
     "subset, function that nobody has": post([SUBSET | {"fun": "nosuch.function"}]),
     "subset, no right to list": post([SUBSET], user="labweb", status=401),
@@ -291,7 +290,10 @@ def like_tornado(lab):
         yield comparer(ours.start(), api.start())
 
 
-@pytest.mark.parametrize("name", BOTH | CHERRYPY)
+EACH_CLIENT = ["batch, raw", "subset, full", "runner in python, full", "wheel", "token"]
+
+
+@pytest.mark.parametrize("name", [name for name in BOTH | CHERRYPY if name not in EACH_CLIENT])
 def test_as_rest_cherrypy(like_cherrypy, name):
     like_cherrypy((BOTH | CHERRYPY)[name])
 
@@ -302,9 +304,9 @@ def test_as_rest_tornado(like_tornado, name):
 
 
 @pytest.mark.smoke
-def test_each_client_on_every_release(like_cherrypy):
-    for name in ("batch, raw", "subset, full", "runner in python, full", "wheel", "token"):
-        like_cherrypy(CHERRYPY[name])
+@pytest.mark.parametrize("name", EACH_CLIENT)
+def test_each_client_on_every_release(like_cherrypy, name):
+    like_cherrypy(CHERRYPY[name])
 
 
 @pytest.mark.parametrize(

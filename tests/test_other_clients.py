@@ -23,7 +23,7 @@ def printed(pepper):
 @pytest.mark.parametrize(
     "arguments",
     [
-        pytest.param(["--run-uri", "db1", "test.arg_clean", "1", "a=b"], marks=pytest.mark.smoke),
+        ["--run-uri", "db1", "test.arg_clean", "1", "a=b"],
         ["--run-uri", "--client=runner", "test.arg", "a=1"],
         ["--batch=1", "db1", "test.echo", "word"],
         ["--fail-if-incomplete", "db1", "test.echo", "word"],
@@ -84,7 +84,7 @@ def test_a_preflight_needs_no_login_and_trusts_listed_origins_only(new_gateway, 
 
 
 def test_a_form_spells_numbers_and_booleans(admin):
-    subset = PING | {"client": "local_subset", "tgt": "web*", "subset": 1, "full_return": "false"}
+    subset = PING | {"client": "local_subset", "subset": 1, "full_return": "false"}
     assert list(admin.post_form("/", subset).result.values()) == [True]
 
 

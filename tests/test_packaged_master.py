@@ -34,7 +34,6 @@ def use_every_way(lab, admin, mark):
         assert admin.wheel(function, **arguments).result["data"]["success"], function
 
 
-@pytest.mark.smoke
 def test_a_gateway_that_is_root_leaves_the_master_no_file_of_roots(packaged, mark):
     def owned_by_root():
         folders = packaged.master.cache_dir, packaged.master.config_dir, packaged.file_root

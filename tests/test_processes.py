@@ -14,19 +14,19 @@ def processes_started(daemon):
     return {process.pid: page_faults_of_reaped_children(process) for process in daemon.family()}
 
 
-def test_a_thousand_job_listings_start_no_process_where_salt_api_leaves_zombies(make_lab):
-    with make_lab(minions=("web1",), master_is_pid1=True) as lab:
-        master, gateway = lab.master, lab.gateway()
-        admin = gateway.login()
+def test_a_thousand_job_listings_start_no_process_where_salt_api_leaves_zombies(spare_lab):
+    master = spare_lab.master
+    with spare_lab.new_gateway() as gateway, spare_lab.new_salt_api() as salt_api:
+        admin, theirs = gateway.start().login(), salt_api.start().login()
         assert admin.local("web1", "test.ping").result == {"web1": True}
-        salt_api = lab.salt_api().login()
         before = [processes_started(daemon) for daemon in (master, gateway)]
+        zombies = master.zombies()
 
         for _ in range(1000):
             assert admin.runner("jobs.list_jobs").result
 
         assert [processes_started(daemon) for daemon in (master, gateway)] == before
-        assert master.zombies() == gateway.zombies() == []
+        assert (master.zombies(), gateway.zombies()) == (zombies, [])
 
-        assert salt_api.runner("jobs.list_jobs").result
-        wait_until(lambda: len(master.zombies()) == 2, "salt-api's two zombies")
+        assert theirs.runner("jobs.list_jobs").result
+        wait_until(lambda: len(master.zombies()) == len(zombies) + 2, "salt-api's two zombies")
