@@ -68,11 +68,22 @@ def no_kept_listing(seen):
     seen["files"] = {name: file for name, file in seen["files"].items() if "file_lists" not in name}
 
 
-def change_returns(seen, change):
+def records_in(seen):
     records = [seen["answer"], *(event["data"] for event in seen["events"])]
     for call in seen["stored"]:
         records += [call["load"]["return"], call["result"]["return"]]
-    for record in records:
+    return records
+
+
+def unstamped_argument(seen):
+    """Salt stamps the caller's own map, which then shows so in the call's record."""
+    for record in records_in(seen):
+        for keywords in record.get("fun_args", ()):
+            keywords["data"].pop("_stamp", None)
+
+
+def change_returns(seen, change):
+    for record in records_in(seen):
         if "return" in record:
             record["return"] = change(record["return"])
 
@@ -229,7 +240,9 @@ REMOVAL = {"arg": [TOKEN], "varying": (f"{TOKEN}|<redacted>",)}
 runner("auth.del_token", given=OLD_TOKEN, writes=True, **REMOVAL)
 runner("auth.del_token", **REMOVAL)
 
-runner("event.send", tag="lab/sent", data={"n": [1, 2], "_stamp": "mine"})
+runner(
+    "event.send", tag="lab/sent", data={"n": [1, 2], "_stamp": "mine"}, adjust=unstamped_argument
+)
 runner("event.send", tag="lab/sent", data=[1])
 runner("salt.execute", kwarg={"tgt": "*", "fun": "test.echo", "arg": ["x"], "full_return": False})
 runner(
