@@ -6,6 +6,7 @@ from pathlib import Path
 from lab import Api, Lab, LabError, crowd
 from lab.browser import DESKTOP, PHONE, Console, Look, chromium
 from lab.environment import REPOSITORY
+from lab.oidc import Provider
 from lab.settings import IMPATIENT
 from lab.shop import give_own_srv
 from lab.tour import Scene, tour
@@ -39,7 +40,11 @@ def main(folder: Path | None) -> None:
         lab.minions["db2"].stop()
         if folder:
             crowd.add_history(lab.master, crowd.add_minions(lab.master, 12), 600, hours=20)
-        gateway = lab.new_gateway(IMPATIENT).start()
+        gateway = lab.new_gateway(IMPATIENT)
+        # Only for its button: the provider is not started.
+        providers = Provider(lab.sandbox, lab.reserve_port()).settings(gateway.url)
+        gateway.configure({"saltgate": {"oidc": providers}})
+        gateway.start()
         scene = Scene.stage(lab, Api(gateway.login()))
         console = Console.open(browser, gateway.url)
         photograph(console, scene, folder or REPOSITORY / "docs/images", None if folder else README)

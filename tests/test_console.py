@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from lab import PASSWORD, Api, crowd, results, wait_until
+from lab import PASSWORD, Api, crowd, refusal, results, wait_until
 from lab.browser import PHONE, Console, chromium
-from lab.settings import IMPATIENT, PATIENT
+from lab.oidc import Provider
+from lab.settings import FULL_RIGHTS, IMPATIENT, PATIENT
 from lab.shop import MISSING_CERTIFICATE, give_own_srv, stock_shop
 from lab.tour import Scene, tour
 
@@ -184,12 +185,13 @@ def test_a_limited_user_sees_only_what_is_theirs(lab, gateway, api, open_console
     console = open_console(gateway).log_in("labweb")
     main = console.main
 
-    expect(console.menu).not_to_contain_text("Minion keys")
+    expect(console.menu).not_to_contain_text(re.compile("Minion keys|Audit"))
     expect(main.get_by_role("table").get_by_role("link")).to_have_text(["web1", "web2"])
     console.settle()
     expect(main).not_to_contain_text("to be accepted")
     for path, words in {
         "/keys": "not yours to see",
+        "/audit": "not yours to see",
         "/minions/db1": "not yours to see",
         f"/minions/{pending_key}": "not yours to see",
         f"/jobs/{secret}": "no such job",
@@ -403,3 +405,61 @@ def test_a_job_runs_by_keyboard_alone_behind_a_prefix(new_gateway, open_console)
     keys.press("Enter")
     expect(console.button("web1: succeeded")).to_be_visible()
     assert "/salt/ui/jobs/" in console.page.url
+
+
+def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, console, mark):
+    main = console.main
+    console.go_to("API keys")
+    console.button("New key").click()
+    console.field("Name").fill(mark)
+    console.field("Rules").fill("test.ping")
+    expect(console.dialog).to_contain_text("This is not a JSON list.")
+    console.field("Rules").fill('["test.ping"]')
+    console.button("Create the key").click()
+    token = console.page.locator("#token").inner_text()
+    script = Api(gateway.anonymous.using(token))
+    assert results(script.run("web1", "test.ping")) == {"web1": "succeeded"}
+    assert refusal(script.run, "web1", "test.echo", MARKUP).status == 403
+
+    console.page.reload()
+    console.button(f"Revoke {mark}").click()
+    expect(main).not_to_contain_text(token)
+    console.button("Revoke the key").click()
+    expect(main).not_to_contain_text(mark)
+    assert refusal(script.get, "/session").status == 401
+
+    console.go_to("Audit")
+    expect(main.get_by_role("row").filter(has_text="Revoke an API key")).to_contain_text(mark)
+    console.field("Verdict").select_option("refused")
+    console.field("Function").fill("test.echo")
+    expect(main.locator("tbody tr")).to_have_count(1)
+    console.button("Call").click()
+    expect(console.dialog).to_contain_text(MARKUP)
+    assert console.page.evaluate(NO_MARKUP)
+    console.follow("/audit?day=2020-01-01")
+    expect(main).to_contain_text("No records to show")
+
+
+def test_single_sign_on_ends_at_the_page_that_was_asked_for(lab, new_gateway, open_console):
+    rules = {"pam": {"labadmin": FULL_RIGHTS}, "sso": {"webs%": [{"web*": ["test.*"]}]}}
+    gateway = new_gateway({"external_auth": rules})
+    with Provider(lab.sandbox, lab.reserve_port()) as provider:
+        gateway.configure({"saltgate": {"oidc": provider.settings(gateway.url)}})
+        console = open_console(gateway.start())
+        page, sign_on = console.page, console.main.get_by_role("link", name="Log in with Lab SSO")
+        console.visit("/run?target=web1")
+        sign_on.click()
+        expect(console.main).to_contain_text("The gateway cannot reach the identity provider.")
+        assert console.violations() == console.faults == []
+
+        provider.start()
+        sign_on.click()
+        page.locator("[name=login]").fill("bob")
+        page.locator("[name=password]").fill("any")
+        console.button("Sign-in").click()
+        console.button("Continue").click()
+        expect(console.field("Target")).to_have_value("web1")
+    expect(page.get_by_role("banner")).to_contain_text("sso · limited rights")
+    assert page.evaluate("localStorage.length + sessionStorage.length") == 0
+    # The trip went to the provider, whose pages are not ours.
+    console.faults.clear()

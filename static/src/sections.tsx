@@ -3,6 +3,8 @@
 import type { ComponentChildren } from "preact";
 import { mayRun, type User } from "./api/session";
 import { href } from "./lib/router";
+import { ApiKeys } from "./pages/ApiKeys";
+import { Audit } from "./pages/Audit";
 import { Events } from "./pages/Events";
 import { Fleet } from "./pages/Fleet";
 import { History } from "./pages/history/History";
@@ -58,6 +60,21 @@ const SECTIONS: Section[] = [
     item: (id) => <RolloutPage id={id} />,
   },
   { path: "events", name: "Events", icon: "events", list: () => <Events /> },
+  {
+    path: "api-keys",
+    name: "API keys",
+    icon: "code",
+    // A key outlives the login, so it needs rules that the gateway can read.
+    isFor: ({ rules }) => rules !== null,
+    list: () => <ApiKeys />,
+  },
+  {
+    path: "audit",
+    name: "Audit",
+    icon: "audit",
+    isFor: ({ full_rights }) => full_rights,
+    list: () => <Audit />,
+  },
 ];
 
 export const sectionsFor = (user: User): Section[] =>

@@ -78,6 +78,8 @@ def fill(lab: Lab, minion_count: int, job_count: int) -> tuple[Gateway, dict[str
         "Rollouts": ("/rollouts", "tbody tr"),
         "A rollout on all": (f"/rollouts/{rollout}", ".row"),
         "Events": ("/events", ".status.good"),
+        "API keys": ("/api-keys", ".empty"),
+        "Audit": ("/audit", "tbody tr"),
     }
 
 

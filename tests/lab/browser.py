@@ -10,13 +10,19 @@ from typing import Literal
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 from lab.accounts import PASSWORD
-from lab.environment import REPOSITORY
+from lab.environment import LOOPBACK, REPOSITORY
 from lab.waiting import LabError
 
 AXE = REPOSITORY / "static/node_modules/axe-core/axe.min.js"
 DESKTOP, PHONE = (1280, 800), (390, 800)
 DEADLINE_MILLISECONDS = 60_000
-QUIET = ["--disable-gpu", "--disable-quic"]
+# The browser can reach the lab and no other host, whatever a page asks for.
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {LOOPBACK}",
+]
 
 Theme = Literal["light", "dark"]
 Look = tuple[Theme, tuple[int, int]]
@@ -43,7 +49,7 @@ def chromium() -> Iterator[Browser]:
         raise LabError("there is no chromium on PATH; scripts/test installs it")
     expect.set_options(timeout=DEADLINE_MILLISECONDS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
 @dataclass

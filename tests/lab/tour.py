@@ -101,6 +101,21 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     expect(main.get_by_role("link", name="Open the job")).to_be_visible()
     yield "events"
 
+    console.go_to("API keys")
+    console.button("New key").click()
+    console.field("Name").fill("deploy")
+    console.field("Rules").fill('[{"web*": ["state.apply"]}]')
+    yield "new-api-key"
+    console.button("Create the key").click()
+    expect(console.button("Revoke deploy")).to_be_visible()
+    yield "api-keys"
+    console.go_to("Audit")
+    expect(console.button("Create an API key").first).to_be_visible()
+    yield "audit"
+    console.button("Call").first.click()
+    yield "audit-record"
+    console.button("Close").click()
+
     console.follow("/jobs/20200101000000000000")
     expect(main.get_by_role("alert")).to_be_visible()
     yield "no-such-job"

@@ -4,6 +4,9 @@ import type { components } from "./schema";
 
 type Schemas = components["schemas"];
 
+export type ApiKey = Schemas["ApiKey"];
+export type AuditAction = Schemas["AuditAction"];
+export type AuditRecord = Schemas["AuditRecord"];
 export type Call = Schemas["Call"];
 export type Counts = Schemas["JobSummary"]["counts"];
 export type Job = Schemas["Job"];
@@ -12,6 +15,7 @@ export type JobRequest = Schemas["JobRequest"];
 export type JobSummary = Schemas["JobSummary"];
 export type Key = Schemas["Key"];
 export type KeyState = Schemas["KeyState"];
+export type LoginMethods = Schemas["LoginMethods"];
 export type MinionResult = Schemas["MinionResult"];
 export type Outcome = Schemas["Outcome"];
 export type OutcomeCounts = Schemas["OutcomeCounts"];

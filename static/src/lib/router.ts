@@ -36,12 +36,17 @@ export function navigate(to: string, state: unknown = null): void {
   scrollTo(0, 0);
 }
 
+/** Goes there in place of this page, so that going back skips it. */
+export function redirect(to: string): void {
+  history.replaceState(history.state, "", to);
+  place.set(read());
+}
+
 /** Changes some of the address's parameters in place. */
 export function setQuery(changes: Query): void {
   const now = new URLSearchParams(location.search);
   const kept = Object.fromEntries([...now.keys()].map((name) => [name, now.getAll(name)]));
-  history.replaceState(history.state, "", location.pathname + queryString({ ...kept, ...changes }));
-  place.set(read());
+  redirect(location.pathname + queryString({ ...kept, ...changes }));
 }
 
 /** A parameter's value if it is one of the known ones, so that a mistyped address still shows a page. */

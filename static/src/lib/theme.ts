@@ -6,7 +6,7 @@ const STORAGE_KEY = "saltgate-theme";
 
 export const theme = new Store<(typeof THEMES)[number]>("auto");
 
-/** The theme is all that the console keeps in the browser's storage, which may be forbidden. */
+/** Keeps the choice in the browser's storage, which may be forbidden. */
 export function keepTheme(): void {
   theme.subscribe((chosen) => {
     document.documentElement.dataset.theme = chosen;

@@ -1,26 +1,28 @@
-import { api } from "../api/client";
-import { useAction } from "../api/queries";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { api, API_PATH } from "../api/client";
+import { useAction, useQuery } from "../api/queries";
 import { loadSession } from "../api/session";
+import type { LoginMethods } from "../api/types";
 import logo from "../icon.svg";
-import { Field, VERBATIM } from "../ui/Fields";
-import { Icon } from "../ui/Icon";
-import { Notice, useTitle } from "../ui/Page";
+import { rememberPage, returnFromSignOn } from "../lib/signOn";
 import { sentence } from "../lib/text";
+import { Field, SelectField, VERBATIM } from "../ui/Fields";
+import { Icon } from "../ui/Icon";
+import { Await, Notice, useTitle } from "../ui/Page";
+
+/** The code comes from the address, which anyone can write, so only our own words are shown. */
+const SIGN_ON_ERRORS = new Map([
+  ["unauthenticated", "The sign-on was refused, or took too long. The gateway's log says why."],
+  ["forbidden", "This account may not log in here."],
+  ["issuer_unavailable", "The gateway cannot reach the identity provider."],
+]);
+
+let signOnError = returnFromSignOn();
 
 export function Login({ hasExpired }: { hasExpired: boolean }) {
   useTitle("Log in");
-  const { run, isBusy, error } = useAction();
-  const submit = (event: SubmitEvent) => {
-    event.preventDefault();
-    const form = new FormData(event.target as HTMLFormElement);
-    const text = (name: string) => (form.get(name) as string | null) ?? "";
-    run(async () => {
-      await api.post("/session", {
-        body: { username: text("username"), password: text("password") },
-      });
-      await loadSession();
-    });
-  };
+  const methods = useQuery("methods", (signal) => api.get("/login-methods", { signal }));
+  useEffect(() => () => void (signOnError = null), []);
   return (
     <main class="gate">
       <h1 class="brand">
@@ -28,40 +30,95 @@ export function Login({ hasExpired }: { hasExpired: boolean }) {
         saltgate
       </h1>
       <div class="card card-body stack">
-        {hasExpired && !error && (
-          <Notice tone="warn">Your session has ended. Log in to go on.</Notice>
+        {hasExpired && <Notice tone="warn">Your session has ended. Log in to go on.</Notice>}
+        {signOnError !== null && (
+          <Notice tone="bad">{SIGN_ON_ERRORS.get(signOnError) ?? "The sign-on failed."}</Notice>
         )}
-        <form class="stack" onSubmit={submit}>
-          <Field label="User">
-            {(attributes) => (
-              <input
-                {...attributes}
-                {...VERBATIM}
-                name="username"
-                autocomplete="username"
-                required
-                autofocus
-              />
-            )}
-          </Field>
-          <Field label="Password">
-            {(attributes) => (
-              <input
-                {...attributes}
-                name="password"
-                type="password"
-                autocomplete="current-password"
-                required
-              />
-            )}
-          </Field>
-          {error && <Notice tone="bad">{sentence(error.message)}</Notice>}
-          <button class="button primary" disabled={isBusy}>
-            {isBusy && <Icon name="spinner" />}
-            Log in
-          </button>
-        </form>
+        <Await query={methods}>{(found) => <Methods {...found} />}</Await>
       </div>
     </main>
+  );
+}
+
+function Methods({ eauth, oidc }: LoginMethods) {
+  return (
+    <div class="stack">
+      {oidc.map(({ name, label }) => (
+        <a
+          key={name}
+          class={eauth.length > 0 ? "button" : "button primary"}
+          href={`${API_PATH}/oidc/${encodeURIComponent(name)}/login`}
+          onClick={rememberPage}
+        >
+          Log in with {label}
+        </a>
+      ))}
+      {oidc.length > 0 && eauth.length > 0 && <p class="or muted">or</p>}
+      {eauth.length > 0 && <PasswordForm backEnds={eauth} />}
+      {oidc.length + eauth.length === 0 && (
+        <Notice tone="warn">
+          Nobody can log in yet: the master's <code>external_auth</code> names no back end.
+        </Notice>
+      )}
+    </div>
+  );
+}
+
+function PasswordForm({ backEnds }: { backEnds: string[] }) {
+  const { run, isBusy, error } = useAction();
+  const [eauth, setEauth] = useState(backEnds[0] ?? "");
+  const userField = useRef<HTMLInputElement>(null);
+  // `autofocus` works only once in a tab, and a session can end many times.
+  useEffect(() => userField.current?.focus(), []);
+  const submit = (event: SubmitEvent) => {
+    event.preventDefault();
+    const form = new FormData(event.target as HTMLFormElement);
+    const text = (name: string) => (form.get(name) as string | null) ?? "";
+    run(async () => {
+      await api.post("/session", {
+        body: { username: text("username"), password: text("password"), eauth },
+      });
+      await loadSession();
+    });
+  };
+  return (
+    <form class="stack" onSubmit={submit}>
+      <Field label="User">
+        {(attributes) => (
+          <input
+            {...attributes}
+            {...VERBATIM}
+            ref={userField}
+            name="username"
+            autocomplete="username"
+            required
+          />
+        )}
+      </Field>
+      <Field label="Password">
+        {(attributes) => (
+          <input
+            {...attributes}
+            name="password"
+            type="password"
+            autocomplete="current-password"
+            required
+          />
+        )}
+      </Field>
+      {backEnds.length > 1 && (
+        <SelectField
+          label="Checked by"
+          value={eauth}
+          options={backEnds.map((name) => [name, name] as const)}
+          onChange={setEauth}
+        />
+      )}
+      {error && <Notice tone="bad">{sentence(error.message)}</Notice>}
+      <button class="button primary" disabled={isBusy}>
+        {isBusy && <Icon name="spinner" />}
+        Log in
+      </button>
+    </form>
   );
 }

@@ -17,6 +17,7 @@ export function Dialog({ title, onClose, isWide, children }: DialogProps & { isW
   useLayoutEffect(() => {
     const dialog = ref.current;
     dialog?.showModal();
+    dialog?.querySelector<HTMLElement>(".field input")?.focus();
     return () => dialog?.close();
   }, []);
   return (

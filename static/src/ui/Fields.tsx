@@ -40,17 +40,26 @@ export const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck
 interface TextFieldProps extends Omit<FieldProps, "children"> {
   value: string;
   placeholder?: string;
+  type?: "date";
   isCode?: boolean;
   onChange: (value: string) => void;
 }
 
-export function TextField({ value, placeholder, isCode, onChange, ...field }: TextFieldProps) {
+export function TextField({
+  value,
+  placeholder,
+  type,
+  isCode,
+  onChange,
+  ...field
+}: TextFieldProps) {
   return (
     <Field {...field}>
       {(attributes) => (
         <input
           {...attributes}
           {...VERBATIM}
+          {...(type ? { type } : { type: "text" })}
           class={isCode ? "mono" : undefined}
           value={value}
           placeholder={placeholder}

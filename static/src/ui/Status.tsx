@@ -1,7 +1,7 @@
 /** States as an icon and a word, so that colour is never the only sign. */
 
 import type { ComponentChildren } from "preact";
-import type { Counts, KeyState, Outcome, Presence, RolloutState } from "../api/types";
+import type { AuditRecord, Counts, KeyState, Outcome, Presence, RolloutState } from "../api/types";
 import { countOf, presentIn } from "../lib/outcomes";
 import { number } from "../lib/text";
 import { Icon, type IconName } from "./Icon";
@@ -27,7 +27,12 @@ const LOOKS = {
   paused: ["warn", "pause"],
   halted: ["bad", "stop"],
   cancelled: ["quiet", "close"],
-} satisfies Record<Outcome | Presence | KeyState | RolloutState, [Tone, IconName]>;
+  allowed: ["good", "check"],
+  refused: ["bad", "slashed"],
+} satisfies Record<
+  Outcome | Presence | KeyState | RolloutState | AuditRecord["verdict"],
+  [Tone, IconName]
+>;
 
 export type State = keyof typeof LOOKS;
 
