@@ -1,10 +1,11 @@
 """The history outlasts Salt's job cache, and is cut by age and by size."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
 
-from lab import Api, refusal, results, wait_until
+from lab import Api, crowd, refusal, results, wait_until
 
 EXPIRE_ALL = """
 import salt.loader
@@ -72,3 +73,8 @@ def test_past_its_size_the_oldest_jobs_go_and_are_not_fetched_again(lab, restart
     assert 10 <= len(kept) < 55
     assert kept == made[-len(kept) :]
     assert made[0] in lab.master.cached_jobs()
+
+
+def test_a_return_is_kept_though_its_minions_key_has_gone_since(lab, restart, mark):
+    jid = crowd.add_job(lab.master, datetime.now(UTC), "test.ping", {mark: (True, 0)})
+    assert results(restart().job(jid)) == {mark: "succeeded"}

@@ -76,10 +76,15 @@ async fn save_results(
     jid: &str,
     results: &[ResultRow],
 ) -> Result<Vec<usize>, StoreError> {
-    // One statement may not touch a row twice, so of a minion's results the last one counts.
-    let latest: HashMap<_, _> = (results.iter().enumerate())
-        .map(|(index, result)| (result.minion.replace('\0', "\u{2400}"), index))
-        .collect();
+    // One statement may not touch a row twice. As among stored ones, of a minion's results the
+    // first return counts, or else the last.
+    let mut latest = HashMap::new();
+    for (index, result) in results.iter().enumerate() {
+        let chosen = latest.entry(result.minion.replace('\0', "\u{2400}")).or_insert(index);
+        if !matches!(results[*chosen].outcome.as_str(), "succeeded" | "failed") {
+            *chosen = index;
+        }
+    }
     let mut indexes: Vec<_> = latest.values().copied().collect();
     indexes.sort_unstable();
     let mut changed = Vec::new();
