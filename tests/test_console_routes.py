@@ -102,3 +102,10 @@ def test_outcomes_are_counted_as_far_as_the_user_sees_them(api, web_api):
     assert count(web_api, minion="db1") == {}
     long_ago = (since - timedelta(days=2)).isoformat()
     assert "longer `interval`" in refusal(count, api, since=long_ago).detail
+
+
+def test_counts_and_presence_follow_a_change_of_the_cached_grains(lab, api):
+    assert api.get("/counts/minions")["presence"] == {"connected": 3}
+    with lab.master.stale_grains("db1", {"ipv4": ["198.51.100.1"], "os": "Other"}):
+        assert api.get("/counts/minions")["os"]["Other"] == 1
+        assert [one["id"] for one in api.items("/minions", presence="disconnected")] == ["db1"]

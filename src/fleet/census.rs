@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -38,7 +38,7 @@ pub(crate) struct MinionCounts {
 
 /// What is counted of each minion, kept until its file changes.
 #[derive(Default)]
-pub(crate) struct Census(Mutex<HashMap<String, Facts>>);
+pub(crate) struct Census(Mutex<HashMap<String, Arc<Facts>>>);
 
 struct Facts {
     cached_at: Option<Timestamp>,
@@ -63,19 +63,40 @@ impl Facts {
 }
 
 impl Census {
+    fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Facts>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn facts(&self, master: &Master, id: &str) -> io::Result<Arc<Facts>> {
+        let cached_at = master.minion_data().refreshed_at(id);
+        if let Some(facts) = self.known().get(id).filter(|facts| facts.cached_at == cached_at) {
+            return Ok(Arc::clone(facts));
+        }
+        let facts = Arc::new(Facts::read(master, id, cached_at)?);
+        // Anyone can offer a key, but only an accepted minion has grains.
+        if cached_at.is_some() {
+            self.known().insert(id.into(), Arc::clone(&facts));
+        }
+        Ok(facts)
+    }
+
+    pub(super) fn presence(
+        &self,
+        master: &Master,
+        peers: &Peers,
+        id: &str,
+    ) -> io::Result<Presence> {
+        Ok(peers.presence_at(&self.facts(master, id)?.addresses))
+    }
+
     fn count(&self, master: &Master, viewer: &Viewer) -> io::Result<MinionCounts> {
         let (keys, peers) = (visible_keys(master, viewer)?, Peers::of(master)?);
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if viewer.sees_keys() {
-            known.retain(|id, _| keys.contains_key(id));
+            self.known().retain(|id, _| keys.contains_key(id));
         }
         let mut counts = MinionCounts::default();
         for (id, key_state) in keys {
-            let cached_at = master.minion_data().refreshed_at(&id);
-            let facts = match known.remove(&id).filter(|facts| facts.cached_at == cached_at) {
-                Some(facts) => facts,
-                None => Facts::read(master, &id, cached_at)?,
-            };
+            let facts = self.facts(master, &id)?;
             counts.total += 1;
             *counts.key_state.entry(key_state).or_default() += 1;
             *counts.presence.entry(peers.presence_at(&facts.addresses)).or_default() += 1;
@@ -88,7 +109,6 @@ impl Census {
                     }
                 }
             }
-            known.insert(id, facts);
         }
         Ok(counts)
     }

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::census::Census;
 use super::{Fleet, FleetError, KeyStatus};
 use crate::auth::Principal;
 use crate::call::{Bank, Jid, Map, Target};
@@ -49,8 +51,8 @@ impl Fleet {
         who: &Principal,
         filter: InventoryFilter,
     ) -> Result<Page<Minion>, FleetError> {
-        let viewer = self.policy.viewer(who);
-        let mut page = self.on_disk(move |master| read(master, &viewer, &filter)).await?;
+        let (viewer, census) = (self.policy.viewer(who), Arc::clone(&self.census));
+        let mut page = self.on_disk(move |master| read(master, &census, &viewer, &filter)).await?;
         for minion in &mut page.items {
             let returned =
                 self.store.last_returned(&minion.id).await?.and_then(|jid| Jid::parse(&jid));
@@ -83,7 +85,12 @@ pub(super) fn visible_keys(
     Ok(states)
 }
 
-fn read(master: &Master, viewer: &Viewer, filter: &InventoryFilter) -> io::Result<Page<Minion>> {
+fn read(
+    master: &Master,
+    census: &Census,
+    viewer: &Viewer,
+    filter: &InventoryFilter,
+) -> io::Result<Page<Minion>> {
     let mut states: Vec<_> = visible_keys(master, viewer)?.into_iter().collect();
     states.retain(|(id, state)| {
         filter.after.as_ref().is_none_or(|after| id > after)
@@ -93,7 +100,7 @@ fn read(master: &Master, viewer: &Viewer, filter: &InventoryFilter) -> io::Resul
     // Matching may read a file for each minion, so it goes no further than the page needs.
     for some in states.chunks(MATCHED_AT_ONCE) {
         for (id, key_state) in matching(master, viewer, filter.target.as_ref(), some)? {
-            let (presence, _) = peers.presence(master, &id)?;
+            let presence = census.presence(master, &peers, &id)?;
             if filter.presence.is_some_and(|wanted| wanted != presence) {
                 continue;
             }
