@@ -28,15 +28,23 @@ def call_with_pepper(gateway: Gateway) -> None:
             raise LabError(f"that is not the answer expected; saltgate's log:\n{gateway.log()}")
 
 
+def show_console(gateway: Gateway) -> None:
+    if gateway.anonymous.get("/ui").status != 200:
+        raise LabError(f"the console is not served; saltgate's log:\n{gateway.log()}")
+    print(
+        f"""
+The console is at {gateway.url}/ui
+Log in with the password {PASSWORD} as:
+  labadmin   who may do anything
+  labweb     who may run test.* on web*""",
+        flush=True,
+    )
+
+
 def explain(lab: Lab, gateway: Gateway) -> None:
     ping = json.dumps({"client": "local", "tgt": "web*", "fun": "test.ping"})
     print(
         f"""
-saltgate is at {gateway.url}, and its console at {gateway.url}/ui
-Its users, both with the password {PASSWORD}:
-  labadmin   may do anything
-  labweb     may run test.* on web*
-
 In another terminal:
 
   export SALTAPI_URL={gateway.url} SALTAPI_EAUTH=pam
@@ -67,6 +75,7 @@ def main() -> None:
         print(f"==> Starting saltgate -c {lab.master.config_dir}", flush=True)
         gateway = lab.gateway()
         call_with_pepper(gateway)
+        show_console(gateway)
         if once:
             print("\nWithout --once, the demo stays up and shows how to go on by hand.")
             return
