@@ -160,8 +160,8 @@ def test_a_runner_in_a_worker_is_cancelled(lab, api, mark):
     jid = api.post("/jobs", call)["jid"]
     wait_until(started.exists, "the runner to begin")
     api.cancel(jid)
-    (result,) = api.finished(jid)["results"]
-    assert (result["outcome"], "cancel" in result["reason"].lower()) == ("lost", True), result
+    (result,) = wait_until(lambda: api.job(jid, outcome="failed")["results"], "its failure")
+    assert "cancel" in result["return"]
 
 
 def test_seeing_a_job_is_no_right_to_cancel_it(lab, api, login_with, mark, release_file):

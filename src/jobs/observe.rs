@@ -145,9 +145,7 @@ impl Jobs {
                 () = own.done() => return,
                 ended = ending => ended.map_or_else(|cause| MinionResult::silent(Outcome::Lost, cause), |record| call_result(&record)),
             };
-            if result.answer.is_some() {
-                let_the_bus_tell(&own).await;
-            }
+            let_the_bus_tell(&own).await;
             jobs.returned(own.jid.as_str(), jobs.master.id(), result, |_| None);
         });
         Some(job)
