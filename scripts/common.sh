@@ -131,7 +131,7 @@ install_python_ldap() {
         --requirement $requirements/python-ldap.txt
 }
 
-# What only the tests need: an LDAP server and Salt's client for it, and sshd.
+# What only the tests need: an LDAP server and Salt's client for it, sshd, and a false clock.
 set_up_peers() {
     local servers=(slapd openssh-server openssh-sftp-server)
     need openssh-client command -v ssh
@@ -144,6 +144,7 @@ set_up_peers() {
     once python-ldap "$(cksum <$requirements/python-ldap.txt)" install_python_ldap
     command -v apt-get >/dev/null || die "the tests need Debian's packages ${servers[*]}, and apt-get to fetch them"
     once servers "${servers[*]}" unpack_servers "${servers[@]}"
+    once faketime libfaketime unpack_servers libfaketime
 }
 
 install_node_packages() {

@@ -36,5 +36,8 @@ mod call;
 
 mod yaml;
 
+#[cfg(test)]
+mod properties;
+
 #[doc(hidden)]
 pub use cli::main;

@@ -2,10 +2,12 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
-from lab import wait_until
+from lab import Api, results, wait_until
+from lab.settings import PATIENT
 
 
 @pytest.fixture
@@ -84,3 +86,33 @@ def test_a_hung_master_gets_504_if_it_may_have_the_job_and_503_if_not(spare_lab,
         assert jids in ([], [answer.json["jid"]])
     else:
         assert (answer.status, jids) == (503, [])
+
+
+def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
+    spare_lab, master, in_background, mark
+):
+    minion, first, second = spare_lab.minions["web1"], f"{mark}-first", f"{mark}-second"
+    with spare_lab.new_gateway(PATIENT) as gateway:
+        admin = gateway.start().login()
+        api = Api(admin)
+        ends_while_frozen = api.start("web1", "lab.hold", first, first)["jid"]
+        waiting = in_background(replace(admin, seconds=240).local, "web1", "lab.hold", second, second)
+        wait_until(lambda: minion.has_mark(first) and minion.has_mark(second), "the jobs to start")
+
+        master.freeze()
+        try:
+            (minion.root / first).touch()
+            assert api.job(ends_while_frozen, wait_seconds=1)["state"] == "running"
+            assert "web1" in admin.wheel("key.list_all").result["data"]["return"]["minions"]
+        finally:
+            master.thaw()
+        assert results(api.finished(ends_while_frozen), "return") == {"web1": first}
+
+        master.kill()
+        wait_until(lambda: admin.get("/readyz").status == 503, "the gateway to miss its master")
+        master.start()
+        spare_lab.wait_for_minions()
+        assert not waiting.done()
+        (minion.root / second).touch()
+        assert waiting.result().result == {"web1": second}
+    assert (minion.runs(first), minion.runs(second)) == (1, 1)

@@ -11,11 +11,11 @@ use jiff::tz::TimeZone;
 pub(crate) struct Jid(String);
 
 impl Jid {
-    /// A jid that this process has not given out before, even if the clock steps back.
+    /// A jid above all that this process has given out, even if the clock steps back a little.
     pub fn generate() -> Self {
         static LAST: AtomicI64 = AtomicI64::new(0);
         let now = Timestamp::now();
-        let next = |last: i64| now.as_microsecond().max(last + 1);
+        let next = |last| next_micros(last, now.as_microsecond());
         let micros = next(LAST.update(Ordering::Relaxed, Ordering::Relaxed, next));
         Self::at(Timestamp::from_microsecond(micros).unwrap_or(now))
     }
@@ -49,6 +49,13 @@ impl Jid {
     }
 }
 
+/// A clock that goes back further was wrong before. To count on from there would put every later
+/// job in the future, so jids follow it; the store refuses the rare one that comes twice.
+fn next_micros(last: i64, now: i64) -> i64 {
+    const SMALL_STEP: i64 = 60_000_000;
+    if last - now > SMALL_STEP { now } else { now.max(last + 1) }
+}
+
 fn time_of(text: &str) -> Option<Timestamp> {
     let digits =
         text.get(..20).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
@@ -73,6 +80,12 @@ mod tests {
         let jids: Vec<_> = (0..1000).map(|_| Jid::generate()).collect();
         assert!(jids.is_sorted_by(|a, b| a < b));
         assert_eq!(Jid::parse(jids[0].as_str()).as_ref(), Some(&jids[0]));
+    }
+
+    #[test]
+    fn jids_rise_over_a_small_step_back_and_follow_a_large_one() {
+        assert_eq!(super::next_micros(100_000_000, 99_000_000), 100_000_001);
+        assert_eq!(super::next_micros(100_000_000, 1_000_000), 1_000_000);
     }
 
     #[test]

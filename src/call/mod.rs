@@ -2,8 +2,11 @@
 
 mod arguments;
 mod compound;
+pub(crate) mod cursor;
 mod jid;
 pub(crate) mod json;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod laws;
 mod origin;
 mod pattern;
 pub(crate) mod python;

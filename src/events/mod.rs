@@ -17,7 +17,7 @@ use serde_json::Value;
 pub(crate) use subscription::{Subscription, done_tag};
 use tokio::sync::watch;
 
-use crate::call::{Identity, Jid, secrets};
+use crate::call::{Identity, Jid, cursor, secrets};
 use crate::metrics::METRICS;
 use crate::policy::Asked;
 use crate::store::{Journal, Store, StoreError};
@@ -177,9 +177,7 @@ impl Events {
 
     /// The number of the event after this id; `None` if this journal never gave it out.
     fn number_after(&self, id: &str) -> Option<i64> {
-        let number = id.strip_prefix(&self.journal.name)?.strip_prefix('-')?.split('-').next()?;
-        i64::from_str_radix(number, 16)
-            .ok()
+        cursor::event_number(&self.journal.name, id)
             .filter(|number| number < &*self.next.borrow())
             .map(|number| number + 1)
     }

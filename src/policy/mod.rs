@@ -2,6 +2,8 @@
 
 mod approved;
 mod functions;
+#[cfg(test)]
+pub(crate) mod laws;
 mod minions;
 mod reach;
 mod rules;

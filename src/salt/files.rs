@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 
+use nix::errno::Errno;
 use nix::unistd::Uid;
 use serde_json::Value;
 
@@ -26,9 +27,19 @@ pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// The value of a `.p` file. A damaged one counts as absent, so that it costs one entry.
 pub(crate) fn read_packed(path: &Path) -> io::Result<Option<Value>> {
-    let Some(bytes) = unless_absent(fs::read(path))? else { return Ok(None) };
-    let value = pack::decode(&bytes);
+    let value = match unless_absent(fs::read(path)) {
+        Ok(None) => return Ok(None),
+        Ok(Some(bytes)) => pack::decode(&bytes).map_err(io::Error::other),
+        Err(error) if is_of_one_file(&error) => Err(error),
+        Err(error) => return Err(error),
+    };
     Ok(value.inspect_err(|error| tracing::warn!(?path, %error, "skipping a damaged file")).ok())
+}
+
+/// Unlike a lack of descriptors or memory, which would make every file look absent.
+pub(super) fn is_of_one_file(error: &io::Error) -> bool {
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    matches!(errno, Some(Errno::EISDIR | Errno::ELOOP | Errno::EACCES | Errno::EIO))
 }
 
 /// The names in a folder, each with its type; none if the folder is absent.

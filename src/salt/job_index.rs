@@ -42,7 +42,10 @@ struct Seen(Option<SystemTime>);
 impl Seen {
     /// The new state to keep once the file has been read again; `None` if it has not changed.
     fn changed(&self, path: &Path, now: SystemTime) -> io::Result<Option<Self>> {
-        let modified = unless_absent(fs::metadata(path).and_then(|meta| meta.modified()))?;
+        let modified = match unless_absent(fs::metadata(path).and_then(|meta| meta.modified())) {
+            Err(error) if files::is_of_one_file(&error) => None,
+            other => other?,
+        };
         let settled = modified.filter(|time| now.duration_since(*time).is_ok_and(|age| age > TICK));
         Ok((self.0.is_none() || self.0 != modified).then_some(Self(settled)))
     }

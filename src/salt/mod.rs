@@ -17,6 +17,8 @@ mod job_cache;
 mod job_index;
 mod keygen;
 mod keys;
+#[cfg(test)]
+pub(crate) mod laws;
 mod link;
 mod master;
 mod matching;

@@ -42,6 +42,24 @@ fn text(bytes: &[u8]) -> Value {
     String::from_utf8_lossy(bytes).into()
 }
 
+fn holds_a_map(value: &ValueRef) -> bool {
+    match value {
+        ValueRef::Array(items) => items.iter().any(holds_a_map),
+        other => matches!(other, ValueRef::Map(_)),
+    }
+}
+
+fn key_text(key: &ValueRef) -> String {
+    // Python has no such key. Spelled as JSON, keys within keys would double their escapes each time.
+    if holds_a_map(key) {
+        return "{…}".into();
+    }
+    match to_json(key) {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
 pub(crate) fn to_json(value: &ValueRef) -> Value {
     match value {
         ValueRef::Nil => Value::Null,
@@ -54,12 +72,9 @@ pub(crate) fn to_json(value: &ValueRef) -> Value {
         ValueRef::String(string) => text(string.as_bytes()),
         ValueRef::Binary(bytes) => text(bytes),
         ValueRef::Array(items) => items.iter().map(to_json).collect(),
-        ValueRef::Map(pairs) => (pairs.iter())
-            .map(|(key, item)| match to_json(key) {
-                Value::String(key) => (key, to_json(item)),
-                other => (other.to_string(), to_json(item)),
-            })
-            .collect(),
+        ValueRef::Map(pairs) => {
+            pairs.iter().map(|(key, item)| (key_text(key), to_json(item))).collect()
+        }
         ValueRef::Ext(EXT_DATETIME, bytes) => DateTime::strptime("%Y%m%dT%H:%M:%S%.f", bytes)
             .map_or_else(|_| text(bytes), |time| time.to_string().into()),
         ValueRef::Ext(EXT_CONSTANT, bytes) => {
@@ -114,6 +129,12 @@ mod tests {
     fn a_jid_sent_as_a_number_keeps_its_digits() {
         let sent = serde_json::from_str("[20261224210243142170, 1.5, -1]").unwrap();
         assert_eq!(decode(&encode(&sent)).unwrap(), json!(["20261224210243142170", 1.5, -1]));
+    }
+
+    #[test]
+    fn keys_within_keys_do_not_multiply() {
+        let nested = [vec![0x81; 20], vec![0xc0; 21]].concat();
+        assert_eq!(decode(&nested).unwrap(), json!({"{…}": null}));
     }
 
     #[test]

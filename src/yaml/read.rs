@@ -1,9 +1,10 @@
 //! Builds a value from libyaml's events.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use libyaml_safer::{Event, EventData, Parser, ScalarStyle};
+use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
 use super::scalar;
@@ -11,6 +12,9 @@ use super::scalar;
 const MAX_DEPTH: usize = 64;
 /// What aliases may add to a document, in bytes: a few lines can otherwise fill the memory.
 const MAX_ALIASED: usize = 8 << 20;
+/// The parser panics where the text ends inside an escape or a block scalar's line, so the last
+/// line is given an end. This one stays itself in a block scalar, and can be taken off again.
+const LAST_BREAK: char = '\u{2028}';
 const CORE_TAG: &str = "tag:yaml.org,2002:";
 
 #[derive(Debug, thiserror::Error)]
@@ -31,12 +35,13 @@ pub(crate) fn parse(text: &str) -> Result<Value, YamlError> {
 }
 
 pub(crate) fn parse_document(text: &str) -> Result<Document, YamlError> {
-    // The parser panics where the text ends inside an escape.
-    let text = if text.ends_with('\\') { &format!("{text}\n") } else { text };
+    let ended = if text.ends_with('\n') { text } else { &format!("{text}{LAST_BREAK}") };
     let mut parser = Parser::new();
-    parser.set_input(text.as_bytes());
+    parser.set_input(ended.as_bytes());
     let mut reader = Reader {
         parser,
+        added_at: (ended.len() > text.len()).then_some(text.len() as u64),
+        line: 1,
         anchors: HashMap::new(),
         lines: HashMap::new(),
         path: Vec::new(),
@@ -70,6 +75,10 @@ struct Anchored {
 
 struct Reader<'a> {
     parser: Parser<&'a [u8]>,
+    /// Where [`LAST_BREAK`] was added, if it was.
+    added_at: Option<u64>,
+    /// Of the last event.
+    line: u64,
     anchors: HashMap<String, Anchored>,
     lines: HashMap<Vec<String>, u64>,
     path: Vec<String>,
@@ -86,13 +95,27 @@ fn fault(event: &Event, problem: impl Into<String>) -> YamlError {
 
 impl Reader<'_> {
     fn next(&mut self) -> Result<Event, YamlError> {
-        self.parser.parse().map_err(|error| YamlError {
-            line: error.problem_mark().map_or(1, |mark| mark.line + 1),
+        // It also panics at a tag that a comma follows, as in `[!a, b]`, which only parsing can tell.
+        let parsed = catch_unwind(AssertUnwindSafe(|| self.parser.parse())).map_err(|_| {
+            YamlError { line: self.line, problem: "a tag needs a space after it".into() }
+        })?;
+        let is_added = |mark: Mark| self.added_at.is_some_and(|at| mark.index > at);
+        let mut event = parsed.map_err(|error| YamlError {
+            line: error.problem_mark().map_or(1, |mark| mark.line + u64::from(!is_added(mark))),
             problem: match self.path.last() {
                 Some(key) => format!("{}, under the key `{key}`", error.problem()),
                 None => error.problem().to_owned(),
             },
-        })
+        })?;
+        self.line = event.end_mark.line + 1;
+        if let EventData::Scalar { value, style, .. } = &mut event.data
+            && self.added_at.is_some_and(|at| event.end_mark.index >= at)
+            && matches!(style, ScalarStyle::Literal | ScalarStyle::Folded)
+            && value.ends_with(LAST_BREAK)
+        {
+            value.pop();
+        }
+        Ok(event)
     }
 
     fn node(&mut self, event: Event, depth: usize) -> Result<Value, YamlError> {

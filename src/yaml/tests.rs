@@ -36,6 +36,27 @@ fn a_flow_list_may_continue_unindented() {
 }
 
 #[test]
+fn the_last_line_needs_no_end() {
+    for (text, value) in [
+        ("|\n a", "a"),
+        ("\u{feff}|\n a", "a"),
+        (">\n a\n b", "a b"),
+        ("|+\n a\n ", "a\n"),
+        ("|\n a\n ", "a\n"),
+        ("|", ""),
+        ("\"a\\L\"", "a\u{2028}"),
+    ] {
+        assert_eq!(parse(text).unwrap(), value, "{text:?}");
+    }
+    assert_eq!(parse("a: \"b\\").unwrap_err().line, 1);
+}
+
+#[test]
+fn a_comma_after_a_tag_is_an_error() {
+    assert_eq!(parse("a:\n  [!b, c]").unwrap_err().line, 2);
+}
+
+#[test]
 fn own_keys_outrank_merged_ones() {
     let merged = parse("a: &a {x: 1, z: 2}\nb: {<<: *a, x: 3}").unwrap();
     assert_eq!(merged["b"], json!({"x": 3, "z": 2}));

@@ -15,6 +15,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "saltgate"
 #: Debian's slapd and sshd, unpacked.
 SERVERS = CACHE / "servers"
+FAKETIME = CACHE / "faketime"
 PYTHON_LDAP = CACHE / "python-ldap"
 API_TOOLS = CACHE / "api-tools/bin"
 NODE_MODULES = CACHE / "node-clients/node_modules"

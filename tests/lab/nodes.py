@@ -1,5 +1,6 @@
 """Stock Salt masters and minions, and Salt's own view of them: its commands and its files."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,6 +68,10 @@ class Master(Daemon):
         """The load of each job in the job cache, by jid."""
         loads = map(read_msgpack, self.cache_dir.glob("jobs/*/*/.load.p"))
         return {load["jid"]: load for load in loads}
+
+    def job_folder(self, jid: str) -> Path:
+        digest = hashlib.sha256(jid.encode()).hexdigest()
+        return self.cache_dir / "jobs" / digest[:2] / digest[2:]
 
     @contextmanager
     def stale_grains(self, minion: str, grains: Settings) -> Iterator[None]:

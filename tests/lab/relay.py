@@ -1,23 +1,27 @@
-"""A TCP relay that can lose one request, as a network or a stalled master does."""
+"""A relay that can lose one message, as a network or a stalled master does."""
 
 import socket
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Self
 
 from lab.environment import LOOPBACK
 
 
 class Relay:
-    """Passes all on to `port`, until a client first sends `bait`: that request never arrives."""
+    """Passes all on to `port`, until either side first sends `bait`: that message never arrives."""
 
     def __init__(self, port: int, bait: bytes) -> None:
         self.has_swallowed = threading.Event()
         self._bait = bait
-        self._upstream = (LOOPBACK, port)
+        self._upstream = port
         self._sockets = ExitStack()
-        self._listener = self._own(socket.create_server((LOOPBACK, 0)))
-        self.port: int = self._listener.getsockname()[1]
+        self._listener = self._own(self._listen())
+
+    @property
+    def port(self) -> int:
+        return int(self._listener.getsockname()[1])
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._accept, daemon=True).start()
@@ -25,6 +29,15 @@ class Relay:
 
     def __exit__(self, *_: object) -> None:
         self._sockets.close()
+
+    def _listen(self) -> socket.socket:
+        return socket.create_server((LOOPBACK, 0))
+
+    def _connect(self) -> socket.socket:
+        return socket.create_connection((LOOPBACK, self._upstream))
+
+    def _swallow(self, data: bytes, sink: socket.socket) -> None:
+        self.has_swallowed.set()
 
     def _own(self, opened: socket.socket) -> socket.socket:
         self._sockets.enter_context(opened)
@@ -35,7 +48,7 @@ class Relay:
         with suppress(OSError):
             while True:
                 client = self._own(self._listener.accept()[0])
-                server = self._own(socket.create_connection(self._upstream))
+                server = self._own(self._connect())
                 for ends in ((client, server), (server, client)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
@@ -43,9 +56,32 @@ class Relay:
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 if self._bait in data and not self.has_swallowed.is_set():
-                    self.has_swallowed.set()
+                    self._swallow(data, sink)
                 else:
                     sink.sendall(data)
+        _shut(sink)
+
+
+class BusRelay(Relay):
+    """Offers a master's event bus in `folder`, and hangs up in the first event that holds `bait`."""
+
+    def __init__(self, sock_dir: Path, folder: Path, bait: bytes) -> None:
+        self._real, self._own_end = (place / "master_event_pub.ipc" for place in (sock_dir, folder))
+        folder.mkdir()
+        (folder / "master_event_pull.ipc").symlink_to(sock_dir / "master_event_pull.ipc")
+        super().__init__(0, bait)
+
+    def _listen(self) -> socket.socket:
+        return socket.create_server(str(self._own_end), family=socket.AF_UNIX)
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(str(self._real))
+        return connection
+
+    def _swallow(self, data: bytes, sink: socket.socket) -> None:
+        self.has_swallowed.set()
+        sink.sendall(data.partition(self._bait)[0])
         _shut(sink)
 
 

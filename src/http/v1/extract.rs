@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::auth::Session;
+use crate::call::cursor;
 use crate::http::body::{RawBody, parse_json};
 use crate::http::{ApiError, Port};
 
@@ -119,7 +119,7 @@ pub(super) fn wait(seconds: Option<f64>) -> Result<Duration, ApiError> {
 }
 
 pub(super) fn to_cursor(key: Option<String>) -> Option<String> {
-    key.map(|key| BASE64_URL_SAFE_NO_PAD.encode(format!("k{key}")))
+    key.map(|key| cursor::after_key(&key))
 }
 
 /// Cuts rows that were fetched with one to spare down to a page, and gives its `next_cursor`.
@@ -134,17 +134,9 @@ pub(super) fn end_page<T>(
 }
 
 pub(super) fn from_cursor(cursor: Option<String>) -> Result<Option<String>, ApiError> {
-    let key = |cursor| {
-        Some(
-            String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?)
-                .ok()?
-                .strip_prefix('k')?
-                .into(),
-        )
-    };
     cursor
         .map(|cursor| {
-            key(cursor).ok_or_else(|| {
+            cursor::key_of(&cursor).ok_or_else(|| {
                 ApiError::invalid_field("`cursor` must be the `next_cursor` of an earlier answer")
             })
         })

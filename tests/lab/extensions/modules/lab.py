@@ -29,6 +29,11 @@ def hold(name: str, release: str) -> str:
     return name
 
 
+def lines(megabytes: int) -> str:
+    """Text of this size."""
+    return ("x" * 99 + "\n") * (megabytes * 10_000)
+
+
 def beyond_json() -> dict[str, object]:
     """Values that Salt carries and JSON has no place for."""
     return {
