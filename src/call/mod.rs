@@ -10,6 +10,7 @@ pub(crate) mod laws;
 mod origin;
 mod pattern;
 pub(crate) mod python;
+mod python_re;
 pub(crate) mod secrets;
 mod signature;
 mod target;

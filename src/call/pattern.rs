@@ -2,6 +2,8 @@
 
 use fancy_regex::{Expr, Regex, RegexBuilder};
 
+use super::python_re;
+
 /// A pattern of Python's `fnmatch`: `*` crosses `/`, `[!x]` negates, and nothing escapes.
 #[derive(Clone, Debug)]
 pub(crate) struct Glob(Vec<Piece>);
@@ -106,7 +108,7 @@ impl PyRegex {
         // Parsed alone first, so that `a)|(b` cannot leave the anchoring group.
         let tree = Expr::parse_tree(&translate(pattern, "(?=$)")?).ok()?;
         let cost = cost(&tree.expr).saturating_add(OVERHEAD);
-        if cost > Self::BUDGET {
+        if cost > Self::BUDGET || !python_re::compiles(pattern, &tree.expr) {
             return None;
         }
         let compile = |end: &str| {
@@ -174,12 +176,6 @@ fn translate(pattern: &str, end: &str) -> Option<String> {
                 out.push(']');
             }
             '$' if !in_class => out += end,
-            '<' if out.ends_with("(?")
-                && !out.ends_with(r"\(?")
-                && !matches!(chars.peek(), Some('=' | '!')) =>
-            {
-                return None;
-            }
             c => out.push(c),
         }
     }
@@ -221,6 +217,9 @@ mod tests {
             ("[a&&b]", "&", true),
             ("(?i)WEB", "web1", true),
             ("(?P<n>a)(?P=n)", "aa", true),
+            ("(?s)(?i)a(?-i:b)", "AB", false),
+            (r"[(?U^*]+?\$?a{,2}{x}", "^a{x}", true),
+            ("..(?<=ab|cd)(?:e)*", "cd", true),
         ] {
             assert_eq!(
                 PyRegex::new(pattern).unwrap().matches(text),
@@ -228,7 +227,24 @@ mod tests {
                 "{pattern} on {text}"
             );
         }
-        for invalid in ["*", "(", "a)|(b", r"\p{L}", "(?<n>a)"] {
+        for invalid in [
+            "*",
+            "(",
+            "a)|(b",
+            r"\p{L}",
+            "(?<n>a)",
+            "(?-i)a",
+            "(?U)a",
+            "a(?i)",
+            r"\x{61}",
+            "^?",
+            r"\b+",
+            "a|{1}",
+            "a{1}{2}",
+            "a{2,1}",
+            "(?<=a+)b",
+            "(?<!a|bc)d",
+        ] {
             assert!(PyRegex::new(invalid).is_none(), "{invalid}");
         }
     }

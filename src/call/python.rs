@@ -24,6 +24,12 @@ pub(crate) fn text(value: &Value) -> Cow<'_, str> {
     value.as_str().map_or_else(|| repr(value).into(), Cow::from)
 }
 
+/// Python's `split()`, which also splits at the four separator controls.
+pub(crate) fn words(text: &str) -> Vec<String> {
+    let is_space = |c: char| c.is_whitespace() || ('\u{1c}'..='\u{1f}').contains(&c);
+    text.split(is_space).filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
 /// Python's `repr()`.
 pub(crate) fn repr(value: &Value) -> String {
     match value {

@@ -107,9 +107,7 @@ impl Target {
             (TargetType::List, _) => {
                 scalar(expression)?.split(',').filter(|id| !id.is_empty()).map(Into::into).collect()
             }
-            (TargetType::Compound, _) => {
-                scalar(expression)?.split_whitespace().map(Into::into).collect()
-            }
+            (TargetType::Compound, _) => python::words(&scalar(expression)?),
             (TargetType::Nodegroup, _) => vec![format!("N@{}", scalar(expression)?)],
             _ => vec![scalar(expression)?],
         };

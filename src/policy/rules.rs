@@ -72,7 +72,7 @@ impl Rules {
                 master.push(MasterRule { word: word.into(), functions });
                 continue;
             }
-            let words: Vec<_> = scope.split_whitespace().map(String::from).collect();
+            let words = python::words(scope);
             if let Ok(matcher) = groups.expand(&words).and_then(|words| Matcher::compound(&words)) {
                 let target = (scope != "*").then_some(matcher);
                 minions.push(MinionRule {

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
-use rmp::decode::{LenError, MessageLen};
+use rmp::Marker;
 use rmpv::ValueRef;
 use serde_json::Value;
 use tokio_util::codec::Decoder;
@@ -24,14 +24,64 @@ pub(super) enum Framing {
 
 /// Splits a stream in either framing into msgpack messages.
 pub(super) struct Frames {
-    measure: MessageLen,
-    measured: usize,
+    /// Where the next item of a bare message starts, which may be past what has arrived.
+    measured: u64,
+    items_left: u64,
 }
 
 impl Frames {
     pub fn new() -> Self {
-        Self { measure: MessageLen::with_limits(256, MAX_MESSAGE), measured: 0 }
+        Self { measured: 0, items_left: 1 }
     }
+
+    /// The length of a bare message, once all of it is there. rmp's `MessageLen` would panic at
+    /// an extension type, which is how Salt sends a time.
+    fn measure(&mut self, buffer: &[u8]) -> io::Result<Option<usize>> {
+        while let Some(rest) = buffer.get(self.measured as usize..) {
+            if self.items_left == 0 {
+                return Ok(Some(self.measured as usize));
+            }
+            let Some((size, children)) = first_item(rest) else { break };
+            self.measured += size;
+            self.items_left = self.items_left - 1 + children;
+            if self.measured + self.items_left > MAX_MESSAGE as u64 {
+                return Err(malformed());
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Its size without the items that it holds, and their number; `None` if its head is cut short.
+fn first_item(bytes: &[u8]) -> Option<(u64, u64)> {
+    let number = |width: usize| {
+        Some(bytes.get(1..=width)?.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+    };
+    Some(match Marker::from_u8(*bytes.first()?) {
+        Marker::FixPos(_) | Marker::FixNeg(_) => (1, 0),
+        Marker::Null | Marker::True | Marker::False | Marker::Reserved => (1, 0),
+        Marker::U8 | Marker::I8 => (2, 0),
+        Marker::U16 | Marker::I16 | Marker::FixExt1 => (3, 0),
+        Marker::U32 | Marker::I32 | Marker::F32 => (5, 0),
+        Marker::U64 | Marker::I64 | Marker::F64 => (9, 0),
+        Marker::FixExt2 => (4, 0),
+        Marker::FixExt4 => (6, 0),
+        Marker::FixExt8 => (10, 0),
+        Marker::FixExt16 => (18, 0),
+        Marker::FixStr(length) => (1 + u64::from(length), 0),
+        Marker::Str8 | Marker::Bin8 => (2 + number(1)?, 0),
+        Marker::Str16 | Marker::Bin16 => (3 + number(2)?, 0),
+        Marker::Str32 | Marker::Bin32 => (5 + number(4)?, 0),
+        Marker::Ext8 => (3 + number(1)?, 0),
+        Marker::Ext16 => (4 + number(2)?, 0),
+        Marker::Ext32 => (6 + number(4)?, 0),
+        Marker::FixArray(count) => (1, count.into()),
+        Marker::Array16 => (3, number(2)?),
+        Marker::Array32 => (5, number(4)?),
+        Marker::FixMap(count) => (1, 2 * u64::from(count)),
+        Marker::Map16 => (3, 2 * number(2)?),
+        Marker::Map32 => (5, 2 * number(4)?),
+    })
 }
 
 fn malformed() -> io::Error {
@@ -44,17 +94,11 @@ impl Decoder for Frames {
 
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
         let length = match **buffer {
-            [MAP_OF_TWO, ..] if self.measured < buffer.len() => {
-                match self.measure.incremental_len(&buffer[self.measured..]) {
-                    Ok(length) => length,
-                    Err(LenError::Truncated(_)) if buffer.len() <= MAX_MESSAGE => {
-                        self.measured = buffer.len();
-                        return Ok(None);
-                    }
-                    Err(_) => return Err(malformed()),
-                }
-            }
-            [first, b, c, d, ref body @ ..] if first != MAP_OF_TWO => {
+            [MAP_OF_TWO, ..] => match self.measure(buffer)? {
+                Some(length) => length,
+                None => return Ok(None),
+            },
+            [first, b, c, d, ref body @ ..] => {
                 let length = u32::from_be_bytes([first, b, c, d]) as usize;
                 if length > MAX_MESSAGE {
                     return Err(malformed());
@@ -67,8 +111,7 @@ impl Decoder for Frames {
             }
             _ => return Ok(None),
         };
-        self.measure.reset();
-        self.measured = 0;
+        *self = Self::new();
         Ok(Some(buffer.split_to(length).freeze()))
     }
 }
@@ -124,9 +167,7 @@ mod tests {
     #[test]
     fn an_oversized_message_is_refused_before_all_of_it_arrives() {
         assert!(Frames::new().decode(&mut b"\x7f\xff\xff\xff".as_slice().into()).is_err());
-        let (mut bare, start) =
-            (BytesMut::zeroed(MAX_MESSAGE + 1), b"\x82\xa1a\xc6\x7f\xff\xff\xff");
-        bare[..start.len()].copy_from_slice(start);
+        let mut bare = b"\x82\xa1a\xc6\x7f\xff\xff\xff".as_slice().into();
         assert!(Frames::new().decode(&mut bare).is_err());
     }
 }

@@ -44,6 +44,12 @@ pub(crate) fn frames(input: &[u8]) -> bool {
         }
         has_event |= whole.iter().filter_map(|message| frames::decode_event(message)).count() > 0;
     }
+    // On the TCP transport a reply's value is in the message itself, and not packed again.
+    let mut rest = input;
+    if rmpv::decode::read_value_ref_with_max_depth(&mut rest, 64).is_ok() {
+        let reply = [b"\x82\xa4head\x80\xa4body", &input[..input.len() - rest.len()]].concat();
+        assert_eq!(messages(&reply.repeat(2), 3), [reply.clone(), reply]);
+    }
     for stream in framed {
         let events =
             messages(&stream, usize::MAX).into_iter().map(|one| frames::decode_event(&one));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
+use libyaml_safer::{Encoding, Event, EventData, Mark, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
 use super::scalar;
@@ -35,8 +35,11 @@ pub(crate) fn parse(text: &str) -> Result<Value, YamlError> {
 }
 
 pub(crate) fn parse_document(text: &str) -> Result<Document, YamlError> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let ended = if text.ends_with('\n') { text } else { &format!("{text}{LAST_BREAK}") };
     let mut parser = Parser::new();
+    // Left to guess, it takes any first character from U+F000 to U+FFFF for a broken byte order mark.
+    parser.set_encoding(Encoding::Utf8);
     parser.set_input(ended.as_bytes());
     let mut reader = Reader {
         parser,
@@ -59,7 +62,7 @@ pub(crate) fn parse_document(text: &str) -> Result<Document, YamlError> {
             }
             EventData::DocumentStart { .. } => {
                 let first = reader.next()?;
-                value = Some(reader.node(first, 0)?);
+                value = Some(reader.value(first, 0)?);
             }
             _ => {}
         }
@@ -109,13 +112,23 @@ impl Reader<'_> {
         })?;
         self.line = event.end_mark.line + 1;
         if let EventData::Scalar { value, style, .. } = &mut event.data
-            && self.added_at.is_some_and(|at| event.end_mark.index >= at)
+            && is_added(event.end_mark)
             && matches!(style, ScalarStyle::Literal | ScalarStyle::Folded)
             && value.ends_with(LAST_BREAK)
         {
             value.pop();
         }
         Ok(event)
+    }
+
+    /// Any node but a key.
+    fn value(&mut self, event: Event, depth: usize) -> Result<Value, YamlError> {
+        if let EventData::Scalar { value, tag, style: ScalarStyle::Plain, .. } = &event.data
+            && matches!((value.as_str(), tag.as_deref()), ("<<" | "=", None | Some("!")))
+        {
+            return Err(fault(&event, format!("as a value, `{value}` needs quotes")));
+        }
+        self.node(event, depth)
     }
 
     fn node(&mut self, event: Event, depth: usize) -> Result<Value, YamlError> {
@@ -170,7 +183,7 @@ impl Reader<'_> {
             if event.data == EventData::SequenceEnd {
                 return Ok(Value::Array(items));
             }
-            items.push(self.node(event, depth + 1)?);
+            items.push(self.value(event, depth + 1)?);
         }
     }
 
@@ -196,7 +209,7 @@ impl Reader<'_> {
                 self.lines.insert(self.path.clone(), line);
             }
             let first = self.next()?;
-            let value = self.node(first, depth + 1)?;
+            let value = self.value(first, depth + 1)?;
             self.path.pop();
             match value {
                 Value::Array(maps) if merges => {
@@ -243,6 +256,7 @@ fn is_plain(tag: Option<&str>) -> bool {
 fn typed(text: &str, tag: Option<&str>, style: ScalarStyle) -> Option<Value> {
     let tag = match tag {
         None if style != ScalarStyle::Plain => return Some(text.into()),
+        Some("!") if text.is_empty() => return Some(text.into()),
         None | Some("!") => return Some(scalar::resolve(text)),
         Some(tag) => tag.strip_prefix(CORE_TAG)?,
     };

@@ -52,6 +52,12 @@ fn the_last_line_needs_no_end() {
 }
 
 #[test]
+fn only_a_byte_order_mark_is_taken_for_one() {
+    assert_eq!(parse("\u{feff}a: 1\nb: 2").unwrap(), json!({"a": 1, "b": 2}));
+    assert_eq!(parse("Ａ: 1").unwrap(), json!({"Ａ": 1}));
+}
+
+#[test]
 fn a_comma_after_a_tag_is_an_error() {
     assert_eq!(parse("a:\n  [!b, c]").unwrap_err().line, 2);
 }
