@@ -9,6 +9,7 @@ import shutil
 import socket
 import sqlite3
 import struct
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -51,7 +52,7 @@ def test_the_bus_is_cut_in_the_middle_of_a_return(lab, new_gateway, mark):
     real, relayed = lab.master.root / "var/run/salt/master", lab.master.root / mark
     # Only a return has this field.
     with BusRelay(real, relayed, b"retcode") as relay:
-        gateway = new_gateway({"sock_dir": relayed})
+        gateway = new_gateway({"sock_dir": f"/{mark}"})
         api = Api(gateway.start().login())
         with api.sse() as stream:
             job = api.run("web1", "lab.mark", mark)
@@ -294,27 +295,28 @@ def test_clients_that_stall_drip_or_vanish_leave_nothing_behind(new_gateway):
 
 
 def test_a_return_of_100_mb_holds_up_no_other_call(make_lab, in_background):
-    settings = {"max_event_size": 200 << 20}
-    with closing(make_lab(minions=("web1",), master_settings=settings)) as lab:
-        admin = lab.start().gateway().login()
-        admin = replace(admin, seconds=240)
-        call = {"client": "local", "tgt": "web1", "fun": "lab.lines", "arg": [100], "timeout": 200}
-        headers = {"Content-Type": "application/json"}
-        import time
-        large = in_background(fetch, admin, call)
-        waits = []
-        while not large.done():
-            t = time.monotonic()
+    roomy = {"max_event_size": 200 << 20}
+    lab = make_lab(minions=("web1",), master_settings=roomy, minion_settings=roomy)
+    # Closed without the search for secrets, which would read all of it again.
+    with closing(lab):
+        gateway = lab.start().gateway()
+        admin, process = replace(gateway.login(), seconds=280), gateway.process
+
+        def fetch():
+            call = {"client": "local", "tgt": "web1", "fun": "lab.lines", "arg": [100]}
+            headers = {"X-Auth-Token": admin.token, "Content-Type": "application/json"}
+            with closing(admin.connect()) as connection:
+                connection.request("POST", "/", json.dumps(call | {"timeout": 280}), headers)
+                return connection.getresponse().read()
+
+        # On the gateway's processor time, which a busy machine does not stretch.
+        large, waits = in_background(fetch), []
+        while not wait([large], 0.05).done:
+            before = process.cpu_times().user
             assert accepted(admin) == ["web1"]
-            waits.append(time.monotonic() - t)
-            time.sleep(0.05)
-        print("WAITS", len(waits), sorted(waits)[len(waits)//2], sorted(waits)[-8:], lab.gateway().process.memory_info(), lab.gateway().process.cpu_times())
-        assert json.loads(large.result()) == {"return": [{"web1": ("x" * 99 + "\n") * 1_000_000}]}
+            waits.append(process.cpu_times().user - before)
+        print("WAITS", len(waits), sorted(waits)[-8:], process.cpu_times(), open(f"/proc/{process.pid}/status").read().split("VmHWM")[1][:30])
+        (result,) = json.loads(large.result())["return"]
+        assert (len(result["web1"]), result["web1"].count("x")) == (100_000_000, 99_000_000)
         assert admin.local("web1", "test.ping").result == PONG
-
-
-def fetch(client, call):
-    with closing(client.connect()) as connection:
-        headers = {"X-Auth-Token": client.token, "Content-Type": "application/json"}
-        connection.request("POST", "/", json.dumps(call), headers)
-        return connection.getresponse().read()
+        assert max(waits) < 1

@@ -35,7 +35,7 @@ class Load:
         self.keys.add(self.api.post("/api-keys", {"name": f"{name}-kept"})["id"])
         doomed = self.api.post("/api-keys", {"name": name})
         self.api.delete(f"/api-keys/{doomed['id']}")
-        self.revoked.add(doomed["key"])
+        self.revoked.add(doomed["token"])
 
     def repeat(self, step, prefix):
         with suppress(OSError, http.client.HTTPException):

@@ -111,8 +111,9 @@ def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
         master.kill()
         wait_until(lambda: admin.get("/readyz").status == 503, "the gateway to miss its master")
         master.start()
-        spare_lab.wait_for_minions()
+        gateway.wait_ready()
         assert not waiting.done()
         (minion.root / second).touch()
         assert waiting.result().result == {"web1": second}
     assert (minion.runs(first), minion.runs(second)) == (1, 1)
+    spare_lab.wait_for_minions()
