@@ -36,6 +36,8 @@ mod call;
 
 mod yaml;
 
+mod large;
+
 #[cfg(test)]
 mod properties;
 

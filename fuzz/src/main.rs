@@ -14,6 +14,9 @@ mod call;
 #[path = "../../src/yaml/mod.rs"]
 mod yaml;
 
+#[path = "../../src/large.rs"]
+mod large;
+
 #[path = "../../src/policy"]
 mod policy {
     pub mod laws;

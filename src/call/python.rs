@@ -8,6 +8,8 @@ use serde::Serialize;
 use serde_json::ser::Formatter;
 use serde_json::{Number, Value};
 
+use crate::large;
+
 pub(crate) fn truthy(value: &Value) -> bool {
     match value {
         Value::Null => false,
@@ -50,10 +52,7 @@ pub(crate) fn repr(value: &Value) -> String {
 
 /// JSON with Python's spaces after `,` and `:`, which scripts that search Salt's output rely on.
 pub(crate) fn json(value: &impl Serialize) -> String {
-    let mut bytes = Vec::new();
-    let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, Spaced);
-    value.serialize(&mut serializer).expect("JSON values are written to memory");
-    String::from_utf8(bytes).expect("serde_json writes UTF-8")
+    large::json(|out| value.serialize(&mut serde_json::Serializer::with_formatter(out, Spaced)))
 }
 
 struct Spaced;

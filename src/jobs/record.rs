@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use super::job::Changes;
 use super::{About, Job, Jobs, Listening, MinionResult, Outcome, lock};
 use crate::events::{OWN_TAGS, done_tag};
+use crate::large;
 use crate::metrics::METRICS;
 use crate::store::{ResultRow, StoreError};
 
@@ -49,7 +50,10 @@ impl MinionResult {
             retcode: self.retcode(),
             pid: self.pid.and_then(|pid| pid.try_into().ok()),
             truncated: self.value().is_some_and(is_trimmed),
-            return_json: self.value().filter(|_| with_return).map(Value::to_string),
+            return_json: self
+                .value()
+                .filter(|_| with_return)
+                .map(|value| large::json(|out| serde_json::to_writer(out, value))),
         }
     }
 }

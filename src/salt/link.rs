@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::frames::{self, Framing};
 use super::master::{Found, Link};
 use super::{Master, bus, pack};
+use crate::large;
 
 const RETRY: Duration = Duration::from_millis(250);
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -59,7 +60,8 @@ impl Master {
         let (echo, echoed) = watch::channel(None);
         let reading = async {
             while let Some(message) = reader.next().await {
-                match frames::decode_event(&message?) {
+                let message = message?;
+                match large::work_on(message.len(), || frames::decode_event(&message)) {
                     Some((tag, _)) if tag.starts_with(HELLO) => {
                         let attempt = tag
                             .strip_prefix(&hello)

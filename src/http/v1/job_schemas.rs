@@ -218,7 +218,9 @@ impl MinionResult {
             outcome,
             reason: row.reason,
             retcode: row.retcode,
-            r#return: row.return_json.and_then(|json| Returned::read(&json).ok()),
+            r#return: row
+                .return_json
+                .and_then(|json| crate::large::work_on(json.len(), || Returned::read(&json).ok())),
             truncated: row.truncated,
             pid: row.pid,
             age_seconds: (outcome == Outcome::Running)
