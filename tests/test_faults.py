@@ -151,7 +151,9 @@ def two_jobs(lab, api):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_one_bad_file_costs_one_entry(lab, gateway, admin, two_jobs, damage):
     folder, cache = lab.master.job_folder(two_jobs[0]), lab.master.cache_dir
-    grains = next(filter(lambda file: file.exists(), [cache / "grains/web1.p", cache / "minions/web1/data.p"]))
+    grains = next(
+        filter(lambda file: file.exists(), [cache / "grains/web1.p", cache / "minions/web1/data.p"])
+    )
 
     def jobs():
         return admin.runner("jobs.list_jobs").result.keys() & two_jobs
@@ -266,14 +268,24 @@ def test_clients_that_stall_drip_or_vanish_leave_nothing_behind(new_gateway):
         return client
 
     def held_by_the_gateway():
-        return [one for one in gateway.process.net_connections() if one.raddr and one.laddr.port == gateway.port]
+        return [
+            one
+            for one in gateway.process.net_connections()
+            if one.raddr and one.laddr.port == gateway.port
+        ]
 
     with ExitStack() as clients:
         for request in ("", "GET / HT", post) * 30:
             open_with(request)
         streams = [
             open_with(f"GET {path} {head}{extra}\r\n")
-            for path, extra in [("/events", ""), ("/ws", upgrade), ("/api/v1/events", ""), ("/api/v1/events", upgrade)] * 20
+            for path, extra in [
+                ("/events", ""),
+                ("/ws", upgrade),
+                ("/api/v1/events", ""),
+                ("/api/v1/events", upgrade),
+            ]
+            * 20
         ]
         assert {stream.recv(12) for stream in streams} == {b"HTTP/1.1 200", b"HTTP/1.1 101"}
         assert admin.local("web1", "test.ping").result == PONG
@@ -315,8 +327,7 @@ def test_a_return_of_100_mb_holds_up_no_other_call(make_lab, in_background):
             before = process.cpu_times().user
             assert accepted(admin) == ["web1"]
             waits.append(process.cpu_times().user - before)
-        print("WAITS", len(waits), sorted(waits)[-8:], process.cpu_times(), open(f"/proc/{process.pid}/status").read().split("VmHWM")[1][:30])
         (result,) = json.loads(large.result())["return"]
         assert (len(result["web1"]), result["web1"].count("x")) == (100_000_000, 99_000_000)
         assert admin.local("web1", "test.ping").result == PONG
-        assert max(waits) < 1
+        assert max(waits) < 1, sorted(waits)[-5:]

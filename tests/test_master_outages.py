@@ -96,7 +96,9 @@ def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
         admin = gateway.start().login()
         api = Api(admin)
         ends_while_frozen = api.start("web1", "lab.hold", first, first)["jid"]
-        waiting = in_background(replace(admin, seconds=240).local, "web1", "lab.hold", second, second)
+        waiting = in_background(
+            replace(admin, seconds=240).local, "web1", "lab.hold", second, second
+        )
         wait_until(lambda: minion.has_mark(first) and minion.has_mark(second), "the jobs to start")
 
         master.freeze()

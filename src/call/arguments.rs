@@ -99,7 +99,6 @@ pub(crate) fn typed(text: &str) -> Value {
     let trimmed = text.trim();
     let stays_text = matches!(trimmed, "" | "---" | "...")
         || matches!(text, "|" | "!")
-        || text.contains("!!binary")
         || (text.contains('_') && trimmed.chars().all(|c| c.is_ascii_digit() || c == '_'))
         || text.contains(['\t', '\r', '\n']);
     if stays_text {

@@ -99,9 +99,11 @@ fn fault(event: &Event, problem: impl Into<String>) -> YamlError {
 impl Reader<'_> {
     fn next(&mut self) -> Result<Event, YamlError> {
         // It also panics at a tag that a comma follows, as in `[!a, b]`, which only parsing can tell.
-        let parsed = catch_unwind(AssertUnwindSafe(|| self.parser.parse())).map_err(|_| {
-            YamlError { line: self.line, problem: "a tag needs a space after it".into() }
-        })?;
+        let parsed =
+            catch_unwind(AssertUnwindSafe(|| self.parser.parse())).map_err(|_| YamlError {
+                line: self.line,
+                problem: "a tag here or below needs a space after it".into(),
+            })?;
         let is_added = |mark: Mark| self.added_at.is_some_and(|at| mark.index > at);
         let mut event = parsed.map_err(|error| YamlError {
             line: error.problem_mark().map_or(1, |mark| mark.line + u64::from(!is_added(mark))),

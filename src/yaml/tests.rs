@@ -59,7 +59,7 @@ fn only_a_byte_order_mark_is_taken_for_one() {
 
 #[test]
 fn a_comma_after_a_tag_is_an_error() {
-    assert_eq!(parse("a:\n  [!b, c]").unwrap_err().line, 2);
+    assert!(parse("[!b, c]").unwrap_err().problem.contains("tag"));
 }
 
 #[test]

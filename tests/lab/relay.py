@@ -63,7 +63,7 @@ class Relay:
 
 
 class BusRelay(Relay):
-    """Offers a master's event bus in `folder`, and hangs up in the first event that holds `bait`."""
+    """Offers a master's bus in `folder`, and hangs up in the first event that holds `bait`."""
 
     def __init__(self, sock_dir: Path, folder: Path, bait: bytes) -> None:
         self._real, self._own_end = (place / "master_event_pub.ipc" for place in (sock_dir, folder))
