@@ -14,6 +14,7 @@ mod python_re;
 pub(crate) mod secrets;
 mod signature;
 mod target;
+mod written;
 
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ pub(crate) use pattern::{Glob, PyRegex};
 use serde_json::Value;
 pub(crate) use signature::Signature;
 pub(crate) use target::{Target, TargetError, TargetType};
+pub(crate) use written::{Returned, WrittenMap, wrapped, written_list};
 
 pub(crate) type Map = serde_json::Map<String, Value>;
 

@@ -1,5 +1,6 @@
 //! Writes the events to the journal, behind the subscribers and never in their way.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,8 +28,7 @@ impl Events {
             {
                 sleep(GATHER).await;
             }
-            let rows: Vec<_> =
-                self.unwritten(written).iter().map(|event| stored_form(event, &master)).collect();
+            let rows = stored_forms(&self.unwritten(written), &master);
             match self.journal.append(&rows).await {
                 Ok(()) => {
                     let written = rows.last().map_or(written, |last| last.number + 1);
@@ -60,12 +60,17 @@ impl Events {
 }
 
 /// Without the return, for a job whose returns the master does not store.
-fn stored_form(event: &Event, master: &Master) -> EventRow {
-    let is_return = event.tag.split('/').nth(3) == Some("ret");
-    if !event.jid().is_some_and(|jid| is_return && !master.job_cache.keeps_returns(jid)) {
-        return event.to_row();
-    }
-    let mut data = event.data();
-    data.as_object_mut().map(|fields| fields.shift_remove("return"));
-    event.with_data(&data).to_row()
+fn stored_forms(events: &[Arc<Event>], master: &Master) -> Vec<EventRow> {
+    let mut kept = HashMap::new();
+    let mut keeps = |jid| *kept.entry(jid).or_insert_with(|| master.job_cache.keeps_returns(jid));
+    let rows = events.iter().map(|event| {
+        let is_return = event.tag.split('/').nth(3) == Some("ret");
+        if !is_return || event.jid().is_none_or(&mut keeps) {
+            return event.to_row();
+        }
+        let mut data = event.data();
+        data.as_object_mut().map(|fields| fields.shift_remove("return"));
+        event.with_data(&data).to_row()
+    });
+    rows.collect()
 }

@@ -152,7 +152,8 @@ impl Subscription {
         let (events, next) = match in_memory {
             Ok(event) => (event.into_iter().collect(), cursor + 1),
             Err(first_in_memory) => {
-                self.read_journal(first_in_memory).await.unwrap_or_else(|error| {
+                // Boxed, or every idle stream would hold room for its queries.
+                Box::pin(self.read_journal(first_in_memory)).await.unwrap_or_else(|error| {
                     tracing::error!(%error, "the journal cannot be read");
                     (
                         vec![

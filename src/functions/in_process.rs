@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use super::context::{Args, Context, Failure};
 use super::native::{Native, Run};
-use super::{FunctionError, Functions, Mode, Started, opening_record, record_exception};
-use crate::call::{Family, FunctionCall, Jid};
+use super::{
+    FunctionError, Functions, Mode, Prepared, Started, Way, opening_record, record_exception,
+};
+use crate::call::{Family, FunctionCall, Jid, Returned};
 use crate::policy::Approved;
 
 impl Functions {
@@ -36,29 +38,13 @@ impl Functions {
         let (functions, own_jid) = (Arc::clone(self), jid.clone());
         let task = self.tasks.spawn(async move {
             match functions.run(native, &call, &own_jid, recorded).await {
-                Ok(value) => {
+                Ok(returned) => {
+                    let value = returned.into_value();
                     let success = value.get("data").is_none_or(passes_as_states);
                     record["return"] = value;
                     record["success"] = success.into();
                 }
-                // Salt answers a runner's wrong arguments with its usage, and calls that a success.
-                Err(Failure::Arguments(problem)) if call.family == Family::Runner => {
-                    let (function, params) = (&call.function, native.params);
-                    record["return"] = format!(
-                        "\nPassed invalid arguments: {problem}\n\nUsage:\n{function}({params})\n"
-                    )
-                    .into();
-                    record["success"] = true.into();
-                }
-                Err(Failure::Arguments(problem)) => record_exception(
-                    &mut record,
-                    &call,
-                    "salt.exceptions.SaltInvocationError",
-                    &problem,
-                ),
-                Err(Failure::Raised { name, message }) => {
-                    record_exception(&mut record, &call, &name, &message)
-                }
+                Err(failure) => record_failure(&mut record, native, &call, failure),
             }
             record["_stamp"] = functions.master.release().stamp().into();
             if recorded {
@@ -70,13 +56,34 @@ impl Functions {
         Ok(Started { jid, record: task.map(|record| record.map_err(|_| lost)).boxed() })
     }
 
+    /// The native function, if this call is a listing that leaves no record.
+    pub(super) fn as_listing(&self, prepared: &Prepared) -> Option<&'static Native> {
+        let Way::Native(native) = prepared.way else { return None };
+        (matches!(native.run, Run::Listing(_)) && !self.is_recorded(native, prepared.mode))
+            .then_some(native)
+    }
+
+    /// The return alone, as the function wrote it.
+    pub(super) async fn list(
+        &self,
+        native: &'static Native,
+        call: &Approved<FunctionCall>,
+    ) -> Returned {
+        self.audit.note(call.audit_entry().function(call).reading());
+        self.run(native, call, &Jid::generate(), false).await.unwrap_or_else(|failure| {
+            let mut record = Value::Null;
+            record_failure(&mut record, native, call, failure);
+            record["return"].take().into()
+        })
+    }
+
     async fn run(
         &self,
         native: &'static Native,
         call: &Approved<FunctionCall>,
         jid: &Jid,
         recorded: bool,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Returned, Failure> {
         let short_name = call.function.rsplit('.').next().unwrap_or_default();
         let bound = native
             .signature()
@@ -92,10 +99,30 @@ impl Functions {
         };
         match native.run {
             Run::Blocking(function) => {
-                tokio::task::spawn_blocking(move || function(&context)).await?
+                tokio::task::spawn_blocking(move || function(&context)).await?.map(Into::into)
             }
-            Run::Async(function) => function(context).await,
+            Run::Listing(function) => {
+                tokio::task::spawn_blocking(move || function(&context)).await?.map(Returned::Json)
+            }
+            Run::Async(function) => function(context).await.map(Into::into),
         }
+    }
+}
+
+fn record_failure(record: &mut Value, native: &Native, call: &FunctionCall, failure: Failure) {
+    match failure {
+        // Salt answers a runner's wrong arguments with its usage, and calls that a success.
+        Failure::Arguments(problem) if call.family == Family::Runner => {
+            let (function, params) = (&call.function, native.params);
+            record["return"] =
+                format!("\nPassed invalid arguments: {problem}\n\nUsage:\n{function}({params})\n")
+                    .into();
+            record["success"] = true.into();
+        }
+        Failure::Arguments(problem) => {
+            record_exception(record, call, "salt.exceptions.SaltInvocationError", &problem)
+        }
+        Failure::Raised { name, message } => record_exception(record, call, &name, &message),
     }
 }
 

@@ -20,7 +20,7 @@ use workers::{WorkerError, Workers};
 
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Principal, Rights};
-use crate::call::{Family, FunctionCall, Identity, Jid, Signature, secrets};
+use crate::call::{Family, FunctionCall, Identity, Jid, Returned, Signature, secrets};
 use crate::config::Data;
 use crate::events::Events;
 use crate::jobs::{Job, Jobs};
@@ -228,6 +228,14 @@ impl Functions {
             Way::Worker(install) => self.start_on_worker(&install, call).await,
             Way::Master => self.start_on_master(call).await,
         }
+    }
+
+    /// For a caller who wants the return alone: that of a listing, which may be large and is never
+    /// made a `Value`. `None` for any other call, which has then not been started.
+    pub async fn listing(&self, prepared: &Prepared) -> Option<Returned> {
+        let native = self.as_listing(prepared)?;
+        METRICS.function_call(Some(prepared.call.qualified_name()), prepared.served_by());
+        Some(self.list(native, &prepared.call).await)
     }
 
     /// Starts a call without waiting, and has the job tracker follow it like any other job.

@@ -102,9 +102,7 @@ impl Jobs {
                 self.find_late_return(jid, minion).await?;
             }
             let missed = listed.iter().rev().filter(|job| {
-                job.jid > floor
-                    && !known.contains(&job.jid)
-                    && job.summary["Function"] != probe::FIND_JOB
+                job.jid > floor && !known.contains(&job.jid) && &*job.function != probe::FIND_JOB
             });
             for jid in missed.filter_map(|job| Jid::parse(&job.jid)).collect::<Vec<_>>() {
                 let _turn = self.taking_up.lock().await;

@@ -1,5 +1,6 @@
 //! The master's job cache: one folder a job, named by the hash of its jid.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use super::files::{self, read_packed};
 use super::job_index::JobIndex;
 use super::{hash, pack};
-use crate::call::{Jid, KEYWORD_MARK, Map, is_file_name, secrets};
+use crate::call::{Jid, KEYWORD_MARK, Map, is_file_name, json, python, secrets};
 use crate::config::MasterSettings;
 
 pub(super) const LOAD_FILE: &str = ".load.p";
@@ -25,10 +26,40 @@ pub(crate) struct JobCache {
     index: Mutex<JobIndex>,
 }
 
+/// Jobs, oldest first.
+pub(crate) type Listing = Arc<Vec<Arc<ListedJob>>>;
+
 /// A job as listings show it.
+#[derive(PartialEq)]
 pub(crate) struct ListedJob {
     pub jid: String,
-    pub summary: Map,
+    /// Empty for a list of functions.
+    pub function: Box<str>,
+    /// The summary as text, which takes a tenth of the memory and is what a listing needs.
+    json: Box<str>,
+}
+
+impl ListedJob {
+    pub(super) fn of_load(load: &Value) -> Option<Self> {
+        let jid = python::text(load.get("jid").filter(|jid| !jid.is_null())?).into_owned();
+        let mut summary = summarize(load);
+        let start_time = Jid::parse(&jid).map(|jid| jid.start_time()).unwrap_or_default();
+        summary.insert("StartTime".into(), start_time.into());
+        let function = load["fun"].as_str().unwrap_or_default().into();
+        Some(Self { jid, function, json: python::json(&summary).as_str().into() })
+    }
+
+    pub fn summary(&self) -> Value {
+        json::parse(&self.json).unwrap_or_default()
+    }
+
+    /// The summary as JSON, with one more field if that is given.
+    pub fn json_with(&self, field: &str, value: Option<&str>) -> Cow<'_, str> {
+        let Some((open, value)) = self.json.strip_suffix('}').zip(value) else {
+            return Cow::Borrowed(&self.json);
+        };
+        format!("{open}, {}: {}}}", python::json(&field), python::json(&value)).into()
+    }
 }
 
 /// The fields that Salt's listings make of a load, but for `StartTime`. Any may be absent.
@@ -78,8 +109,8 @@ impl JobCache {
         self.enabled && !self.folder(jid).join("nocache").exists()
     }
 
-    /// Every job on disk at this moment, oldest first.
-    pub fn list(&self) -> io::Result<Vec<Arc<ListedJob>>> {
+    /// Every job on disk at this moment.
+    pub fn list(&self) -> io::Result<Listing> {
         self.index.lock().unwrap_or_else(PoisonError::into_inner).refresh(&self.root)
     }
 

@@ -73,6 +73,8 @@ impl Master {
                     Some((tag, data)) => deliver(BusItem::Event { tag, data }),
                     None => tracing::warn!("skipping an event that cannot be read"),
                 }
+                // One read brings hundreds of events, so the socket alone would seldom yield.
+                tokio::task::coop::consume_budget().await;
             }
             Err(io::Error::other("it closed its event bus"))
         };

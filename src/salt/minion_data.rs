@@ -73,6 +73,28 @@ impl MinionData {
         }))
     }
 
+    /// The same as JSON text; `None` also for data that is empty.
+    pub fn read_json(&self, bank: Bank, id: &str) -> io::Result<Option<String>> {
+        let Some(file) = self.file(bank, id) else { return Ok(None) };
+        let Ok(bytes) = fs::read(file) else { return self.read_and_write(bank, id) };
+        let stored = pack::decode_exact(&bytes).unwrap_or(ValueRef::Nil);
+        let data = match self.release {
+            Release::Before3008 => pack::field(&stored, bank.name()),
+            Release::Since3008 => pack::field(&stored, "_expires").is_none().then_some(&stored),
+        };
+        match data {
+            Some(data @ ValueRef::Map(pairs)) => {
+                Ok((!pairs.is_empty()).then(|| python::json(&pack::AsJson(data))))
+            }
+            _ => self.read_and_write(bank, id),
+        }
+    }
+
+    /// The slow way, for a file that is absent, damaged or unusual.
+    fn read_and_write(&self, bank: Bank, id: &str) -> io::Result<Option<String>> {
+        Ok(self.read(bank, id)?.filter(python::truthy).map(|data| python::json(&data)))
+    }
+
     /// The ids that the master counts as cached, sorted. On 3008 those are the ids with grains.
     pub fn ids(&self) -> io::Result<Vec<String>> {
         let (bank, suffix) = match self.release {

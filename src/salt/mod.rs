@@ -40,7 +40,7 @@ pub(crate) use confined::Confined;
 pub(crate) use drop_ins::DropIn;
 pub(crate) use exceptions::exception_name;
 pub(crate) use fileserver::FileLists;
-pub(crate) use job_cache::summarize;
+pub(crate) use job_cache::{ListedJob, summarize};
 pub(crate) use keygen::generate_key_pair;
 pub(crate) use keys::{KeyListing, KeyState};
 pub(crate) use link::BusItem;

@@ -7,6 +7,7 @@
 
 use jiff::civil::DateTime;
 use rmpv::ValueRef;
+use serde::{Serialize, Serializer};
 use serde_json::{Number, Value};
 
 /// Deeper than any real return, and shallow enough for recursive code on a worker thread's stack.
@@ -86,6 +87,37 @@ pub(crate) fn to_json(value: &ValueRef) -> Value {
     }
 }
 
+fn as_text<'a>(value: &'a ValueRef) -> Option<&'a str> {
+    if let ValueRef::String(text) = value { text.as_str() } else { None }
+}
+
+/// The value under this name, if `map` is one.
+pub(super) fn field<'a>(map: &'a ValueRef, name: &str) -> Option<&'a ValueRef<'a>> {
+    let ValueRef::Map(pairs) = map else { return None };
+    pairs.iter().rev().find(|(key, _)| as_text(key) == Some(name)).map(|(_, value)| value)
+}
+
+/// Is written as [`to_json`] would be, without being built first.
+pub(super) struct AsJson<'a>(pub &'a ValueRef<'a>);
+
+impl Serialize for AsJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            ValueRef::Array(items) => serializer.collect_seq(items.iter().map(AsJson)),
+            // Other keys may share a spelling.
+            ValueRef::Map(pairs) if pairs.iter().all(|(key, _)| as_text(key).is_some()) => {
+                let pairs =
+                    pairs.iter().filter_map(|(key, item)| Some((as_text(key)?, AsJson(item))));
+                serializer.collect_map(pairs)
+            }
+            other => match as_text(other) {
+                Some(text) => serializer.serialize_str(text),
+                None => to_json(other).serialize(serializer),
+            },
+        }
+    }
+}
+
 pub(crate) fn from_json(value: &Value) -> ValueRef<'_> {
     match value {
         Value::Null => ValueRef::Nil,
@@ -123,6 +155,9 @@ mod tests {
         ]);
         let spelled = json!(["\u{fffd}\u{fffd}A", null, "2026-12-24T21:02:43.14217", "NOT_SET", {"80": null, "null": u64::MAX}]);
         assert_eq!(decode(&encode_exact(&odd)).unwrap(), spelled);
+        let named = ValueRef::Map(vec![("a\n".into(), odd), ("b".into(), "\"".into())]);
+        let written = serde_json::to_string(&AsJson(&named)).unwrap();
+        assert_eq!(written, json!({"a\n": spelled, "b": "\""}).to_string());
     }
 
     #[test]

@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use sqlx::postgres::PgRow;
 use sqlx::query::Query;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, Encode, FromRow, Type};
+use sqlx::sqlite::{SqliteArguments, SqliteRow};
+use sqlx::{AssertSqlSafe, Encode, FromRow, Sqlite, Type};
 use tokio::time::timeout;
 
 use super::StoreError;
 use super::database::{Database, Transaction};
 use crate::metrics::METRICS;
+
+const FEW_VALUES: usize = 32;
 
 /// A null has a type too, as PostgreSQL demands.
 #[derive(Clone)]
@@ -134,6 +136,16 @@ impl Sql {
         self
     }
 
+    /// SQLite finds each `$n` by a search through all of them, but a `?` by its position.
+    fn for_sqlite(mut self) -> Query<'static, Sqlite, SqliteArguments> {
+        if self.values.len() > FEW_VALUES
+            && let Some(text) = without_numbers(&self.text)
+        {
+            self.text = text.into();
+        }
+        self.query()
+    }
+
     fn query<DB: sqlx::Database>(self) -> Query<'static, DB, DB::Arguments>
     where
         Option<String>: Encode<'static, DB> + Type<DB>,
@@ -159,13 +171,13 @@ impl Sql {
         measured(on.patience(), async {
             Ok(match on {
                 On::Database(Database::Sqlite(file)) => {
-                    self.query().execute(&file.writer).await?.rows_affected()
+                    self.for_sqlite().execute(&file.writer).await?.rows_affected()
                 }
                 On::Database(Database::Postgres(server)) => {
                     self.query().execute(server.pool().await?).await?.rows_affected()
                 }
                 On::Transaction(Transaction::Sqlite(open)) => {
-                    self.query().execute(&mut **open).await?.rows_affected()
+                    self.for_sqlite().execute(&mut **open).await?.rows_affected()
                 }
                 On::Transaction(Transaction::Postgres(open)) => {
                     self.query().execute(&mut **open).await?.rows_affected()
@@ -181,13 +193,13 @@ impl Sql {
         measured(on.patience(), async {
             Ok(match on {
                 On::Database(Database::Sqlite(file)) => {
-                    of_sqlite(self.query().fetch_all(&file.readers).await?)
+                    of_sqlite(self.for_sqlite().fetch_all(&file.readers).await?)
                 }
                 On::Database(Database::Postgres(server)) => {
                     of_postgres(self.query().fetch_all(server.pool().await?).await?)
                 }
                 On::Transaction(Transaction::Sqlite(open)) => {
-                    of_sqlite(self.query().fetch_all(&mut **open).await?)
+                    of_sqlite(self.for_sqlite().fetch_all(&mut **open).await?)
                 }
                 On::Transaction(Transaction::Postgres(open)) => {
                     of_postgres(self.query().fetch_all(&mut **open).await?)
@@ -221,6 +233,20 @@ impl Sql {
     {
         Ok(self.first(on).await?.map(|(value,)| value))
     }
+}
+
+/// With `?` for each `$n`, if they count up from 1.
+fn without_numbers(text: &str) -> Option<String> {
+    let mut parts = text.split('$');
+    let mut plain = parts.next()?.to_owned();
+    for (expected, part) in (1..).zip(parts) {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
+        if part[..part.len() - rest.len()].parse() != Ok::<usize, _>(expected) {
+            return None;
+        }
+        plain.extend(["?", rest]);
+    }
+    Some(plain)
 }
 
 impl On<'_> {

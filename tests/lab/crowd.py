@@ -1,6 +1,7 @@
 """Made-up minions and finished jobs in a real master's files, for scale. They never answer."""
 
 import hashlib
+import os
 import random
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -37,7 +38,7 @@ def _cache_grains(master: Master, minion: str, grains: Mapping[str, object]) -> 
         (master.cache_dir / f"grains/{minion}.p").write_bytes(msgpack.packb(grains))
     else:
         folder = master.cache_dir / "minions" / minion
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "data.p").write_bytes(msgpack.packb({"grains": grains, "pillar": {}}))
 
 
@@ -69,6 +70,7 @@ def add_job(
     load = {"jid": jid, "fun": function, "arg": args, "user": "root", "tgt_type": "list"}
     (aside / "jid").write_text(jid)
     (aside / ".load.p").write_bytes(msgpack.packb({**load, "tgt": list(returns)}))
+    os.utime(aside / ".load.p", (started.timestamp(), started.timestamp()))
     (aside / ".minions.p").write_bytes(msgpack.packb(list(returns)))
     for minion, (value, retcode) in returns.items():
         stored = {"return": value, "retcode": retcode, "success": not retcode}

@@ -1,11 +1,11 @@
 //! The `cache` runner, but for what needs Python's drivers.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Run::Blocking;
+use super::Run::{Blocking, Listing};
 use super::matching::{BY_CACHE, UNRESOLVED_TARGET};
-use super::{Native, Unless};
-use crate::call::{Bank, python};
+use super::{Native, Run, Unless};
+use crate::call::{Bank, WrittenMap};
 use crate::functions::context::{Answer, Args, Context, Failure};
 use crate::salt::{CacheBank, Clearing, Master, Source};
 
@@ -14,8 +14,8 @@ const GRAINS: Clearing = Clearing::Bank(Bank::Grains);
 const PILLAR: Clearing = Clearing::Bank(Bank::Pillar);
 
 pub(super) const FUNCTIONS: &[Native] = &[
-    of_minions("cache.grains", "tgt, tgt_type=, **kwargs", |context| read(context, Bank::Grains)),
-    of_minions("cache.pillar", "tgt=, tgt_type=, **kwargs", pillar),
+    by_target("cache.grains", "tgt, tgt_type=, **kwargs", Listing(grains)),
+    by_target("cache.pillar", "tgt=, tgt_type=, **kwargs", Listing(pillar)),
     of_minions("cache.mine", "tgt=, tgt_type=, **kwargs", mine),
     of_minions("cache.clear_grains", TARGET, |context| clear(context, &[GRAINS])).changes(),
     of_minions("cache.clear_pillar", TARGET, |context| clear(context, &[PILLAR])).changes(),
@@ -33,8 +33,12 @@ pub(super) const FUNCTIONS: &[Native] = &[
 type Function = fn(&Context) -> Answer;
 
 const fn of_minions(name: &'static str, params: &'static str, function: Function) -> Native {
+    by_target(name, params, Blocking(function))
+}
+
+const fn by_target(name: &'static str, params: &'static str, run: Run) -> Native {
     const UNLESS: &[Unless] = &[UNRESOLVED_TARGET];
-    Native::runner(name, params, Blocking(function)).needs(BY_CACHE).unless(UNLESS)
+    Native::runner(name, params, run).needs(BY_CACHE).unless(UNLESS)
 }
 
 const fn of_bank(name: &'static str, params: &'static str, function: Function) -> Native {
@@ -51,28 +55,30 @@ fn targeted(context: &Context) -> Result<Vec<String>, Failure> {
     Ok(context.master.fleet()?.forecast(target.matcher())?)
 }
 
-fn read(context: &Context, bank: Bank) -> Answer {
-    let cache = context.master.minion_data();
-    let data = |id: String| {
-        let data = cache.read(bank, &id)?.filter(python::truthy);
-        Ok((id, data.unwrap_or(json!({}))))
-    };
-    targeted(context)?.into_iter().map(data).collect()
+fn read(context: &Context, bank: Bank) -> Result<String, Failure> {
+    let (cache, mut listing) = (context.master.minion_data(), WrittenMap::new());
+    for id in targeted(context)? {
+        listing.insert(&id, cache.read_json(bank, &id)?.as_deref().unwrap_or("{}"));
+    }
+    Ok(listing.finish())
+}
+
+fn grains(context: &Context) -> Result<String, Failure> {
+    read(context, Bank::Grains)
 }
 
 /// Without a target, every pillar that is cached and not empty.
-fn pillar(context: &Context) -> Answer {
+fn pillar(context: &Context) -> Result<String, Failure> {
     if context.args.given("tgt").is_some() {
         return read(context, Bank::Pillar);
     }
-    let cache = context.master.minion_data();
-    let mut pillars = json!({});
+    let (cache, mut listing) = (context.master.minion_data(), WrittenMap::new());
     for id in cache.ids()? {
-        if let Some(pillar) = cache.read(Bank::Pillar, &id)?.filter(python::truthy) {
-            pillars[id] = pillar;
+        if let Some(pillar) = cache.read_json(Bank::Pillar, &id)? {
+            listing.insert(&id, &pillar);
         }
     }
-    Ok(pillars)
+    Ok(listing.finish())
 }
 
 /// Salt answers for every cached minion when the target matches none.

@@ -6,11 +6,13 @@ use jiff::civil::DateTime;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use super::Run::Blocking;
+use super::Run::{Blocking, Listing};
 use super::{Native, Run, Unless, task};
-use crate::call::{Glob, Jid, Map, MinionCall, Target, Work, python, secrets};
+use crate::call::{
+    Glob, Jid, Map, MinionCall, Target, Work, WrittenMap, python, secrets, wrapped, written_list,
+};
 use crate::functions::context::{Answer, Args, Context, Failure};
-use crate::salt::{Master, Source, files, summarize};
+use crate::salt::{ListedJob, Master, Source, files, summarize};
 
 const LIST_JOBS: &str = "ext_source=, outputter=, search_metadata=, search_function=, search_target=, start_time=, end_time=, display_progress=";
 const QUERYING_ONE: &str = "Querying returner: local_cache";
@@ -25,12 +27,12 @@ pub(super) const FUNCTIONS: &[Native] = &[
         Blocking(last_run),
     ),
     of_cache("jobs.list_job", "jid, ext_source=, display_progress=", Blocking(list_job)),
-    of_cache("jobs.list_jobs", LIST_JOBS, Blocking(list_jobs))
+    of_cache("jobs.list_jobs", LIST_JOBS, Listing(list_jobs))
         .unless(&[OTHER_RETURNER, FREE_FORM_TIME]),
     of_cache(
         "jobs.list_jobs_filter",
         "count, filter_find_job=, ext_source=, outputter=, display_progress=",
-        Blocking(list_jobs_filter),
+        Listing(list_jobs_filter),
     ),
     of_cache(
         "jobs.lookup_jid",
@@ -194,7 +196,11 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn finds(&self, summary: &Map) -> bool {
+    fn finds(&self, job: &ListedJob) -> bool {
+        if self.metadata.is_none() && self.functions.is_none() && self.targets.is_none() {
+            return true;
+        }
+        let summary = job.summary();
         let matches = |globs: &Option<Vec<Glob>>, field: &str| {
             let texts = || {
                 summary[field]
@@ -221,53 +227,51 @@ impl<'a> Search<'a> {
     }
 }
 
-fn list_jobs(context: &Context) -> Answer {
+fn listing_with_outputter(args: &Args, listing: String) -> String {
+    let Some(outputter) = args.given("outputter") else { return listing };
+    wrapped(&format!(r#"{{"outputter": {}, "data": "#, python::json(outputter)), listing, "}")
+}
+
+fn list_jobs(context: &Context) -> Result<String, Failure> {
     display(context, [QUERYING_ALL])?;
     let (args, cache) = (&context.args, &context.master.job_cache);
     let search = Search::new(args, "search_")?;
     let (start, end) = (parse_time(args.value("start_time")), parse_time(args.value("end_time")));
-    let in_period = |summary: &Map| {
+    let in_period = |job: &ListedJob| {
         let period = start.unwrap_or(DateTime::MIN)..=end.unwrap_or(DateTime::MAX);
         (start.is_none() && end.is_none())
-            || parse_time(&summary["StartTime"]).is_some_and(|time| period.contains(&time))
+            || parse_time(&start_time(&job.jid)).is_some_and(|time| period.contains(&time))
     };
-    let mut listing = Map::new();
-    for job in cache
-        .list()?
-        .into_iter()
-        .filter(|job| search.finds(&job.summary) && in_period(&job.summary))
-    {
-        let mut summary = job.summary.clone();
-        summary.extend(cache.end_time(&job.jid).map(|time| ("EndTime".into(), time.into())));
-        listing.insert(job.jid.clone(), summary.into());
+    let mut listing = WrittenMap::new();
+    // A change of `hash_type` can leave one jid in two folders.
+    for same in cache.list()?.chunk_by(|a, b| a.jid == b.jid) {
+        if let Some(job) = same.iter().find(|job| in_period(job) && search.finds(job)) {
+            listing
+                .insert(&job.jid, &job.json_with("EndTime", cache.end_time(&job.jid).as_deref()));
+        }
     }
-    Ok(with_outputter(args.given("outputter"), listing))
+    Ok(listing_with_outputter(args, listing.finish()))
 }
 
-fn list_jobs_filter(context: &Context) -> Answer {
+fn list_jobs_filter(context: &Context) -> Result<String, Failure> {
     display(context, [QUERYING_ALL])?;
     let args = &context.args;
     let count =
         usize::try_from(args.optional_count("count")?.unwrap_or_default()).unwrap_or(usize::MAX);
     let hides_probes = args.flag("filter_find_job", true);
     let jobs = context.master.job_cache.list()?;
-    let newest = jobs
-        .iter()
-        .rev()
-        .filter(|job| !hides_probes || job.summary["Function"] != "saltutil.find_job")
-        .take(count);
-    let with_jid = |jid: &str, summary: &Map| {
-        summary.clone().into_iter().chain([("JID".into(), jid.into())]).collect()
-    };
-    let mut listing: Vec<Map> = newest.map(|job| with_jid(&job.jid, &job.summary)).collect();
-    listing.reverse();
-    Ok(with_outputter(args.given("outputter"), listing))
+    let newest: Vec<_> = (jobs.iter().rev())
+        .filter(|job| !hides_probes || &*job.function != "saltutil.find_job")
+        .take(count)
+        .collect();
+    let listing = newest.iter().rev().map(|job| job.json_with("JID", Some(&job.jid)).into_owned());
+    Ok(listing_with_outputter(args, written_list(listing)))
 }
 
 fn last_run(context: &Context) -> Answer {
     display(context, [QUERYING_ALL])?;
     let search = Search::new(&context.args, "")?;
-    match context.master.job_cache.list()?.iter().rev().find(|job| search.finds(&job.summary)) {
+    match context.master.job_cache.list()?.iter().rev().find(|job| search.finds(job)) {
         Some(job) => Ok(json!({&job.jid: record(&context.master, &job.jid)?})),
         None => Ok(false.into()),
     }

@@ -50,6 +50,8 @@ const MODULES: &[&[Native]] = &[
 pub(super) enum Run {
     /// Only reads or writes files.
     Blocking(fn(&Context) -> Answer),
+    /// Only reads files, and may find so much that it answers in JSON text.
+    Listing(fn(&Context) -> Result<String, Failure>),
     Async(fn(Context) -> BoxFuture<'static, Answer>),
 }
 

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::execute::{Answers, run_all};
 use super::lowstate::{self, CREDENTIALS};
 use super::payload::Payload;
-use super::reply::Format;
+use super::reply::{Format, json_reply};
 use super::session::LoggedIn;
 use crate::auth::{AuthError, Principal};
-use crate::call::{Map, python};
+use crate::call::{Map, Returned, python, wrapped, written_list};
 use crate::http::error::FORBIDDEN;
 use crate::http::peer::Peer;
 use crate::http::{ApiError, Port};
@@ -58,14 +58,27 @@ impl FromRequestParts<Arc<Port>> for Named {
 impl Answers {
     /// Answers with what `body` makes of the entries.
     pub(super) fn reply(self, format: Format, body: impl FnOnce(Vec<Value>) -> Value) -> Response {
-        let mut response = format.reply(&body(self.entries));
-        if let Ok(ways) = HeaderValue::try_from(self.served_by.join(", "))
-            && !ways.is_empty()
-        {
-            response.headers_mut().insert(SERVED_BY, ways);
-        }
-        response
+        let ways = self.served_by.join(", ");
+        served_by(ways, format.reply(&body(self.into_values())))
     }
+
+    /// Answers with the entries under `return`.
+    fn reply_plainly(self, format: Format) -> Response {
+        if format != Format::Json {
+            return self.reply(format, returning);
+        }
+        let entries = written_list(self.entries.into_iter().map(Returned::into_json));
+        served_by(self.served_by.join(", "), json_reply(wrapped(r#"{"return": "#, entries, "}")))
+    }
+}
+
+fn served_by(ways: String, mut response: Response) -> Response {
+    if let Ok(ways) = HeaderValue::try_from(ways)
+        && !ways.is_empty()
+    {
+        response.headers_mut().insert(SERVED_BY, ways);
+    }
+    response
 }
 
 fn returning(value: impl Into<Value>) -> Value {
@@ -84,6 +97,7 @@ fn in_flavor(port: &Port, ran: Result<Answers, ApiError>) -> Result<Answers, Api
                 .into_iter()
                 .flatten()
                 .chain(["Failed to authenticate".into()])
+                .map(Returned::Value)
                 .collect();
             Ok(Answers { entries, ..Answers::default() })
         }
@@ -155,7 +169,7 @@ pub(super) async fn run_in_session(
     format: Format,
     payload: Payload,
 ) -> Reply {
-    Ok(run_as(&port, &session.principal, payload.commands()?).await?.reply(format, returning))
+    Ok(run_as(&port, &session.principal, payload.commands()?).await?.reply_plainly(format))
 }
 
 pub(super) async fn run(
@@ -179,7 +193,7 @@ pub(super) async fn run(
     let ran =
         run_with_credentials(&port, from, commands, session.map(|(session, _)| session.principal))
             .await;
-    Ok(in_flavor(&port, ran)?.reply(format, returning))
+    Ok(in_flavor(&port, ran)?.reply_plainly(format))
 }
 
 pub(super) async fn minions(
@@ -190,7 +204,7 @@ pub(super) async fn minions(
 ) -> Reply {
     let command =
         json!({"client": "local", "fun": "grains.items", "tgt": glob.as_deref().unwrap_or("*")});
-    Ok(run_one(&port, &session.principal, command).await?.reply(format, returning))
+    Ok(run_one(&port, &session.principal, command).await?.reply_plainly(format))
 }
 
 pub(super) async fn start_jobs(
@@ -208,7 +222,7 @@ pub(super) async fn start_jobs(
     }
     let answers = run_as(&port, &session.principal, commands).await?;
     if port.is_tornado() {
-        return Ok(answers.reply(format, returning));
+        return Ok(answers.reply_plainly(format));
     }
     let with_links = |jobs: Vec<Value>| {
         let links: Vec<_> = jobs
@@ -233,7 +247,7 @@ pub(super) async fn jobs(
     };
     let answers = run_one(&port, &session.principal, command).await?;
     if jid.is_none() || port.is_tornado() {
-        return Ok(answers.reply(format, returning));
+        return Ok(answers.reply_plainly(format));
     }
     Ok(answers.reply(format, |info| {
         let results = info.iter().filter_map(|job| job["Result"].as_object()).flatten();
@@ -282,7 +296,8 @@ pub(super) async fn generate_key(
         ("fun".into(), "key.gen_accept".into()),
         ("id_".into(), id),
     ]);
-    let pair = wheel_value(run_with_credentials(&port, from, vec![command], None).await?.entries);
+    let pair =
+        wheel_value(run_with_credentials(&port, from, vec![command], None).await?.into_values());
     if let Some(failure) = pair.as_str() {
         return Err(ApiError::bad_request(failure.trim().lines().last().unwrap_or_default()));
     }

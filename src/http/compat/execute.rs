@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::lowstate::{Command, Delivery};
 use crate::auth::Principal;
-use crate::call::{Family, Jid, python};
+use crate::call::{Family, Jid, Returned, python};
 use crate::functions::{Mode, Prepared};
 use crate::http::layers::crashed;
 use crate::http::{ApiError, Port};
@@ -20,9 +20,15 @@ const NO_MATCH: &str = "No minions matched the target. No command was sent, no j
 
 #[derive(Default)]
 pub(super) struct Answers {
-    pub entries: Vec<Value>,
+    pub entries: Vec<Returned>,
     /// The way that each runner, wheel or ssh call took.
     pub served_by: Vec<&'static str>,
+}
+
+impl Answers {
+    pub fn into_values(self) -> Vec<Value> {
+        self.entries.into_iter().map(Returned::into_value).collect()
+    }
 }
 
 enum Ready {
@@ -70,7 +76,7 @@ pub(super) async fn run_all(
             match ran.await {
                 Ok(entries) => answers.entries.extend(entries),
                 Err(error) if index == 0 => return Err(error),
-                Err(error) => return Err(error.after(answers.entries)),
+                Err(error) => return Err(error.after(answers.into_values())),
             }
         }
         Ok(answers)
@@ -122,7 +128,7 @@ async fn run_within(
     ready: Ready,
     limit: Duration,
     served_by: &mut Vec<&'static str>,
-) -> Result<Vec<Value>, ApiError> {
+) -> Result<Vec<Returned>, ApiError> {
     served_by.extend(match &ready {
         Ready::Minions { .. } => None,
         Ready::Function { prepared, .. } => Some(prepared.served_by()),
@@ -153,9 +159,13 @@ impl Run {
         *self.jid.lock().unwrap_or_else(PoisonError::into_inner) = Some(jid.clone());
     }
 
-    async fn answer(self: Arc<Self>, ready: Ready) -> Result<Vec<Value>, ApiError> {
+    async fn answer(self: Arc<Self>, ready: Ready) -> Result<Vec<Returned>, ApiError> {
         let entry = match ready {
             Ready::Function { prepared, family, mode, full_return } => {
+                if !full_return && let Some(listing) = self.port.functions.listing(&prepared).await
+                {
+                    return Ok(vec![listing]);
+                }
                 self.function(prepared, family, mode, full_return).await?
             }
             Ready::Ssh(run) => {
@@ -175,7 +185,8 @@ impl Run {
                         |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),
                     ),
                     (Delivery::Batch { batch, raw }, Some(ping)) => {
-                        return self.batch(batch, raw, &ping, &job).await;
+                        let entries = self.batch(batch, raw, &ping, &job).await?;
+                        return Ok(entries.into_iter().map(Into::into).collect());
                     }
                     (Delivery::Batch { .. }, None) => return Ok(Vec::new()),
                     (Delivery::Subset { count, full_return }, listing) => {
@@ -187,7 +198,7 @@ impl Run {
                 }
             }
         };
-        Ok(vec![entry])
+        Ok(vec![entry.into()])
     }
 
     async fn start(&self, job: Approved<Publication>) -> Result<Option<Arc<Job>>, ApiError> {

@@ -18,12 +18,14 @@ pub(super) enum Format {
     Yaml,
 }
 
+pub(super) fn json_reply(body: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
 impl Format {
     pub fn reply(self, body: &Value) -> Response {
         match self {
-            Self::Json => {
-                ([(header::CONTENT_TYPE, "application/json")], python::json(body)).into_response()
-            }
+            Self::Json => json_reply(python::json(body)),
             Self::Yaml => ([(header::CONTENT_TYPE, "application/x-yaml")], yaml::to_string(body))
                 .into_response(),
         }

@@ -1,0 +1,80 @@
+//! Large answers as JSON text. As a `Value`, one takes ten times the memory and most of the time.
+
+use serde_json::Value;
+
+use super::{json, python};
+
+/// What a function has returned.
+pub(crate) enum Returned {
+    Value(Value),
+    /// Spaced as by [`python::json`].
+    Json(String),
+}
+
+impl From<Value> for Returned {
+    fn from(value: Value) -> Self {
+        Self::Value(value)
+    }
+}
+
+impl Returned {
+    pub fn into_value(self) -> Value {
+        match self {
+            Self::Value(value) => value,
+            Self::Json(text) => json::parse(&text).unwrap_or_default(),
+        }
+    }
+
+    pub fn into_json(self) -> String {
+        match self {
+            Self::Value(value) => python::json(&value),
+            Self::Json(text) => text,
+        }
+    }
+}
+
+/// Writes a map of values that are JSON already.
+pub(crate) struct WrittenMap(String);
+
+impl WrittenMap {
+    pub fn new() -> Self {
+        Self("{".into())
+    }
+
+    /// The key must be new.
+    pub fn insert(&mut self, key: &str, json: &str) {
+        let comma = if self.0.len() > 1 { ", " } else { "" };
+        self.0.extend([comma, &python::json(&key), ": ", json]);
+    }
+
+    pub fn finish(self) -> String {
+        self.0 + "}"
+    }
+}
+
+/// A list of values that are JSON already. The first, which is often the only one, is not copied.
+pub(crate) fn written_list(items: impl IntoIterator<Item = String>) -> String {
+    let items = items.into_iter().reduce(|list, item| list + ", " + &item);
+    wrapped("[", items.unwrap_or_default(), "]")
+}
+
+pub(crate) fn wrapped(before: &str, mut text: String, after: &str) -> String {
+    text.insert_str(0, before);
+    text + after
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_text_is_that_of_the_value() {
+        let mut map = WrittenMap::new();
+        map.insert("a\"b", &written_list(["1".into(), "null".into()]));
+        map.insert("", &written_list([]));
+        map.insert("c", &WrittenMap::new().finish());
+        assert_eq!(map.finish(), python::json(&json!({"a\"b": [1, null], "": [], "c": {}})));
+    }
+}
