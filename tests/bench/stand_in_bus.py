@@ -19,7 +19,7 @@ def frame(tag: str, data: Mapping[str, object]) -> bytes:
 
 
 class StandInBus:
-    """Give the gateway `folder` as its `sock_dir`."""
+    """Give the gateway `folder` as its `sock_dir`, which must lie below its `root_dir`."""
 
     def __init__(self, parent: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=parent))
