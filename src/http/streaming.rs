@@ -1,9 +1,11 @@
 //! What all event streams share: their limits, and how they end.
 
-use std::sync::Arc;
+use std::future::{Ready, ready};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
 
 use super::Port;
@@ -69,6 +71,16 @@ pub(super) fn bounded(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
         .write_buffer_size(0)
         .max_message_size(MAX_INCOMING)
         .max_frame_size(MAX_INCOMING)
+}
+
+/// Runs a WebSocket on threads that serve nothing else. One event wakes every stream, and among
+/// those tasks a call would wait behind them all at each of its steps.
+pub(super) fn set_apart(stream: impl Future<Output = ()> + Send + 'static) -> Ready<()> {
+    static STREAMS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread().thread_name("streams").enable_all().build().ok()
+    });
+    STREAMS.as_ref().map_or_else(Handle::current, |own| own.handle().clone()).spawn(stream);
+    ready(())
 }
 
 pub(super) async fn close(mut socket: WebSocket) {

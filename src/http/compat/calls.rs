@@ -253,7 +253,7 @@ pub(super) async fn jobs(
         let results = info.iter().filter_map(|job| job["Result"].as_object()).flatten();
         let returns: Value =
             results.map(|(minion, stored)| (minion, stored["return"].clone())).collect();
-        json!({"info": info, "return": [returns]})
+        [("info", info), ("return", vec![returns])].into_iter().collect()
     }))
 }
 

@@ -76,13 +76,15 @@ pub(super) async fn websocket(
     let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
         .await
         .map_err(ApiError::bad_request)?;
-    Ok(streaming::bounded(upgrade).on_upgrade(async move |mut socket| {
-        tokio::select! {
-            biased;
-            () = port.stream_ended(&session) => {}
-            _ = converse(&port, &session, &mut socket, framing, acknowledges) => {}
-        }
-        streaming::close(socket).await;
+    Ok(streaming::bounded(upgrade).on_upgrade(move |mut socket| {
+        streaming::set_apart(async move {
+            tokio::select! {
+                biased;
+                () = port.stream_ended(&session) => {}
+                _ = converse(&port, &session, &mut socket, framing, acknowledges) => {}
+            }
+            streaming::close(socket).await;
+        })
     }))
 }
 

@@ -83,14 +83,16 @@ pub(super) async fn stream_events(
     let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
         .await
         .map_err(ApiError::bad_request)?;
-    Ok(streaming::bounded(upgrade).protocols([PROTOCOL]).on_upgrade(async move |mut socket| {
-        let port = Arc::clone(&stream.port);
-        tokio::select! {
-            biased;
-            () = port.stream_ended(&session) => {}
-            _ = stream.send_over(&mut socket) => {}
-        }
-        streaming::close(socket).await;
+    Ok(streaming::bounded(upgrade).protocols([PROTOCOL]).on_upgrade(move |mut socket| {
+        streaming::set_apart(async move {
+            let port = Arc::clone(&stream.port);
+            tokio::select! {
+                biased;
+                () = port.stream_ended(&session) => {}
+                _ = stream.send_over(&mut socket) => {}
+            }
+            streaming::close(socket).await;
+        })
     }))
 }
 
