@@ -1,10 +1,12 @@
 """The native `jobs` runner and Salt's command line see the same jobs."""
 
 import shutil
+from datetime import UTC, datetime
 
 import pytest
+import yaml
 
-from lab import wait_until
+from lab import crowd, wait_until
 
 
 def native(admin, function, /, **arguments):
@@ -79,3 +81,28 @@ def test_a_listing_is_not_stored_as_one_more_job(lab, admin):
     assert native(admin, "jobs.list_jobs").keys() == before
     assert native(admin, "jobs.list_jobs").keys() == before
     assert lab.master.cached_jobs().keys() == before
+
+
+@pytest.mark.smoke
+def test_a_job_written_by_another_process_is_in_the_very_next_listing(lab, admin):
+    for _ in range(20):
+        jid = crowd.add_job(lab.master, datetime.now(UTC), "test.ping", {"web1": (True, 0)})
+        assert native(admin, "jobs.list_jobs")[jid]["Target"] == ["web1"]
+        assert jid in [job["JID"] for job in native(admin, "jobs.list_jobs_filter", count=20)]
+
+
+@pytest.mark.smoke
+def test_a_listing_is_the_same_in_json_in_yaml_and_in_a_full_return(admin, mark):
+    finished_job(admin, admin, mark)
+    for function, arguments in [
+        ("jobs.list_jobs", {"search_function": "test.echo", "outputter": "nested"}),
+        ("jobs.list_jobs_filter", {"count": "many"}),
+        ("cache.grains", {"tgt": "*"}),
+        ("cache.pillar", {}),
+    ]:
+        plain = native(admin, function, **arguments)
+        assert plain
+        assert native(admin, function, full_return=True, **arguments)["data"]["return"] == plain
+        command = {"client": "runner", "fun": function, **arguments}
+        in_yaml = admin.post("/", [command], {"Accept": "application/x-yaml"})
+        assert yaml.safe_load(in_yaml.body) == {"return": [plain]}

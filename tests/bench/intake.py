@@ -29,7 +29,7 @@ RETURNS = 10_000
 
 @contextmanager
 def gateway_on_stand_in(lab: Lab) -> Iterator[tuple[Gateway, StandInBus]]:
-    with StandInBus(lab.master.root) as bus, own_gateway(lab, {"sock_dir": bus.folder}) as gateway:
+    with StandInBus(lab.master.root) as bus, own_gateway(lab, bus.settings) as gateway:
         gateway.start()
         wait_until_idle(lab)
         yield gateway, bus

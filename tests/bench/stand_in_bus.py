@@ -19,10 +19,10 @@ def frame(tag: str, data: Mapping[str, object]) -> bytes:
 
 
 class StandInBus:
-    """Give the gateway `folder` as its `sock_dir`, which must lie below its `root_dir`."""
-
-    def __init__(self, parent: Path) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=parent))
+    def __init__(self, root_dir: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=root_dir))
+        #: For the gateway.
+        self.settings = {"sock_dir": f"/{self._folder.name}"}
         self._sockets = ExitStack()
         self._readers = self._listen("master_event_pub.ipc")
         self._writers = self._listen("master_event_pull.ipc")
@@ -39,7 +39,7 @@ class StandInBus:
         self._reader.sendall(frames)
 
     def _listen(self, name: str) -> socket.socket:
-        listener = socket.create_server(str(self.folder / name), family=socket.AF_UNIX)
+        listener = socket.create_server(str(self._folder / name), family=socket.AF_UNIX)
         return self._sockets.enter_context(listener)
 
     def _relay(self) -> None:
