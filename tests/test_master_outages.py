@@ -108,7 +108,8 @@ def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
             assert "web1" in admin.wheel("key.list_all").result["data"]["return"]["minions"]
         finally:
             master.thaw()
-        assert results(api.finished(ends_while_frozen), "return") == {"web1": first}
+        job = api.finished(ends_while_frozen)
+        assert results(job, "return") == {"web1": first}, job
 
         master.kill()
         wait_until(lambda: admin.get("/readyz").status == 503, "the gateway to miss its master")
@@ -117,5 +118,5 @@ def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
         assert not waiting.done()
         (minion.root / second).touch()
         assert waiting.result().result == {"web1": second}
+        assert admin.local("web1", "test.ping").result == {"web1": True}
     assert (minion.runs(first), minion.runs(second)) == (1, 1)
-    spare_lab.wait_for_minions()
