@@ -30,7 +30,7 @@ def test_a_key_works_wherever_a_token_or_a_password_does(lab, gateway, web_api, 
     cache = lab.folder / mark
     cache.write_text(json.dumps({"token": token, "expire": 2**40}))
     pepper = [PEPPER, f"--saltapi-url={gateway.url}", "--auth=pam", "--username=labweb"]
-    for way in ([f"--password={token}"], ["--password=wrong", "--make-token", f"--cache={cache}"]):
+    for way in ([f"--password={token}"], ["--password=wrong", "--make-token", "-x", cache]):
         assert '"ret": true' in lab.sandbox.run([*pepper, *way, "web1", "test.ping"]).stdout
 
 

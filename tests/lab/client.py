@@ -138,7 +138,7 @@ def _check(path: str, answer: Answer) -> None:
     assert "X-Salt-Version" not in answer.headers, "it makes pepper send arguments differently"
     if kind.endswith("json"):
         strict_json(answer.body)
-    is_own_api = "/api/v1/" in path
+    is_own_api = "/api/v1/" in f"{path}/"
     if answer.status < 400 or (kind == "application/x-yaml" and not is_own_api):
         return
     assert kind.endswith("json"), f"an error as {kind}: {answer}"
