@@ -106,10 +106,12 @@ class WatchedLab(Lab):
                 gateway.kill()
                 if gateway.log_file.exists():
                     texts.append(gateway.log_file.read_text(errors="replace"))
-            leaks = [leak for text in (*texts, *records(self.folder)) for leak in leaks_in(text)]
+            stored = list(records(self.folder))
+            leaks = [leak for text in (*texts, *stored) for leak in leaks_in(text)]
         finally:
             self.close()
         assert leaks == []
+        assert stored or not any(" login " in text for text in texts), "no record was searched"
 
     def _serves_labadmin(self):
         gateway = self._gateway

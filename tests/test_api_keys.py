@@ -108,7 +108,15 @@ def test_a_key_expires_and_so_does_its_child(web_api):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"name": ""}, {"name": "a\nb"}, {"expires_in_seconds": 0}, {"rules": [1]}], ids=str
+    "fields",
+    [
+        {"name": ""},
+        {"name": "a\nb"},
+        {"expires_in_seconds": 0},
+        {"rules": [1]},
+        {"rules": [{"E@\\w{99}": []}]},
+    ],
+    ids=str,
 )
 def test_a_bad_request_makes_no_key(web_api, fields):
     assert refusal(make_key, web_api, **fields).status == 422
@@ -154,3 +162,32 @@ def test_an_admin_lists_and_revokes_sessions(new_gateway, follow):
     assert [refusal(session.get, "/session").status for session in sessions] == [401] * 3
     stream.until_end()
     assert [item["user"] for item in admin.items("/sessions")] == ["labadmin"]
+
+
+def test_a_narrowed_key_fires_hooks_only_by_rule(api):
+    for rules, status in ((["@metrics"], 401), (["@hooks"], 200), (None, 200)):
+        assert make_key(api, rules=rules)[1].client.post("/hook/a", {}).status == status
+
+
+@pytest.mark.parametrize("work", ["list", "batch"])
+def test_revoking_stops_what_is_left_of(lab, api, mark, release_file, in_background, work):
+    key, holder = make_key(api)
+    hold = {"client": "local", "fun": "lab.hold", "arg": [mark, str(release_file)]}
+    commands = [{**hold, "tgt": "web1"}, {**hold, "tgt": "web2"}]
+    if work == "batch":
+        commands = [{**hold, "client": "local_batch", "tgt": "web*", "batch": 1}]
+
+    def runs():
+        return sum(minion.runs(mark) for minion in lab.minions.values())
+
+    answer = in_background(holder.client.post, "/", commands)
+    wait_until(runs, "the first minion to start")
+    api.delete(f"/api-keys/{key['id']}")
+    release_file.touch()
+    assert (answer.result().status, len(answer.result().json["completed"]), runs()) == (401, 1, 1)
+
+
+def test_a_key_that_is_given_for_its_id_is_not_logged(gateway, api):
+    token = make_key(api)[0]["token"]
+    assert refusal(api.delete, f"/api-keys/{token}").status == 404
+    assert token not in gateway.log()

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from lab import PASSWORD, Api, refusal
+from lab.fleet import tornado_settings
 
 
 def record_of(api, answer):
@@ -113,3 +114,17 @@ def test_pages_and_filters(new_gateway):
     assert [record["jid"] for record in calls] == jids[::-1]
     assert api.items("/audit", since=calls[3]["time"], until=calls[1]["time"]) == calls[2:4]
     assert api.items("/audit", jid=jids[0], verdict="allowed") == calls[4:]
+
+
+def test_a_huge_call_makes_a_small_record(api, web):
+    record = record_of(api, web.local("d" * 100_000, "cmd.run", *["a"] * 100_000))
+    assert (record["function"], len(str(record)) < 10_000) == ("cmd.run", True)
+
+
+def test_rest_tornados_quiet_refusals_are_recorded(lab, new_gateway):
+    gateway = new_gateway(tornado_settings(port := lab.reserve_port()))
+    gateway.port = port
+    api, forged = Api(gateway.start().login()), gateway.anonymous.using("forged")
+    command = {"client": "local", "tgt": "web1", "fun": "test.ping", "token": "forged"}
+    for answer, status in ((forged.get("/jobs"), 302), (forged.post("/run", [command]), 200)):
+        assert (answer.status, record_of(api, answer)["verdict"]) == (status, "refused")

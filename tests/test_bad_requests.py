@@ -44,12 +44,12 @@ def test_a_bad_command_is_named_and_stops_the_good_one_before_it(
         ("application/json", b'[{"client": "local",', "JSON"),
         ("application/json", b'{"client": "\xff"}', "UTF-8"),
         ("application/json", b"", "body"),
-        ("application/json", b"{}", ""),
-        ("application/json", b"7", ""),
-        ("application/json", b"[" * 100_000, ""),
+        ("application/json", b"{}", "must be a command"),
+        ("application/json", b"7", "must be a command"),
+        ("application/json", b"[" * 100_000, "JSON"),
         ("application/x-yaml", b"client: [local", "YAML"),
-        ("application/x-yaml", b"[" * 100_000, ""),
-        ("text/plain", b"ping them all", ""),
+        ("application/x-yaml", b"[" * 100_000, "YAML"),
+        ("text/plain", b"ping them all", "must be a command"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -85,6 +85,6 @@ def test_a_malformed_login_is_refused(gateway, body):
 def test_a_jid_cannot_be_used_twice(admin, minions_that_ran, mark):
     jid = admin.local("web1", "test.ping", full_return=True).result["web1"]["jid"]
     answer = admin.local("db1", "lab.mark", mark, jid=jid)
-    assert answer.status in (400, 409)
+    assert answer.status == 400
     assert "jid" in answer.json["return"]
     assert minions_that_ran(mark) == set()

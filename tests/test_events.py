@@ -44,6 +44,7 @@ def test_a_line_break_in_a_tag_forges_no_event(lab, admin, mark):
     with admin.events() as stream:
         lab.master.fire_event(f'{mark}\ndata: {{"tag": "forged", "data": {{}}}}', {})
         catch_up(stream, admin)
+    assert [tag for tag in stream.tags if tag.startswith(mark)]
     assert "forged" not in stream.tags
 
 

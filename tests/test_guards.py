@@ -115,5 +115,6 @@ def test_too_weak_a_token_gets_nothing(gateway, things, who):
     assert {
         route: status for route, status in statuses.items() if status not in (401, 403, 404)
     } == {}
+    assert weak.post("/hook/a", {}).status == (401 if "key" in who else 200)
     for route in ("/jobs", "/rollouts", "/minions", "/functions"):
         assert Api(weak).items(route) == []

@@ -82,8 +82,10 @@ def test_an_id_is_never_a_path(lab, admin, mark):
     outside = lab.master.pki_dir / mark
     outside.touch()
     for match in ({"minions": [f"../{mark}"]}, {"minions": [str(outside)]}, {".": [mark]}):
-        admin.wheel("key.delete_dict", match=match)
-    admin.wheel("key.delete", match=f"../{mark}")
+        assert (
+            admin.wheel("key.delete_dict", match=match).headers["X-Saltgate-Served-By"] == "native"
+        )
+    native(admin, "key.delete", match=f"../{mark}")
     assert outside.exists()
     outside.unlink()
 

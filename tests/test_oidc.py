@@ -49,8 +49,8 @@ def test_a_ci_token_has_its_groups_rules(shared):
 def test_an_outside_name_is_never_pams(shared):
     provider, gateway = shared
     jid = Api(gateway.login()).run("db1", "test.ping")["jid"]
-    outsider = Api(gateway.anonymous.using(provider.sign(sub="labadmin")))
-    assert refusal(outsider.run, "web1", "test.ping").status == 403
+    outsider = Api(gateway.anonymous.using(provider.sign(sub="labadmin", groups=["webs"])))
+    assert refusal(outsider.run, "db1", "test.ping").status == 403
     assert refusal(outsider.job, jid).status == 404
     assert gateway.anonymous.try_login("ann", eauth="sso").status == 401
 
@@ -71,6 +71,7 @@ def test_bad_tokens_get_401(lab, shared):
         "without an end": provider.sign(exp=None),
         "not yet valid": provider.sign(nbf=now + 300),
         "without a user": provider.sign(sub=None),
+        "of a user without rules": provider.sign(groups=None),
         "alg none": provider.sign(header={"alg": "none"}).rpartition(".")[0] + ".",
         "signed with the public key": f"{as_hmac}.{encode(mac)}",
     }

@@ -68,6 +68,7 @@ def test_history_and_idempotency_keys_are_shared(fleet, pair, mark):
     # The first master does not know edge1, so its gateway must leave the job to the other.
     assert one.start("edge1", "lab.hold", mark, str(release), key=mark)["jid"] == jid
     assert one.job(jid, wait_seconds=1)["state"] == "running"
+    assert refusal(one.get, "/events", jid=jid).status == 409
     release.touch()
     assert results(one.finished(jid)) == {"edge1": "succeeded"}
     assert fleet.minions["edge1"].runs(mark) == 1

@@ -15,6 +15,8 @@ use crate::store::{self, AuditFilter, AuditRow, Shelf};
 
 /// Of a text that a caller chose. An index in PostgreSQL takes no long ones.
 const LONGEST_NAME: usize = 512;
+/// Any login can cause records, and thousands may wait in memory.
+const MOST_ARGUMENT_BYTES: usize = 32 << 10;
 
 /// `call` is any job or function, changes of minions' keys included. `request` is a read, or a
 /// refusal, that involved no call.
@@ -238,6 +240,11 @@ impl Entry {
         self.origin.mark_audited(is_refusal);
         let functions = record.function.as_deref().unwrap_or_default();
         masker.arguments(functions, record.args.as_mut(), record.kwargs.as_mut());
+        let bytes = json!([record.args, record.kwargs]).to_string().len();
+        if bytes > MOST_ARGUMENT_BYTES {
+            (record.args, record.kwargs) = (Some(vec![format!("… ({bytes} bytes)").into()]), None);
+        }
+        record.target = record.target.map(|target| masker.text(&target, MOST_ARGUMENT_BYTES / 4));
         let AuditRecord { user, eauth, function, subject, reason, .. } = &mut record;
         for text in [user, eauth, function, subject, reason].into_iter().flatten() {
             *text = masker.text(text, LONGEST_NAME);

@@ -106,6 +106,10 @@ async fn write(master: &Master, store: &Store, mut batch: Batch, held: &mut Vec<
             Err(error) => failure = Some(error),
         }
     }
+    // This also covers the jid and the idempotency key that a change has claimed.
+    if failure.is_none() && !batch.changers.is_empty() {
+        failure = store.sync().await.err();
+    }
     let Some(error) = failure else {
         return batch.changers.into_iter().chain(batch.flushers).for_each(|waiter| {
             let _ = waiter.send(());

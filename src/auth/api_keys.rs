@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::session::{Proof, stored_grants};
 use super::{Auth, AuthError, KeyInUse, Principal, Rights, Session};
 use crate::audit::{Action, Entry};
-use crate::call::{Identity, Jid, Origin};
+use crate::call::{Identity, Jid, Origin, PyRegex};
 use crate::store::{self, ApiKeyRow, RolloutRow};
 
 /// Lets a secret scanner, and the gateway, tell a key from any other token.
@@ -18,6 +18,7 @@ const LONGEST_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 const LONGEST_NAME: usize = 100;
 /// A key's rules are crossed with its maker's, and with its owner's.
 const MOST_RULES: usize = 32;
+const MOST_RULE_BYTES: usize = 8 << 10;
 const MOST_KEYS_PER_OWNER: u32 = 1000;
 /// A key's last use is written at most this often.
 const USE_SECONDS: f64 = 60.0;
@@ -60,6 +61,23 @@ pub(super) fn is_api_key(text: &str) -> bool {
     id_of(text).is_some()
 }
 
+/// Any user can make a key, and any text in its rules may get compiled: whole, or by its words.
+fn pattern_cost(rule: &Value) -> usize {
+    let of_text = |text: &str| {
+        let words = text.split_whitespace().filter_map(|word| word.strip_prefix("E@"));
+        words.chain([text]).filter_map(PyRegex::cost_of).fold(0, usize::saturating_add)
+    };
+    match rule {
+        Value::String(text) => of_text(text),
+        Value::Array(items) => items.iter().map(pattern_cost).fold(0, usize::saturating_add),
+        Value::Object(map) => {
+            let costs = map.iter().flat_map(|(name, value)| [of_text(name), pattern_cost(value)]);
+            costs.fold(0, usize::saturating_add)
+        }
+        _ => 0,
+    }
+}
+
 impl KeyRequest {
     fn check(&self) -> Result<(), String> {
         let is_rule =
@@ -72,6 +90,11 @@ impl KeyRequest {
             Err("a key must expire after more than no time, and within 10 years".into())
         } else if self.rules.as_ref().is_some_and(|rules| rules.len() > MOST_RULES) {
             Err(format!("a key may have at most {MOST_RULES} rules"))
+        } else if json!(self.rules).to_string().len() > MOST_RULE_BYTES
+            || self.rules.iter().flatten().map(pattern_cost).fold(0, usize::saturating_add)
+                > PyRegex::BUDGET / 10
+        {
+            Err("the rules are longer than 8 KiB, or their patterns repeat too much".into())
         } else if !self.rules.iter().flatten().all(is_rule) {
             Err("each rule must be text, or a map of one target to its functions".into())
         } else {
@@ -113,11 +136,11 @@ impl Auth {
         request: KeyRequest,
     ) -> Result<(ApiKeyRow, SecretString), AuthError> {
         request.check().map_err(AuthError::Invalid)?;
-        let Rights::Rules { rules, kept } = &who.rights else {
+        if !matches!(who.rights, Rights::Rules { kept: false, .. }) {
             return Err(AuthError::Forbidden(
-                "an API key outlives the login, so it needs rules that the gateway can read",
+                "an API key follows its owner's rules, so those must be read from `external_auth`",
             ));
-        };
+        }
         let now = store::now();
         let mut expires_at = now + request.lifetime.unwrap_or(USUAL_LIFETIME).as_secs_f64();
         if let Some(key) = &who.key {
@@ -143,7 +166,7 @@ impl Auth {
             owner_eauth: who.identity.eauth.clone(),
             owner_name: who.identity.name.clone(),
             groups_json: json!(who.groups).to_string(),
-            rules_json: kept.then(|| json!(rules).to_string()),
+
             limits_json: json!(inherited.chain(request.rules).collect::<Vec<_>>()).to_string(),
             parent: who.key.as_ref().map(|key| key.id.clone()),
             created_at: now,
@@ -220,8 +243,8 @@ impl Auth {
         if row.expires_at <= store::now() {
             return Err(AuthError::BadToken);
         }
-        let (groups, kept) = stored_grants(&row.groups_json, row.rules_json.as_deref());
-        let mut principal = self.current_owner(row.owner(), groups, kept, from).await?;
+        let (groups, _) = stored_grants(&row.groups_json, None);
+        let mut principal = self.current_owner(row.owner(), groups, None, from).await?;
         let limits = row.limits().ok_or(AuthError::BadToken)?;
         principal.key = Some(KeyInUse { id: row.id.clone(), limits });
         let proof = Proof::ApiKey(row.id.clone());
@@ -249,7 +272,9 @@ impl Auth {
     ) -> Result<Principal, AuthError> {
         let config = self.master.config();
         if owner.eauth == "pam" && config.master.site_module("auth", "pam").is_none() {
-            let account = self.pam.account(&config.access.pam_service, &owner.name, from.address());
+            let service =
+                config.own.account_pam_service.as_ref().unwrap_or(&config.access.pam_service);
+            let account = self.pam.account(service, &owner.name, from.address());
             groups = account.await?.ok_or(AuthError::BadToken)?;
         }
         self.principal(owner, groups, kept.as_ref(), None)

@@ -78,6 +78,8 @@ pub(crate) struct Principal {
     /// Set if they proved it with an API key.
     pub key: Option<KeyInUse>,
     pub origin: Origin,
+    /// `None` for a password.
+    proof: Option<session::Proof>,
 }
 
 #[derive(Clone)]
@@ -89,7 +91,7 @@ pub(crate) struct KeyInUse {
 
 impl Principal {
     pub fn new(identity: Identity, groups: Vec<String>, rights: Rights) -> Self {
-        Self { identity, groups, rights, key: None, origin: Origin::default() }
+        Self { identity, groups, rights, key: None, origin: Origin::default(), proof: None }
     }
 
     pub fn actor(&self) -> Actor {

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::{Group, User, getgrouplist};
 use nonstick::items::ItemsMut;
-use nonstick::{AuthnFlags, ConversationAdapter, PamShared, Transaction, TransactionBuilder};
+use nonstick::{
+    AuthnFlags, ConversationAdapter, ErrorCode, PamShared, Transaction, TransactionBuilder,
+};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -90,6 +92,7 @@ async fn ask(
     if !is_usable(user) {
         return Ok(None);
     }
+    let has_password = password.is_some();
     let (service, answers) = (service.to_owned(), Answers { user: user.into(), password });
     let checking = async {
         let turn = Arc::clone(turns).acquire_owned().await.ok()?;
@@ -101,7 +104,16 @@ async fn ask(
         thread.await.ok()
     };
     let verdict = timeout(PATIENCE, checking).await.ok().flatten().ok_or(AuthError::Busy)?;
-    Ok(verdict.inspect_err(|cause| tracing::debug!(%cause, "PAM refused")).ok())
+    match verdict.inspect_err(|cause| tracing::debug!(%cause, "PAM refused")) {
+        // A directory's outage says nothing of the account, and must not halt its rollouts.
+        Err(
+            ErrorCode::AuthInfoUnavailable
+            | ErrorCode::SystemError
+            | ErrorCode::BufferError
+            | ErrorCode::Abort,
+        ) if !has_password => Err(AuthError::Busy),
+        verdict => Ok(verdict.ok()),
+    }
 }
 
 fn converse(service: &str, answers: Answers, from: IpAddr) -> nonstick::Result<()> {
@@ -133,7 +145,7 @@ impl ConversationAdapter for Answers {
     }
 
     fn masked_prompt(&self, _: impl AsRef<OsStr>) -> nonstick::Result<OsString> {
-        let password = self.password.as_ref().ok_or(nonstick::ErrorCode::ConversationError)?;
+        let password = self.password.as_ref().ok_or(ErrorCode::ConversationError)?;
         Ok(password.expose_secret().into())
     }
 

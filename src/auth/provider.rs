@@ -74,6 +74,11 @@ impl Providers {
         Self { store, known: Mutex::default() }
     }
 
+    /// Each `ca_file` is then read again.
+    pub fn forget(&self) {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     pub fn of(&self, issuer: &Issuer) -> Result<Arc<Provider>, AuthError> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (issuer.url.clone(), issuer.ca_file.clone());

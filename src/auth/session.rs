@@ -66,7 +66,20 @@ impl Auth {
             self.find(&Proof::Oidc(token.clone()), from).await?
         };
         self.admit(&mut session.principal, from)?;
+        session.principal.proof = Some(session.proof.clone());
         Ok(session)
+    }
+
+    /// The same caller as things stand now, for work that goes on long after its request came.
+    pub async fn refreshed(&self, who: &Principal) -> Result<Principal, AuthError> {
+        let current = match (&who.proof, &who.rights) {
+            (Some(proof), _) => self.find(proof, &who.origin).await?.principal,
+            (None, Rights::Rules { kept: false, .. }) => {
+                self.principal(who.identity.clone(), who.groups.clone(), None, None)?
+            }
+            (None, _) => return Ok(who.clone()),
+        };
+        Ok(Principal { origin: who.origin.clone(), proof: who.proof.clone(), ..current })
     }
 
     pub(super) async fn find(&self, proof: &Proof, from: &Origin) -> Result<Session, AuthError> {
@@ -129,6 +142,11 @@ impl Auth {
                 remove_from: None,
             })),
         };
+        // A public issuer signs for anyone, and a login alone may fire hooks.
+        let has_no_rules = matches!(&rights, Rights::Rules { rules, .. } if rules.is_empty());
+        if has_no_rules && self.master.config().own.issuer(&identity.eauth).is_some() {
+            return Err(AuthError::BadToken);
+        }
         Ok(Principal::new(identity, groups, rights))
     }
 
@@ -166,8 +184,10 @@ impl Auth {
 
     async fn end_sessions(&self, user: &Identity, id: Option<&str>) -> Result<usize, AuthError> {
         let ended = self.store.end_sessions(user, id).await?;
-        for token in ended.iter().filter_map(|row| row.salt_token.as_deref()) {
+        for (token, row) in ended.iter().filter_map(|row| Some((row.salt_token.as_deref()?, row))) {
             remove_token(&self.master, &token.into());
+            // Its file may be on another gateway's host.
+            self.store.revoke_salt_token(token, row.expires_at).await?;
         }
         self.standings.poke();
         Ok(ended.len())

@@ -4,16 +4,22 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use super::session::Proof;
 use super::{Auth, AuthError, Principal, Rights, Session};
+use crate::call::Origin;
 
 /// How soon a revocation on another gateway is noticed.
 const POLL: Duration = Duration::from_millis(250);
 /// How soon a change outside the store is: a token that Salt removed, an account that expired.
 const RECHECK: Duration = Duration::from_secs(5);
+
+/// So that a slow master or directory holds up the end of no other stream.
+const CHECK_WAIT: Duration = Duration::from_secs(3);
+const CHECKS_AT_ONCE: usize = 32;
 
 struct Watched {
     proof: Proof,
@@ -64,6 +70,7 @@ impl Auth {
 
     /// Completes when every open stream has the rights of the config in force.
     pub async fn apply_config(&self) {
+        self.providers.forget();
         self.check_standings(|_| true, true).await;
     }
 
@@ -75,9 +82,9 @@ impl Auth {
             if self.standings.watched().is_empty() {
                 continue;
             }
-            // Without the database, no token is known to hold; each check then ends its streams.
+            // Without the database, no token is known to hold.
             let before = std::mem::replace(&mut revocations, self.store.revocations().await.ok());
-            if revocations.is_none() && self.store.ping().await.is_err() {
+            if revocations.is_none() {
                 self.standings.watched().clear();
             }
             let (has_changed, is_due) = (revocations != before, rechecked.elapsed() >= RECHECK);
@@ -102,18 +109,24 @@ impl Auth {
                 (one.proof.clone(), one.standing.borrow().origin.clone(), was_new)
             })
             .collect();
-        for (proof, origin, was_new) in due {
-            let found = self.find(&proof, &origin).await;
+        let checks =
+            due.into_iter().map(async |(proof, origin, was_new): (Proof, Origin, bool)| {
+                (timeout(CHECK_WAIT, self.find(&proof, &origin)).await, proof, origin, was_new)
+            });
+        let mut checks = stream::iter(checks.collect::<Vec<_>>()).buffer_unordered(CHECKS_AT_ONCE);
+        while let Some((found, proof, origin, was_new)) = checks.next().await {
             let mut watched = self.standings.watched();
-            match (found, watched.get(proof.text())) {
-                (Ok(Session { principal, .. }), Some(one)) => {
+            match (found, watched.get_mut(proof.text())) {
+                (Ok(Ok(Session { principal, .. })), Some(one)) => {
                     let current = Principal { origin, ..principal };
                     if is_reload || was_new || !has_same_rights(&one.standing.borrow(), &current) {
                         one.standing.send_replace(current);
                     }
                 }
-                // A master that is away proves nothing, and fires no events meanwhile.
-                (Err(AuthError::Master(_)), _) => {}
+                // A master or a directory that is away proves nothing. The store was asked first.
+                (Ok(Err(AuthError::Master(_) | AuthError::Busy)) | Err(_), Some(one)) => {
+                    one.is_new = was_new || is_reload
+                }
                 _ => drop(watched.remove(proof.text())),
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::{Glob, PyRegex, TargetError};
 
@@ -69,7 +69,15 @@ impl Matcher {
     }
 
     pub(super) fn subnet(text: &str) -> Result<Self, TargetError> {
-        let network = text.parse::<IpNet>().ok().filter(|network| *network == network.trunc());
+        let dotted = || {
+            let (address, mask) = text.split_once('/')?;
+            Ipv4Net::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok().map(IpNet::V4)
+        };
+        let network = text
+            .parse::<IpNet>()
+            .ok()
+            .or_else(dotted)
+            .filter(|network| *network == network.trunc());
         (network.or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)))
             .map(Self::Subnet)
             .ok_or_else(|| TargetError::Subnet(text.into()))

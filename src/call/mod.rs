@@ -33,6 +33,9 @@ pub(crate) type Map = serde_json::Map<String, Value>;
 /// The longest wait that a caller or a setting may ask for; past it, sums of times overflow.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
+/// Of a minion's id, in bytes: it names a file.
+pub(crate) const LONGEST_ID: usize = 255;
+
 /// A number of seconds, which may be spelled as text.
 pub(crate) fn seconds(value: &Value) -> Option<Duration> {
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;

@@ -101,7 +101,7 @@ pub(crate) struct PyRegex {
 
 impl PyRegex {
     /// A few bytes such as `\w{200}` compile to megabytes. This much is about 500 `\w`.
-    pub(super) const BUDGET: usize = 1_000_000;
+    pub const BUDGET: usize = 1_000_000;
 
     /// `None` if Python would not compile it, or if it is over the budget.
     pub fn new(pattern: &str) -> Option<Self> {
@@ -116,6 +116,12 @@ impl PyRegex {
             RegexBuilder::new(&format!(r"\A(?:{body})")).backtrack_limit(100_000).build().ok()
         };
         Some(Self { strict: compile("$")?, lenient: compile(r"(?:$|(?=\n\z))")?, cost })
+    }
+
+    /// What compiling would take; `None` if Python would not compile it.
+    pub fn cost_of(pattern: &str) -> Option<usize> {
+        let tree = Expr::parse_tree(&translate(pattern, "(?=$)")?).ok()?;
+        Some(cost(&tree.expr).saturating_add(OVERHEAD))
     }
 
     /// Python's verdict.

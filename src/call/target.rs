@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Bank, DataTest, Matcher, Nodegroups, Style, python};
+use super::{Bank, DataTest, LONGEST_ID, Matcher, Nodegroups, Style, python};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TargetType {
@@ -70,6 +70,8 @@ pub(crate) enum TargetError {
     Unfinished,
     #[error("the target is too large, or nested too deeply")]
     TooLarge,
+    #[error("a listed id is longer than {LONGEST_ID} bytes")]
+    LongId,
 }
 
 /// A well-formed target, with its nodegroups expanded: minions do not know them.
@@ -86,7 +88,30 @@ pub(crate) struct Target {
 pub(super) const DEFAULT_DELIMITER: &str = ":";
 
 impl Target {
+    /// A caller's target. Salt's client joins a compound target's words, so one with spaces is several.
     pub fn parse(
+        kind: TargetType,
+        expression: &Value,
+        delimiter: Option<&str>,
+        groups: &Nodegroups,
+    ) -> Result<Self, TargetError> {
+        let target = match kind {
+            TargetType::Compound | TargetType::Nodegroup => {
+                let words = groups.expand(&words_of(kind, expression)?)?;
+                Self::compound(words.iter().flat_map(|word| python::words(word)).collect())?
+            }
+            _ => Self::as_published(kind, expression, delimiter, groups)?,
+        };
+        target
+            .listed()
+            .iter()
+            .all(|id| id.len() <= LONGEST_ID)
+            .then_some(target)
+            .ok_or(TargetError::LongId)
+    }
+
+    /// A target from a load or an event, whose words the minions take as they are.
+    pub fn as_published(
         kind: TargetType,
         expression: &Value,
         delimiter: Option<&str>,
@@ -96,21 +121,7 @@ impl Target {
         if delimiter.is_empty() {
             return Err(TargetError::Delimiter);
         }
-        let scalar = |value: &Value| match value {
-            Value::String(_) | Value::Number(_) => Ok(python::text(value).into_owned()),
-            _ => Err(TargetError::Shape),
-        };
-        let words: Vec<String> = match (kind, expression) {
-            (TargetType::List | TargetType::Compound, Value::Array(items)) => {
-                items.iter().map(scalar).collect::<Result<_, _>>()?
-            }
-            (TargetType::List, _) => {
-                scalar(expression)?.split(',').filter(|id| !id.is_empty()).map(Into::into).collect()
-            }
-            (TargetType::Compound, _) => python::words(&scalar(expression)?),
-            (TargetType::Nodegroup, _) => vec![format!("N@{}", scalar(expression)?)],
-            _ => vec![scalar(expression)?],
-        };
+        let words = words_of(kind, expression)?;
         let text = words.first().map_or("", String::as_str);
         let data = |bank, style| {
             Matcher::data(DataTest {
@@ -230,6 +241,27 @@ impl Target {
     }
 }
 
+fn scalar(value: &Value) -> Result<String, TargetError> {
+    match value {
+        Value::String(_) | Value::Number(_) => Ok(python::text(value).into_owned()),
+        _ => Err(TargetError::Shape),
+    }
+}
+
+fn words_of(kind: TargetType, expression: &Value) -> Result<Vec<String>, TargetError> {
+    Ok(match (kind, expression) {
+        (TargetType::List | TargetType::Compound, Value::Array(items)) => {
+            items.iter().map(scalar).collect::<Result<_, _>>()?
+        }
+        (TargetType::List, _) => {
+            scalar(expression)?.split(',').filter(|id| !id.is_empty()).map(Into::into).collect()
+        }
+        (TargetType::Compound, _) => python::words(&scalar(expression)?),
+        (TargetType::Nodegroup, _) => vec![format!("N@{}", scalar(expression)?)],
+        _ => vec![scalar(expression)?],
+    })
+}
+
 fn is_one_word(word: &str) -> bool {
     // Python also splits at the four separator controls.
     !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || c.is_control())
@@ -290,6 +322,23 @@ mod tests {
             Err(TargetError::CircularGroup(_))
         ));
         assert!(matches!(target(TargetType::Nodegroup, "none"), Err(TargetError::UnknownGroup(_))));
+    }
+
+    #[test]
+    fn a_listed_word_with_spaces_is_several_as_in_salt() {
+        let (words, none) =
+            (json!(["web*", "and", "not", "( web1 or web2 )"]), Nodegroups::default());
+        let target = Target::parse(TargetType::Compound, &words, None, &none).unwrap();
+        assert_eq!(target.expression(), "web* and not ( web1 or web2 )");
+    }
+
+    #[test]
+    fn a_network_may_have_a_dotted_mask() {
+        let dotted = target(TargetType::Ipcidr, "10.0.0.0/255.255.255.0").unwrap();
+        assert!(
+            matches!(dotted.matcher(), Matcher::Subnet(net) if net.to_string() == "10.0.0.0/24")
+        );
+        assert!(target(TargetType::Ipcidr, "10.0.0.0/255.0.255.0").is_err());
     }
 
     #[test]

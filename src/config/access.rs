@@ -9,6 +9,9 @@ use crate::call::{Identity, Map};
 
 const EXPANDED_MATCHING: &str = "auth.enable_expanded_auth_matching";
 
+pub(crate) const MINION_CLIENTS: &[&str] = &["local", "local_async"];
+pub(crate) const ROLLOUT_CLIENTS: &[&str] = &["local", "local_async", "local_batch"];
+
 pub(crate) struct AccessSettings {
     /// `external_auth`: back end, then user or `group%`, then rules. `None` if it is an `sdb://`.
     backends: Option<Map>,
@@ -29,6 +32,10 @@ fn is_sdb(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.starts_with("sdb://"))
 }
 
+pub(super) fn pam_service(name: &Value) -> Option<String> {
+    name.as_str().filter(|name| !name.contains('\0')).map(String::from)
+}
+
 impl AccessSettings {
     pub(super) fn read(top: &Section) -> Self {
         let backends =
@@ -44,11 +51,8 @@ impl AccessSettings {
                 .or(backends.is_none().then_some("external_auth")),
             backends,
             pam_service: top
-                .parsed("auth.pam.service", "a service name", |name| {
-                    name.as_str().filter(|name| !name.contains('\0'))
-                })
-                .unwrap_or("login")
-                .into(),
+                .parsed("auth.pam.service", "a service name", pam_service)
+                .unwrap_or("login".into()),
             token_expire: top.seconds("token_expire").unwrap_or(Duration::from_secs(43_200)),
             expire_override: top.value("token_expire_user_override").cloned().unwrap_or_default(),
             blocked_users: blacklist.texts("users").unwrap_or_default(),
@@ -60,6 +64,12 @@ impl AccessSettings {
 
     pub fn enables(&self, client: &str) -> bool {
         self.enabled_clients.iter().any(|enabled| enabled == client)
+    }
+
+    /// Whether one of these clients is enabled; the error is the sentence that says it is not.
+    pub fn require_any(&self, clients: &[&str]) -> Result<(), String> {
+        let disabled = || format!("`netapi_enable_clients` must hold {}", clients.join(" or "));
+        clients.iter().any(|client| self.enables(client)).then_some(()).ok_or_else(disabled)
     }
 
     /// Whether tokens carry rules, and the gateway reads them as the master would.

@@ -97,8 +97,14 @@ impl MasterSettings {
             |key| top.texts(key).unwrap_or_default().into_iter().map(PathBuf::from).collect();
         let seconds = |key, default| top.seconds(key).unwrap_or(Duration::from_secs(default));
         let transports = [("zeromq", Transport::ZeroMq), ("tcp", Transport::Tcp)];
+        if top.is_set("ssl") && top.value("transport").is_some_and(|name| name == "tcp") {
+            top.report(
+                "ssl",
+                "puts TLS on the master's request port, which saltgate does not speak",
+            );
+        }
         Self {
-            id: top.text("id").filter(|id| !id.is_empty()),
+            id: id(top),
             user: top.text("user").unwrap_or_else(own_user),
             transport: top.choice("transport", &transports).unwrap_or(Transport::ZeroMq),
             address: top
@@ -122,7 +128,11 @@ impl MasterSettings {
             ],
             cachedir: rooted(cachedir),
             hash_type: top
-                .choice("hash_type", &HASH_TYPES.map(|name| (name, name)))
+                .parsed("hash_type", &format!("one of {}", HASH_TYPES.join(", ")), |given| {
+                    HASH_TYPES.into_iter().find(|name| {
+                        given.as_str().is_some_and(|text| text.eq_ignore_ascii_case(name))
+                    })
+                })
                 .unwrap_or("sha256")
                 .into(),
             nodegroups: top
@@ -164,6 +174,13 @@ impl MasterSettings {
             |dir: &Path| [dir.join(format!("{name}.py")), dir.join(name).join("__init__.py")];
         own.chain(shared).flat_map(|dir| spellings(&dir)).find(|file| file.exists())
     }
+}
+
+fn id(top: &Section) -> Option<String> {
+    let id = top.text("id").filter(|id| !id.is_empty())?;
+    let domain =
+        top.text("append_domain").filter(|domain| !id.ends_with(domain) && !id.ends_with('.'));
+    Some(domain.map_or(id.clone(), |domain| format!("{id}.{domain}")))
 }
 
 fn own_user() -> String {

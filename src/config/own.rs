@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::issuers::{self, Issuer};
 use super::section::{self, Section};
-use super::{MasterSettings, reference};
+use super::{MasterSettings, access, reference};
 use crate::call::{Glob, Map};
 
 const DAY: u64 = 86_400;
@@ -88,6 +88,7 @@ pub(crate) struct OwnSettings {
     pub audit: AuditSettings,
     pub metrics_access: MetricsAccess,
     pub json_logs: bool,
+    pub account_pam_service: Option<String>,
 }
 
 impl OwnSettings {
@@ -140,6 +141,11 @@ impl OwnSettings {
             issuers: issuers::read_all(section, master),
             webhooks: section.named_children("webhooks").into_iter().filter_map(webhook).collect(),
             audit: audit(section),
+            account_pam_service: section.parsed(
+                "account_pam_service",
+                "a service name",
+                access::pam_service,
+            ),
             metrics_access: section
                 .choice("metrics_access", &readers)
                 .unwrap_or(MetricsAccess::Admins),

@@ -20,6 +20,7 @@ pub(super) const OWN: &[Setting] = &[
     ("max_workers", "8", "Python calls at once, from 1 to 256"),
     ("worker_time_limit", "", "Seconds after which a Python call is killed"),
     ("oidc", "", "Identity providers, each under the eauth name that it gets; see below"),
+    ("account_pam_service", "`auth.pam.service`", "The PAM service that checks the account of an API key's or a rollout's owner"),
     ("webhooks", "", "Hook paths that need a signature, such as `deploy` for `/hook/deploy` and all below it; see below"),
     ("cors_origins", "", "Origins that may call from a browser, with cookies. `*` allows any, without cookies"),
     ("trusted_proxies", "", "Addresses and networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed"),
@@ -65,7 +66,7 @@ mod tests {
     use super::{ISSUER, OWN, Setting, WEBHOOK};
     use crate::config::reload::AT_RESTART;
 
-    const OPENING: &str = "<!-- Generated from src/config/reference.rs; `UPDATE_DOCS=1 cargo test` rewrites it. -->
+    const OPENING: &str = "<!-- Generated from src/config/reference.rs; `SALTGATE_REGENERATE=1 cargo test manual` rewrites it. -->
 # Settings
 
 saltgate's own settings are the `saltgate:` section of the master's config, which the master ignores. Nothing in it is required. An unknown key stops the start, and the nearest known one is suggested. [Configuration](configuration.md) has the flags, and the settings shared with Salt.
@@ -102,9 +103,12 @@ Each secret can be in a file, named by the setting that ends in `_file`. Only it
         ]
         .concat();
         let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md");
-        if std::env::var_os("UPDATE_DOCS").is_some() {
+        if std::env::var_os("SALTGATE_REGENERATE").is_some() {
             std::fs::write(file, &page).unwrap();
         }
-        assert!(std::fs::read_to_string(file).unwrap() == page, "run `UPDATE_DOCS=1 cargo test`");
+        assert!(
+            std::fs::read_to_string(file).unwrap() == page,
+            "run `SALTGATE_REGENERATE=1 cargo test manual`"
+        );
     }
 }

@@ -82,3 +82,15 @@ fn only_an_unusual_value_moves_data() {
     );
     assert_eq!(config.master.moved, [(Data::Files, "fileserver_backend")]);
 }
+
+#[test]
+fn settings_that_salt_reworks_are_reworked_alike() {
+    let settings = json!({"id": "m1", "append_domain": "example.org", "hash_type": "SHA512"});
+    let master = config_with(&settings).master;
+    assert_eq!(
+        (master.id.as_deref(), master.hash_type.as_str()),
+        (Some("m1.example.org"), "sha512")
+    );
+    let (_, problems) = read(&[("master", &format!("{API}transport: tcp\nssl: {{keyfile: a}}\n"))]);
+    assert!(problems[0].contains("`ssl` puts TLS"), "{problems:?}");
+}

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::{Fleet, FleetError};
 use crate::auth::{Principal, Rights};
 use crate::call::{MinionCall, Target, Work};
+use crate::config::MINION_CLIENTS;
 use crate::policy::Refusal;
 
 /// A forecast from the master's files. Its lists are cut to the minions that you may target.
@@ -56,7 +57,9 @@ impl Fleet {
         let mut preview =
             Preview { minions, undecided, allowed: None, reason: None, rules: Vec::new() };
         let Some(call) = work.map(|work| MinionCall::new(target, work)) else { return Ok(preview) };
-        match self.policy.preview_job(who, call.clone()).await {
+        let enabled =
+            self.master.config().access.require_any(MINION_CLIENTS).map_err(Refusal::Denied);
+        match enabled.and(self.policy.preview_job(who, call.clone()).await) {
             Err(Refusal::Denied(reason)) => {
                 (preview.allowed, preview.reason) = (Some(false), Some(reason))
             }

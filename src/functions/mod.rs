@@ -1,6 +1,7 @@
 //! Runner and wheel calls. Each takes the first way that fits: native, a worker, or the master.
 
 mod context;
+mod hook;
 mod in_process;
 mod native;
 mod on_master;
@@ -155,7 +156,7 @@ impl Functions {
     ) -> Result<Prepared, FunctionError> {
         self.policy.may_name(who, &call)?;
         if call.family == Family::Wheel && call.function == "config.apply" {
-            return Err(FunctionError::Destructive);
+            return Err(self.refuse(who, &call, FunctionError::Destructive));
         }
         if mode == Mode::Async && secrets::returns_secret(call.family, &call.function) {
             return Err(FunctionError::SecretResult(call.function));
@@ -168,7 +169,7 @@ impl Functions {
         if !matches!(way, Way::Native(_))
             && let Some(reason) = native::objection(&self.master, &call)
         {
-            return Err(FunctionError::Unsafe(reason));
+            return Err(self.refuse(who, &call, FunctionError::Unsafe(reason)));
         }
         if let Some(signature) = &signature {
             // Salt drops the keywords that a runner lacks, and of a wheel's only a stray `match`.
@@ -182,6 +183,11 @@ impl Functions {
             way,
             mode,
         })
+    }
+
+    fn refuse(&self, who: &Principal, call: &FunctionCall, error: FunctionError) -> FunctionError {
+        self.audit.note(Entry::new(Action::Call, &who.actor()).function(call).refused(&error));
+        error
     }
 
     async fn choose_way(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::sync::broadcast::Receiver;
+use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout};
 
 use super::{FunctionError, Functions, Started};
@@ -79,7 +80,8 @@ impl Functions {
                 // Having fallen behind, we may have missed its start.
                 Ok(_) => start_by = None,
                 Err(_) => {
-                    let stored = self.master.job_cache.returns(jid.as_str()).unwrap_or_default();
+                    let stored = block_in_place(|| self.master.job_cache.returns(jid.as_str()))
+                        .unwrap_or_default();
                     if let Some(mut stored) = stored.into_values().next() {
                         return Ok(stored["return"].take());
                     }

@@ -97,8 +97,14 @@ impl ApiError {
 /// `/api/v1` to put in its own shape.
 impl IntoResponse for ApiError {
     fn into_response(mut self) -> Response {
-        let status = if self.code == FORBIDDEN { StatusCode::UNAUTHORIZED } else { self.status };
-        let mut body = json!({"status": status.as_u16(), "return": self.message});
+        let (status, message) = match self.code {
+            FORBIDDEN => (
+                StatusCode::UNAUTHORIZED,
+                format!("Authorization error occurred: {}", self.message),
+            ),
+            _ => (self.status, self.message.clone()),
+        };
+        let mut body = json!({"status": status.as_u16(), "return": message});
         if let Some(jid) = &self.jid {
             body["jid"] = jid.as_str().into();
         }

@@ -103,10 +103,12 @@ async fn admit(
             "Bad IP: this address is not in `authorized_ips`",
         ));
     }
+    if !is_probe(uri.path()) {
+        port.limits.count(&port.config.own, &Peer::of(request.extensions()).origin)?;
+    }
     // Monitoring must go on when the gateway is overloaded.
-    let is_limited = !is_probe(uri.path()) && uri.path() != METRICS_PATH;
-    let from = &Peer::of(request.extensions()).origin;
-    let _place = is_limited.then(|| port.limits.enter(&port.config.own, from)).transpose()?;
+    let is_capped = !is_probe(uri.path()) && uri.path() != METRICS_PATH;
+    let _place = is_capped.then(|| port.limits.enter(&port.config.own)).transpose()?;
     *request.uri_mut() = uri;
     Ok(next.run(request).await)
 }

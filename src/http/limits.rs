@@ -29,12 +29,15 @@ impl Drop for Place<'_> {
 }
 
 impl Limits {
-    pub fn enter(&self, settings: &OwnSettings, from: &Origin) -> Result<Place<'_>, ApiError> {
+    pub fn count(&self, settings: &OwnSettings, from: &Origin) -> Result<(), ApiError> {
         self.by_address.take(settings.address_rate, &from.sender()).map_err(|wait| {
             let message =
                 "this address has sent more requests than `address_requests_per_minute` allows";
             ApiError::too_many("address", message, wait)
-        })?;
+        })
+    }
+
+    pub fn enter(&self, settings: &OwnSettings) -> Result<Place<'_>, ApiError> {
         let (ahead, place) = (self.in_flight.fetch_add(1, Ordering::Relaxed), Place(self));
         METRICS.in_flight.inc();
         if ahead < settings.max_in_flight {

@@ -70,7 +70,9 @@ async fn metrics(
     };
     if port.config.own.metrics_access != MetricsAccess::Anyone {
         let (session, _) = port.session_of(&request.into_parts().0).await?;
-        port.policy.require_metrics(&session.principal)?;
+        // No route of salt-api's, so a refusal is no 401.
+        let refused = |why| ApiError::new(StatusCode::FORBIDDEN, "metrics_refused", why);
+        port.policy.require_metrics(&session.principal).map_err(refused)?;
     }
     METRICS.master_up.set(port.master.connection().is_ok().into());
     METRICS.store_up.set(port.store.ping().await.is_ok().into());

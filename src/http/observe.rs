@@ -21,7 +21,8 @@ use crate::metrics::METRICS;
 
 /// The tracing target of the line that each request gets.
 pub(crate) const ACCESS_LOG: &str = "saltgate::access";
-const ROUTES_WITH_TOKEN: [&str; 3] = ["/ws/", "/all_events/", "/formatted_events/"];
+/// A token follows these in a path. The last is an API key that was given in place of its id.
+const BEFORE_A_TOKEN: [&str; 4] = ["/ws/", "/all_events/", "/formatted_events/", "sgk_"];
 
 tokio::task_local! {
     static REQUEST: Origin;
@@ -81,9 +82,9 @@ pub(super) async fn observe(
     let (method, uri, origin) = (request.method().clone(), request.uri().clone(), &peer.origin);
     let mut response = REQUEST.scope(origin.clone(), next.run(request)).await;
 
-    // A query, and the end of these paths, may hold a token.
+    // The query is left out too, since it may hold one.
     let end =
-        ROUTES_WITH_TOKEN.iter().find_map(|route| Some(uri.path().find(route)? + route.len()));
+        BEFORE_A_TOKEN.iter().filter_map(|mark| Some(uri.path().find(mark)? + mark.len())).min();
     let path = &uri.path()[..end.unwrap_or(uri.path().len())];
     let (route, error) = (
         response.extensions_mut().remove::<MatchedPath>(),
@@ -128,8 +129,10 @@ fn audit(
     let entry = || Entry::of_request(Action::Request, origin).about(subject());
     match error {
         Some(error)
-            if matches!(error.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-                && !origin.is_audited(true) =>
+            if matches!(
+                error.status,
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+            ) && !origin.is_audited(true) =>
         {
             port.audit.note(entry().refused(&error.message));
         }

@@ -126,7 +126,7 @@ impl About {
 
     pub fn target(&self, groups: &Nodegroups) -> Option<Target> {
         let kind = TargetType::parse(self.call["tgt_type"].as_str()?).ok()?;
-        Target::parse(kind, &self.call["tgt"], self.call["delimiter"].as_str(), groups).ok()
+        Target::as_published(kind, &self.call["tgt"], self.call["delimiter"].as_str(), groups).ok()
     }
 
     /// The call, for deciding who may see the job on these minions.

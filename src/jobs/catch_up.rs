@@ -213,12 +213,15 @@ impl Jobs {
     /// The job if it is still going: live already, or followed from now on. One that only the
     /// job cache has enters the history first.
     pub async fn take_up(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<Job>>, JobError> {
-        // In a shared store, a job that this master never saw is another gateway's to follow.
-        let is_elsewhere = self.store.is_shared()
+        if self.is_elsewhere(jid) { Ok(None) } else { self.take_over(jid).await }
+    }
+
+    /// In a shared store, a job that this master never saw is another gateway's to follow.
+    pub fn is_elsewhere(&self, jid: &Jid) -> bool {
+        self.store.is_shared()
             && self.master.settings().moved_by(Data::Jobs).is_none()
             && self.live(jid.as_str()).is_none()
-            && !self.master.job_cache.contains(jid.as_str());
-        if is_elsewhere { Ok(None) } else { self.take_over(jid).await }
+            && !self.master.job_cache.contains(jid.as_str())
     }
 
     /// The same, through this master whichever one published the job.

@@ -11,7 +11,7 @@ use super::observe::call_result;
 use super::{Job, Jobs, Listening, MinionResult, Outcome};
 use crate::call::{Target, secrets};
 use crate::config::{Data, MasterSettings};
-use crate::salt::Published;
+use crate::salt::{CommandError, Published};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -159,8 +159,16 @@ impl Jobs {
         let (started, mut pause) = (Instant::now(), plan.timeout.saturating_sub(plan.age));
         while timeout(pause, job.done()).await.is_err() {
             self.recover_returns(job).await;
-            if let Err(error) = self.round(job, plan).await {
-                tracing::debug!(jid = %job.jid, %error, "a round of probes gave no verdict");
+            match self.round(job, plan).await {
+                Ok(()) => {}
+                Err(CommandError::Denied) => {
+                    let reason = "The master refuses the gateway's probes; see `publisher_acl_blacklist`. The job may still run.";
+                    let result = MinionResult::silent(Outcome::Unresponsive, reason);
+                    job.open().iter().for_each(|minion| job.set(minion, result.clone()));
+                }
+                Err(error) => {
+                    tracing::debug!(jid = %job.jid, %error, "a round of probes gave no verdict")
+                }
             }
             pause = plan.pause(plan.age + started.elapsed());
         }

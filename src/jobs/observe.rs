@@ -16,7 +16,7 @@ impl Jobs {
     /// Called by the bus reader for every event, so no return is ever missed. Never waits.
     pub fn observe(self: &Arc<Self>, tag: &str, data: Value) {
         match tag.split('/').take(6).collect::<Vec<_>>()[..] {
-            // A minion can fire under any tag, but the master then wraps the data under its id.
+            // The master wraps a minion's single event under its id. It passes a batch on as it is.
             ["salt", "job", jid, "new"] if data["jid"] == jid => self.announced(jid, &data),
             ["salt", "job", jid, "ret", minion]
                 if data.get("return").is_some()

@@ -24,7 +24,8 @@ pub(super) fn is_probe(fields: &Value) -> bool {
     let functions =
         fields["fun"].as_array().map_or(std::slice::from_ref(&fields["fun"]), Vec::as_slice);
     // A return that a syndic forwards has no user.
-    let may_be_ours = fields.get("user").is_none_or(|user| user == USER);
+    let may_be_ours =
+        fields.get("user").is_none_or(|user| user == USER || *user == format!("sudo_{USER}"));
     let is_question =
         |function: &Value| [FIND_JOB, FIND_RETURN, MATCH].iter().any(|name| function == name);
     fields["fun"] == FIND_JOB || (may_be_ours && functions.iter().all(is_question))

@@ -152,6 +152,11 @@ impl Round<'_> {
         let job = self.job;
         for (minion, values) in self.probes.iter_mut().flat_map(Probe::take_answers) {
             let Some(stage) = self.stages.get_mut(&minion) else { continue };
+            if values.first().is_some_and(|answer| !answer.is_object()) {
+                let reason = "Asked about the job, the minion answers with an error, as in a blackout. The job may still run.";
+                job.set(&minion, MinionResult::silent(Outcome::Unresponsive, reason));
+                continue;
+            }
             let running = running(&values);
             *stage = if running.is_some() { Stage::Running } else { Stage::Idle };
             if let Some(running) = running {

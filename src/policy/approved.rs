@@ -138,22 +138,3 @@ pub(crate) struct SshRun {
     pub call: SshCall,
     pub only: Option<Vec<String>>,
 }
-
-/// An event for the reactor, under `salt/netapi/hook`.
-pub(crate) struct Hook {
-    tag: String,
-    data: Value,
-}
-
-impl Hook {
-    /// Any login may fire a hook, and anyone at all on a port with `webhook_disable_auth`.
-    pub fn new(suffix: &str, data: Value) -> Option<Self> {
-        // A blank line ends the tag on the bus, so one inside it would forge the data.
-        (!suffix.contains(char::is_control))
-            .then(|| Self { tag: format!("salt/netapi/hook{suffix}"), data })
-    }
-
-    pub fn into_event(self) -> (String, Value) {
-        (self.tag, self.data)
-    }
-}

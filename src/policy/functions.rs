@@ -9,8 +9,20 @@ use crate::salt::Master;
 use crate::yaml;
 
 /// Settings that decide who may do what, or that bring in files which could.
-const GUARDED_SETTINGS: [&str; 5] =
-    ["external_auth", "nodegroups", "include", "default_include", "saltgate"];
+const GUARDED_SETTINGS: [&str; 12] = [
+    "external_auth",
+    "permissive_acl",
+    "eauth_acl_module",
+    "auth.pam.service",
+    "auth_dirs",
+    "publisher_acl_blacklist",
+    "nodegroups",
+    "include",
+    "default_include",
+    "saltgate",
+    "rest_cherrypy",
+    "rest_tornado",
+];
 
 impl Policy {
     /// Refuses a function that no arguments could make allowed, before any work is spent on it.

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(crate) use approved::{Approved, Hook, Publication, SshRun};
+pub(crate) use approved::{Approved, Publication, SshRun};
 use rules::Rules;
 use serde_json::{Value, json};
 pub(crate) use topic::{Asked, Topic};
@@ -32,7 +32,7 @@ const COMPILED_LISTS: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Refusal {
-    #[error("Authorization error occurred: {0}")]
+    #[error("{0}")]
     Denied(String),
     #[error("`{0}` is not a function's name, which is `module.function`")]
     Name(String),
@@ -147,6 +147,16 @@ impl Policy {
             || self.rules(who).is_some_and(|rules| rules.grant_word("metrics"));
         let refusal = || denied(who, "the metrics need full rights, or the rule `@metrics`".into());
         may.then_some(()).ok_or_else(refusal)
+    }
+
+    /// As in salt-api, any login may. A key that was narrowed needs the word for it.
+    pub fn require_hooks(&self, who: &Principal) -> Result<(), Refusal> {
+        let may = who
+            .key
+            .iter()
+            .flat_map(|key| &key.limits)
+            .all(|rules| rules.contains(&"@hooks".into()));
+        may.then_some(()).ok_or_else(|| denied(who, "this API key's rules lack `@hooks`".into()))
     }
 
     /// Passes a verdict on, and puts a refusal in the audit trail with what was asked.

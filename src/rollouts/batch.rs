@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use crate::call::{Jid, python};
-use crate::jobs::{Job, JobError, Jobs, MinionResult, Outcome};
-use crate::policy::{Approved, Publication};
+use crate::jobs::{Job, MinionResult, Outcome};
+use crate::policy::Publication;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum BatchSize {
@@ -62,15 +62,14 @@ async fn next_results(
 impl Batch {
     /// Runs `job` on the minions that answered `ping`.
     ///
-    /// `sent` is told each jid once it is published, and `finished` each result as it comes.
-    pub async fn run(
+    /// `send` publishes each part, and `finished` is told each result as it comes.
+    pub async fn run<E, Sending: Future<Output = Result<Option<Arc<Job>>, E>>>(
         self,
-        jobs: &Arc<Jobs>,
         ping: &Job,
-        job: &Approved<Publication>,
-        sent: impl Fn(&Jid),
+        job: &Publication,
+        send: impl Fn(Vec<String>) -> Sending,
         mut finished: impl FnMut(&Jid, String, MinionResult),
-    ) -> Result<(), JobError> {
+    ) -> Result<(), E> {
         let answered = ping
             .settled(0)
             .into_iter()
@@ -85,8 +84,7 @@ impl Batch {
                 free_at.iter().take_while(|at| **at <= Instant::now()).count().min(waiting.len());
             if free > 0 {
                 let group: Vec<_> = waiting.drain(..free).collect();
-                if let Some(part) = jobs.start(job.restricted_to(&group)?).await? {
-                    sent(&part.jid);
+                if let Some(part) = send(group.clone()).await? {
                     free_at.drain(..free);
                     busy.extend(group.into_iter().map(|minion| (part.jid.clone(), minion)));
                     running.push(next_results(part, 0));

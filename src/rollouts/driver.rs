@@ -14,6 +14,7 @@ use super::durable::{Rollout, RolloutError, RolloutState, Rollouts, outcome_of};
 use super::supervisor::{LEASE_SECONDS, TICK};
 use crate::auth::AuthError;
 use crate::call::{Jid, MinionCall};
+use crate::config::ROLLOUT_CLIENTS;
 use crate::jobs::{JobError, Outcome};
 use crate::policy::{Approved, Publication, Refusal};
 use crate::salt::{CommandError, KeyState};
@@ -31,9 +32,12 @@ pub(super) struct Driver {
 
 impl Driver {
     pub async fn run(self) {
-        let store = &self.rollouts.store;
+        let Rollouts { master, store, .. } = &*self.rollouts;
         let renewing = async {
-            while store.renew(&self.lease, LEASE_SECONDS).await.unwrap_or(true) {
+            // Without its master it lets go, since a gateway beside another may reach the minions.
+            while master.connection().is_ok()
+                && store.renew(&self.lease, LEASE_SECONDS).await.unwrap_or(true)
+            {
                 sleep(TICK).await;
             }
             self.closing.cancel();
@@ -118,14 +122,13 @@ impl Driver {
     ) -> Result<ControlFlow<()>, RolloutError> {
         let Rollouts { master, store, jobs, .. } = &*self.rollouts;
         if master.joined().await.is_err() {
-            // Lets go of the lease, since a gateway beside another master may reach the minions.
             return Ok(ControlFlow::Break(()));
         }
         let jid = Jid::generate();
         let job = match self.approve(rollout, &jid, &minions).await {
             Err(RolloutError::Refused(error @ (Refusal::Denied(_) | Refusal::Target(_)))) => {
                 return self
-                    .stop(rollout, Some(format!("The next batch was refused. {error}.")))
+                    .stop(rollout, Some(format!("The next batch was refused: {error}.")))
                     .await;
             }
             approved => approved?,
@@ -139,7 +142,13 @@ impl Driver {
                 self.rollouts.announce(&rollout.row, RolloutState::Running, None, Some(&jid))
             }
             Err(not_sent) => {
-                store.undo_batch(&self.lease, jid.as_str()).await?;
+                // Only this driver knows that nothing was sent, so it outwaits the database.
+                while let Err(error) = store.undo_batch(&self.lease, jid.as_str()).await {
+                    if self.closing.is_cancelled() {
+                        return Err(error.into());
+                    }
+                    self.pause(TICK).await;
+                }
                 let JobError::Master(CommandError::Denied | CommandError::Rejected(_)) = not_sent
                 else {
                     return Err(not_sent.into());
@@ -169,6 +178,7 @@ impl Driver {
             }
             who => who?,
         };
+        master.config().access.require_any(ROLLOUT_CLIENTS).map_err(Refusal::Denied)?;
         let unreadable = || Refusal::Denied("the stored call cannot be read".into());
         let target = about
             .target(&master.settings().nodegroups)

@@ -67,6 +67,11 @@ pub(crate) enum RolloutError {
     NoMinions,
     #[error("the rollout is {}", .0.name())]
     WrongState(RolloutState),
+    /// A commit whose reply is lost may still have happened.
+    #[error(
+        "the database did not confirm the rollout {0}, which may have started; look it up before starting another"
+    )]
+    Unconfirmed(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -183,7 +188,10 @@ impl Rollouts {
         };
         let entry = Entry::new(Action::RolloutStart, &who.actor()).about(id).job(&job.call);
         self.audit.record(entry.reaching(Some(minions.clone()))).await?;
-        self.store.add_rollout(&row, &minions).await?;
+        self.store.add_rollout(&row, &minions).await.map_err(|error| {
+            tracing::error!(rollout = id, %error, "a rollout may not have been stored");
+            RolloutError::Unconfirmed(id.into())
+        })?;
         self.announce(&row, RolloutState::Running, None, None);
         self.wake.notify_one();
         Ok(())

@@ -1,6 +1,5 @@
 //! API keys. Only a digest of each is kept.
 
-use super::sessions::commit_revocation;
 use super::sql::sql;
 use super::{Store, StoreError, now};
 use crate::call::Identity;
@@ -16,7 +15,6 @@ pub(crate) struct ApiKeyRow {
     pub owner_eauth: String,
     pub owner_name: String,
     pub groups_json: String,
-    pub rules_json: Option<String>,
     pub limits_json: String,
     pub parent: Option<String>,
     pub created_at: f64,
@@ -42,10 +40,10 @@ const UNREVOKED: &str = "SELECT * FROM api_keys WHERE NOT revoked
 impl Store {
     pub async fn add_api_key(&self, row: &ApiKeyRow) -> Result<(), StoreError> {
         let insert = sql(
-            "INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, NULL, FALSE)",
+            "INSERT INTO api_keys VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, FALSE)",
         );
         let insert = insert.bind(&row.id).bind(&row.sha256).bind(&row.name).bind(&row.owner_eauth);
-        let insert = insert.bind(&row.owner_name).bind(&row.groups_json).bind(&row.rules_json);
+        let insert = insert.bind(&row.owner_name).bind(&row.groups_json);
         let insert = insert.bind(&row.limits_json).bind(&row.parent).bind(row.created_at);
         insert.bind(row.expires_at).run(&self.database).await.map(drop)
     }
@@ -83,7 +81,7 @@ impl Store {
         let mut transaction = self.database.begin().await?;
         let update = sql("UPDATE api_keys SET revoked = TRUE WHERE id = $1");
         update.bind(id).run(&mut transaction).await?;
-        commit_revocation(transaction).await
+        self.commit_revocation(transaction).await
     }
 
     pub(super) async fn sweep_api_keys(&self) -> Result<(), StoreError> {

@@ -98,7 +98,8 @@ impl Store {
         let draft = scratch.path().join(FILE);
         let backup = Database::in_file(&draft).await?;
         let rows = copy(&self.database, &backup).await?;
-        backup.sync().await?;
+        // Only the main file is kept.
+        sql("PRAGMA wal_checkpoint(TRUNCATE)").run(&backup).await?;
         backup.close().await;
         // A link, unlike a rename, never replaces a file.
         fs::hard_link(&draft, file).map_err(at(file)).map(|()| rows)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::migrate::{Migration, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, PgPool, Postgres, SqlSafeStr, Sqlite};
+use sqlx::{AssertSqlSafe, Connection, PgPool, Postgres, SqlSafeStr, Sqlite};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
@@ -19,7 +19,7 @@ static MIGRATIONS: Migrator = sqlx::migrate!("src/store/migrations");
 
 const CONNECTIONS: u32 = 16;
 /// sqlx retries a refused connection until this is up, so it is how long a 503 takes.
-const CONNECT_WAIT: Duration = Duration::from_secs(2);
+const CONNECT_WAIT: Duration = Duration::from_secs(5);
 /// For one statement. A server that is frozen or cut off says nothing at all.
 const SERVER_PATIENCE: Duration = Duration::from_secs(10);
 const FILE_PATIENCE: Duration = Duration::from_secs(60);
@@ -48,19 +48,26 @@ impl Server {
 
     /// Migrates on first contact, since a gateway starts whether the server is there or not.
     pub async fn pool(&self) -> Result<&PgPool, StoreError> {
-        let (pool, migrator) = (self.pool.clone(), bytewise(&MIGRATIONS));
-        // Outside the caller's deadline: a migration may take long, and must not be begun over and over.
-        let migrated = Arc::clone(&self.migrated);
-        if !migrated.initialized() {
+        if !self.migrated.initialized() {
             // Fails fast for everyone at once, where the cell would make them fail in turn.
             self.reach().await?;
-            let migrating = tokio::spawn(async move {
-                migrated.get_or_try_init(|| migrator.run(&pool)).await.map(drop)
-            });
+            // Outside the caller's deadline: a migration may take long, and must not be begun over and over.
+            let Self { pool, migrated } = self.clone();
+            let migrating =
+                tokio::spawn(
+                    async move { migrated.get_or_try_init(|| migrate(&pool)).await.copied() },
+                );
             migrating.await.map_err(|_| StoreError::Timeout)??;
         }
         Ok(&self.pool)
     }
+}
+
+/// On a connection that is closed afterwards, since a failure leaves the migrations' lock held.
+async fn migrate(pool: &PgPool) -> Result<(), StoreError> {
+    let mut connection = pool.acquire().await?.detach();
+    sqlx::query("SET statement_timeout = 0").execute(&mut connection).await?;
+    Ok(bytewise(&MIGRATIONS).run_direct(None, &mut connection, false).await?)
 }
 
 /// SQLite orders text by its bytes, and cursors rely on that. PostgreSQL must be told to.
@@ -90,8 +97,13 @@ impl Database {
             .acquire_timeout(CONNECT_WAIT)
             .after_connect(|connection, _| {
                 // A gateway that freezes inside a transaction must not hold the others' rows.
-                let limit = sqlx::query("SET idle_in_transaction_session_timeout = '10s'");
+                // And a statement that we have given up on must not commit later.
+                let limit = sqlx::query("SELECT set_config('idle_in_transaction_session_timeout', '10s', false), set_config('statement_timeout', '9s', false)");
                 Box::pin(async move { limit.execute(connection).await.map(drop) })
+            })
+            // sqlx's own ping here has no deadline, and would hold the place while a server is cut off.
+            .after_release(|connection, _| {
+                Box::pin(async { Ok(matches!(timeout(CONNECT_WAIT, connection.ping()).await, Ok(Ok(())))) })
             })
             .connect_lazy_with(options.application_name("saltgate"));
         Ok(Self::Postgres(Server { pool, migrated: Arc::default() }))
@@ -129,10 +141,10 @@ impl Database {
 
     /// Puts what is committed beyond a power cut. PostgreSQL does so at each commit.
     pub async fn sync(&self) -> Result<(), StoreError> {
-        if let Self::Sqlite(file) = self {
-            sqlx::query("PRAGMA wal_checkpoint(FULL)").execute(&file.writer).await?;
+        match self {
+            Self::Sqlite(file) => file.sync().await,
+            Self::Postgres(_) => Ok(()),
         }
-        Ok(())
     }
 
     pub async fn close(&self) {

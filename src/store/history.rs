@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::database::Transaction;
 use super::sql::sql;
 use super::{Store, StoreError, now};
-use crate::call::Identity;
+use crate::call::{Identity, LONGEST_ID};
 use crate::config::Retention;
 
 /// The two databases have no name in common for "contains".
@@ -79,7 +79,10 @@ async fn save_results(
     // One statement may not touch a row twice. As among stored ones, of a minion's results the
     // first return counts, or else the last.
     let mut latest = HashMap::new();
-    for (index, result) in results.iter().enumerate() {
+    // No minion has a longer name, and PostgreSQL would refuse the whole save over its index.
+    for (index, result) in
+        results.iter().enumerate().filter(|(_, one)| one.minion.len() <= LONGEST_ID)
+    {
         let chosen = latest.entry(result.minion.replace('\0', "\u{2400}")).or_insert(index);
         if !matches!(results[*chosen].outcome.as_str(), "succeeded" | "failed") {
             *chosen = index;
@@ -106,7 +109,8 @@ async fn save_results(
             " ON CONFLICT (jid, minion) DO UPDATE SET outcome = excluded.outcome, reason = excluded.reason,
                  retcode = excluded.retcode, pid = coalesce(excluded.pid, results.pid), truncated = excluded.truncated,
                  updated_at = excluded.updated_at, return_json = excluded.return_json
-             WHERE results.outcome NOT IN ('succeeded', 'failed', excluded.outcome) RETURNING minion",
+             WHERE results.outcome NOT IN ('succeeded', 'failed', excluded.outcome)
+                AND excluded.outcome <> 'pending' RETURNING minion",
         );
         let minions: Vec<String> = upsert.column(&mut *transaction).await?;
         changed.extend(minions.iter().filter_map(|minion| latest.get(minion)));

@@ -64,7 +64,7 @@ impl Store {
                     .pop()
                     .ok_or(sqlx::Error::RowNotFound)?;
                 // Onto the disk, so that not even a power cut repeats a run.
-                sqlx::query("PRAGMA wal_checkpoint(FULL)").execute(&database.writer).await?;
+                database.sync().await?;
                 return Ok(Journal { name, first: run * NUMBERS_PER_RUN, database, _lock: lock });
             }
         }

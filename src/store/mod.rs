@@ -21,7 +21,6 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 pub(crate) use api_keys::ApiKeyRow;
 pub(crate) use audit::{AuditFilter, AuditRow, Shelf};
@@ -39,7 +38,6 @@ use crate::call::Jid;
 use crate::config::OwnSettings;
 
 const FILE: &str = "saltgate.db";
-const PING_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
@@ -110,7 +108,8 @@ impl Store {
             None => Database::in_file(&dir.join(FILE)).await?,
         };
         let store = Self { dir: dir.into(), database };
-        match store.revocations().await {
+        // Unlike a ping, this waits for the migrations.
+        match store.history_floor().await {
             Err(error) if error.is_absence() => {
                 tracing::warn!(%error, "starting without the database")
             }
@@ -133,7 +132,12 @@ impl Store {
     }
 
     pub async fn ping(&self) -> Result<(), StoreError> {
-        tokio::time::timeout(PING_WAIT, self.revocations()).await?.map(drop)
+        self.revocations().await.map(drop)
+    }
+
+    /// Puts all that is committed beyond a power cut.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        self.database.sync().await
     }
 
     /// Drops what has expired.

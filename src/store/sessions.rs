@@ -1,9 +1,14 @@
 //! Logins, and the tokens of Salt's that were logged out.
 
+use std::time::Duration;
+
 use super::database::Transaction;
 use super::sql::sql;
 use super::{Store, StoreError, digest, now};
 use crate::call::Identity;
+
+/// Open streams go on for as long as a poll has no answer.
+const POLL_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, sqlx::FromRow)]
 pub(crate) struct SessionRow {
@@ -21,14 +26,18 @@ pub(crate) struct SessionRow {
     pub address: String,
 }
 
-/// Commits a revocation so that every gateway's open streams learn of it.
-pub(super) async fn commit_revocation(mut transaction: Transaction) -> Result<(), StoreError> {
-    sql("UPDATE revocations SET total = total + 1").run(&mut transaction).await?;
-    transaction.commit().await
-}
-
 impl Store {
-    /// The user's API keys take on the groups and rules that this login has found.
+    /// Commits a revocation for good, and so that every gateway's open streams learn of it.
+    pub(super) async fn commit_revocation(
+        &self,
+        mut transaction: Transaction,
+    ) -> Result<(), StoreError> {
+        sql("UPDATE revocations SET total = total + 1").run(&mut transaction).await?;
+        transaction.commit().await?;
+        self.sync().await
+    }
+
+    /// The user's API keys take on the groups that this login has found.
     pub async fn add_session(&self, row: &SessionRow) -> Result<(), StoreError> {
         let mut transaction = self.database.begin().await?;
         let insert = sql(
@@ -41,10 +50,10 @@ impl Store {
         insert.bind(&row.address).run(&mut transaction).await?;
         if row.api_key.is_none() {
             let update = sql(
-                "UPDATE api_keys SET groups_json = $3, rules_json = $4 WHERE owner_eauth = $1 AND owner_name = $2",
+                "UPDATE api_keys SET groups_json = $3 WHERE owner_eauth = $1 AND owner_name = $2",
             );
             let update = update.bind(&row.eauth).bind(&row.name).bind(&row.groups_json);
-            update.bind(&row.rules_json).run(&mut transaction).await?;
+            update.run(&mut transaction).await?;
         }
         transaction.commit().await
     }
@@ -89,14 +98,14 @@ impl Store {
             .then(" RETURNING *")
             .all(&mut transaction)
             .await?;
-        commit_revocation(transaction).await.map(|()| ended)
+        self.commit_revocation(transaction).await.map(|()| ended)
     }
 
     pub async fn revoke_salt_token(&self, token: &str, expires_at: f64) -> Result<(), StoreError> {
         let mut transaction = self.database.begin().await?;
         let insert = sql("INSERT INTO revoked_salt_tokens VALUES ($1, $2) ON CONFLICT DO NOTHING");
         insert.bind(&digest(token)).bind(expires_at).run(&mut transaction).await?;
-        commit_revocation(transaction).await
+        self.commit_revocation(transaction).await
     }
 
     pub async fn is_salt_token_revoked(&self, token: &str) -> Result<bool, StoreError> {
@@ -106,7 +115,8 @@ impl Store {
 
     /// Changes whenever any gateway revokes anything.
     pub async fn revocations(&self) -> Result<i64, StoreError> {
-        Ok(sql("SELECT total FROM revocations").value(&self.database).await?.unwrap_or_default())
+        let reading = sql("SELECT total FROM revocations").value(&self.database);
+        Ok(tokio::time::timeout(POLL_WAIT, reading).await??.unwrap_or_default())
     }
 
     pub(super) async fn sweep_sessions(&self) -> Result<(), StoreError> {

@@ -1,6 +1,6 @@
 //! One SQLite file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
@@ -17,6 +17,7 @@ pub(super) struct SqliteFile {
     /// One connection, so that writers queue in turn and do not poll for SQLite's lock.
     pub writer: SqlitePool,
     pub readers: SqlitePool,
+    log: PathBuf,
 }
 
 impl SqliteFile {
@@ -34,7 +35,10 @@ impl SqliteFile {
                 .acquire_timeout(PATIENCE)
                 .test_before_acquire(false)
         };
+        let mut log = path.as_os_str().to_owned();
+        log.push("-wal");
         Ok(Self {
+            log: log.into(),
             writer: pool(1).connect_with(options.clone()).await?,
             readers: pool(4).connect_lazy_with(options),
         })
@@ -42,6 +46,12 @@ impl SqliteFile {
 
     pub async fn begin(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
         Ok(self.writer.begin_with("BEGIN IMMEDIATE").await?)
+    }
+
+    /// Commits are not synced one by one. A checkpoint would not do: it gives way to any reader.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        let syncing = async { tokio::fs::File::open(&self.log).await?.sync_data().await };
+        tokio::time::timeout(PATIENCE, syncing).await?.map_err(at(&self.log))
     }
 
     /// The time before which records are to go: any time at all while the file is too full.

@@ -109,7 +109,6 @@ fn api_key(id: &str, parent: Option<&str>) -> ApiKeyRow {
         owner_eauth: "pam".into(),
         owner_name: "ann".into(),
         groups_json: "[]".into(),
-        rules_json: None,
         limits_json: "[]".into(),
         parent: parent.map(String::from),
         created_at: now(),

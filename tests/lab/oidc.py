@@ -73,6 +73,7 @@ class Provider(Daemon):
         """A token that the provider would never issue. `None` removes a claim."""
         name, newest = next(iter(self.keys.items()))
         claims = {"iss": self.url, "aud": AUDIENCE, "sub": "ann", "exp": int(time.time()) + 600}
+        claims["groups"] = GROUPS["ann"]
         claims = {claim: value for claim, value in (claims | changes).items() if value is not None}
         parts = ({"alg": "RS256", "kid": name, **(header or {})}, claims)
         signed = ".".join(encode(json.dumps(part).encode()) for part in parts)

@@ -306,6 +306,8 @@ def serve(channel: Channel, operations: Operations) -> None:
             return
         with clean_slate():
             try:
+                # The master has these on its path from the moment that it reads its config.
+                salt.config.insert_system_path(operations.opts, operations.opts["utils_dirs"])
                 reply = {"value": getattr(operations, request["op"])(**request["args"])}
             except (Exception, SystemExit) as error:
                 log.exception("The gateway's %s call failed", request["op"])

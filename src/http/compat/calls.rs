@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -57,14 +58,14 @@ impl FromRequestParts<Arc<Port>> for Named {
 
 impl Answers {
     /// Answers with what `body` makes of the entries.
-    pub(super) fn reply(self, format: Format, body: impl FnOnce(Vec<Value>) -> Value) -> Response {
-        let ways = self.served_by.join(", ");
-        served_by(ways, format.reply(&body(self.into_values())))
+    pub(super) fn reply(mut self, format: Format, body: impl FnOnce(Vec<Value>) -> Value) -> Response {
+        let (ways, refusal) = (self.served_by.join(", "), self.refusal.take().map(Extension));
+        served_by(ways, (refusal, format.reply(&body(self.into_values()))).into_response())
     }
 
     /// Answers with the entries under `return`.
     fn reply_plainly(self, format: Format) -> Response {
-        if format != Format::Json {
+        if format != Format::Json || self.refusal.is_some() {
             return self.reply(format, returning);
         }
         let entries = written_list(self.entries.into_iter().map(Returned::into_json));
@@ -88,18 +89,19 @@ fn returning(value: impl Into<Value>) -> Value {
 /// rest_tornado answers a refusal with a 200.
 fn in_flavor(port: &Port, ran: Result<Answers, ApiError>) -> Result<Answers, ApiError> {
     match ran {
-        Err(error)
+        Err(mut error)
             if port.is_tornado()
                 && (error.code == FORBIDDEN || error.status == StatusCode::UNAUTHORIZED) =>
         {
             let entries = error
                 .completed
+                .take()
                 .into_iter()
                 .flatten()
                 .chain(["Failed to authenticate".into()])
                 .map(Returned::Value)
                 .collect();
-            Ok(Answers { entries, ..Answers::default() })
+            Ok(Answers { entries, refusal: Some(error), ..Answers::default() })
         }
         ran => ran,
     }

@@ -23,6 +23,8 @@ pub(super) struct Answers {
     pub entries: Vec<Returned>,
     /// The way that each runner, wheel or ssh call took.
     pub served_by: Vec<&'static str>,
+    /// One that is answered with a 200, for the log and the audit trail.
+    pub refusal: Option<ApiError>,
 }
 
 impl Answers {
@@ -67,12 +69,16 @@ pub(super) async fn run_all(
             } else {
                 port.config.master.rest_timeout
             };
-            // Approved again, since the commands before it may have changed the minions.
+            // Approved again, since the commands before it may have changed the minions,
+            // and the caller may have been logged out or lost rights meanwhile.
             let ready = match first.take() {
                 Some(ready) => Ok(ready),
-                None => approve(&port, &who, command).await,
+                None => {
+                    async { approve(&port, &port.auth.refreshed(&who).await?, command).await }.await
+                }
             };
-            let ran = async { run_within(&port, ready?, limit, &mut answers.served_by).await };
+            let ran =
+                async { run_within(&port, &who, ready?, limit, &mut answers.served_by).await };
             match ran.await {
                 Ok(entries) => answers.entries.extend(entries),
                 Err(error) if index == 0 => return Err(error),
@@ -117,6 +123,7 @@ async fn approve(port: &Port, who: &Principal, command: Command) -> Result<Ready
 /// One command under way.
 struct Run {
     port: Arc<Port>,
+    who: Principal,
     /// The newest job that it has sent.
     jid: Mutex<Option<Jid>>,
     /// Ends the wait for a runner's result once the caller has been answered.
@@ -125,6 +132,7 @@ struct Run {
 
 async fn run_within(
     port: &Arc<Port>,
+    who: &Principal,
     ready: Ready,
     limit: Duration,
     served_by: &mut Vec<&'static str>,
@@ -136,6 +144,7 @@ async fn run_within(
     });
     let run = Arc::new(Run {
         port: Arc::clone(port),
+        who: who.clone(),
         jid: Mutex::default(),
         abandoned: CancellationToken::new(),
     });
@@ -252,9 +261,21 @@ impl Run {
                 }
             });
         };
-        match batch.run(&self.port.jobs, ping, job, |jid| self.note(jid), finished).await {
+        // A batch may take days, so each part needs the rights that the caller has then.
+        let send = |minions: Vec<String>| async move {
+            let who = self.port.auth.refreshed(&self.who).await?;
+            self.start(
+                self.port
+                    .policy
+                    .approve_job(&who, job.call.clone())
+                    .await?
+                    .restricted_to(&minions)?,
+            )
+            .await
+        };
+        match batch.run(ping, job, send, finished).await {
             Ok(()) => Ok(entries),
-            Err(error) => Err(ApiError::from(error).after(entries)),
+            Err(error) => Err(error.after(entries)),
         }
     }
 

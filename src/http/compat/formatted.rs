@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::auth::Principal;
 use crate::call::{Map, MinionCall, Target, Work, python};
+use crate::config::MINION_CLIENTS;
 use crate::events::Event;
 use crate::http::Port;
 use crate::salt::Published;
@@ -129,8 +130,7 @@ fn message(state: &Value) -> String {
 
 /// The returns come back through the stream. A user without the right just gets no grains.
 async fn ask_for_grains(port: &Port, who: &Principal, target: Target) {
-    let is_enabled =
-        ["local", "local_async"].iter().any(|client| port.config.access.enables(client));
+    let is_enabled = port.config.access.require_any(MINION_CLIENTS).is_ok();
     if is_enabled
         && let Ok(job) = port
             .policy

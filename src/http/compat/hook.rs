@@ -11,12 +11,10 @@ use serde_json::{Value, json};
 use super::payload::{Payload, group};
 use super::reply::Format;
 use super::session::LoggedIn;
-use crate::audit::{Action, Entry};
 use crate::call::{Map, python};
 use crate::http::body::RawBody;
 use crate::http::peer::Peer;
 use crate::http::{ApiError, Port, signature};
-use crate::policy::Hook;
 
 pub(super) async fn fire(
     State(port): State<Arc<Port>>,
@@ -32,7 +30,10 @@ pub(super) async fn fire(
     });
     let signed = signed.max_by_key(|hook| hook.path.len());
     if signed.is_none() && !port.settings.webhook_open {
-        LoggedIn::from_request_parts(&mut parts, &port).await?;
+        let LoggedIn(session) = LoggedIn::from_request_parts(&mut parts, &port).await?;
+        port.policy
+            .require_hooks(&session.principal)
+            .map_err(|refusal| ApiError::from(refusal).into_response())?;
     }
     let firing = async {
         let body = match signed {
@@ -40,6 +41,8 @@ pub(super) async fn fire(
                 let bytes =
                     RawBody::read(Request::from_parts(parts.clone(), body), &port).await?.bytes;
                 signature::verify(hook, &mut parts.headers, &bytes)?;
+                // No signature covers the query, which rest_tornado would put in the event.
+                parts.uri = Default::default();
                 bytes.into()
             }
             None => body,
@@ -71,14 +74,8 @@ async fn fire_admitted(
     } else {
         json!({"body": text, "post": post, "headers": headers})
     };
-    let hook = suffix.and_then(|suffix| Hook::new(&suffix, data));
-    let (tag, data) = hook
-        .ok_or_else(|| {
-            ApiError::bad_request("a hook's path must be UTF-8 text without control characters")
-        })?
-        .into_event();
-    port.audit.record(Entry::of_request(Action::Hook, &from).about(&tag)).await?;
-    Ok(port.master.fire(&tag, data).await?)
+    let suffix = suffix.ok_or_else(|| ApiError::bad_request("a hook's path must be UTF-8 text"))?;
+    Ok(port.functions.fire_hook(&from, &suffix, data).await?)
 }
 
 /// Names as Python's `title()` spells them, which is how reactors look them up.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -32,7 +33,9 @@ impl FromRequestParts<Arc<Port>> for LoggedIn {
                 Ok(Self(session))
             }
             Err(error) if port.is_tornado() && error.status == StatusCode::UNAUTHORIZED => {
-                Err((StatusCode::FOUND, [(header::LOCATION, "/login")]).into_response())
+                // The error rides along for the log and the audit trail.
+                Err((StatusCode::FOUND, Extension(error), [(header::LOCATION, "/login")])
+                    .into_response())
             }
             Err(error) => Err(error.into_response()),
         }

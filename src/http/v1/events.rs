@@ -110,6 +110,11 @@ async fn subscribe(
         (params.after.as_deref(), params.tag.iter().map(|tag| Glob::new(tag)).collect());
     let Some(jid) = params.jid else { return Ok(Some(port.events.resume(after, tags))) };
     let job = jobs::summary(port, &session.principal, &jobs::parse_jid(&jid)?).await?;
+    if !job.done && port.jobs.is_elsewhere(&job.jid) {
+        return Err(ApiError::conflict(
+            "this job's events go to a gateway beside another master; ask that one, or wait with `GET /jobs/{jid}`",
+        ));
+    }
     let done =
         job.done.then(|| json!(DoneEventData { jid, counts: job.counts, warnings: job.warnings }));
     Ok(port.events.replay(&job.jid, after, tags, done).await?)

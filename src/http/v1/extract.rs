@@ -153,19 +153,7 @@ impl Port {
 
     /// `netapi_enable_clients` holds here too: one of these clients must be in it.
     pub(super) fn require_client(&self, clients: &[&str]) -> Result<(), ApiError> {
-        if self
-            .config
-            .access
-            .enabled_clients
-            .iter()
-            .any(|enabled| clients.contains(&enabled.as_str()))
-        {
-            return Ok(());
-        }
-        Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "client_disabled",
-            format!("`netapi_enable_clients` must hold {}", clients.join(" or ")),
-        ))
+        let disabled = |why| ApiError::new(StatusCode::FORBIDDEN, "client_disabled", why);
+        self.config.access.require_any(clients).map_err(disabled)
     }
 }

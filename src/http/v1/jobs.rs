@@ -18,11 +18,11 @@ use super::idempotency::IdempotencyKey;
 use super::job_schemas::{self, Job, JobList, MinionResult, Target, TargetType};
 use crate::auth::Principal;
 use crate::call::{Arguments, FunctionCall, Jid, Map, MinionCall};
+use crate::config::MINION_CLIENTS;
 use crate::http::{ApiError, Port};
 use crate::jobs::{self, JobKind, JobSummary, Outcome, ResultFilter};
 use crate::store::JobFilter;
 
-pub(super) const MINION_CLIENTS: &[&str] = &["local", "local_async"];
 const RESULTS_PER_PAGE: u32 = 1000;
 /// Long enough for minions to confirm a kill.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);

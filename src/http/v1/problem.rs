@@ -108,6 +108,7 @@ impl From<RolloutError> for ApiError {
             RolloutError::NoMinions => Self::no_minions(),
             RolloutError::WrongState(_) => Self::conflict(error),
             RolloutError::Refused(error) => error.into(),
+            RolloutError::Unconfirmed(_) => Self::timeout(error, None),
             RolloutError::Auth(error) => error.into(),
             RolloutError::Fleet(error) => error.into(),
             RolloutError::Job(error) => error.into(),

@@ -17,6 +17,7 @@ use super::idempotency::IdempotencyKey;
 use super::job_schemas::{self, Call, Target, TargetType};
 use crate::auth::Principal;
 use crate::call::{Map, MinionCall};
+use crate::config::ROLLOUT_CLIENTS;
 use crate::http::{ApiError, Port};
 use crate::jobs::{Counts, Outcome};
 use crate::rollouts::{self, RolloutPlan, RolloutState, new_rollout_id, outcome_of};
@@ -218,7 +219,7 @@ pub(super) async fn start_rollout(
     key: IdempotencyKey,
     Body(request, raw): Body<RolloutRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
-    port.require_client(&["local", "local_async", "local_batch"])?;
+    port.require_client(ROLLOUT_CLIENTS)?;
     let (who, wait_seconds) = (session.principal, request.wait_seconds);
     extract::wait(wait_seconds)?;
     let pause =

@@ -23,7 +23,6 @@ CREATE TABLE api_keys (
     owner_name TEXT NOT NULL,
     -- As of the owner's last login.
     groups_json TEXT NOT NULL,
-    rules_json TEXT,
     -- Lists of rules. A call must pass each of them, and the owner's too.
     limits_json TEXT NOT NULL,
     -- The key that made it.
