@@ -8,6 +8,8 @@ mod cli;
 
 mod http;
 
+mod gateway;
+
 mod rollouts;
 
 mod fleet;

@@ -64,9 +64,11 @@ pub(super) struct Provider {
     asking: tokio::sync::Mutex<Option<(Instant, Instant)>>,
 }
 
+type UrlAndCaFile = (String, Option<PathBuf>);
+
 pub(super) struct Providers {
     store: Store,
-    known: Mutex<HashMap<(String, Option<PathBuf>), Arc<Provider>>>,
+    known: Mutex<HashMap<UrlAndCaFile, Arc<Provider>>>,
 }
 
 impl Providers {

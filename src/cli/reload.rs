@@ -7,7 +7,8 @@ use sd_notify::{NotifyState, notify};
 use super::{Options, serve};
 use crate::audit::{Action, Entry};
 use crate::call::Origin;
-use crate::http::{Gateway, Serving};
+use crate::gateway::Gateway;
+use crate::http::Serving;
 use crate::metrics::METRICS;
 
 pub(super) async fn run(options: &Options, gateway: &Gateway, ports: &[Arc<Serving>]) {

@@ -14,7 +14,8 @@ use tokio::time::timeout;
 use super::{Options, logging, reload};
 use crate::auth;
 use crate::config::{Config, Listener};
-use crate::http::{Gateway, Server};
+use crate::gateway::Gateway;
+use crate::http::{Limits, Server};
 
 /// Together well under the 10 seconds that container runtimes allow.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -101,7 +102,8 @@ async fn serve(
             .and_then(|()| fs::write(path, process::id().to_string()));
         written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
-    let ports = servers.into_iter().map(|server| server.start(&gateway));
+    let limits = Arc::<Limits>::default();
+    let ports = servers.into_iter().map(|server| server.start(&gateway, Arc::clone(&limits)));
     let ports = ports.collect::<Result<Vec<_>, _>>()?;
     // salt-api's packaged unit is of `Type=notify`.
     let _ = notify(&[NotifyState::Ready]);

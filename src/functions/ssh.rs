@@ -77,7 +77,7 @@ impl Functions {
             return Err(Refusal::Name(function.clone()).into());
         }
         let is_wrapped =
-            self.worker().await?.is_wrapped(function).await.map_err(FunctionError::NoWorker)?;
+            self.worker().await?.wraps(function).await.map_err(FunctionError::NoWorker)?;
         if is_wrapped && !stays_with_its_host(&call.invocation) {
             let reason = format!(
                 "salt-ssh runs `{function}` on the master, where this call needs full rights"

@@ -5,9 +5,12 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use cookie::{Cookie, SameSite};
 use secrecy::{ExposeSecret, SecretString};
 
+use serde_json::Value;
+
 use super::peer::Peer;
 use super::{ApiError, Port};
 use crate::auth::{AuthError, Session};
+use crate::call::python;
 
 pub(super) const TOKEN_HEADER: &str = "x-auth-token";
 const COOKIE: &str = "session_id";
@@ -56,6 +59,17 @@ impl Port {
         parts: &Parts,
     ) -> Result<Session, AuthError> {
         self.auth.session(token, &Peer::of(&parts.extensions).origin).await
+    }
+
+    /// `api_acl`: the user's own addresses, else those of `*`.
+    pub fn may_log_in(&self, user: Option<&Value>, from: &Peer) -> bool {
+        self.settings.login_addresses.as_ref().is_none_or(|users| {
+            let addresses =
+                user.and_then(|user| users.get(python::text(user).as_ref())).or(users.get("*"));
+            addresses.is_some_and(|addresses| {
+                from.is_among(addresses) || addresses.iter().any(|address| address == "*")
+            })
+        })
     }
 
     /// The origins that may call from a browser; `*` may, but without cookies.

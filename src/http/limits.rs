@@ -12,8 +12,9 @@ use crate::call::Origin;
 use crate::config::OwnSettings;
 use crate::metrics::METRICS;
 
+/// Shared by all ports.
 #[derive(Default)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     by_address: Rate<IpAddr>,
     in_flight: AtomicUsize,
 }
@@ -29,7 +30,7 @@ impl Drop for Place<'_> {
 }
 
 impl Limits {
-    pub fn count(&self, settings: &OwnSettings, from: &Origin) -> Result<(), ApiError> {
+    pub(super) fn count(&self, settings: &OwnSettings, from: &Origin) -> Result<(), ApiError> {
         self.by_address.take(settings.address_rate, &from.sender()).map_err(|wait| {
             let message =
                 "this address has sent more requests than `address_requests_per_minute` allows";
@@ -37,7 +38,7 @@ impl Limits {
         })
     }
 
-    pub fn enter(&self, settings: &OwnSettings) -> Result<Place<'_>, ApiError> {
+    pub(super) fn enter(&self, settings: &OwnSettings) -> Result<Place<'_>, ApiError> {
         let (ahead, place) = (self.in_flight.fetch_add(1, Ordering::Relaxed), Place(self));
         METRICS.in_flight.inc();
         if ahead < settings.max_in_flight {

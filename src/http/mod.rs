@@ -5,7 +5,6 @@ mod compat;
 mod console;
 mod credentials;
 mod error;
-mod gateway;
 mod layers;
 mod limits;
 mod monitoring;
@@ -24,12 +23,13 @@ use std::sync::Arc;
 use axum::Router;
 pub(crate) use compat::CLIENTS;
 use error::ApiError;
-pub(crate) use gateway::Gateway;
+pub(crate) use limits::Limits;
 pub(crate) use observe::ACCESS_LOG;
 pub(crate) use server::{Server, Serving};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::config::{Config, Listener};
+use crate::gateway::Gateway;
 
 /// One listening port: what every handler is given. A reload makes a new one.
 struct Port {
@@ -37,6 +37,7 @@ struct Port {
     config: Arc<Config>,
     settings: Listener,
     counters: Arc<observe::Counters>,
+    limits: Arc<Limits>,
 }
 
 impl std::ops::Deref for Port {

@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use super::observe::Counters;
 use super::tls::{Certificate, Certificates};
-use super::{Gateway, Port, socket};
+use super::{Gateway, Limits, Port, socket};
 use crate::config::{Config, Listener};
 
 const MAX_CONNECTIONS: usize = 16_384;
@@ -52,7 +52,7 @@ impl Server {
     }
 
     /// Serves until the gateway is closing.
-    pub fn start(self, gateway: &Arc<Gateway>) -> io::Result<Arc<Serving>> {
+    pub fn start(self, gateway: &Arc<Gateway>, limits: Arc<Limits>) -> io::Result<Arc<Serving>> {
         let (listener, settings) = (TcpListener::from_std(self.socket)?, self.settings);
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         tracing::info!(
@@ -61,7 +61,7 @@ impl Server {
             listener.local_addr()?
         );
         let (config, counters) = (gateway.master.config(), Counters::new().into());
-        let port = Port { gateway: Arc::clone(gateway), config, settings, counters };
+        let port = Port { gateway: Arc::clone(gateway), config, settings, counters, limits };
         let serving =
             Arc::new(Serving { current: ArcSwap::from_pointee(routed(port)), tls: self.tls });
         let (own, gateway, closing) =
@@ -113,7 +113,8 @@ impl Serving {
             }
             let old = &self.current.load().0;
             let (gateway, counters) = (Arc::clone(&old.gateway), Arc::clone(&old.counters));
-            self.current.store(routed(Port { gateway, config, settings, counters }).into());
+            let limits = Arc::clone(&old.limits);
+            self.current.store(routed(Port { gateway, config, settings, counters, limits }).into());
         })
     }
 }

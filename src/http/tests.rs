@@ -16,7 +16,8 @@ async fn every_route_is_known_to_the_test_of_guards() {
     let gateway = Gateway::start(Arc::clone(&config)).await.unwrap();
     let (settings, counters) = (config.listeners[0].clone(), observe::Counters::new().into());
     // axum lists its routes in no other way.
-    let listing = format!("{:?}", routes(&Arc::new(Port { gateway, config, settings, counters })));
+    let port = Port { gateway, config, settings, counters, limits: Arc::default() };
+    let listing = format!("{:?}", routes(&port.into()));
     let paths =
         listing.split('"').filter(|text| text.starts_with('/') && !text.contains("__private"));
     let paths: Vec<_> = paths.collect();

@@ -165,9 +165,10 @@ impl Transaction {
 
     pub async fn commit(self) -> Result<(), StoreError> {
         let patience = self.patience();
-        Ok(match self {
-            Self::Sqlite(transaction) => timeout(patience, transaction.commit()).await??,
-            Self::Postgres(transaction) => timeout(patience, transaction.commit()).await??,
-        })
+        let committed = match self {
+            Self::Sqlite(transaction) => timeout(patience, transaction.commit()).await?,
+            Self::Postgres(transaction) => timeout(patience, transaction.commit()).await?,
+        };
+        Ok(committed?)
     }
 }

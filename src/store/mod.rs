@@ -6,6 +6,7 @@ mod copy;
 mod database;
 mod history;
 mod idempotency;
+mod issuer_keys;
 mod journal;
 mod owners;
 mod rollouts;

@@ -1,4 +1,4 @@
-//! The keys that sign login tokens, and the public keys last seen at each OIDC issuer.
+//! The keys that sign login tokens.
 
 use secrecy::SecretString;
 
@@ -40,17 +40,5 @@ impl Store {
                  AND created_at < (SELECT max(created_at) FROM signing_keys WHERE created_at < $1)",
         );
         delete.bind(now() - GRACE_SECONDS).run(&self.database).await.map(drop)
-    }
-
-    pub async fn keep_issuer_keys(&self, issuer: &str, json: &str) -> Result<(), StoreError> {
-        let upsert = sql(
-            "INSERT INTO issuer_keys VALUES ($1, $2) ON CONFLICT (issuer) DO UPDATE SET keys_json = $2",
-        );
-        upsert.bind(issuer).bind(json).run(&self.database).await.map(drop)
-    }
-
-    pub async fn issuer_keys(&self, issuer: &str) -> Result<Option<String>, StoreError> {
-        let select = sql("SELECT keys_json FROM issuer_keys WHERE issuer = $1");
-        select.bind(issuer).value(&self.database).await
     }
 }

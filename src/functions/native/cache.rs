@@ -108,7 +108,7 @@ fn clear_function(context: &Context) -> Answer {
     }
 }
 
-fn bank<'a>(master: &'a Master, args: &Args) -> Result<CacheBank, Failure> {
+fn bank(master: &Master, args: &Args) -> Result<CacheBank, Failure> {
     Ok(master.cache_bank(args.optional_text("cachedir")?.as_deref(), &args.text("bank")?))
 }
 

@@ -164,7 +164,7 @@ impl Reserved {
     }
 
     /// Whether salt-ssh runs this function on the master, in a wrapper of Salt's or of the site's.
-    pub(crate) async fn is_wrapped(self, fun: &str) -> Result<bool, WorkerError> {
+    pub(crate) async fn wraps(self, fun: &str) -> Result<bool, WorkerError> {
         process::parse(self.0.call(None, "is_wrapped", json!({"fun": fun})).await?)
     }
 

@@ -36,7 +36,7 @@ impl Answers {
 enum Ready {
     /// `survey` finds the minions for a batch or a subset, and needs a right of its own.
     Minions {
-        job: Approved<Publication>,
+        job: Box<Approved<Publication>>,
         survey: Option<Box<Approved<Publication>>>,
         delivery: Delivery,
     },
@@ -108,7 +108,7 @@ async fn approve(port: &Port, who: &Principal, command: Command) -> Result<Ready
                 Some(call) => Some(port.policy.approve_job(who, call).await?.into()),
                 None => None,
             };
-            Ready::Minions { job, survey, delivery }
+            Ready::Minions { job: job.into(), survey, delivery }
         }
         Command::Function { call, mode, full_return, .. } => Ready::Function {
             family: call.family,
@@ -188,8 +188,8 @@ impl Run {
                     None => None,
                 };
                 match (delivery, surveyed) {
-                    (Delivery::Wait { full_return }, _) => self.returns(job, full_return).await?,
-                    (Delivery::Async, _) => self.start(job).await?.map_or(
+                    (Delivery::Wait { full_return }, _) => self.returns(*job, full_return).await?,
+                    (Delivery::Async, _) => self.start(*job).await?.map_or(
                         json!({}),
                         |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),
                     ),

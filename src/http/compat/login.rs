@@ -61,19 +61,6 @@ pub(super) async fn log_in(
         .into_response())
 }
 
-impl Port {
-    /// `api_acl`: the user's own addresses, else those of `*`.
-    pub(in crate::http) fn may_log_in(&self, user: Option<&Value>, from: &Peer) -> bool {
-        self.settings.login_addresses.as_ref().is_none_or(|users| {
-            let addresses =
-                user.and_then(|user| users.get(python::text(user).as_ref())).or(users.get("*"));
-            addresses.is_some_and(|addresses| {
-                from.is_among(addresses) || addresses.iter().any(|address| address == "*")
-            })
-        })
-    }
-}
-
 /// salt-api always adds the rules of `*` here, so this can show more than is enforced.
 fn perms(port: &Port, who: &Principal) -> Vec<Value> {
     if let Some(limit) = who.key.as_ref().and_then(|key| key.limits.last()) {

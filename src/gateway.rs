@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::limits::Limits;
 use crate::audit::Audit;
 use crate::auth::Auth;
 use crate::config::Config;
@@ -32,7 +31,6 @@ pub(crate) struct Gateway {
     pub functions: Arc<Functions>,
     pub fleet: Arc<Fleet>,
     pub rollouts: Arc<Rollouts>,
-    pub(super) limits: Limits,
     /// Connections, and changes that must not be left half done.
     pub tasks: TaskTracker,
     /// A shutdown has begun: accept nothing new, and end the streams.
@@ -89,7 +87,6 @@ impl Gateway {
         });
         let [closing, giving_up, closed_bus] = std::array::from_fn(|_| CancellationToken::new());
         let gateway = Arc::new(Self {
-            limits: Limits::default(),
             master,
             store,
             audit,

@@ -1,0 +1,90 @@
+"""What a released version has stored must open, whole, in every later one.
+
+Each folder in data/stores is a state folder, with the answers that its gateway gave. To add this
+version's, run with SALTGATE_REGENERATE=1. One that is there is never rewritten.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from lab import Api
+from lab.environment import REPOSITORY
+
+STORES = REPOSITORY / "tests/data/stores"
+#: Ten years, the longest that there is.
+LONG = 315_360_000
+KEEP = dict.fromkeys(("history_seconds", "journal_seconds", "audit_seconds"), LONG)
+
+
+def gateway_on(new_gateway, folder):
+    return new_gateway({"token_expire": LONG, "saltgate": {**KEEP, "state_dir": folder}})
+
+
+def holds(stored, now):
+    """Whether an answer has all that it had; later versions may add fields."""
+    if isinstance(stored, dict) and isinstance(now, dict):
+        return all(name in now and holds(value, now[name]) for name, value in stored.items())
+    if isinstance(stored, list) and isinstance(now, list):
+        return len(stored) == len(now) and all(map(holds, stored, now))
+    return stored == now
+
+
+def write_store(gateway, state, folder):
+    api = Api(gateway.start().login())
+    key = api.post("/api-keys", {"name": "ci", "rules": ["test.*"], "expires_in_seconds": LONG})
+    job = api.run(["web1", "ghost"], "test.echo", "é")
+    with api.sse(jid=job["jid"]) as stream:
+        stream.until_end()
+    plan = {"target": "web*", "function": "test.ping", "batch_size": 1, "wait_seconds": 50}
+    rollout = api.post("/rollouts", plan)["id"]
+    routes = [f"/jobs/{job['jid']}", f"/rollouts/{rollout}", f"/audit?jid={job['jid']}", "/session"]
+    answers = {route: api.get(route) for route in (*routes, "/api-keys")}
+    gateway.stop()
+    folder.mkdir(parents=True)
+    for file in state.glob("*.db"):
+        with closing(sqlite3.connect(file)) as database:
+            database.execute("VACUUM INTO ?", [str(folder / file.name)])
+    tokens = {"login": api.client.token, "key": key["token"]}
+    known = {**tokens, "answers": answers, "jid": job["jid"], "events": stream.seen}
+    (folder / "known.json").write_text(json.dumps(known, indent=1) + "\n")
+
+
+def test_this_version_has_a_store(lab, new_gateway, mark):
+    gateway = gateway_on(new_gateway, lab.folder / mark)
+    folder = STORES / gateway.sandbox.run([gateway.command[0], "--version"]).stdout.split()[1]
+    if "SALTGATE_REGENERATE" in os.environ and not folder.exists():
+        write_store(gateway, lab.folder / mark, folder)
+    assert (folder / "saltgate.db").exists()
+
+
+@pytest.mark.parametrize("version", sorted(folder.name for folder in STORES.glob("*")))
+def test_a_released_store_opens_whole(lab, new_gateway, mark, version):
+    known = json.loads((STORES / version / "known.json").read_text())
+    state = shutil.copytree(STORES / version, lab.folder / mark)
+    anonymous = gateway_on(new_gateway, state).start().anonymous
+    api, key = (Api(anonymous.using(known[token])) for token in ("login", "key"))
+    for route, stored in known["answers"].items():
+        assert holds(stored, api.get(route)), (stored, api.get(route))
+    with key.sse(jid=known["jid"]) as stream:
+        stream.until_end()
+    assert holds(known["events"], stream.seen)
+
+
+def test_a_backup_is_made_and_restored_while_gateways_run(lab, new_gateway, mark):
+    old, file = new_gateway().start(), str(lab.folder / mark)
+    key = Api(old.login()).post("/api-keys", {"name": "ci"})["token"]
+    job = Api(old.anonymous.using(key)).run("web1", "test.ping")
+    old.command_line("store", "backup", file)
+    assert "exists" in old.command_line("store", "backup", file, check=False).stderr
+    new = new_gateway().start()
+    assert (
+        new.command_line("store", "restore", str(new.config_dir / "master"), check=False).returncode
+        == 1
+    )
+    new.command_line("store", "restore", file)
+    assert Api(new.anonymous.using(key)).job(job["jid"]) == job
