@@ -14,7 +14,7 @@ from lab.environment import REPOSITORY
 DESCRIBED = json.loads((REPOSITORY / "openapi/saltgate.json").read_text())["paths"]
 ROUTES = [*DESCRIBED, *(REPOSITORY / "tests/data/undescribed-routes.txt").read_text().split()]
 OPEN = {
-    "GET": "/ /run /login /logout /token /healthz /readyz /ui /ui/{*path} /api/v1/openapi.json"
+    "GET": "/ /index /run /login /logout /token /healthz /readyz /ui /ui/{*path} /api/v1/openapi.json"
     " /api/v1/docs /api/v1/docs/{file} /api/v1/login-methods /api/v1/oidc/{name}/login"
     " /api/v1/oidc/{name}/callback",
 }

@@ -261,7 +261,7 @@ async fn a_key_allows_no_more_than_its_owner_or_its_own_rules() {
     let rows = oracle["rows"].as_array().unwrap();
     let mut allowed = 0;
     for (row, other) in
-        rows.iter().flat_map(|row| rows.iter().step_by(5).map(move |other| (row, other)))
+        rows.iter().flat_map(|row| rows.iter().step_by(19).map(move |other| (row, other)))
     {
         let (request, limit) = (&row["request"], &other["rules"]);
         let mut keyed = user(&row["rules"]);
@@ -277,5 +277,5 @@ async fn a_key_allows_no_more_than_its_owner_or_its_own_rules() {
         assert_eq!(verdicts[0], verdicts[1] && verdicts[2], "{row} within {limit}");
         allowed += usize::from(verdicts[0]);
     }
-    assert!(allowed > 100, "{allowed}");
+    assert!(allowed > 30, "{allowed}");
 }

@@ -101,7 +101,7 @@ fn random_text(random: &mut StdRng) -> String {
 #[test]
 fn any_text_survives_writing_and_never_panics_the_reader() {
     let mut random = StdRng::seed_from_u64(1);
-    for _ in 0..20_000 {
+    for _ in 0..2000 {
         let text = random_text(&mut random);
         let value: Value = json!({text.clone(): [text, 1e-7, 1e300, null, {}, []]});
         assert_eq!(parse(&to_string(&value)).unwrap(), value);

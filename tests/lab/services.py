@@ -49,7 +49,7 @@ class Postgres(Service):
         super().__init__(sandbox, "postgres", [*NOT_ROOT, server, *options], port)
         password.write_text(DATABASE_PASSWORD)
         # A locale whose order is not that of the bytes, as most servers have.
-        init = [f"--pwfile={password}", "--auth=scram-sha-256", "--username=lab", "--no-sync"]
+        init = [f"--pwfile={password}", "--auth=password", "--username=lab", "--no-sync"]
         init += ["--encoding=UTF8", "--locale-provider=icu", "--icu-locale=en"]
         self._run([*NOT_ROOT, server.with_name("initdb"), *init, data])
 

@@ -58,7 +58,11 @@ impl FromRequestParts<Arc<Port>> for Named {
 
 impl Answers {
     /// Answers with what `body` makes of the entries.
-    pub(super) fn reply(mut self, format: Format, body: impl FnOnce(Vec<Value>) -> Value) -> Response {
+    pub(super) fn reply(
+        mut self,
+        format: Format,
+        body: impl FnOnce(Vec<Value>) -> Value,
+    ) -> Response {
         let (ways, refusal) = (self.served_by.join(", "), self.refusal.take().map(Extension));
         served_by(ways, (refusal, format.reply(&body(self.into_values()))).into_response())
     }
