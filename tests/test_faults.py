@@ -308,7 +308,9 @@ def test_clients_that_stall_drip_or_vanish_leave_nothing_behind(new_gateway):
 
 def test_a_return_of_100_mb_holds_up_no_other_call(make_lab, in_background):
     roomy = {"max_event_size": 200 << 20}
-    lab = make_lab(minions=("web1",), master_settings=roomy, minion_settings=roomy)
+    # Or the minion sends it again while the master is still reading it.
+    patient = {"return_retry_timer": 250, "return_retry_timer_max": 250}
+    lab = make_lab(minions=("web1",), master_settings=roomy, minion_settings=roomy | patient)
     # Closed without the search for secrets, which would read all of it again.
     with closing(lab):
         gateway = lab.start().gateway()
