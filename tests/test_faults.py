@@ -244,7 +244,7 @@ def test_a_clock_that_jumps_and_is_set_right(lab, new_gateway, mark, release_fil
     with api.sse() as stream:
         held = api.start("web2", "lab.hold", mark, str(release_file))["jid"]
         wrong = job_with_the_clock_off_by(hours)
-        shutil.rmtree(lab.master.job_folder(wrong))
+        shutil.rmtree(lab.master.job_folder(wrong), ignore_errors=True)
         assert api.job(held)["state"] == "running"
         right = job_with_the_clock_off_by(0)
         release_file.touch()

@@ -34,7 +34,8 @@ def master(spare_lab):
     key.unlink()
     for jid, job in master.cached_jobs().items():
         if ABSENT in job.get("tgt", ()):
-            shutil.rmtree(master.job_folder(jid))
+            # The master sweeps up a half-removed folder by itself.
+            shutil.rmtree(master.job_folder(jid), ignore_errors=True)
 
 
 class Load:
