@@ -30,6 +30,10 @@ def photograph(console: Console, scene: Scene, folder: Path, only: set[str] | No
                     is_whole = only is None and not console.dialog.is_visible()
                     console.page.screenshot(path=path, animations="disabled", full_page=is_whole)
                 print(path, flush=True)
+        if only is not None:
+            only = only - {f"{view}-{name}" for name in LOOKS}
+            if not only:
+                return
 
 
 def main(folder: Path | None) -> None:
