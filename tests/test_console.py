@@ -430,6 +430,9 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
 
     console.go_to("Audit")
     expect(main.get_by_role("row").filter(has_text="Revoke an API key")).to_contain_text(mark)
+    expect(main).not_to_contain_text("GET /api/v1/api-keys")
+    console.page.get_by_role("switch", name="Show reads").check()
+    expect(main).to_contain_text("GET /api/v1/api-keys")
     console.field("Verdict").select_option("refused")
     console.field("Function").fill("test.echo")
     expect(main.locator("tbody tr")).to_have_count(1)

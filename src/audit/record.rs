@@ -269,6 +269,7 @@ impl Entry {
                 function: record.function,
                 jid: record.jid,
                 request_id: record.request_id,
+                without: None,
             },
             id: record.id,
         }

@@ -44,6 +44,8 @@ pub(crate) struct AuditFilter {
     pub function: Option<String>,
     pub jid: Option<String>,
     pub request_id: Option<String>,
+    /// Only for a look-up.
+    pub without: Option<Shelf>,
 }
 
 impl AuditFilter {
@@ -89,6 +91,7 @@ impl Store {
                 select.then_if(&format!(" AND {column} = ?"), value.as_ref())
             });
         (select.then_if(" AND id >= ?", from).then_if(" AND id < ?", before))
+            .then_if(" AND shelf <> ?", filter.without.map(Shelf::name))
             .then_if(" ORDER BY id DESC LIMIT ?", Some(limit))
             .all(&self.database)
             .await

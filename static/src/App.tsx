@@ -14,7 +14,7 @@ export function App() {
   const current = useStore(login);
   const { path } = usePlace();
   const isOut = current.state === "out";
-  useInterval(() => isOut || checkSession(), useStore(isReachable) ? 15_000 : 2000);
+  useInterval(() => isOut || checkSession(), useStore(isReachable) ? 60_000 : 2000);
 
   if (isOut) return <Login hasExpired={current.hasExpired} />;
   if (current.state === "unknown") {

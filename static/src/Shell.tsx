@@ -33,7 +33,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
     firstPage.current = "\n";
   }, [page]);
   useEffect(() => refreshPendingKeys(user), [user]);
-  useInterval(() => refreshPendingKeys(user), 15_000);
+  useInterval(() => refreshPendingKeys(user), 60_000);
 
   return (
     <div class="shell">
@@ -110,10 +110,11 @@ function ThemeButton() {
 
 function Connection() {
   const isConnected = useStore(isReachable);
-  const master = useQuery(
-    "ready",
-    async (signal) => (await fetch(`${ROOT_PATH}/readyz`, { signal })).status !== 503,
-  );
+  const master = useQuery("ready", async (signal) => {
+    const answer = await fetch(`${ROOT_PATH}/readyz`, { signal }).catch(() => undefined);
+    if (!answer && !signal.aborted) isReachable.set(false);
+    return answer?.status !== 503;
+  });
   useInterval(master.reload, master.data === false ? 3000 : 15_000);
   if (isConnected && master.data !== false) return null;
   return (

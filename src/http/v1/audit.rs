@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::{self, Admin, Params};
 use crate::audit::{Action, AuditRecord, Verdict};
 use crate::http::{ApiError, Port};
-use crate::store::AuditFilter;
+use crate::store::{AuditFilter, Shelf};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +25,8 @@ pub(super) struct AuditParams {
     function: Option<String>,
     jid: Option<String>,
     request_id: Option<String>,
+    /// `false` leaves out what was allowed and only read.
+    reads: Option<bool>,
     /// Records of this time or later.
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Timestamp>,
@@ -56,7 +58,8 @@ pub(super) async fn list_audit_records(
 ) -> Result<Json<AuditRecordList>, ApiError> {
     let AuditParams { user, eauth, action, verdict, function, jid, request_id, .. } = params;
     let (action, verdict) = (action.map(Action::name), verdict.map(Verdict::name));
-    let filter = AuditFilter { user, eauth, action, verdict, function, jid, request_id };
+    let without = (params.reads == Some(false)).then_some(Shelf::Reads);
+    let filter = AuditFilter { user, eauth, action, verdict, function, jid, request_id, without };
     let (before, limit) =
         (extract::from_cursor(params.cursor)?, extract::limit(params.limit, 100)?);
     let (items, next) =

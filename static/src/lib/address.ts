@@ -7,7 +7,7 @@ export const CONSOLE_PATH = new URL(import.meta.url).pathname.replace(
 /** The gateway's `root_prefix`. */
 export const ROOT_PATH = CONSOLE_PATH.replace(/\/ui$/, "");
 
-export type Query = Record<string, string | number | string[] | null | undefined>;
+export type Query = Record<string, string | number | boolean | string[] | null | undefined>;
 
 /** A list repeats its name, and an empty value is left out. */
 export function queryString(query: Query = {}): string {

@@ -6,7 +6,7 @@ import { href, oneOf, setQuery, usePlace } from "../lib/router";
 import { clip } from "../lib/text";
 import { argumentsText } from "../ui/CallText";
 import { Dialog } from "../ui/Dialog";
-import { QueryField, SelectField } from "../ui/Fields";
+import { QueryField, SelectField, Switch } from "../ui/Fields";
 import { Icon } from "../ui/Icon";
 import { Empty, Page } from "../ui/Page";
 import { Status } from "../ui/Status";
@@ -52,6 +52,8 @@ export function Audit() {
     jid: text("jid"),
     action: oneOf(Object.keys(ACTIONS) as AuditAction[], query.get("action")),
     verdict: oneOf(VERDICTS, query.get("verdict")),
+    // The console's own requests would bury all else.
+    reads: query.has("reads"),
     ...dayOf(query.get("day")),
   };
   const records = usePages(filter, (cursor, signal) =>
@@ -94,6 +96,14 @@ export function Audit() {
         <QueryField name="jid" label="Jid" />
       </div>
       <div class="card">
+        <div class="toolbar">
+          <Switch
+            label="Show reads"
+            hint="Requests and calls that were allowed, and changed nothing."
+            isOn={filter.reads}
+            onChange={(isOn) => setQuery({ reads: isOn ? "on" : null })}
+          />
+        </div>
         <Table
           label="audit records"
           list={records}
