@@ -5,6 +5,7 @@ import typescript from "typescript-eslint";
 
 export default defineConfig(
   { ignores: ["dist", "src/api/schema.d.ts"] },
+  { files: ["provider.js"], extends: [js.configs.recommended] },
   {
     files: ["src/**/*.{ts,tsx}"],
     extends: [js.configs.recommended, typescript.configs.strictTypeChecked],

@@ -38,6 +38,8 @@ pub(crate) fn clean_function_record(record: &mut Value) {
             *value = MASK.into();
         } else if function == "config.values" {
             drop_own_settings(value);
+            // The password of that back end's users.
+            mask(value, &["sharedsecret"]);
         }
     }
     if function.starts_with("auth.") {
@@ -100,7 +102,7 @@ mod tests {
             ),
             (
                 "salt/wheel/1/ret",
-                json!({"fun": "wheel.config.values", "return": {"saltgate": "SECRET"}}),
+                json!({"fun": "wheel.config.values", "return": {"saltgate": "SECRET", "sharedsecret": "SECRET"}}),
             ),
             (
                 "salt/run/1/new",
