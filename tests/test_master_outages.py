@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from lab import Api, results, wait_until
-from lab.settings import PATIENT
 
 
 @pytest.fixture
@@ -92,7 +91,7 @@ def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
     spare_lab, master, in_background, mark
 ):
     minion, first, second = spare_lab.minions["web1"], f"{mark}-first", f"{mark}-second"
-    with spare_lab.new_gateway(PATIENT) as gateway:
+    with spare_lab.new_gateway({"timeout": 1, "gather_job_timeout": 150}) as gateway:
         admin = gateway.start().login()
         api = Api(admin)
         ends_while_frozen = api.start("web1", "lab.hold", first, first)["jid"]
@@ -115,6 +114,8 @@ def test_jobs_outlive_a_master_that_is_frozen_and_then_killed(
         wait_until(lambda: admin.get("/readyz").status == 503, "the gateway to miss its master")
         master.start()
         gateway.wait_ready()
+        # A minion drops what it returns while it is signing in again.
+        spare_lab.wait_for_minions()
         assert not waiting.done()
         (minion.root / second).touch()
         assert waiting.result().result == {"web1": second}
