@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::{json, python};
 
+/// Bounds the room that one unusually large entry can claim for those after it.
+const MOST_GROWTH: usize = 64;
+
 /// What a function has returned.
 pub(crate) enum Returned {
     Value(Value),
@@ -34,21 +37,36 @@ impl Returned {
 }
 
 /// Writes a map of values that are JSON already.
-pub(crate) struct WrittenMap(String);
+pub(crate) struct WrittenMap {
+    text: String,
+    entries: usize,
+    expected: usize,
+}
 
 impl WrittenMap {
-    pub fn new() -> Self {
-        Self("{".into())
+    /// `expected` is a guess at the number of entries.
+    pub fn new(expected: usize) -> Self {
+        Self { text: "{".into(), entries: 0, expected }
     }
 
     /// The key must be new.
     pub fn insert(&mut self, key: &str, json: &str) {
-        let comma = if self.0.len() > 1 { ", " } else { "" };
-        self.0.extend([comma, &python::json(&key), ": ", json]);
+        let parts = [if self.entries > 0 { ", " } else { "" }, &python::json(&key), ": ", json];
+        self.entries += 1;
+        self.make_room(self.text.len() + parts.map(str::len).iter().sum::<usize>());
+        self.text.extend(parts);
+    }
+
+    /// Doubling would hold a large text twice while it is copied. Room that stays unused is free.
+    fn make_room(&mut self, length: usize) {
+        if length > self.text.capacity() {
+            let projected = (length / self.entries).saturating_mul(self.expected) / 4 * 5;
+            self.text.reserve(projected.clamp(length, length * MOST_GROWTH) - self.text.len());
+        }
     }
 
     pub fn finish(self) -> String {
-        self.0 + "}"
+        self.text + "}"
     }
 }
 
@@ -71,10 +89,10 @@ mod tests {
 
     #[test]
     fn the_text_is_that_of_the_value() {
-        let mut map = WrittenMap::new();
+        let mut map = WrittenMap::new(2);
         map.insert("a\"b", &written_list(["1".into(), "null".into()]));
         map.insert("", &written_list([]));
-        map.insert("c", &WrittenMap::new().finish());
+        map.insert("c", &WrittenMap::new(0).finish());
         assert_eq!(map.finish(), python::json(&json!({"a\"b": [1, null], "": [], "c": {}})));
     }
 }

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from bench import calls, intake, large_fleet, passwords, plot, streams
+from bench import calls, intake, large_fleet, passwords, streams
 from bench.job_cache import empty_job_cache
 from bench.report import Report, progress
 from bench.timing import MASTER_SETTINGS
@@ -50,9 +50,7 @@ def measure(options: argparse.Namespace, report: Report) -> None:
             if "wide_job" in rows:
                 intake.measure_wide_job(lab, report, shrink)
     if "fleet" in rows:
-        curves = large_fleet.measure(options.release, report, rounds, shrink)
-        if options.plot:
-            options.plot.write_text(plot.draw(curves))
+        large_fleet.measure(options.release, report, rounds, shrink, options.plot)
 
 
 def main() -> None:

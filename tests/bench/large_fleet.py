@@ -7,9 +7,10 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from bench.job_cache import FixedJobCache, empty_job_cache
-from bench.plot import Curves
+from bench.plot import Curves, draw
 from bench.report import OURS, Report, Samples, progress, rounded
 from bench.timing import (
     MASTER_SETTINGS,
@@ -43,7 +44,7 @@ SETTINGS = {
 }
 
 
-def measure(release: str, report: Report, rounds: int, shrink: int) -> Curves:
+def measure(release: str, report: Report, rounds: int, shrink: int, plot: Path | None) -> None:
     curves: Curves = {}
     with Lab(release, minions=["web1"], master_settings=SETTINGS) as lab:
         lab.minions["web1"].stop()
@@ -62,7 +63,10 @@ def measure(release: str, report: Report, rounds: int, shrink: int) -> Curves:
                 fleet.time_salt_api(flavour, min(rounds, THEIR_ROUNDS) if divisor == 1 else 1)
             fleet.note_growth(size, curves)
         fleet.add_rows(f"{size:,} minions, {jobs:,} jobs")
-    return curves
+        if plot:
+            plot.write_text(draw(curves))
+        # The lab's own clean-up has a deadline, which so many files would pass.
+        empty_job_cache(lab)
 
 
 def _calls(minions: Sequence[str], cache: FixedJobCache) -> list[Call]:

@@ -56,8 +56,9 @@ fn targeted(context: &Context) -> Result<Vec<String>, Failure> {
 }
 
 fn read(context: &Context, bank: Bank) -> Result<String, Failure> {
-    let (cache, mut listing) = (context.master.minion_data(), WrittenMap::new());
-    for id in targeted(context)? {
+    let (cache, ids) = (context.master.minion_data(), targeted(context)?);
+    let mut listing = WrittenMap::new(ids.len());
+    for id in ids {
         listing.insert(&id, cache.read_json(bank, &id)?.as_deref().unwrap_or("{}"));
     }
     Ok(listing.finish())
@@ -72,8 +73,10 @@ fn pillar(context: &Context) -> Result<String, Failure> {
     if context.args.given("tgt").is_some() {
         return read(context, Bank::Pillar);
     }
-    let (cache, mut listing) = (context.master.minion_data(), WrittenMap::new());
-    for id in cache.ids()? {
+    let cache = context.master.minion_data();
+    let ids = cache.ids()?;
+    let mut listing = WrittenMap::new(ids.len());
+    for id in ids {
         if let Some(pillar) = cache.read_json(Bank::Pillar, &id)? {
             listing.insert(&id, &pillar);
         }

@@ -242,9 +242,10 @@ fn list_jobs(context: &Context) -> Result<String, Failure> {
         (start.is_none() && end.is_none())
             || parse_time(&start_time(&job.jid)).is_some_and(|time| period.contains(&time))
     };
-    let mut listing = WrittenMap::new();
+    let jobs = cache.list()?;
+    let mut listing = WrittenMap::new(jobs.len());
     // A change of `hash_type` can leave one jid in two folders.
-    for same in cache.list()?.chunk_by(|a, b| a.jid == b.jid) {
+    for same in jobs.chunk_by(|a, b| a.jid == b.jid) {
         if let Some(job) = same.iter().find(|job| in_period(job) && search.finds(job)) {
             listing
                 .insert(&job.jid, &job.json_with("EndTime", cache.end_time(&job.jid).as_deref()));
