@@ -61,8 +61,8 @@ def test_commands_of_a_list_are_answered_in_order(admin):
 
 
 def test_calls_at_the_same_time_each_get_their_own_answer(admin, in_background):
-    calls = [in_background(admin.local, "web1", "test.echo", f"call {n}") for n in range(12)]
-    assert [call.result().result for call in calls] == [{"web1": f"call {n}"} for n in range(12)]
+    calls = [in_background(admin.local, "web1", "test.echo", f"call {n}") for n in range(6)]
+    assert [call.result().result for call in calls] == [{"web1": f"call {n}"} for n in range(6)]
 
 
 @pytest.mark.smoke

@@ -14,9 +14,9 @@ from lab.environment import REPOSITORY
 DESCRIBED = json.loads((REPOSITORY / "openapi/saltgate.json").read_text())["paths"]
 ROUTES = [*DESCRIBED, *(REPOSITORY / "tests/data/undescribed-routes.txt").read_text().split()]
 OPEN = {
-    "GET": "/ /index /run /login /logout /token /healthz /readyz /ui /ui/{*path} /api/v1/openapi.json"
-    " /api/v1/docs /api/v1/docs/{file} /api/v1/login-methods /api/v1/oidc/{name}/login"
-    " /api/v1/oidc/{name}/callback",
+    "GET": "/ /index /run /login /logout /token /healthz /readyz /ui /ui/{*path}"
+    " /api/v1/openapi.json /api/v1/docs /api/v1/docs/{file} /api/v1/login-methods"
+    " /api/v1/oidc/{name}/login /api/v1/oidc/{name}/callback",
 }
 #: What any login may do. The lists among them must be empty for a user without rules.
 FOR_ANY_LOGIN = {

@@ -84,6 +84,10 @@ async fn copy(from: &Database, to: &Database) -> Result<u64, StoreError> {
     for table in TABLES {
         added += copy_table(&mut from, &mut to, table).await?;
     }
+    // A gateway that started on an empty store has imported the job cache, which names no owner.
+    let adopt = sql("UPDATE jobs SET owner_eauth = owners.eauth, owner_name = owners.name
+        FROM job_owners AS owners WHERE owners.jid = jobs.jid AND owner_eauth IS NULL");
+    adopt.run(&mut to).await?;
     let floor: Option<String> = sql("SELECT jid FROM history_floor").value(&mut from).await?;
     sql("UPDATE history_floor SET jid = $1 WHERE jid < $1").bind(&floor).run(&mut to).await?;
     to.commit().await.map(|()| added)
