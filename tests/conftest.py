@@ -147,7 +147,7 @@ def lab(make_lab):
 def spare_lab(make_lab):
     """A lab for tests that disturb the master. Leave it running, with its minion answering."""
     settings = {"loop_interval": 1}
-    # Under the default of 0, a 3007 minion that has lost its master once forks a check every second.
+    # With the default of 0, a 3007 minion that once lost its master forks a check every second.
     options = {"master_settings": settings, "minion_settings": {"master_alive_interval": 3600}}
     with make_lab(minions=("web1",), master_is_pid1=True, **options) as lab:
         yield lab
