@@ -32,7 +32,7 @@ pub(crate) fn targets(input: &[u8]) -> bool {
     let (text, delimiter) = text.split_once('\0').map_or((&*text, None), |(a, b)| (a, Some(b)));
     let as_published = |target: &Target| {
         let (kind, none) = (target.kind(), Nodegroups::default());
-        Target::parse(kind, target.expression(), target.delimiter(), &none)
+        Target::as_published(kind, target.expression(), target.delimiter(), &none)
             .unwrap_or_else(|error| panic!("{} is published, but {error}", target.expression()))
     };
     let kinds =
