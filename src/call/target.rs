@@ -98,7 +98,9 @@ impl Target {
         let target = match kind {
             TargetType::Compound | TargetType::Nodegroup => {
                 let words = groups.expand(&words_of(kind, expression)?)?;
-                Self::compound(words.iter().flat_map(|word| python::words(word)).collect())?
+                let words: Vec<_> = words.iter().flat_map(|word| python::words(word)).collect();
+                // Salt would not expand a group that only this splitting lays bare.
+                Self::compound(Nodegroups::default().expand(&words)?)?
             }
             _ => Self::as_published(kind, expression, delimiter, groups)?,
         };
