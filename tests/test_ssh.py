@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from lab import PASSWORD
 from lab.peers import Sshd
 from lab.settings import FULL_RIGHTS, write_settings
 
@@ -65,10 +66,13 @@ def test_a_call_is_answered_as_by_salt_api_and_stored_under_its_callers_name(
     lab, hosts, sshd, settings
 ):
     admin = hosts.login()
+    call = {"client": "ssh", "tgt": "db1", "fun": "test.arg_clean", "arg": ["1"]}
+    # With a password: for ssh, the salt-api of 3008 takes the token of its own login as expired.
+    call |= {"kwarg": {"a": "b"}, "username": "labadmin", "password": PASSWORD, "eauth": "pam"}
     with lab.new_salt_api(settings) as salt_api:
         ours, theirs = (
-            ssh(client, "db1", "test.arg_clean", "1", kwarg={"a": "b"}).result
-            for client in (admin, with_roster(salt_api, sshd).login())
+            replace(server.anonymous, seconds=240).post("/run", [call]).result
+            for server in (hosts, with_roster(salt_api, sshd))
         )
     assert ours["db1"]["return"] == {"args": [1], "kwargs": {"a": "b"}}
     stored = admin.get(f"/jobs/{ours['db1']['jid']}").json["info"][0]
