@@ -3,6 +3,7 @@
 # shellcheck source=tests/packages/common.sh
 source /checks/common.sh
 
+entrypoint true
 (cd /dist && sha256sum --check SHA256SUMS)
 mkdir -p /srv/salt
 cp -r /usr/share/doc/saltgate/packaging/salt/saltgate /srv/salt
