@@ -52,7 +52,7 @@ pub(crate) fn targets(input: &[u8]) -> bool {
             assert!(!could_match(as_published(&confined).matcher(), "db1"), "{confined:?}");
         }
     }
-    let literal = text.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]");
+    let literal = Glob::escape(text);
     assert!(Glob::new(&literal).matches(text));
     is_compound
 }

@@ -17,6 +17,11 @@ enum Piece {
 }
 
 impl Glob {
+    /// The pattern that matches this text and no other.
+    pub fn escape(text: &str) -> String {
+        text.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")
+    }
+
     pub fn new(pattern: &str) -> Self {
         let chars: Vec<char> = pattern.chars().collect();
         let last_bracket = chars.iter().rposition(|c| *c == ']').unwrap_or(0);

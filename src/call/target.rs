@@ -293,7 +293,7 @@ fn data_word(test: &DataTest) -> Result<String, TargetError> {
         _ => ("\u{1}", test.expression.replace(&test.delimiter, "\u{1}")),
     };
     if test.style == Style::Exact {
-        expression = expression.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]");
+        expression = super::Glob::escape(&expression);
     }
     if expression.is_empty() || expression.contains('\n') || delimiter == "\n" {
         return Err(TargetError::Shape);

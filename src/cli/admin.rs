@@ -144,7 +144,7 @@ async fn api_key(auth: &Auth, command: &KeyCommand) -> Outcome {
                 .await?;
             writeln!(io::stdout(), "ID\tNAME\tUSER\tEAUTH\tEXPIRES\tLAST USED\tRULES")?;
             for row in rows {
-                let rules = row.limits().and_then(|mut limits| limits.pop());
+                let rules = row.narrowing_rules();
                 let fields = [
                     row.id,
                     row.name,

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
-use crate::call::{Family, FunctionCall, Map, python};
+use crate::call::{Family, FunctionCall, Glob, Map, python};
 use crate::functions::Mode;
 use crate::jobs::Page;
 use crate::policy::Refusal;
@@ -64,7 +64,7 @@ fn exactly(id: &str) -> Value {
     if !id.contains(['*', '?', '[', ',']) {
         return id.into();
     }
-    json!([id.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")])
+    json!([Glob::escape(id)])
 }
 
 impl Fleet {

@@ -28,6 +28,11 @@ impl ApiKeyRow {
         serde_json::from_str(&self.limits_json).ok()
     }
 
+    /// Its own rules, or else its maker's; `None` if it has all of its owner's rights.
+    pub fn narrowing_rules(&self) -> Option<Vec<serde_json::Value>> {
+        self.limits()?.pop()
+    }
+
     pub fn owner(&self) -> Identity {
         Identity { eauth: self.owner_eauth.clone(), name: self.owner_name.clone() }
     }

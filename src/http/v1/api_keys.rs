@@ -56,7 +56,7 @@ pub(super) struct ApiKey {
 impl From<ApiKeyRow> for ApiKey {
     fn from(row: ApiKeyRow) -> Self {
         Self {
-            rules: row.limits().and_then(|mut limits| limits.pop()),
+            rules: row.narrowing_rules(),
             id: row.id,
             name: row.name,
             user: row.owner_name,
