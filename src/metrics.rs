@@ -1,10 +1,11 @@
 //! What `/metrics` shows. No label takes outside text unchecked, so their number is bounded.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
-use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -149,7 +150,7 @@ impl Metrics {
 
     /// `function` is given only if it is known to exist.
     pub fn function_call(&self, function: Option<String>, way: &'static str) {
-        let mut named = self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut named = self.functions.lock();
         let is_plain =
             |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
         let function = function.filter(|name| {

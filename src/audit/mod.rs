@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use writer::Message;
 
-use crate::call::Jid;
+use crate::call::{Jid, Page};
 use crate::metrics::METRICS;
 use crate::salt::Master;
 use crate::store::{AuditFilter, Store, StoreError};
@@ -70,24 +70,23 @@ impl Audit {
         timeout(PATIENCE, writing).await.ok().flatten().ok_or(StoreError::Audit)
     }
 
-    /// Newest first, with the id to go on `before` if there are more.
+    /// Newest first.
     pub async fn list(
         &self,
         filter: &AuditFilter,
         (since, until): (Option<Timestamp>, Option<Timestamp>),
         before: Option<String>,
         limit: usize,
-    ) -> Result<(Vec<AuditRecord>, Option<String>), StoreError> {
+    ) -> Result<Page<AuditRecord>, StoreError> {
         self.flush().await?;
         let id_at = |time| Jid::at(time).to_string();
         let (from, before) = (since.map(id_at), before.into_iter().chain(until.map(id_at)).min());
         let rows =
             self.store.audit_rows(filter, from.as_deref(), before.as_deref(), limit as u32 + 1);
-        let rows = rows.await?;
-        let next = rows.get(limit).and(rows.get(limit - 1)).map(|(id, _)| id.clone());
+        let Page { items, next } = Page::cut(rows.await?, limit, |(id, _)| id);
         let read = |(_, json): &(String, String)| {
             serde_json::from_str(json).map_err(|error| sqlx::Error::Decode(error.into()))
         };
-        Ok((rows.iter().take(limit).map(read).collect::<Result<_, _>>()?, next))
+        Ok(Page { items: items.iter().map(read).collect::<Result<_, _>>()?, next })
     }
 }

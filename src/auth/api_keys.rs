@@ -12,7 +12,7 @@ use crate::call::{Identity, Jid, Origin, PyRegex};
 use crate::store::{self, ApiKeyRow, RolloutRow};
 
 /// Lets a secret scanner, and the gateway, tell a key from any other token.
-const PREFIX: &str = "sgk_";
+pub(crate) const API_KEY_PREFIX: &str = "sgk_";
 const USUAL_LIFETIME: Duration = Duration::from_secs(90 * 86_400);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 const LONGEST_NAME: usize = 100;
@@ -52,7 +52,7 @@ impl<'a> Keyholder<'a> {
 }
 
 fn id_of(text: &str) -> Option<&str> {
-    let (id, secret) = text.strip_prefix(PREFIX)?.split_once('_')?;
+    let (id, secret) = text.strip_prefix(API_KEY_PREFIX)?.split_once('_')?;
     let is_hex = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
     (is_hex(id) && is_hex(secret) && secret.len() == 64).then_some(id)
 }
@@ -159,7 +159,7 @@ impl Auth {
         // It sorts by time, which makes it a cursor too.
         let micros = Jid::generate().time().as_microsecond();
         let id = format!("{micros:014x}{}", hex::encode(rand::random::<[u8; 3]>()));
-        let secret = format!("{PREFIX}{id}_{}", hex::encode(rand::random::<[u8; 32]>()));
+        let secret = format!("{API_KEY_PREFIX}{id}_{}", hex::encode(rand::random::<[u8; 32]>()));
         let row = ApiKeyRow {
             sha256: store::digest(&secret),
             name: request.name,

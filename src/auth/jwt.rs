@@ -1,9 +1,10 @@
 //! Our login token: a signed JWT that names a session in the store.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +49,7 @@ impl Signer {
     }
 
     async fn key(&self, id: &str) -> Result<Arc<(EncodingKey, DecodingKey)>, AuthError> {
-        let known = || self.keys.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.keys.lock();
         if let Some(pair) = known().get(id) {
             return Ok(Arc::clone(pair));
         }

@@ -16,7 +16,7 @@ mod throttle;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use api_keys::{KeyRequest, Keyholder};
+pub(crate) use api_keys::{API_KEY_PREFIX, KeyRequest, Keyholder};
 pub(crate) use decider::Decider;
 pub(crate) use pam::shadow_problem;
 pub(crate) use rate::Rate;

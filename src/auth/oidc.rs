@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::session::Proof;
 use super::{Auth, AuthError, Session};
-use crate::call::{Identity, json};
+use crate::call::{Identity, as_list, json};
 use crate::config::Issuer;
 use crate::store;
 
@@ -42,8 +42,7 @@ pub(super) fn user_of(issuer: &Issuer, claims: &Value) -> Option<(Identity, Vec<
     let is_verified = issuer.user_claim != "email" || claims["email_verified"] == true;
     let is_plain = (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
     let values = issuer.groups_claims.iter().filter_map(|name| claim(claims, name));
-    let values = values
-        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let values = values.flat_map(as_list);
     let groups = values.filter_map(Value::as_str).map(String::from).collect();
     (is_verified && is_plain)
         .then(|| (Identity { eauth: issuer.name.clone(), name: name.into() }, groups))

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Group, User, getgrouplist};
@@ -11,6 +11,7 @@ use nonstick::items::ItemsMut;
 use nonstick::{
     AuthnFlags, ConversationAdapter, ErrorCode, PamShared, Transaction, TransactionBuilder,
 };
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -70,7 +71,7 @@ impl Pam {
         user: &str,
         from: IpAddr,
     ) -> Result<Account, AuthError> {
-        let known = || self.accounts.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.accounts.lock();
         known().retain(|_, (asked, _)| asked.elapsed() < ACCOUNT_MEMORY);
         let (key, asked) = ((user.to_owned(), from), Instant::now());
         if let Some((_, account)) = known().get(&key) {

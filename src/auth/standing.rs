@@ -1,10 +1,10 @@
 //! Keeps the rights of open streams current: one check for each token, however many streams it has.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
@@ -38,7 +38,7 @@ pub(super) struct Standings {
 
 impl Standings {
     fn watched(&self) -> MutexGuard<'_, HashMap<String, Watched>> {
-        self.watched.lock().unwrap_or_else(PoisonError::into_inner)
+        self.watched.lock()
     }
 
     /// Tells that this gateway has revoked something.

@@ -8,6 +8,7 @@ pub(crate) mod json;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod laws;
 mod origin;
+mod page;
 mod pattern;
 pub(crate) mod python;
 mod python_re;
@@ -22,6 +23,7 @@ pub(crate) use arguments::{Arguments, KEYWORD_MARK, typed};
 pub(crate) use compound::{Bank, DataTest, Matcher, Nodegroups, Style};
 pub(crate) use jid::Jid;
 pub(crate) use origin::{Actor, Origin};
+pub(crate) use page::Page;
 pub(crate) use pattern::{Glob, PyRegex};
 use serde_json::Value;
 pub(crate) use signature::Signature;
@@ -45,6 +47,11 @@ pub(crate) fn seconds(value: &Value) -> Option<Duration> {
 /// A yes or no. Text is read for its meaning, since a form can send nothing else.
 pub(crate) fn flag(value: &Value) -> bool {
     value.as_str().map_or_else(|| python::truthy(value), |text| python::truthy(&typed(text)))
+}
+
+/// A list, for which one item may stand.
+pub(crate) fn as_list(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 /// Whether `name` can stand as one file name: Salt names files after minions.

@@ -3,7 +3,6 @@
 mod access;
 mod master;
 mod ports;
-mod rules;
 
 use std::fmt::Display;
 use std::io::{self, Write};

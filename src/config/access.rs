@@ -5,12 +5,19 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::section::{self, Section};
-use crate::call::{Identity, Map};
+use crate::call::{Family, Identity, Map, as_list};
 
 const EXPANDED_MATCHING: &str = "auth.enable_expanded_auth_matching";
 
 pub(crate) const MINION_CLIENTS: &[&str] = &["local", "local_async"];
 pub(crate) const ROLLOUT_CLIENTS: &[&str] = &["local", "local_async", "local_batch"];
+
+pub(crate) fn clients_of(family: Family) -> &'static [&'static str] {
+    match family {
+        Family::Runner => &["runner", "runner_async"],
+        Family::Wheel => &["wheel", "wheel_async"],
+    }
+}
 
 pub(crate) struct AccessSettings {
     /// `external_auth`: back end, then user or `group%`, then rules. `None` if it is an `sdb://`.
@@ -115,8 +122,7 @@ pub(crate) fn entries_for(
     let lists = users()
         .filter(|(key, _)| applies(key))
         .chain(users().filter(|(key, _)| unnamed && *key == "*"));
-    let entries = |list: &Value| list.as_array().cloned().unwrap_or_else(|| vec![list.clone()]);
-    lists.flat_map(|(_, list)| entries(list)).filter(|entry| !entry.is_null()).collect()
+    lists.flat_map(|(_, list)| as_list(list)).filter(|entry| !entry.is_null()).cloned().collect()
 }
 
 fn read_backends(top: &Section) -> Map {

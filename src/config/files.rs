@@ -8,7 +8,7 @@ use std::{fs, io};
 use serde_json::Value;
 
 use super::Problem;
-use crate::call::Map;
+use crate::call::{Map, as_list};
 use crate::yaml::{self, Document};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -78,11 +78,7 @@ impl Files {
     fn included(&mut self, patterns: &Value, chain: &mut Vec<PathBuf>) -> Map {
         let from = chain.last().cloned().unwrap_or_default();
         let line = self.places.get(&vec!["include".to_owned()]).map(|(_, line)| *line);
-        let patterns = match patterns {
-            Value::Null => &[],
-            Value::Array(list) => list.as_slice(),
-            single => std::slice::from_ref(single),
-        };
+        let patterns = if patterns.is_null() { &[] } else { as_list(patterns) };
         let mut merged = Map::new();
         for pattern in patterns.iter().filter(|pattern| *pattern != "") {
             let draft = self.draft.as_ref().map(|(path, _)| path.as_path());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Event, Events, lock};
+use super::{Event, Events};
 use crate::salt::Master;
 use crate::store::EventRow;
 
@@ -33,7 +33,7 @@ impl Events {
                 Ok(()) => {
                     let written = rows.last().map_or(written, |last| last.number + 1);
                     self.written.send_replace(written);
-                    lock(&self.ring).trim(written);
+                    self.ring.lock().trim(written);
                 }
                 Err(error) => {
                     tracing::error!(%error, "events could not be written to the journal");
@@ -44,7 +44,7 @@ impl Events {
     }
 
     fn unwritten(&self, from: i64) -> Vec<Arc<Event>> {
-        let ring = lock(&self.ring);
+        let ring = self.ring.lock();
         let lost = (from < ring.first).then(|| {
             Event::gap("the journal could not keep up with the bus").before(ring.first).into()
         });

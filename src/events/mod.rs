@@ -8,10 +8,11 @@ mod recent_jobs;
 mod subscription;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub(crate) use event::{Event, GAP_TAG, OWN_TAGS};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use recent_jobs::RecentJobs;
 use serde_json::Value;
 pub(crate) use subscription::{Subscription, done_tag};
@@ -69,10 +70,6 @@ pub(crate) struct Events {
     joined: Mutex<Timestamp>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Events {
     pub async fn new(store: Store) -> Result<Self, StoreError> {
         let journal = store.open_journal().await?;
@@ -91,16 +88,16 @@ impl Events {
     /// Records who starts a job, before any of its events can come. False if the jid is taken.
     pub async fn claim(&self, jid: &Jid, owner: &Identity) -> Result<bool, StoreError> {
         let claimed =
-            !lock(&self.jobs).has_seen(jid.as_str()) && self.store.claim_jid(jid, owner).await?;
+            !self.jobs.lock().has_seen(jid.as_str()) && self.store.claim_jid(jid, owner).await?;
         if claimed {
-            lock(&self.jobs).set_owner(jid.as_str(), owner.clone());
+            self.jobs.lock().set_owner(jid.as_str(), owner.clone());
         }
         Ok(claimed)
     }
 
     /// Records the owner of a jid that the master chose, whose first events may have passed.
     pub async fn adopt(&self, jid: &Jid, owner: &Identity) {
-        lock(&self.jobs).set_owner(jid.as_str(), owner.clone());
+        self.jobs.lock().set_owner(jid.as_str(), owner.clone());
         if let Err(error) = self.store.claim_jid(jid, owner).await {
             tracing::error!(%jid, %error, "a job's owner could not be stored");
         }
@@ -108,7 +105,7 @@ impl Events {
 
     /// Undoes a claim whose job was never sent, so that whoever uses the jid next is not ours.
     pub async fn release(&self, jid: &Jid) {
-        lock(&self.jobs).forget(jid.as_str());
+        self.jobs.lock().forget(jid.as_str());
         if let Err(error) = self.store.release_jid(jid).await {
             tracing::error!(%jid, %error, "an unused jid could not be released");
         }
@@ -116,7 +113,7 @@ impl Events {
 
     /// Learns again what a job ran, whose `new` event came before this process started.
     pub fn recall(&self, jid: &Jid, asked: Asked, weight: usize) {
-        lock(&self.jobs).set_call(jid.as_str(), asked.into(), weight);
+        self.jobs.lock().set_call(jid.as_str(), asked.into(), weight);
     }
 
     /// Takes the secrets out of an event of the bus, and hands it to every subscriber. Never waits.
@@ -136,18 +133,18 @@ impl Events {
     pub fn announce(&self, tag: &str, data: &Value, owner: Option<Identity>) {
         let mut event = Event::new(tag, data);
         event.set_owner(owner);
-        lock(&self.jobs).complete(&mut event);
+        self.jobs.lock().complete(&mut event);
         self.push(event);
     }
 
     /// Tells subscribers that the gateway was off the bus.
     pub fn note_gap(&self) {
-        *lock(&self.joined) = Timestamp::now();
+        *self.joined.lock() = Timestamp::now();
         self.push(Event::gap("the gateway was not connected to the master's event bus"));
     }
 
     fn push(&self, mut event: Event) {
-        let mut ring = lock(&self.ring);
+        let mut ring = self.ring.lock();
         event.number = ring.first + ring.events.len() as i64;
         self.next.send_replace(event.number + 1);
         ring.bytes += event.json.len();

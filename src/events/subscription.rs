@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{Event, Events, GAP_TAG, LAG_SAMPLE, OWN_TAGS, lock};
+use super::{Event, Events, GAP_TAG, LAG_SAMPLE, OWN_TAGS};
 use crate::call::{Glob, Jid};
 use crate::metrics::METRICS;
 use crate::policy::{Sight, Topic, Viewer};
@@ -96,7 +96,7 @@ impl Events {
         subscription.cursor = resumed.or(first).unwrap_or(present);
         // A job that has only just been started may have Salt's first event still to come.
         let is_new = done.is_none()
-            && jid.time() >= *lock(&self.joined)
+            && jid.time() >= *self.joined.lock()
             && jid.time().duration_until(Timestamp::now()).unsigned_abs() < JUST_NOW;
         if after.is_some() && resumed.is_none() {
             subscription.stand_in(Event::gap(FOREIGN_ID));
@@ -145,7 +145,7 @@ impl Subscription {
             METRICS.subscriber_lag.observe((newest - cursor.max(self.events.journal.first)) as f64);
         }
         let in_memory = {
-            let ring = lock(&self.events.ring);
+            let ring = self.events.ring.lock();
             let offset = usize::try_from(cursor - ring.first).map_err(|_| ring.first);
             offset.map(|offset| ring.events.get(offset).cloned())
         };
@@ -195,11 +195,11 @@ impl Subscription {
         let next = rows.last().map_or(until, |last| last.number + 1);
         let mut events = Vec::new();
         for mut event in rows.into_iter().map(Event::from_row) {
-            lock(&self.events.jobs).complete(&mut event);
+            self.events.jobs.lock().complete(&mut event);
             if let Topic::Job { jid, asked: None, .. } = &event.topic
                 && let Some(opening) = journal.opening_of(jid).await?
             {
-                let mut jobs = lock(&self.events.jobs);
+                let mut jobs = self.events.jobs.lock();
                 jobs.complete(&mut Event::from_row(opening));
                 jobs.complete(&mut event);
             }

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
-use crate::call::{Family, Glob};
-use crate::jobs::Page;
+use crate::call::{Family, Glob, Page};
 use crate::salt::install::Install;
 use crate::salt::{Definition, Definitions, Master};
 
@@ -24,7 +24,7 @@ impl Catalog {
     /// Empty where Salt's installation cannot be found.
     fn of(&self, master: &Master, family: Option<Family>) -> io::Result<Arc<Definitions>> {
         let Ok(install) = master.install() else { return Ok(Arc::default()) };
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.lock();
         if let Some((_, definitions)) = known.get(&family).filter(|(from, _)| *from == install) {
             return Ok(Arc::clone(definitions));
         }
@@ -97,14 +97,11 @@ impl Fleet {
             after.as_deref().is_none_or(|after| name > after) && pattern.matches(name)
         };
         self.with_functions(who, family, fits, move |found| {
-            let items: Vec<_> = (found.iter().take(limit))
-                .map(|(name, definitions)| FunctionSummary {
-                    name: (*name).clone(),
-                    summary: definitions.first().copied().map(summary).unwrap_or_default(),
-                })
-                .collect();
-            let next = items.last().filter(|_| found.len() > limit).map(|last| last.name.clone());
-            Page { items, next }
+            let summaries = found.iter().map(|(name, definitions)| FunctionSummary {
+                name: (*name).clone(),
+                summary: definitions.first().copied().map(summary).unwrap_or_default(),
+            });
+            Page::cut(summaries, limit, |function| &function.name)
         })
         .await
     }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -64,7 +65,7 @@ impl Facts {
 
 impl Census {
     fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Facts>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn facts(&self, master: &Master, id: &str) -> io::Result<Arc<Facts>> {

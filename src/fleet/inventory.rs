@@ -12,8 +12,8 @@ use utoipa::ToSchema;
 use super::census::Census;
 use super::{Fleet, FleetError, KeyStatus};
 use crate::auth::Principal;
-use crate::call::{Bank, Jid, Map, Target};
-use crate::jobs::{Page, Peers, Presence};
+use crate::call::{Bank, Jid, Map, Page, Target};
+use crate::jobs::{Peers, Presence};
 use crate::policy::Viewer;
 use crate::salt::{KeyState, Master};
 
@@ -133,7 +133,7 @@ fn matching(
     let ids = minions.iter().map(|(id, _)| id.clone()).collect();
     // Matching reads grains and pillar, so it is kept to the minions that the user may target.
     let ids = if matcher.reads_ids_only() { ids } else { viewer.may_target(ids) };
-    let matched: HashSet<_> = master.fleet_of(ids).covered(matcher)?.into_iter().collect();
+    let matched: HashSet<_> = master.among(ids).covered(matcher)?.into_iter().collect();
     Ok(minions.iter().filter(|(id, _)| matched.contains(id)).cloned().collect())
 }
 

@@ -8,9 +8,8 @@ use utoipa::ToSchema;
 
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
-use crate::call::{Family, FunctionCall, Glob, Map, python};
+use crate::call::{Family, FunctionCall, Glob, Map, Page, python};
 use crate::functions::Mode;
-use crate::jobs::Page;
 use crate::policy::Refusal;
 use crate::salt::{KeyState, Master};
 

@@ -1,5 +1,6 @@
 //! What the master's files say of the fleet. Nothing here publishes anything.
 
+mod cancel;
 mod catalog;
 mod census;
 mod inventory;
@@ -74,7 +75,7 @@ impl Fleet {
     pub async fn candidates(&self, target: &Target) -> Result<Vec<String>, FleetError> {
         let own = target.clone();
         let mut minions =
-            self.on_disk(move |master| master.fleet()?.possible(own.matcher())).await?;
+            self.on_disk(move |master| master.accepted()?.possible(own.matcher())).await?;
         minions.retain(|minion| !self.master.is_syndic(minion));
         minions.extend(self.jobs.known_behind_syndics(target).await?);
         minions.sort();

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
 use crate::call::{Family, Glob};
+use crate::config::{MINION_CLIENTS, ROLLOUT_CLIENTS, clients_of};
 
 /// What is worth offering to this session. Each call is still decided by itself, with its target
 /// and arguments. Where the master decides, all that it might allow is true.
@@ -28,28 +29,25 @@ pub(crate) struct Permissions {
 impl Fleet {
     pub async fn permissions(&self, who: &Principal) -> Result<Permissions, FleetError> {
         let (reach, viewer) = (self.policy.reach(who), self.policy.viewer(who));
-        let clients = &self.master.config().access.enabled_clients;
-        let is_enabled = |client: &str| {
-            clients.iter().any(|one| one.strip_suffix("_async").unwrap_or(one) == client)
-        };
+        let config = self.master.config();
+        let is_enabled = |clients| config.access.require_any(clients).is_ok();
+        let has_wheel = is_enabled(clients_of(Family::Wheel));
         let has_any = async |family: Family| {
             let first = self.function_names(who, Some(family), Glob::new("*"), None, 1);
             Ok::<_, FleetError>(
-                is_enabled(family.name())
+                is_enabled(clients_of(family))
                     && (self.policy.has_full_rights(who) || !first.await?.items.is_empty()),
             )
         };
-        let on_keys = |function| is_enabled("wheel") && reach.names(Some(Family::Wheel), function);
+        let on_keys = |function| has_wheel && reach.names(Some(Family::Wheel), function);
         Ok(Permissions {
-            run_minion_jobs: is_enabled("local") && reach.has_minions(),
+            run_minion_jobs: is_enabled(MINION_CLIENTS) && reach.has_minions(),
             run_runners: has_any(Family::Runner).await?,
             run_wheel: has_any(Family::Wheel).await?,
-            start_rollouts: (is_enabled("local") || is_enabled("local_batch"))
-                && reach.is_known()
-                && reach.has_minions(),
+            start_rollouts: is_enabled(ROLLOUT_CLIENTS) && reach.is_known() && reach.has_minions(),
             list_all_rollouts: viewer.sees_every_job(),
-            cancel_jobs: is_enabled("local") && reach.names(None, "saltutil.kill_job"),
-            list_keys: is_enabled("wheel") && viewer.sees_keys(),
+            cancel_jobs: is_enabled(MINION_CLIENTS) && reach.names(None, "saltutil.kill_job"),
+            list_keys: has_wheel && viewer.sees_keys(),
             accept_keys: on_keys("key.accept"),
             reject_keys: on_keys("key.reject"),
             delete_keys: on_keys("key.delete"),

@@ -42,7 +42,7 @@ impl Fleet {
             (self.policy.viewer(who), self.candidates(&target).await?, target.clone());
         let (minions, undecided) = self
             .on_disk(move |master| {
-                let fleet = master.fleet_of(viewer.may_target(candidates));
+                let fleet = master.among(viewer.may_target(candidates));
                 let undecided = fleet.undecided(own.matcher())?;
                 Ok((
                     fleet

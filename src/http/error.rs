@@ -9,11 +9,11 @@ use std::time::Duration;
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::observe::request_id;
 use crate::auth::AuthError;
-use crate::call::{Jid, TargetError, python};
+use crate::call::{Jid, TargetError};
 use crate::functions::FunctionError;
 use crate::jobs::JobError;
 use crate::metrics::METRICS;
@@ -23,6 +23,7 @@ use crate::store::StoreError;
 
 /// The code of a call that the user's rights do not cover.
 pub(super) const FORBIDDEN: &str = "forbidden";
+pub(super) const ADDRESS_REFUSED: &str = "address_refused";
 
 #[derive(Clone, Debug)]
 pub(super) struct ApiError {
@@ -93,36 +94,11 @@ impl ApiError {
     }
 }
 
-/// In salt-api's shape, where a refusal is a 401 like a failed login. The error rides along, for
-/// `/api/v1` to put in its own shape.
+/// Without a body: the outermost layer logs the error, and writes it in the shape of the route's API.
 impl IntoResponse for ApiError {
-    fn into_response(mut self) -> Response {
-        let (status, message) = match self.code {
-            FORBIDDEN => (
-                StatusCode::UNAUTHORIZED,
-                format!("Authorization error occurred: {}", self.message),
-            ),
-            _ => (self.status, self.message.clone()),
-        };
-        let mut body = json!({"status": status.as_u16(), "return": message});
-        if let Some(jid) = &self.jid {
-            body["jid"] = jid.as_str().into();
-        }
-        if let Some(completed) = self.completed.take() {
-            body["completed"] = completed.into();
-        }
-        if let Some(id) = request_id() {
-            body["request_id"] = id.into();
-        }
+    fn into_response(self) -> Response {
         let retry = self.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_secs() + 1)]);
-        (
-            status,
-            retry,
-            Extension(self),
-            [(header::CONTENT_TYPE, "application/json")],
-            python::json(&body),
-        )
-            .into_response()
+        (self.status, retry, Extension(self), ()).into_response()
     }
 }
 

@@ -10,11 +10,11 @@ use axum::response::{IntoResponse, Response};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
+use super::error::ADDRESS_REFUSED;
 use super::monitoring::{METRICS_PATH, is_probe};
 use super::observe::{note_route, observe};
 use super::peer::Peer;
 use super::{ApiError, Port, v1};
-use crate::config::Flavor;
 
 pub(super) fn around(routes: Router, port: Arc<Port>) -> Router {
     // Around the router and not on its routes, because the path must be normalised before routing.
@@ -73,13 +73,11 @@ async fn cors(State(port): State<Arc<Port>>, request: Request, next: Next) -> Re
     if port.cors_origins().next().is_some() {
         granted.insert(header::VARY, HeaderValue::from_static("Origin"));
     }
-    let preflight_status = if port.settings.flavor == Flavor::Tornado {
-        StatusCode::NO_CONTENT
+    let mut response = if is_preflight {
+        port.preflight_status().into_response()
     } else {
-        StatusCode::OK
+        next.run(request).await
     };
-    let mut response =
-        if is_preflight { preflight_status.into_response() } else { next.run(request).await };
     response.headers_mut().extend(granted);
     response
 }
@@ -99,8 +97,8 @@ async fn admit(
     {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
-            "address_refused",
-            "Bad IP: this address is not in `authorized_ips`",
+            ADDRESS_REFUSED,
+            "this address is not in `authorized_ips`",
         ));
     }
     if !is_probe(uri.path()) {

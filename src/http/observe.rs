@@ -13,16 +13,14 @@ use axum::response::Response;
 use super::layers::normalize;
 use super::monitoring::{METRICS_PATH, is_probe};
 use super::peer::Peer;
-use super::{ApiError, Port, v1};
+use super::{ApiError, Port, compat, v1};
 use crate::audit::{Action, Entry};
+use crate::auth::API_KEY_PREFIX;
 use crate::call::Origin;
-use crate::config::Flavor;
 use crate::metrics::METRICS;
 
 /// The tracing target of the line that each request gets.
 pub(crate) const ACCESS_LOG: &str = "saltgate::access";
-/// A token follows these in a path. The last is an API key that was given in place of its id.
-const BEFORE_A_TOKEN: [&str; 4] = ["/ws/", "/all_events/", "/formatted_events/", "sgk_"];
 
 tokio::task_local! {
     static REQUEST: Origin;
@@ -82,9 +80,10 @@ pub(super) async fn observe(
     let (method, uri, origin) = (request.method().clone(), request.uri().clone(), &peer.origin);
     let mut response = REQUEST.scope(origin.clone(), next.run(request)).await;
 
-    // The query is left out too, since it may hold one.
-    let end =
-        BEFORE_A_TOKEN.iter().filter_map(|mark| Some(uri.path().find(mark)? + mark.len())).min();
+    // A path is cut where a token begins, or an API key given in place of its id. The query may
+    // hold one too, and is left out.
+    let marks = compat::TOKEN_PATHS.into_iter().chain([API_KEY_PREFIX]);
+    let end = marks.filter_map(|mark| Some(uri.path().find(mark)? + mark.len())).min();
     let path = &uri.path()[..end.unwrap_or(uri.path().len())];
     let (route, error) = (
         response.extensions_mut().remove::<MatchedPath>(),
@@ -96,11 +95,13 @@ pub(super) async fn observe(
         error.inspect(|error| log_failure(origin, path, error));
         audit(&port, origin, || format!("{method} {path}"), route, error);
     }
-    if normalize(&uri, &port.settings.root_prefix)
-        .is_some_and(|uri| uri.path().starts_with(v1::PREFIX))
-    {
-        response = v1::as_problem(response, origin);
-    }
+    let is_own = normalize(&uri, &port.settings.root_prefix)
+        .is_some_and(|uri| uri.path().starts_with(v1::PREFIX));
+    let mut response = if is_own {
+        v1::as_problem(response, origin)
+    } else {
+        compat::as_salt_api_error(response, origin)
+    };
     let (status, took) = (response.status().as_u16(), counted.1.elapsed());
     METRICS.request(route, method.as_str(), status, took);
     tracing::debug!(target: ACCESS_LOG, request_id, from = %origin.address(), %method, ?path, status, ms = took.as_millis() as u64);
@@ -144,13 +145,8 @@ fn audit(
 }
 
 fn add_headers(port: &Port, peer: &Peer, response: &mut Response) {
-    // Jenkins tells rest_tornado's shapes by this header.
-    let server = match port.settings.flavor {
-        Flavor::CherryPy => "saltgate",
-        Flavor::Tornado => "TornadoServer/6 (saltgate)",
-    };
     let headers = response.headers_mut();
-    headers.insert(header::SERVER, HeaderValue::from_static(server));
+    headers.insert(header::SERVER, HeaderValue::from_static(port.server_name()));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     if let Some(id) = peer.origin.request_id().and_then(|id| id.parse().ok()) {
         headers.insert("x-request-id", id);

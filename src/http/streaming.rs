@@ -1,14 +1,21 @@
 //! What all event streams share: their limits, and how they end.
 
+use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::extract::FromRequestParts;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::header;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
 
-use super::Port;
+use super::{ApiError, Port};
 use crate::auth::{Principal, Session};
 use crate::events::{Event, Subscription};
 use crate::metrics::METRICS;
@@ -20,10 +27,34 @@ const CLOSE_WAIT: Duration = Duration::from_secs(1);
 
 impl Port {
     /// Completes when a stream must end: at logout, at expiry, or when the gateway stops.
-    pub async fn stream_ended(&self, session: &Session) {
+    async fn stream_ended(&self, session: &Session) {
         let mut standing = self.auth.watch(session);
         let revoked = async { while standing.changed().await.is_ok() {} };
         self.closing.run_until_cancelled(tokio::time::timeout(session.time_left(), revoked)).await;
+    }
+
+    /// An answer that sends `opening`, and then the frames for as long as the session lasts.
+    pub fn server_sent(
+        self: Arc<Self>,
+        session: Session,
+        content_type: &'static str,
+        opening: String,
+        frames: impl Stream<Item = String> + Send + 'static,
+    ) -> Response {
+        let frames = stream::once(ready(opening))
+            .chain(frames.take_until(async move { self.stream_ended(&session).await }));
+        let headers = [(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-cache")];
+        (headers, [("x-accel-buffering", "no")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
+            .into_response()
+    }
+
+    /// Lets a WebSocket's conversation go on for as long as the session lasts.
+    pub async fn hold(&self, session: &Session, conversation: impl Future) {
+        tokio::select! {
+            biased;
+            () = self.stream_ended(session) => {}
+            _ = conversation => {}
+        }
     }
 
     pub fn subscriber(&self, session: &Session) -> Subscriber {
@@ -65,12 +96,14 @@ impl Drop for Subscriber {
 }
 
 /// The defaults are 128 KiB of buffer for each client, and messages of 64 MiB.
-pub(super) fn bounded(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
-    upgrade
+pub(super) async fn upgrade(parts: &mut Parts) -> Result<WebSocketUpgrade, ApiError> {
+    let upgrade =
+        WebSocketUpgrade::from_request_parts(parts, &()).await.map_err(ApiError::bad_request)?;
+    Ok(upgrade
         .read_buffer_size(1024)
         .write_buffer_size(0)
         .max_message_size(MAX_INCOMING)
-        .max_frame_size(MAX_INCOMING)
+        .max_frame_size(MAX_INCOMING))
 }
 
 /// Runs a WebSocket on threads that serve nothing else. One event wakes every stream, and among

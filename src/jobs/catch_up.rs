@@ -10,11 +10,11 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::follow::Plan;
-use super::observe::call_result;
-use super::{About, Job, JobError, JobKind, Jobs, MinionResult, Outcome, lock, probe};
+use super::observe::{call_result, stored_call_result};
+use super::{About, Job, JobError, JobKind, Jobs, MinionResult, Outcome, probe};
 use crate::call::{Jid, secrets};
 use crate::config::Data;
-use crate::salt::{KeyState, Master, Published};
+use crate::salt::{KeyState, Master, Published, calls};
 use crate::store::{JobFilter, JobRow};
 
 /// Old jobs are taken up a few at a time, since each may probe minions.
@@ -34,13 +34,13 @@ fn read_cached(master: &Master, jid: &Jid) -> std::io::Result<Option<Cached>> {
     let Some(mut load) = cache.load(jid.as_str())?.filter(|load| !probe::is_probe(load)) else {
         return Ok(None);
     };
-    if load["return"]["fun"] == load["fun"]
+    if calls::is_call(&load)
         && let Some(record) = load.get_mut("return")
     {
         secrets::clean_function_record(record);
         if let Some(about) = About::function(record) {
             let results = vec![(master.id().into(), call_result(record))];
-            return Ok((about.user != "UNKNOWN").then(|| Cached {
+            return Ok((!calls::is_echo(record)).then(|| Cached {
                 about,
                 results,
                 behind_syndics: Vec::new(),
@@ -75,7 +75,7 @@ impl Jobs {
         loop {
             connection = self.master.next_connection(connection).await;
             // A probe that went out over the last connection may never have arrived.
-            lock(&self.unanswered).clear();
+            self.unanswered.lock().clear();
             while let Err(error) = self.catch_up().await {
                 tracing::error!(%error, "the history could not catch up with the job cache");
                 if !matches!(error, JobError::Store(_)) {
@@ -133,15 +133,14 @@ impl Jobs {
         minion: String,
     ) -> Result<(), JobError> {
         let (own_jid, own_minion) = (jid.clone(), minion.clone());
-        if let Ok(Some(mut stored)) =
+        if let Ok(Some(stored)) =
             self.on_disk(move |master| master.job_cache.return_of(&own_jid, &own_minion)).await
             && let Some(about) = self.store.job(&jid).await?.map(|row| About::of_row(&row))
         {
             let result = if about.kind == JobKind::Minion {
                 MinionResult::returned(stored)
             } else {
-                secrets::clean_function_record(&mut stored["return"]);
-                call_result(&stored["return"])
+                stored_call_result(stored)
             };
             self.returned(&jid, &minion, result, |_| Some(about));
         }
@@ -278,7 +277,7 @@ impl Jobs {
             }
         }
         let listening = {
-            let mut live = lock(&self.live);
+            let mut live = self.live.lock();
             match live.get(jid.as_str()) {
                 Some(meanwhile) if meanwhile.is_followed => return Ok(Arc::clone(meanwhile)),
                 Some(stray) => job.learn(stray.settled(0)),

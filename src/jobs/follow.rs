@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
 use super::job::Hold;
-use super::observe::call_result;
+use super::observe::stored_call_result;
 use super::{Job, Jobs, Listening, MinionResult, Outcome};
-use crate::call::{Target, secrets};
+use crate::call::Target;
 use crate::config::{Data, MasterSettings};
 use crate::salt::{CommandError, Published};
 
@@ -121,10 +121,7 @@ impl Jobs {
                     .next()
                     .filter(|_| jobs.master.settings().moved_by(Data::Jobs).is_none())
                 {
-                    Some(mut stored) => {
-                        secrets::clean_function_record(&mut stored["return"]);
-                        Some(call_result(&stored["return"]))
-                    }
+                    Some(stored) => Some(stored_call_result(stored)),
                     None if own.jid.time().duration_until(Timestamp::now()).unsigned_abs()
                         > LONGEST_CALL =>
                     {

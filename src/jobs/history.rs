@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{About, Counts, Job, JobError, Jobs, Outcome};
-use crate::call::{Identity, Jid, Target};
+use crate::call::{Identity, Jid, Page, Target};
 use crate::policy::{Sight, Viewer};
 use crate::store::{JobFilter, JobRow, ResultRow, StoreError};
 
@@ -34,12 +34,6 @@ pub(crate) struct ResultFilter {
     /// Empty for every minion.
     pub minions: HashSet<String>,
     pub after: Option<String>,
-}
-
-pub(crate) struct Page<T> {
-    pub items: Vec<T>,
-    /// The key to go on after, if there may be more.
-    pub next: Option<String>,
 }
 
 async fn saved(live: Option<&Job>) {
@@ -196,6 +190,6 @@ impl Jobs {
         }
         let mut known = self.syndics_with_minions().await;
         known.extend(self.store.behind_syndics().await?.into_iter().map(|(minion, _)| minion));
-        Ok(self.master.fleet_of(known).possible(target.matcher())?)
+        Ok(self.master.among(known).possible(target.matcher())?)
     }
 }

@@ -1,12 +1,13 @@
 //! The state of one job. Requests are only views of it: it goes on without them.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{About, MinionResult, Outcome, lock};
+use super::{About, MinionResult, Outcome};
 use crate::call::Jid;
 use crate::salt::Published;
 
@@ -121,7 +122,7 @@ impl Job {
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         change(&mut state);
         state.finish_if_settled();
         state.version += 1;
@@ -171,7 +172,7 @@ impl Job {
     }
 
     pub(super) fn take_seen_published(&self) -> Option<Published> {
-        lock(&self.state).seen_published.take()
+        self.state.lock().seen_published.take()
     }
 
     /// Ends a job of which nothing shows that it was published.
@@ -220,19 +221,20 @@ impl Job {
     }
 
     pub(super) fn syndic_of(&self, minion: &str) -> Option<String> {
-        lock(&self.state).syndics.get(minion).cloned()
+        self.state.lock().syndics.get(minion).cloned()
     }
 
     /// The minions that this syndic has announced.
     pub(super) fn behind(&self, syndic: &str) -> Vec<String> {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let behind = state.syndics.iter().filter(|(_, own)| *own == syndic);
         behind.map(|(minion, _)| minion.clone()).collect()
     }
 
     /// The minions that the master said it would wait for.
     pub fn forecast(&self) -> Vec<String> {
-        lock(&self.state)
+        self.state
+            .lock()
             .forecast
             .as_ref()
             .map(|forecast| forecast.minions.clone())
@@ -241,7 +243,7 @@ impl Job {
 
     /// The minions that have no outcome yet.
     pub(super) fn open(&self) -> Vec<String> {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state
             .results
             .iter()
@@ -251,12 +253,12 @@ impl Job {
     }
 
     pub fn result(&self, minion: &str) -> Option<MinionResult> {
-        lock(&self.state).results.get(minion).cloned()
+        self.state.lock().results.get(minion).cloned()
     }
 
     /// The minions that have an outcome, in the order that they got it, after the first `skip`.
     pub fn settled(&self, skip: usize) -> Vec<(String, MinionResult)> {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state
             .settled
             .iter()
@@ -267,7 +269,7 @@ impl Job {
 
     async fn until(&self, reached: impl Fn(&State) -> bool) {
         let mut changed = self.changed.subscribe();
-        while !reached(&lock(&self.state)) && changed.changed().await.is_ok() {}
+        while !reached(&self.state.lock()) && changed.changed().await.is_ok() {}
     }
 
     /// Completes when every minion has an outcome.
@@ -282,16 +284,16 @@ impl Job {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        lock(&self.state).done
+        self.state.lock().done
     }
 
     /// Whether no minion is expected, and none has returned.
     pub(super) fn is_empty(&self) -> bool {
-        lock(&self.state).results.is_empty()
+        self.state.lock().results.is_empty()
     }
 
     pub(super) fn has_heard(&self, syndic: &str) -> bool {
-        lock(&self.state).heard.contains(syndic)
+        self.state.lock().heard.contains(syndic)
     }
 
     pub(super) async fn hears_from(&self, syndics: &[String]) {
@@ -303,7 +305,7 @@ impl Job {
 impl Job {
     pub(super) async fn next_changes(&self) -> Changes {
         self.until(|state| state.version > state.saved_version).await;
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         let taken = std::mem::replace(&mut state.taken_settled, state.settled.len());
         Changes {
             newly_settled: state.settled[taken..].iter().cloned().collect(),
@@ -322,19 +324,19 @@ impl Job {
     }
 
     pub(super) fn mark_saved(&self, version: u64) {
-        lock(&self.state).saved_version = version;
+        self.state.lock().saved_version = version;
         self.changed.send_replace(());
     }
 
     pub(super) fn is_done_and_saved(&self) -> bool {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.done && state.version == state.saved_version
     }
 
     /// Completes when the history has all that is known now.
     pub async fn saved(&self) {
         // A job that has not changed yet is not in the history at all.
-        let version = lock(&self.state).version.max(1);
+        let version = self.state.lock().version.max(1);
         self.until(|state| state.saved_version >= version).await;
     }
 }

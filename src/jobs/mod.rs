@@ -18,12 +18,13 @@ mod syndics;
 mod trend;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub(crate) use about::{About, JobKind};
-pub(crate) use history::{JobSummary, Page, ResultFilter};
+pub(crate) use history::{JobSummary, ResultFilter};
 pub(crate) use job::Job;
 pub(crate) use outcome::{MinionResult, Outcome};
+use parking_lot::Mutex;
 pub(crate) use publish::JobError;
 pub(crate) use record::{Counts, DoneEventData, OutcomeEventData};
 pub(crate) use silence::{Peers, Presence};
@@ -55,10 +56,6 @@ pub(crate) struct Jobs {
     silent_syndics: Mutex<HashMap<String, Instant>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Keeps a job listening to the bus for as long as it is held.
 struct Listening {
     jobs: Arc<Jobs>,
@@ -76,7 +73,7 @@ impl Listening {
 
 impl Drop for Listening {
     fn drop(&mut self) {
-        self.remove_from(&mut lock(&self.jobs.live));
+        self.remove_from(&mut self.jobs.live.lock());
         // Nothing more will be saved, so nobody may wait for that.
         self.job.mark_saved(u64::MAX);
     }
@@ -104,11 +101,11 @@ impl Jobs {
     }
 
     fn live(&self, jid: &str) -> Option<Arc<Job>> {
-        lock(&self.live).get(jid).cloned()
+        self.live.lock().get(jid).cloned()
     }
 
     fn listen(self: &Arc<Self>, job: Job) -> Listening {
-        self.listen_in(&mut lock(&self.live), job)
+        self.listen_in(&mut self.live.lock(), job)
     }
 
     fn listen_in(self: &Arc<Self>, live: &mut Live, job: Job) -> Listening {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::follow::{Plan, let_the_bus_tell};
-use super::{About, Job, Jobs, MinionResult, Outcome, lock, probe};
-use crate::call::Jid;
-use crate::salt::Published;
+use super::{About, Job, Jobs, MinionResult, Outcome, probe};
+use crate::call::{Jid, secrets};
+use crate::salt::{Published, calls};
 
 /// Past this, jobs of others are left to be read from the job cache.
 const MAX_LIVE: usize = 20_000;
@@ -22,15 +22,14 @@ impl Jobs {
                 if data.get("return").is_some()
                     && (data["id"] == minion || data["resource_id"] == minion) =>
             {
-                lock(&self.unanswered).remove(minion);
+                self.unanswered.lock().remove(minion);
                 let minion = data["resource_id"].as_str().unwrap_or(minion).to_owned();
                 self.returned(jid, &minion, MinionResult::returned(data), |answer| {
                     (!probe::is_probe(answer)).then(|| About::minion_job(answer))
                 });
             }
-            // Before 3008 a wheel call fires a second pair of events, as this user.
             ["salt", "run" | "wheel", jid, step @ ("new" | "ret")]
-                if data["jid"] == jid && data["user"] != "UNKNOWN" =>
+                if data["jid"] == jid && !calls::is_echo(&data) =>
             {
                 if step == "new" {
                     self.call_began(jid, &data)
@@ -39,10 +38,10 @@ impl Jobs {
                 }
             }
             ["salt", "minion", minion, "start"] => {
-                lock(&self.unanswered).remove(minion);
+                self.unanswered.lock().remove(minion);
             }
             ["syndic", syndic, jid] => {
-                lock(&self.silent_syndics).remove(syndic);
+                self.silent_syndics.lock().remove(syndic);
                 if let Some(job) = self.live(jid) {
                     job.expect_behind(syndic, Published::from_fields(&data).minions);
                 }
@@ -52,7 +51,7 @@ impl Jobs {
     }
 
     fn has_room(&self) -> bool {
-        lock(&self.live).len() < MAX_LIVE
+        self.live.lock().len() < MAX_LIVE
     }
 
     fn announced(self: &Arc<Self>, jid: &str, data: &Value) {
@@ -84,7 +83,7 @@ impl Jobs {
         about: impl FnOnce(&Value) -> Option<About>,
     ) {
         // Under the lock, so that the job cannot be put away between the look-up and the change.
-        if let Some(job) = lock(&self.live).get(jid) {
+        if let Some(job) = self.live.lock().get(jid) {
             return job.set(minion, result);
         }
         let Some((jid, about)) = Jid::parse(jid)
@@ -113,7 +112,7 @@ impl Jobs {
         let reason = "It has started on the master, and has not returned.";
         job.set(self.master.id(), MinionResult::silent(Outcome::Running, reason));
         // The bus and the call's own request may both get here, at the same time.
-        let mut live = lock(&self.live);
+        let mut live = self.live.lock();
         if !live.contains_key(job.jid.as_str()) && live.len() < MAX_LIVE {
             let listening = self.listen_in(&mut live, job);
             drop(live);
@@ -162,4 +161,10 @@ pub(super) fn call_result(record: &Value) -> MinionResult {
     MinionResult::returned(
         json!({"return": record["return"], "retcode": record["retcode"].as_i64().unwrap_or(failed.into()), "success": !failed}),
     )
+}
+
+/// The same, from the job cache, where Salt stores generated keys and tokens too.
+pub(super) fn stored_call_result(mut stored: Value) -> MinionResult {
+    secrets::clean_function_record(&mut stored["return"]);
+    call_result(&stored["return"])
 }

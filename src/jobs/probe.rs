@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::follow::Plan;
-use super::{Job, Jobs, Listening, MinionResult, lock};
-use crate::call::{Invocation, Jid, Map, Target, Work};
+use super::{Job, Jobs, Listening, MinionResult};
+use crate::call::{Invocation, Jid, Map, Target, Work, as_list};
 use crate::salt::{Authority, CommandError, Publish, Published};
 
 const USER: &str = "saltgate";
@@ -21,8 +21,7 @@ const MATCH_WAIT: Duration = Duration::from_secs(5);
 
 /// Whether this event or load is of a probe, ours or that of Salt's own client.
 pub(super) fn is_probe(fields: &Value) -> bool {
-    let functions =
-        fields["fun"].as_array().map_or(std::slice::from_ref(&fields["fun"]), Vec::as_slice);
+    let functions = as_list(&fields["fun"]);
     // A return that a syndic forwards has no user.
     let may_be_ours =
         fields.get("user").is_none_or(|user| user == USER || *user == format!("sudo_{USER}"));
@@ -109,7 +108,8 @@ impl Jobs {
     ) -> Result<Probe, CommandError> {
         let now = Instant::now();
         for minion in minions {
-            lock(&self.unanswered)
+            self.unanswered
+                .lock()
                 .entry(minion.clone())
                 .or_insert(Unanswered { first: now, last: now })
                 .last = now;
@@ -117,7 +117,7 @@ impl Jobs {
         let sent = self.send_probe(&Target::list(minions.to_vec()), questions, patience).await;
         match &sent {
             Ok(probe) => probe.job().announce(Published::default(), minions),
-            Err(_) => lock(&self.unanswered).retain(|minion, _| !minions.contains(minion)),
+            Err(_) => self.unanswered.lock().retain(|minion, _| !minions.contains(minion)),
         }
         sent
     }
@@ -153,7 +153,7 @@ impl Jobs {
         }
         let target = target.clone();
         let undecided =
-            self.on_disk(move |master| master.fleet()?.undecided(target.matcher())).await?;
+            self.on_disk(move |master| master.accepted()?.undecided(target.matcher())).await?;
         Ok(undecided.into_iter().filter(|id| !self.master.is_syndic(id)).collect())
     }
 
@@ -165,7 +165,8 @@ impl Jobs {
     ) -> Vec<String> {
         // A key whose minion never connected would otherwise hold up every grain target.
         minions.retain(|minion| {
-            lock(&self.unanswered)
+            self.unanswered
+                .lock()
                 .get(minion)
                 .is_none_or(|asked| asked.first.elapsed() < MATCH_WAIT)
         });

@@ -122,7 +122,7 @@ impl Jobs {
     async fn forecast(&self, target: &Target) -> Option<Vec<String>> {
         let target =
             self.master.settings().moved_by(Data::Keys).is_none().then(|| target.clone())?;
-        self.on_disk(move |master| master.fleet()?.possible(target.matcher())).await.ok()
+        self.on_disk(move |master| master.accepted()?.possible(target.matcher())).await.ok()
     }
 
     async fn publish(

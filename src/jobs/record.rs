@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use utoipa::ToSchema;
 
 use super::job::Changes;
-use super::{About, Job, Jobs, Listening, MinionResult, Outcome, lock};
+use super::{About, Job, Jobs, Listening, MinionResult, Outcome};
 use crate::events::{OWN_TAGS, done_tag};
 use crate::large;
 use crate::metrics::METRICS;
@@ -76,7 +76,7 @@ impl Jobs {
             }
             job.mark_saved(changes.version);
             // Under the lock that a return takes, so that none comes between the test and the removal.
-            let mut live = lock(&self.live);
+            let mut live = self.live.lock();
             if job.is_done_and_saved() {
                 return listening.remove_from(&mut live);
             }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use super::follow::Plan;
 use super::probe::{Probe, Question, Unanswered};
 use super::syndics::behind_silent_syndic;
-use super::{Job, Jobs, MinionResult, Outcome, lock};
+use super::{Job, Jobs, MinionResult, Outcome};
 use crate::salt::CommandError;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -124,7 +124,7 @@ impl Round<'_> {
         due: impl Fn(Option<&Unanswered>) -> bool,
     ) -> Result<(), CommandError> {
         let mut minions = self.at(Stage::Deferred);
-        minions.retain(|minion| due(lock(&self.jobs.unanswered).get(minion)));
+        minions.retain(|minion| due(self.jobs.unanswered.lock().get(minion)));
         if !minions.is_empty() {
             let question = Question::IsRunning(self.job.jid.clone());
             self.probes
@@ -225,7 +225,7 @@ impl Round<'_> {
         // A busy minion nearly always owes some job an answer. Only an old debt is a silence.
         let mut silent = [self.at(Stage::Deferred), self.at(Stage::AskedLate)].concat();
         silent.retain(|minion| {
-            lock(&self.jobs.unanswered).get(minion).is_some_and(|asked| asked.first <= began)
+            self.jobs.unanswered.lock().get(minion).is_some_and(|asked| asked.first <= began)
         });
         silent.extend(self.at(Stage::Asked));
         for syndic in self.silent_syndics() {

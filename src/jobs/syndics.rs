@@ -9,10 +9,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::follow::Plan;
 use super::probe::Question;
-use super::{Job, Jobs, MinionResult, Outcome, lock};
+use super::{Job, Jobs, MinionResult, Outcome};
 use crate::call::Target;
-use crate::config::Data;
-use crate::salt::{KeyState, files};
 
 /// Enough to find one minion that the syndic's master still knows.
 const SAMPLE: usize = 5;
@@ -46,11 +44,11 @@ impl Jobs {
         };
         let matching = |syndic: &str| match &plan.target {
             Some(target) => {
-                self.master.fleet_of(behind(syndic)).possible(target.matcher()).unwrap_or_default()
+                self.master.among(behind(syndic)).possible(target.matcher()).unwrap_or_default()
             }
             None => behind(syndic),
         };
-        let mut doubted = self.syndics();
+        let mut doubted = self.master.syndics();
         doubted.retain(|syndic| {
             !job.has_heard(syndic)
                 && (job.is_empty() || behind(syndic).is_empty() || !matching(syndic).is_empty())
@@ -75,7 +73,8 @@ impl Jobs {
                 )
                 .await;
         let is_news = |syndic: &String| {
-            lock(&self.silent_syndics)
+            self.silent_syndics
+                .lock()
                 .get(syndic)
                 .is_none_or(|since| since.elapsed() > VERDICT_HOLDS)
                 || behind(syndic).is_empty()
@@ -84,7 +83,7 @@ impl Jobs {
             is_sound = self
                 .strike_living(job, plan, &mut doubted, Target::glob("*"), plan.gather_timeout)
                 .await;
-            lock(&self.silent_syndics).extend(
+            self.silent_syndics.lock().extend(
                 doubted.iter().filter(|_| is_sound).map(|syndic| (syndic.clone(), Instant::now())),
             );
         }
@@ -110,34 +109,19 @@ impl Jobs {
         let matcher = plan.target.as_ref().map(Target::matcher);
         matcher
             .filter(|matcher| matcher.reads_ids_only() && !plan.is_screened)
-            .and_then(|matcher| self.master.fleet_of(minions).possible(matcher).ok())
+            .and_then(|matcher| self.master.among(minions).possible(matcher).ok())
             .unwrap_or_default()
     }
 
     /// The syndics whose key a minion shares, as a return under that id has shown.
     pub(super) async fn syndics_with_minions(&self) -> Vec<String> {
         let mut shared = Vec::new();
-        for syndic in self.syndics() {
+        for syndic in self.master.syndics() {
             if let Ok(Some(_)) = self.store.last_returned(&syndic).await {
                 shared.push(syndic);
             }
         }
         shared
-    }
-
-    /// The syndics that have ever signed in, and still have a key.
-    fn syndics(&self) -> Vec<String> {
-        let settings = self.master.settings();
-        let has_key = |name: &String| {
-            settings.moved_by(Data::Keys).is_some()
-                || self.master.keys().has(KeyState::Accepted, name)
-        };
-        files::entries(&settings.cachedir.join("syndics"))
-            .unwrap_or_default()
-            .into_iter()
-            .map(|(name, _)| name)
-            .filter(has_key)
-            .collect()
     }
 
     /// Probes `target`, and drops from `doubted` those that announce it. False if that failed.

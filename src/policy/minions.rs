@@ -11,7 +11,7 @@ use super::rules::{MinionRule, Rules};
 use super::{Approved, Policy, Publication, Refusal, SshRun, denied};
 use crate::auth::Principal;
 use crate::call::{Invocation, Jid, MinionCall, SshCall, Target, Work, python};
-use crate::salt::{Fleet, Master};
+use crate::salt::{Candidates, Master};
 
 const FIND_JOB: &str = "saltutil.find_job";
 
@@ -74,11 +74,11 @@ impl Policy {
 
     /// The rules, as written, that admit a function of this call on all that its target matches.
     pub fn admitting_rules(&self, who: &Principal, call: &MinionCall) -> io::Result<Vec<Value>> {
-        let (fleet, mut sources) = (self.master.fleet()?, Vec::new());
-        let forecast = fleet.forecast(call.target.matcher())?;
+        let (candidates, mut sources) = (self.master.accepted()?, Vec::new());
+        let forecast = candidates.forecast(call.target.matcher())?;
         for rule in self.rules(who).iter().flat_map(|rules| &rules.minions) {
             if call.work.invocations().iter().any(|one| rule.admits(one))
-                && covering(&fleet, rule, &forecast)?.is_some()
+                && covering(&candidates, rule, &forecast)?.is_some()
             {
                 sources.push(rule.source.clone());
             }
@@ -152,7 +152,7 @@ impl Policy {
             return Ok(Approved::new(who, SshRun { call, only: None }));
         };
         // A roster host is not the minion of the same name, so that one's grains prove nothing.
-        let hosts = self.master.fleet_of(matched);
+        let hosts = self.master.among(matched);
         let by_id: Admits = |rule, one| {
             rule.target.as_ref().is_none_or(|target| target.reads_ids_only()) && rule.admits(one)
         };
@@ -182,21 +182,21 @@ fn uncovered(invocation: &Invocation) -> String {
 
 /// The rule's minions, if all of `requested` are among them.
 fn covering(
-    fleet: &Fleet,
+    candidates: &Candidates,
     rule: &MinionRule,
     requested: &[String],
 ) -> io::Result<Option<HashSet<String>>> {
     let covered = rule
         .target
         .as_ref()
-        .map_or_else(|| Ok(fleet.ids.clone()), |target| fleet.covered(target))?;
+        .map_or_else(|| Ok(candidates.ids.clone()), |target| candidates.covered(target))?;
     let covered: HashSet<_> = covered.into_iter().collect();
     Ok(requested.iter().all(|id| covered.contains(id)).then_some(covered))
 }
 
 /// The minions of the rules that each cover all of `requested`; `None` if there is no such rule.
 fn cover(
-    fleet: &Fleet,
+    candidates: &Candidates,
     rules: &Rules,
     admits: Admits,
     invocation: &Invocation,
@@ -204,7 +204,7 @@ fn cover(
 ) -> io::Result<Option<HashSet<String>>> {
     let mut allowed: Option<HashSet<String>> = None;
     for rule in rules.minions.iter().filter(|rule| admits(rule, invocation)) {
-        if let Some(covered) = covering(fleet, rule, requested)? {
+        if let Some(covered) = covering(candidates, rule, requested)? {
             allowed.get_or_insert_default().extend(covered);
         }
     }
@@ -218,16 +218,16 @@ fn confine(
     admits: Admits,
     call: MinionCall,
 ) -> Result<Publication, Refusal> {
-    let (fleet, matcher) = (master.fleet()?, call.target.matcher());
-    let mut forecast = fleet.forecast(matcher)?;
+    let (candidates, matcher) = (master.accepted()?, call.target.matcher());
+    let mut forecast = candidates.forecast(matcher)?;
     if forecast.is_empty() && matcher.reads_ids_only() {
         // A 3008 master finds nobody for `db[,1]`, which db1 takes as its own.
-        forecast = fleet.possible(matcher)?;
+        forecast = candidates.possible(matcher)?;
     }
-    let accepted: HashSet<_> = fleet.ids.iter().collect();
-    let mut allowed: HashSet<_> = fleet.ids.iter().cloned().collect();
+    let accepted: HashSet<_> = candidates.ids.iter().collect();
+    let mut allowed: HashSet<_> = candidates.ids.iter().cloned().collect();
     for invocation in call.work.invocations() {
-        let covered = cover(&fleet, rules, admits, invocation, &forecast)?
+        let covered = cover(&candidates, rules, admits, invocation, &forecast)?
             .ok_or_else(|| Refusal::Denied(uncovered(invocation)))?;
         allowed.retain(|id| covered.contains(id));
     }
@@ -245,7 +245,7 @@ fn confine(
             ));
         }
         let barred: Vec<_> =
-            fleet.ids.iter().filter(|id| !allowed.contains(*id)).cloned().collect();
+            candidates.ids.iter().filter(|id| !allowed.contains(*id)).cloned().collect();
         let target = Some(call.target.without(&barred)?);
         let bound = Bound::Except(Arc::new(barred.into_iter().collect()));
         return Ok(Publication {
@@ -256,7 +256,7 @@ fn confine(
             bound,
         });
     }
-    let mut ids = fleet.possible(matcher)?;
+    let mut ids = candidates.possible(matcher)?;
     ids.retain(|id| allowed.contains(id));
     Ok(Publication {
         missing: call.target.listed().iter().filter(|id| !accepted.contains(id)).cloned().collect(),

@@ -12,10 +12,12 @@ mod viewer;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub(crate) use approved::{Approved, Publication, SshRun};
+use parking_lot::{Mutex, MutexGuard};
 use rules::Rules;
+pub(crate) use rules::flaws;
 use serde_json::{Value, json};
 pub(crate) use topic::{Asked, Topic};
 pub(crate) use viewer::{Sight, Viewer};
@@ -108,7 +110,7 @@ impl Policy {
     }
 
     fn compiled(&self) -> MutexGuard<'_, Compiled> {
-        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut compiled = self.compiled.lock();
         let config = self.master.config();
         if !Arc::ptr_eq(&compiled.config, &config) || compiled.lists.len() >= COMPILED_LISTS {
             *compiled = Compiled::new(config);

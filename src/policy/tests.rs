@@ -120,7 +120,7 @@ async fn verdicts_are_salts_without_its_holes() {
             }
             let forecast = site
                 .target(request)
-                .map(|target| site.master.fleet().unwrap().forecast(target.matcher()).unwrap());
+                .map(|target| site.master.accepted().unwrap().forecast(target.matcher()).unwrap());
             assert_eq!(Value::from(forecast.unwrap_or_default()), row["minions"], "{row}");
             let job = site.job(rules, request).await;
             // Where Salt is lax about a target, the job may pass, but only for checked minions.

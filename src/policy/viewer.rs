@@ -10,7 +10,7 @@ use super::{Asked, Blacklist, Policy, Topic};
 use crate::auth::Principal;
 use crate::call::{Family, Glob, Identity, Matcher, Work};
 use crate::config::entries_for;
-use crate::salt::{Fleet, Master};
+use crate::salt::{Candidates, Master};
 
 pub(crate) enum Sight {
     Hidden,
@@ -184,9 +184,9 @@ impl Viewer {
         else {
             return ids;
         };
-        let mut fleet = self.master.fleet_of(ids);
-        keep_covered(&mut fleet, &targets);
-        fleet.ids
+        let mut candidates = self.master.among(ids);
+        keep_covered(&mut candidates, &targets);
+        candidates.ids
     }
 
     /// Whether the user could have asked for this minion's grains.
@@ -205,7 +205,7 @@ impl Viewer {
         if self.blacklist.forbids(&self.identity, work) {
             return Sight::Only(HashSet::new());
         }
-        let (mut fleet, mut everywhere) = (self.master.fleet_of(ids), true);
+        let (mut candidates, mut everywhere) = (self.master.among(ids), true);
         for invocation in work.invocations() {
             let admitting = rules.minions.iter().filter(|rule| rule.admits(invocation));
             let Some(targets) =
@@ -213,16 +213,16 @@ impl Viewer {
             else {
                 continue;
             };
-            keep_covered(&mut fleet, &targets);
+            keep_covered(&mut candidates, &targets);
             everywhere = false;
         }
-        if everywhere { Sight::Whole } else { Sight::Only(fleet.ids.into_iter().collect()) }
+        if everywhere { Sight::Whole } else { Sight::Only(candidates.ids.into_iter().collect()) }
     }
 }
 
 /// A file that cannot be read covers nobody.
-fn keep_covered(fleet: &mut Fleet, targets: &[&Matcher]) {
+fn keep_covered(candidates: &mut Candidates, targets: &[&Matcher]) {
     let covered: HashSet<_> =
-        targets.iter().flat_map(|target| fleet.covered(target).unwrap_or_default()).collect();
-    fleet.ids.retain(|id| covered.contains(id));
+        targets.iter().flat_map(|target| candidates.covered(target).unwrap_or_default()).collect();
+    candidates.ids.retain(|id| covered.contains(id));
 }

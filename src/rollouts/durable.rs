@@ -11,10 +11,10 @@ use utoipa::ToSchema;
 use super::BatchSize;
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Auth, AuthError, Principal, Rights};
-use crate::call::{Jid, MinionCall};
+use crate::call::{Jid, MinionCall, Page};
 use crate::events::{Events, OWN_TAGS};
 use crate::fleet::{Fleet, FleetError};
-use crate::jobs::{About, Counts, JobError, JobKind, Jobs, Outcome, Page};
+use crate::jobs::{About, Counts, JobError, JobKind, Jobs, Outcome};
 use crate::policy::{Policy, Refusal};
 use crate::salt::Master;
 use crate::store::{self, RolloutMinionRow, RolloutRow, Store, StoreError};
@@ -235,17 +235,13 @@ impl Rollouts {
     ) -> Result<Page<Rollout>, StoreError> {
         let owner = (!self.policy.viewer(who).sees_every_job()).then_some(&who.identity);
         let key = owner.and(who.narrowed_key());
-        let mut rows = self
+        let rows = self
             .store
             .rollouts(owner, key.map(|key| key.id.as_str()), before, limit as u32 + 1)
             .await?;
-        let has_more = rows.len() > limit;
-        rows.truncate(limit);
-        let mut page = Page {
-            next: rows.last().filter(|_| has_more).map(|last| last.id.clone()),
-            items: Vec::new(),
-        };
-        for row in rows {
+        let rows = Page::cut(rows, limit, |row| &row.id);
+        let mut page = Page { items: Vec::new(), next: rows.next };
+        for row in rows.items {
             page.items.push(Rollout { minions: self.store.rollout_minions(&row.id).await?, row });
         }
         Ok(page)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use super::{Fleet, Master};
+use super::{Candidates, Master};
 use crate::call::{Bank, DataTest, Matcher, Style, Target, TargetType};
 
 impl Master {
@@ -15,8 +15,8 @@ impl Master {
         target: &Target,
     ) -> io::Result<BTreeSet<String>> {
         let sets = Sets {
-            accepted: self.fleet()?,
-            cached: self.fleet_of(self.minion_data().ids()?),
+            accepted: self.accepted()?,
+            cached: self.among(self.minion_data().ids()?),
             exact_pillar: matches!(kind, TargetType::Pillar | TargetType::Compound),
         };
         sets.of(target.matcher())
@@ -24,8 +24,8 @@ impl Master {
 }
 
 struct Sets {
-    accepted: Fleet,
-    cached: Fleet,
+    accepted: Candidates,
+    cached: Candidates,
     exact_pillar: bool,
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::files::{self, unless_absent};
 use super::{Confined, Master, RootKind, walk};
-use crate::call::{Glob, PyRegex, python};
+use crate::call::{Glob, PyRegex, as_list, python};
 
 /// The environment that stands for all that are not named. Its folders may hold the word too.
 const ANY_ENV: &str = "__env__";
@@ -71,8 +71,7 @@ impl Master {
         let config = self.config();
         let patterns = |setting| {
             let written = config.written.get(setting).filter(|value| python::truthy(value));
-            let list =
-                written.map(|one| one.as_array().map_or(std::slice::from_ref(one), |all| all));
+            let list = written.map(as_list);
             list.into_iter().flatten().filter_map(Value::as_str)
         };
         let anywhere = |pattern| {

@@ -6,8 +6,9 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::files::{self, read_packed};
@@ -111,7 +112,7 @@ impl JobCache {
 
     /// Every job on disk at this moment.
     pub fn list(&self) -> io::Result<Listing> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner).refresh(&self.root)
+        self.index.lock().refresh(&self.root)
     }
 
     pub fn load(&self, jid: &str) -> io::Result<Option<Value>> {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::{MutexGuard, PoisonError};
 use std::{fs, io};
 
+use parking_lot::MutexGuard;
 use serde_json::{Value, json};
 
 use super::files::{self, unless_absent};
@@ -134,7 +134,7 @@ impl<'a> Keys<'a> {
 
     /// The right to change keys, one caller at a time.
     pub fn change(self) -> KeyChanges<'a> {
-        let lock = self.master.key_changes.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = self.master.key_changes.lock();
         KeyChanges { keys: self, events: Vec::new(), _lock: lock }
     }
 }

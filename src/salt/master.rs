@@ -44,7 +44,7 @@ pub(crate) struct Master {
     pub(super) wheel_calls: Semaphore,
     pub(super) logins: Semaphore,
     /// Held while keys change, so that two calls cannot move one key at once.
-    pub(super) key_changes: std::sync::Mutex<()>,
+    pub(super) key_changes: parking_lot::Mutex<()>,
     id: OnceLock<String>,
 }
 
@@ -70,7 +70,7 @@ impl Master {
             found: ArcSwap::from_pointee(Found::search(&config)),
             wheel_calls: Semaphore::new(SLOW_COMMANDS),
             logins: Semaphore::new(SLOW_COMMANDS),
-            key_changes: std::sync::Mutex::default(),
+            key_changes: parking_lot::Mutex::default(),
             id: OnceLock::new(),
             config: config.into(),
         }

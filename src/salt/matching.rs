@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use super::data_search::DataSearch;
 use super::minion_data::MinionData;
 use super::{KeyState, Master, Release};
-use crate::call::{Bank, Glob, Map, Matcher, PyRegex, Style, Target, is_file_name, python, typed};
+use crate::call::{Bank, Matcher, Target};
 
-/// The accepted minions at one moment.
-pub(crate) struct Fleet {
+/// Minions among which targets are matched.
+pub(crate) struct Candidates {
     pub ids: Vec<String>,
     data: MinionData,
     /// A 3008 master splits globs at commas; its minions do not.
@@ -29,28 +30,20 @@ enum Reading {
 }
 
 impl Master {
-    pub fn fleet(&self) -> io::Result<Fleet> {
-        Ok(self.fleet_of(self.keys().ids(KeyState::Accepted)?))
+    pub fn accepted(&self) -> io::Result<Candidates> {
+        Ok(self.among(self.keys().ids(KeyState::Accepted)?))
     }
 
     /// Whether the id alone shows that this minion does not match.
     pub fn rules_out(&self, target: &Target, id: &str) -> bool {
         let matcher = target.matcher();
         matcher.reads_ids_only()
-            && self.fleet_of(vec![id.into()]).possible(matcher).is_ok_and(|ids| ids.is_empty())
-    }
-
-    /// Whether this key is a syndic's. Cached data tells nothing: a syndic fetches its pillar too.
-    pub fn is_syndic(&self, id: &str) -> bool {
-        let settings = self.settings();
-        settings.order_masters
-            && is_file_name(id)
-            && settings.cachedir.join("syndics").join(id).exists()
+            && self.among(vec![id.into()]).possible(matcher).is_ok_and(|ids| ids.is_empty())
     }
 
     /// The same matching among other ids, such as a roster's.
-    pub fn fleet_of(&self, ids: Vec<String>) -> Fleet {
-        Fleet {
+    pub fn among(&self, ids: Vec<String>) -> Candidates {
+        Candidates {
             ids,
             data: self.minion_data(),
             master_splits_globs: self.release() == Release::Since3008,
@@ -58,7 +51,7 @@ impl Master {
     }
 }
 
-impl Fleet {
+impl Candidates {
     /// The minions that the master would wait for.
     pub fn forecast(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
         self.those(matcher, Reading::Forecast, |verdict| verdict == Some(true))
@@ -125,7 +118,7 @@ impl Fleet {
             Matcher::Regex(regex) => by_id(&|id| regex.matches(id)),
             Matcher::List(listed) => by_id(&|id| listed.contains(id)),
             Matcher::Data(test) => {
-                let mut search = DataSearch { style: test.style, patterns: Default::default() };
+                let mut search = DataSearch::new(test.style);
                 by_data(test.bank, false, &mut |data| {
                     search.path_matches(data, &test.expression, &test.delimiter)
                 })
@@ -173,90 +166,4 @@ pub(crate) fn addresses(grains: &Value) -> impl Iterator<Item = IpAddr> {
         .into_iter()
         .flat_map(|grain| grains[grain].as_array().into_iter().flatten());
     listed.filter_map(|address| address.as_str()?.parse().ok())
-}
-
-type Pattern = Box<dyn Fn(&str) -> bool>;
-
-/// Salt's search of nested data for `path:pattern`.
-struct DataSearch {
-    style: Style,
-    patterns: std::collections::HashMap<String, Pattern>,
-}
-
-impl DataSearch {
-    /// Either side may hold the delimiter, so every split is tried.
-    fn path_matches(&mut self, data: &Value, expression: &str, delimiter: &str) -> bool {
-        let splits: Vec<_> = expression.match_indices(delimiter).map(|(at, _)| at).collect();
-        splits.into_iter().rev().any(|at| {
-            match (&expression[..at], &expression[at + delimiter.len()..]) {
-                ("*", _) => self.found(data, expression),
-                (path, pattern) => path
-                    .split(delimiter)
-                    .try_fold(data, step)
-                    .is_some_and(|node| self.found(node, pattern)),
-            }
-        })
-    }
-
-    fn found(&mut self, node: &Value, pattern: &str) -> bool {
-        match node {
-            Value::Object(map) => !map.is_empty() && self.in_map(node, map, pattern),
-            Value::Array(items) => items.iter().any(|item| {
-                item.as_object().is_some_and(|map| self.in_map(item, map, pattern))
-                    || self.fits(&python::text(item), pattern)
-            }),
-            scalar => self.fits(&python::text(scalar), pattern),
-        }
-    }
-
-    fn in_map(&mut self, node: &Value, map: &Map, pattern: &str) -> bool {
-        let (any_key, pattern) =
-            pattern.strip_prefix("*:").map_or((false, pattern), |rest| (true, rest));
-        pattern == "*"
-            || map.keys().any(|key| key == pattern || self.fits(key, pattern))
-            || self.path_matches(node, pattern, ":")
-            || (any_key
-                && map.values().any(|value| match value {
-                    Value::Object(inner) => self.in_map(value, inner, pattern),
-                    Value::Array(items) => {
-                        items.iter().any(|item| self.fits(&python::text(item), pattern))
-                    }
-                    scalar => self.fits(&python::text(scalar), pattern),
-                }))
-    }
-
-    fn fits(&mut self, text: &str, pattern: &str) -> bool {
-        let style = self.style;
-        let test = self.patterns.entry(pattern.into()).or_insert_with(|| {
-            let lower = pattern.to_lowercase();
-            match style {
-                Style::Exact => Box::new(move |text| text == lower),
-                Style::Glob => {
-                    let glob = Glob::new(&lower);
-                    Box::new(move |text| glob.matches(text))
-                }
-                Style::Regex => {
-                    let regex = PyRegex::new(&lower);
-                    Box::new(move |text| regex.as_ref().is_some_and(|regex| regex.matches(text)))
-                }
-            }
-        });
-        test(&text.to_lowercase())
-    }
-}
-
-/// One step of a path: a key, a key of a map in a list, or an index.
-fn step<'a>(node: &'a Value, key: &str) -> Option<&'a Value> {
-    match node {
-        Value::Object(map) => map.get(key).or_else(|| map.get(&typed(key).to_string())),
-        Value::Array(items) => items.iter().find_map(|item| item.get(key)).or_else(|| {
-            let index = key.parse::<isize>().ok()?;
-            items.get(if index < 0 {
-                items.len().checked_add_signed(index)?
-            } else {
-                index.unsigned_abs()
-            })
-        }),
-        _ => None,
-    }
 }

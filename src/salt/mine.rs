@@ -23,9 +23,9 @@ impl Master {
             else {
                 return Ok(None);
             };
-            let mut fleet = self.fleet()?;
-            fleet.ids.retain(|id| id == self.id_in_mine());
-            if fleet.forecast(target.matcher())?.is_empty() {
+            let mut candidates = self.accepted()?;
+            candidates.ids.retain(|id| id == self.id_in_mine());
+            if candidates.forecast(target.matcher())?.is_empty() {
                 return Ok(None);
             }
         }

@@ -3,9 +3,11 @@
 mod banks;
 mod bus;
 mod cached_targets;
+pub(crate) mod calls;
 mod channel;
 mod commands;
 mod confined;
+mod data_search;
 mod drop_ins;
 mod exceptions;
 pub(crate) mod files;
@@ -30,6 +32,7 @@ pub(crate) mod presence;
 mod release;
 mod roots;
 mod sources;
+mod syndics;
 mod tokens;
 mod version;
 
@@ -45,7 +48,7 @@ pub(crate) use keygen::generate_key_pair;
 pub(crate) use keys::{KeyListing, KeyState};
 pub(crate) use link::BusItem;
 pub(crate) use master::Master;
-pub(crate) use matching::{Fleet, addresses};
+pub(crate) use matching::{Candidates, addresses};
 pub(crate) use minion_data::Clearing;
 pub(crate) use module_docs::{Definition, Definitions};
 pub(crate) use release::Release;

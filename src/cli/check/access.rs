@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Report, rules};
+use super::Report;
 use crate::auth::{self, Decider};
+use crate::call::as_list;
 use crate::config::Config;
 use crate::http::CLIENTS;
+use crate::policy;
 
 const PAM_FOLDERS: [&str; 2] = ["/etc/pam.d", "/usr/lib/pam.d"];
 const AT_THE_MASTER: &str = "so none of them is native, and the ssh client is refused";
@@ -75,17 +77,16 @@ fn entry(
             "name each user, or a group as `name%`",
         );
     }
-    let list = list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice);
+    let list = as_list(list);
     if let Some(why) = decider.needs_master(list) {
         let whose = format!("`{name}` in {place}");
         return report
             .note(format!("the master decides the calls of {whose}, {AT_THE_MASTER}: {why}"));
     }
-    for (what, remedy) in list.iter().flat_map(|rule| rules::flaws(rule, &config.master.nodegroups))
-    {
+    for flaw in policy::flaws(list, &config.master.nodegroups) {
         report.problem(
-            format!("{place} has a rule for `{name}` that grants nothing: {what}"),
-            remedy,
+            format!("{place} has a rule for `{name}` that grants nothing: {}", flaw.what),
+            flaw.remedy,
         );
     }
 }

@@ -52,7 +52,7 @@ fn targeted(context: &Context) -> Result<Vec<String>, Failure> {
         return Ok(Vec::new());
     }
     let target = context.args.target(&context.master, "")?;
-    Ok(context.master.fleet()?.forecast(target.matcher())?)
+    Ok(context.master.accepted()?.forecast(target.matcher())?)
 }
 
 fn read(context: &Context, bank: Bank) -> Result<String, Failure> {

@@ -9,10 +9,11 @@ use tokio::runtime::Handle;
 use super::Run::{Blocking, Listing};
 use super::{Native, Run, Unless, task};
 use crate::call::{
-    Glob, Jid, Map, MinionCall, Target, Work, WrittenMap, python, secrets, wrapped, written_list,
+    Glob, Jid, Map, MinionCall, Target, Work, WrittenMap, as_list, python, secrets, wrapped,
+    written_list,
 };
 use crate::functions::context::{Answer, Args, Context, Failure};
-use crate::salt::{ListedJob, Master, Source, files, summarize};
+use crate::salt::{ListedJob, Master, Source, calls, summarize};
 
 const LIST_JOBS: &str = "ext_source=, outputter=, search_metadata=, search_function=, search_target=, start_time=, end_time=, display_progress=";
 const QUERYING_ONE: &str = "Querying returner: local_cache";
@@ -103,7 +104,7 @@ fn record(master: &Master, jid: &str) -> Result<Map, Failure> {
     job.insert("StartTime".into(), start_time(jid));
     let mut returns = cache.returns(jid)?;
     // Salt stores generated keys and tokens with the call that made them.
-    if load.is_some_and(|load| load["return"]["fun"] == load["fun"]) {
+    if load.as_ref().is_some_and(calls::is_call) {
         returns
             .values_mut()
             .for_each(|stored| secrets::clean_function_record(&mut stored["return"]));
@@ -202,13 +203,7 @@ impl<'a> Search<'a> {
         }
         let summary = job.summary();
         let matches = |globs: &Option<Vec<Glob>>, field: &str| {
-            let texts = || {
-                summary[field]
-                    .as_array()
-                    .map_or(std::slice::from_ref(&summary[field]), Vec::as_slice)
-                    .iter()
-                    .filter_map(Value::as_str)
-            };
+            let texts = || as_list(&summary[field]).iter().filter_map(Value::as_str);
             globs
                 .as_ref()
                 .is_none_or(|globs| texts().any(|text| globs.iter().any(|glob| glob.matches(text))))
@@ -317,20 +312,6 @@ async fn active(context: Arc<Context>) -> Answer {
     context.on_disk(listing).await
 }
 
-/// Salt also removes the files of calls that have ended. From another PID namespace all would look so.
 fn running_on_master(context: &Context) -> Answer {
-    let folder = context.master.settings().cachedir.join("proc");
-    let mut running = Vec::new();
-    for (name, _) in files::entries(&folder)? {
-        let is_alive = |call: &Value| call["pid"].as_u64().is_some_and(is_salt_process);
-        running.extend(files::read_packed(&folder.join(name))?.filter(is_alive));
-    }
-    running.iter_mut().for_each(secrets::clean_function_record);
-    Ok(running.into())
-}
-
-/// Another program may have been given the id since.
-fn is_salt_process(pid: u64) -> bool {
-    std::fs::read(format!("/proc/{pid}/cmdline"))
-        .is_ok_and(|command| String::from_utf8_lossy(&command).contains("salt"))
+    Ok(context.master.running_calls()?.into())
 }

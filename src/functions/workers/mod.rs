@@ -10,10 +10,11 @@ mod signatures;
 mod tests;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use self::pool::{Lease, Pool};
@@ -93,14 +94,14 @@ impl Workers {
 
     /// Later calls get new processes, which read the config afresh.
     pub(crate) fn renew(&self, settings: Settings) {
-        let mut replaced = self.replaced.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut replaced = self.replaced.lock();
         replaced.retain(|pool| pool.strong_count() > 0);
         replaced.push(Arc::downgrade(&self.pool.swap(Pool::new(settings).into())));
         self.signatures.forget();
     }
 
     fn pools(&self) -> Vec<Arc<Pool>> {
-        let replaced = self.replaced.lock().unwrap_or_else(PoisonError::into_inner);
+        let replaced = self.replaced.lock();
         replaced.iter().filter_map(Weak::upgrade).chain([self.pool.load_full()]).collect()
     }
 

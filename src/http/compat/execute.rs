@@ -1,8 +1,9 @@
 //! Runs a list of commands, and shapes each answer as salt-api does.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -156,7 +157,7 @@ async fn run_within(
         () = tokio::time::sleep(limit) => format!("the call did not finish within {} seconds, and goes on", limit.as_secs_f64()),
         () = port.giving_up.cancelled() => "the gateway is stopping; what was sent goes on, but a batch sends no more".into(),
     };
-    let jid = run.jid.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let jid = run.jid.lock().clone();
     Err(ApiError::timeout(
         jid.as_ref().map_or(cause.clone(), |jid| format!("{cause}; its jid is {jid}")),
         jid,
@@ -165,7 +166,7 @@ async fn run_within(
 
 impl Run {
     fn note(&self, jid: &Jid) {
-        *self.jid.lock().unwrap_or_else(PoisonError::into_inner) = Some(jid.clone());
+        *self.jid.lock() = Some(jid.clone());
     }
 
     async fn answer(self: Arc<Self>, ready: Ready) -> Result<Vec<Returned>, ApiError> {

@@ -8,6 +8,7 @@ mod formatted;
 mod hook;
 mod login;
 mod lowstate;
+mod manners;
 mod payload;
 mod reply;
 mod session;
@@ -26,6 +27,7 @@ use axum::routing::{MethodRouter, get, post};
 pub(crate) use lowstate::CLIENTS;
 
 pub(super) use described::Described;
+pub(super) use manners::{TOKEN_PATHS, as_salt_api_error};
 
 use super::{ApiError, Port};
 use crate::config::Flavor;

@@ -1,14 +1,11 @@
 //! The event streams: server-sent events, and WebSockets in three framings.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use axum::extract::{FromRequestParts, RawPathParams, RawQuery, Request, State};
-use axum::http::header;
+use axum::extract::ws::{Message, WebSocket};
+use axum::extract::{RawPathParams, RawQuery, Request, State};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 
 use super::formatted::Formatted;
 use super::session::LoggedIn;
@@ -36,14 +33,7 @@ pub(super) async fn events(
             format!("tag: {}\ndata: {}\n\n", event.tag.replace(['\r', '\n'], " "), event.json);
         Some((frame, (events, subscriber)))
     });
-    let frames = stream::once(async { "retry: 400\n".to_owned() })
-        .chain(frames.take_until(async move { port.stream_ended(&session).await }));
-    let headers = [
-        (header::CONTENT_TYPE, "text/event-stream;charset=utf-8"),
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    Ok((headers, [("x-accel-buffering", "no")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
-        .into_response())
+    Ok(port.server_sent(session, "text/event-stream;charset=utf-8", "retry: 400\n".into(), frames))
 }
 
 enum Framing {
@@ -73,16 +63,10 @@ pub(super) async fn websocket(
         "all_events" => (Framing::Bare, false),
         _ => (Framing::Formatted(Formatted::for_tornado()), false),
     };
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
-        .await
-        .map_err(ApiError::bad_request)?;
-    Ok(streaming::bounded(upgrade).on_upgrade(move |mut socket| {
+    Ok(streaming::upgrade(&mut parts).await?.on_upgrade(move |mut socket| {
         streaming::set_apart(async move {
-            tokio::select! {
-                biased;
-                () = port.stream_ended(&session) => {}
-                _ = converse(&port, &session, &mut socket, framing, acknowledges) => {}
-            }
+            port.hold(&session, converse(&port, &session, &mut socket, framing, acknowledges))
+                .await;
             streaming::close(socket).await;
         })
     }))

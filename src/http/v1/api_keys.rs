@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Nothing, Params};
+use super::extract::{Body, Caller, Id, Nothing, Params};
+use super::paging;
 use crate::auth::{AuthError, KeyRequest, Keyholder, Principal};
+use crate::call::Page;
 use crate::http::{ApiError, Port};
 use crate::store::{ApiKeyRow, timestamp};
 
@@ -126,11 +128,14 @@ pub(super) async fn list_api_keys(
     Caller(session): Caller,
     Params(params): Params<ListParams>,
 ) -> Result<Json<ApiKeyList>, ApiError> {
-    let (after, limit) = (extract::from_cursor(params.cursor)?, extract::limit(params.limit, 100)?);
+    let (after, limit) = (paging::from_cursor(params.cursor)?, paging::limit(params.limit, 100)?);
     let holder = holder(&port, &session.principal);
-    let mut rows = port.auth.api_keys(holder, after.as_deref(), limit as u32 + 1).await?;
-    let next_cursor = extract::end_page(&mut rows, limit, |row| &row.id);
-    Ok(Json(ApiKeyList { items: rows.into_iter().map(Into::into).collect(), next_cursor }))
+    let rows = port.auth.api_keys(holder, after.as_deref(), limit as u32 + 1).await?;
+    let page = Page::cut(rows, limit, |row| &row.id);
+    Ok(Json(ApiKeyList {
+        items: page.items.into_iter().map(Into::into).collect(),
+        next_cursor: paging::to_cursor(page.next),
+    }))
 }
 
 /// Revoke an API key

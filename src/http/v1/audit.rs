@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Admin, Params};
+use super::extract::{Admin, Params};
+use super::paging;
 use crate::audit::{Action, AuditRecord, Verdict};
 use crate::http::{ApiError, Port};
 use crate::store::{AuditFilter, Shelf};
@@ -60,9 +61,7 @@ pub(super) async fn list_audit_records(
     let (action, verdict) = (action.map(Action::name), verdict.map(Verdict::name));
     let without = (params.reads == Some(false)).then_some(Shelf::Reads);
     let filter = AuditFilter { user, eauth, action, verdict, function, jid, request_id, without };
-    let (before, limit) =
-        (extract::from_cursor(params.cursor)?, extract::limit(params.limit, 100)?);
-    let (items, next) =
-        port.audit.list(&filter, (params.since, params.until), before, limit).await?;
-    Ok(Json(AuditRecordList { items, next_cursor: extract::to_cursor(next) }))
+    let (before, limit) = (paging::from_cursor(params.cursor)?, paging::limit(params.limit, 100)?);
+    let page = port.audit.list(&filter, (params.since, params.until), before, limit).await?;
+    Ok(Json(AuditRecordList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
 }

@@ -7,7 +7,8 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Caller, Id, Params};
+use super::extract::{Caller, Id, Params};
+use super::paging;
 use crate::call::Glob;
 use crate::fleet::{FunctionDoc, FunctionSummary, Permissions};
 use crate::http::{ApiError, Port};
@@ -69,11 +70,11 @@ pub(super) async fn list_functions(
             &session.principal,
             params.kind.unwrap_or_default().family(),
             Glob::new(pattern),
-            extract::from_cursor(params.cursor)?,
-            extract::limit(params.limit, 100)?,
+            paging::from_cursor(params.cursor)?,
+            paging::limit(params.limit, 100)?,
         )
         .await?;
-    Ok(Json(FunctionList { items: page.items, next_cursor: extract::to_cursor(page.next) }))
+    Ok(Json(FunctionList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,15 +1,13 @@
 //! The event stream, over server-sent events or a WebSocket.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::ws::{Message, WebSocket};
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -80,17 +78,10 @@ pub(super) async fn stream_events(
     {
         return Ok(stream.into_server_sent(session));
     }
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &())
-        .await
-        .map_err(ApiError::bad_request)?;
-    Ok(streaming::bounded(upgrade).protocols([PROTOCOL]).on_upgrade(move |mut socket| {
+    let upgrade = streaming::upgrade(&mut parts).await?.protocols([PROTOCOL]);
+    Ok(upgrade.on_upgrade(move |mut socket| {
         streaming::set_apart(async move {
-            let port = Arc::clone(&stream.port);
-            tokio::select! {
-                biased;
-                () = port.stream_ended(&session) => {}
-                _ = stream.send_over(&mut socket) => {}
-            }
+            Arc::clone(&stream.port).hold(&session, stream.send_over(&mut socket)).await;
             streaming::close(socket).await;
         })
     }))
@@ -152,12 +143,7 @@ impl Stream {
             };
             Some((frame, stream))
         });
-        let frames = stream::once(async { opening })
-            .chain(frames.take_until(async move { port.stream_ended(&session).await }));
-        let headers =
-            [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
-        (headers, [("x-accel-buffering", "no")], Body::from_stream(frames.map(Ok::<_, Infallible>)))
-            .into_response()
+        port.server_sent(session, "text/event-stream", opening, frames)
     }
 
     async fn send_over(mut self, socket: &mut WebSocket) -> Result<(), axum::Error> {

@@ -1,7 +1,6 @@
 //! The parts of a request, each refused with the name of the field that is wrong.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::StatusCode;
@@ -11,12 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::auth::Session;
-use crate::call::cursor;
 use crate::http::body::{RawBody, parse_json};
 use crate::http::{ApiError, Port};
-
-const MAX_LIMIT: u32 = 1000;
-const MAX_WAIT: f64 = 300.0;
 
 pub(super) struct Caller(pub Session);
 
@@ -101,59 +96,5 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
             .await
             .map(|Path(id)| Self(id))
             .map_err(ApiError::not_found)
-    }
-}
-
-pub(super) fn limit(asked: Option<u32>, default: u32) -> Result<usize, ApiError> {
-    let limit = Some(asked.unwrap_or(default)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
-    Ok(limit
-        .ok_or_else(|| ApiError::invalid_field(format!("`limit` must be from 1 to {MAX_LIMIT}")))?
-        as usize)
-}
-
-pub(super) fn wait(seconds: Option<f64>) -> Result<Duration, ApiError> {
-    let seconds = Some(seconds.unwrap_or(0.0)).filter(|seconds| (0.0..=MAX_WAIT).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| {
-        ApiError::invalid_field(format!("`wait_seconds` must be from 0 to {MAX_WAIT}"))
-    })
-}
-
-pub(super) fn to_cursor(key: Option<String>) -> Option<String> {
-    key.map(|key| cursor::after_key(&key))
-}
-
-/// Cuts rows that were fetched with one to spare down to a page, and gives its `next_cursor`.
-pub(super) fn end_page<T>(
-    rows: &mut Vec<T>,
-    limit: usize,
-    key: fn(&T) -> &String,
-) -> Option<String> {
-    let has_more = rows.len() > limit;
-    rows.truncate(limit);
-    to_cursor(rows.last().filter(|_| has_more).map(key).cloned())
-}
-
-pub(super) fn from_cursor(cursor: Option<String>) -> Result<Option<String>, ApiError> {
-    cursor
-        .map(|cursor| {
-            cursor::key_of(&cursor).ok_or_else(|| {
-                ApiError::invalid_field("`cursor` must be the `next_cursor` of an earlier answer")
-            })
-        })
-        .transpose()
-}
-
-impl Port {
-    pub(super) fn require_sessions(&self) -> Result<(), ApiError> {
-        self.settings
-            .sessions
-            .then_some(())
-            .ok_or_else(|| ApiError::not_found("`enable_sessions` is off"))
-    }
-
-    /// `netapi_enable_clients` holds here too: one of these clients must be in it.
-    pub(super) fn require_client(&self, clients: &[&str]) -> Result<(), ApiError> {
-        let disabled = |why| ApiError::new(StatusCode::FORBIDDEN, "client_disabled", why);
-        self.config.access.require_any(clients).map_err(disabled)
     }
 }

@@ -9,16 +9,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Nothing, Params};
+use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::job_schemas::{self, Target, TargetType};
+use super::paging;
 use crate::auth::Session;
-use crate::call::Map;
+use crate::call::{Family, Map};
+use crate::config::clients_of;
 use crate::fleet::{FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Minion, Preview};
 use crate::http::layers::crashed;
 use crate::http::{ApiError, Port};
 use crate::jobs::Presence;
 
-const WHEEL_CLIENTS: &[&str] = &["wheel", "wheel_async"];
 const USUAL_GRAINS: &str = "os,osrelease,saltversion";
 
 #[derive(Deserialize, IntoParams)]
@@ -72,11 +73,11 @@ pub(super) async fn list_minions(
             .split(',')
             .map(|grain| grain.trim().into())
             .collect(),
-        after: extract::from_cursor(params.cursor)?,
-        limit: extract::limit(params.limit, 100)?,
+        after: paging::from_cursor(params.cursor)?,
+        limit: paging::limit(params.limit, 100)?,
     };
     let page = port.fleet.minions(&session.principal, filter).await?;
-    Ok(Json(MinionList { items: page.items, next_cursor: extract::to_cursor(page.next) }))
+    Ok(Json(MinionList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -144,17 +145,17 @@ pub(super) async fn list_keys(
     Caller(session): Caller,
     Params(params): Params<KeyParams>,
 ) -> Result<Json<KeyList>, ApiError> {
-    port.require_client(WHEEL_CLIENTS)?;
+    port.require_client(clients_of(Family::Wheel))?;
     let page = port
         .fleet
         .keys(
             &session.principal,
             params.state,
-            extract::from_cursor(params.cursor)?,
-            extract::limit(params.limit, 100)?,
+            paging::from_cursor(params.cursor)?,
+            paging::limit(params.limit, 100)?,
         )
         .await?;
-    Ok(Json(KeyList { items: page.items, next_cursor: extract::to_cursor(page.next) }))
+    Ok(Json(KeyList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -170,7 +171,7 @@ async fn change(
     id: String,
     change: KeyChange,
 ) -> Result<Option<Key>, ApiError> {
-    port.require_client(WHEEL_CLIENTS)?;
+    port.require_client(clients_of(Family::Wheel))?;
     let fleet = Arc::clone(&port.fleet);
     let changing =
         port.tasks.spawn(async move { fleet.change_key(&session.principal, &id, change).await });

@@ -13,12 +13,13 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Nothing, Params};
+use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
 use super::job_schemas::{self, Job, JobList, MinionResult, Target, TargetType};
+use super::paging;
 use crate::auth::Principal;
 use crate::call::{Arguments, FunctionCall, Jid, Map, MinionCall};
-use crate::config::MINION_CLIENTS;
+use crate::config::{MINION_CLIENTS, clients_of};
 use crate::http::{ApiError, Port};
 use crate::jobs::{self, JobKind, JobSummary, Outcome, ResultFilter};
 use crate::store::JobFilter;
@@ -111,7 +112,7 @@ pub(super) async fn start_job(
     Body(request, raw): Body<JobRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
     let (who, wait_seconds) = (session.principal, request.wait_seconds);
-    extract::wait(wait_seconds)?;
+    paging::wait(wait_seconds)?;
     let (started, mut live) = oneshot::channel();
     let jid = key
         .once(
@@ -168,7 +169,7 @@ async fn start(
             (job.jid.clone(), Some(job))
         }
         (Some(family), None) if target_type.is_none() => {
-            port.require_client(&[family.name(), &format!("{}_async", family.name())])?;
+            port.require_client(clients_of(family))?;
             port.functions
                 .start_as_job(
                     &who,
@@ -215,9 +216,9 @@ async fn view(
     params: ResultParams,
 ) -> Result<Json<Job>, ApiError> {
     let (wait, limit, after) = (
-        extract::wait(params.wait_seconds)?,
-        extract::limit(params.limit, RESULTS_PER_PAGE)?,
-        extract::from_cursor(params.cursor)?,
+        paging::wait(params.wait_seconds)?,
+        paging::limit(params.limit, RESULTS_PER_PAGE)?,
+        paging::from_cursor(params.cursor)?,
     );
     let live = if live.is_some() { live } else { port.jobs.take_up(jid).await? };
     let mut job = summary(port, who, jid).await?;
@@ -233,7 +234,7 @@ async fn view(
     };
     let page = port.jobs.results(&job, live.as_deref(), &filter, limit).await?;
     let results = page.items.into_iter().map(|row| MinionResult::new(row, jid.time())).collect();
-    Ok(Json(Job { summary: job.into(), results, next_cursor: extract::to_cursor(page.next) }))
+    Ok(Json(Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) }))
 }
 
 /// Get a job
@@ -266,16 +267,16 @@ pub(super) async fn list_jobs(
         minion: params.minion,
         user: params.user,
         from: params.since.map(at),
-        before: extract::from_cursor(params.cursor)?.into_iter().chain(params.until.map(at)).min(),
+        before: paging::from_cursor(params.cursor)?.into_iter().chain(params.until.map(at)).min(),
         running_only: false,
     };
     let page = port
         .jobs
-        .list(&port.policy.viewer(&session.principal), filter, extract::limit(params.limit, 50)?)
+        .list(&port.policy.viewer(&session.principal), filter, paging::limit(params.limit, 50)?)
         .await?;
     Ok(Json(JobList {
         items: page.items.into_iter().map(Into::into).collect(),
-        next_cursor: extract::to_cursor(page.next),
+        next_cursor: paging::to_cursor(page.next),
     }))
 }
 
@@ -293,17 +294,10 @@ pub(super) async fn cancel_job(
 ) -> Result<Json<Job>, ApiError> {
     let (who, jid) = (&session.principal, parse_jid(&jid)?);
     let job = summary(&port, who, &jid).await?;
-    let minions = port.jobs.unfinished(&job).await?;
-    if minions.is_empty() {
-        return Err(ApiError::conflict("the job is not running anywhere"));
-    } else if job.about.kind == JobKind::Minion {
+    if job.about.kind == JobKind::Minion {
         port.require_client(MINION_CLIENTS)?;
-        port.jobs.cancel(&jid, port.policy.approve_cancel(who, &jid, minions).await?).await?;
-    } else if !port.functions.cancel(who, &jid, job.owner.as_ref()).await? {
-        return Err(ApiError::conflict(
-            "only a runner in one of this gateway's Python workers can be cancelled",
-        ));
     }
+    port.fleet.cancel(who, &job).await?;
     view(
         &port,
         who,

@@ -11,11 +11,13 @@ mod fleet;
 mod idempotency;
 mod job_schemas;
 mod jobs;
+mod paging;
 mod problem;
 mod rollouts;
 mod session;
 mod sessions;
 mod sign_on;
+mod switches;
 
 use std::sync::Arc;
 

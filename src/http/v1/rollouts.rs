@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Body, Caller, Id, Nothing, Params};
+use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
 use super::job_schemas::{self, Call, Target, TargetType};
+use super::paging;
 use crate::auth::Principal;
-use crate::call::{Map, MinionCall};
+use crate::call::{Map, MinionCall, Page};
 use crate::config::ROLLOUT_CLIENTS;
 use crate::http::{ApiError, Port};
 use crate::jobs::{Counts, Outcome};
@@ -174,9 +175,9 @@ async fn view(
     params: ResultParams,
 ) -> Result<Json<Rollout>, ApiError> {
     let (wait, limit, after) = (
-        extract::wait(params.wait_seconds)?,
-        extract::limit(params.limit, MINIONS_PER_PAGE)?,
-        extract::from_cursor(params.cursor)?,
+        paging::wait(params.wait_seconds)?,
+        paging::limit(params.limit, MINIONS_PER_PAGE)?,
+        paging::from_cursor(params.cursor)?,
     );
     let mut rollout = port.rollouts.get(who, id).await?;
     if !wait.is_zero() {
@@ -186,23 +187,21 @@ async fn view(
         rollout = port.rollouts.get(who, id).await?;
     }
     let summary = (&rollout).into();
-    let mut rest = rollout
+    let rest = rollout
         .minions
         .into_iter()
         .filter(|row| after.as_ref().is_none_or(|after| row.minion > *after));
-    let results: Vec<_> = (rest.by_ref().take(limit))
-        .map(|row| {
-            let unsent = row.jid.is_none().then(|| "The job has not been sent to it.".into());
-            RolloutResult {
-                outcome: outcome_of(&row),
-                minion: row.minion,
-                reason: row.reason.or(unsent),
-                jid: row.jid,
-            }
-        })
-        .collect();
-    let next = rest.next().and(results.last()).map(|last| last.minion.clone());
-    Ok(Json(Rollout { summary, results, next_cursor: extract::to_cursor(next) }))
+    let results = rest.map(|row| {
+        let unsent = row.jid.is_none().then(|| "The job has not been sent to it.".into());
+        RolloutResult {
+            outcome: outcome_of(&row),
+            minion: row.minion,
+            reason: row.reason.or(unsent),
+            jid: row.jid,
+        }
+    });
+    let page = Page::cut(results, limit, |result| &result.minion);
+    Ok(Json(Rollout { summary, results: page.items, next_cursor: paging::to_cursor(page.next) }))
 }
 
 /// Start a rollout
@@ -221,7 +220,7 @@ pub(super) async fn start_rollout(
 ) -> Result<impl IntoResponse, ApiError> {
     port.require_client(ROLLOUT_CLIENTS)?;
     let (who, wait_seconds) = (session.principal, request.wait_seconds);
-    extract::wait(wait_seconds)?;
+    paging::wait(wait_seconds)?;
     let pause =
         Some(request.batch_wait_seconds).filter(|seconds| (0.0..=LONGEST_WAIT).contains(seconds));
     let plan = RolloutPlan {
@@ -277,13 +276,13 @@ pub(super) async fn list_rollouts(
         .rollouts
         .list(
             &session.principal,
-            extract::from_cursor(params.cursor)?.as_deref(),
-            extract::limit(params.limit, 50)?,
+            paging::from_cursor(params.cursor)?.as_deref(),
+            paging::limit(params.limit, 50)?,
         )
         .await?;
     Ok(Json(RolloutList {
         items: page.items.iter().map(Into::into).collect(),
-        next_cursor: extract::to_cursor(page.next),
+        next_cursor: paging::to_cursor(page.next),
     }))
 }
 

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{self, Admin, Body, Nothing, Params};
-use crate::call::Identity;
+use super::extract::{Admin, Body, Nothing, Params};
+use super::paging;
+use crate::call::{Identity, Page};
 use crate::http::{ApiError, Port};
 use crate::store::timestamp;
 
@@ -59,11 +60,11 @@ pub(super) async fn list_sessions(
     _: Admin,
     Params(params): Params<ListParams>,
 ) -> Result<Json<SessionList>, ApiError> {
-    let (after, limit) = (extract::from_cursor(params.cursor)?, extract::limit(params.limit, 100)?);
+    let (after, limit) = (paging::from_cursor(params.cursor)?, paging::limit(params.limit, 100)?);
     let (user, eauth) = (params.user.as_deref(), params.eauth.as_deref());
-    let mut rows = port.store.sessions(user, eauth, after.as_deref(), limit as u32 + 1).await?;
-    let next_cursor = extract::end_page(&mut rows, limit, |row| &row.id);
-    let items = rows.into_iter().map(|row| SessionSummary {
+    let rows = port.store.sessions(user, eauth, after.as_deref(), limit as u32 + 1).await?;
+    let page = Page::cut(rows, limit, |row| &row.id);
+    let items = page.items.into_iter().map(|row| SessionSummary {
         id: row.id,
         user: row.name,
         eauth: row.eauth,
@@ -72,7 +73,7 @@ pub(super) async fn list_sessions(
         started_at: timestamp(row.started_at),
         expires_at: timestamp(row.expires_at),
     });
-    Ok(Json(SessionList { items: items.collect(), next_cursor }))
+    Ok(Json(SessionList { items: items.collect(), next_cursor: paging::to_cursor(page.next) }))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,10 +1,13 @@
-//! One user's list from `external_auth`, compiled. What Salt would skip or choke on grants nothing.
+//! One user's list from `external_auth`, compiled.
+
+mod reading;
 
 use std::sync::Arc;
 
+pub(crate) use reading::flaws;
 use serde_json::Value;
 
-use crate::call::{Arguments, Family, Invocation, Matcher, Nodegroups, PyRegex, python};
+use crate::call::{Arguments, Family, Invocation, Matcher, PyRegex, python};
 
 pub(super) struct Rules {
     pub minions: Vec<MinionRule>,
@@ -48,52 +51,7 @@ struct Condition {
     keywords: Vec<(String, Option<PyRegex>)>,
 }
 
-fn as_list(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-}
-
-fn only_entry(value: &Value) -> Option<(&String, &Value)> {
-    value.as_object().filter(|map| map.len() == 1)?.iter().next()
-}
-
 impl Rules {
-    pub fn compile(list: &[Value], groups: &Nodegroups) -> Self {
-        let (mut minions, mut master) = (Vec::new(), Vec::new());
-        for source in list {
-            let (scope, functions) = match (source.as_str(), only_entry(source)) {
-                (Some(word), _) if word.starts_with('@') => (word, None),
-                (Some(_), _) => ("*", Some(source)),
-                (_, Some((scope, functions))) => (scope.as_str(), Some(functions)),
-                _ => continue,
-            };
-            let functions = functions
-                .map(|list| as_list(list).iter().filter_map(FunctionRule::compile).collect());
-            if let Some(word) = scope.strip_prefix('@') {
-                master.push(MasterRule { word: word.into(), functions });
-                continue;
-            }
-            let words = python::words(scope);
-            if let Ok(matcher) = groups.expand(&words).and_then(|words| Matcher::compound(&words)) {
-                let target = (scope != "*").then_some(matcher);
-                minions.push(MinionRule {
-                    source: source.clone(),
-                    is_as_written: true,
-                    target,
-                    functions: vec![functions.unwrap_or_default().into()],
-                });
-            }
-        }
-        let whole_family = |family| {
-            master.iter().any(|rule: &MasterRule| {
-                rule.is_family(family) && rule.functions.as_deref().is_none_or(admit_everything)
-            })
-        };
-        let is_full = minions.iter().any(MinionRule::is_everything)
-            && whole_family(Family::Runner)
-            && whole_family(Family::Wheel);
-        Self { minions, lists: vec![List { master, is_full }] }
-    }
-
     /// What both allow.
     pub fn within(mut self, limit: Self) -> Self {
         let crossed =
@@ -212,18 +170,6 @@ impl MinionRule {
 }
 
 impl FunctionRule {
-    fn compile(source: &Value) -> Option<Self> {
-        let (name, conditions) = match source.as_str() {
-            Some(name) => (name, None),
-            None => only_entry(source).map(|(name, list)| (name.as_str(), Some(as_list(list))))?,
-        };
-        Some(Self {
-            name: PyRegex::new(name)?,
-            is_everything: matches!(name, ".*" | "^.*" | ".*$" | "^.*$"),
-            conditions: conditions.map(|list| list.iter().filter_map(Condition::compile).collect()),
-        })
-    }
-
     fn admits(&self, readings: &[&Arguments]) -> bool {
         let holds =
             |condition: &Condition| readings.iter().all(|arguments| condition.holds(arguments));
@@ -232,28 +178,6 @@ impl FunctionRule {
 }
 
 impl Condition {
-    /// `None` if it can never hold.
-    fn compile(source: &Value) -> Option<Self> {
-        let pattern = |value: &Value| match value {
-            Value::Null => Some(None),
-            other => PyRegex::new(other.as_str()?).map(Some),
-        };
-        let source = source.as_object()?;
-        let positional = match source.get("args") {
-            Some(list) => list.as_array()?.iter().map(pattern).collect::<Option<_>>()?,
-            None => Vec::new(),
-        };
-        let keywords = match source.get("kwargs") {
-            Some(map) => map
-                .as_object()?
-                .iter()
-                .map(|(name, value)| Some((name.clone(), pattern(value)?)))
-                .collect::<Option<_>>()?,
-            None => Vec::new(),
-        };
-        Some(Self { positional, keywords })
-    }
-
     fn holds(&self, arguments: &Arguments) -> bool {
         let fits = |pattern: &Option<PyRegex>, value: Option<&Value>| {
             value.is_some_and(|value| {

@@ -1,0 +1,32 @@
+//! One page of a list.
+
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    /// The key to go on after, if there may be more.
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// The first `limit` rows. One more must be among them if there is one.
+    pub fn cut(rows: impl IntoIterator<Item = T>, limit: usize, key: fn(&T) -> &str) -> Self {
+        let mut rows = rows.into_iter();
+        let items: Vec<_> = rows.by_ref().take(limit).collect();
+        let next = rows.next().and(items.last()).map(|last| key(last).into());
+        Self { items, next }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Page;
+
+    #[test]
+    fn only_a_page_with_rows_behind_it_has_a_next_key() {
+        let cut = |limit| {
+            let page = Page::cut(["a", "b", "c"], limit, |row| row);
+            (page.items.concat(), page.next)
+        };
+        assert_eq!(cut(2), ("ab".into(), Some("b".into())));
+        assert_eq!(cut(3), ("abc".into(), None));
+    }
+}

@@ -1,0 +1,23 @@
+//! Cancels a job of any kind, wherever it runs.
+
+use super::{Fleet, FleetError};
+use crate::auth::Principal;
+use crate::jobs::{JobKind, JobSummary};
+
+impl Fleet {
+    pub async fn cancel(&self, who: &Principal, job: &JobSummary) -> Result<(), FleetError> {
+        let conflict = |why: &str| Err(FleetError::Conflict(why.into()));
+        let minions = self.jobs.unfinished(job).await?;
+        if minions.is_empty() {
+            return conflict("the job is not running anywhere");
+        } else if job.about.kind == JobKind::Minion {
+            let kill = self.policy.approve_cancel(who, &job.jid, minions).await?;
+            self.jobs.cancel(&job.jid, kill).await?;
+        } else if !self.functions.cancel(who, &job.jid, job.owner.as_ref()).await? {
+            return conflict(
+                "only a runner in one of this gateway's Python workers can be cancelled",
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! What salt-api's clients expect of every answer on the port.
+
+use axum::body::Body;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use serde_json::json;
+
+use crate::call::{Origin, python};
+use crate::http::error::{ADDRESS_REFUSED, FORBIDDEN};
+use crate::http::{ApiError, Port};
+
+/// A token follows these in a path.
+pub(in crate::http) const TOKEN_PATHS: [&str; 3] = ["/ws/", "/all_events/", "/formatted_events/"];
+
+impl Port {
+    /// Jenkins tells rest_tornado's shapes by this header.
+    pub(in crate::http) fn server_name(&self) -> &'static str {
+        if self.is_tornado() { "TornadoServer/6 (saltgate)" } else { "saltgate" }
+    }
+
+    pub(in crate::http) fn preflight_status(&self) -> StatusCode {
+        if self.is_tornado() { StatusCode::NO_CONTENT } else { StatusCode::OK }
+    }
+}
+
+/// Writes an error of any layer in salt-api's shape, where a refusal is a 401 like a failed login.
+pub(in crate::http) fn as_salt_api_error(response: Response, from: &Origin) -> Response {
+    let (mut parts, body) = response.into_parts();
+    // rest_tornado sends strangers to `/login` instead.
+    let error = parts.extensions.remove::<ApiError>().filter(|_| !parts.status.is_redirection());
+    let Some(error) = error else { return Response::from_parts(parts, body) };
+    let (status, preamble) = match error.code {
+        FORBIDDEN => (StatusCode::UNAUTHORIZED, "Authorization error occurred: "),
+        ADDRESS_REFUSED => (error.status, "Bad IP: "),
+        _ => (error.status, ""),
+    };
+    let mut body =
+        json!({"status": status.as_u16(), "return": format!("{preamble}{}", error.message)});
+    if let Some(jid) = error.jid {
+        body["jid"] = jid.as_str().into();
+    }
+    if let Some(completed) = error.completed {
+        body["completed"] = completed.into();
+    }
+    body["request_id"] = from.request_id().into();
+    parts.status = status;
+    parts.headers.remove(header::CONTENT_LENGTH);
+    parts.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Response::from_parts(parts, Body::from(python::json(&body)))
+}
