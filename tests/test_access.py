@@ -78,24 +78,26 @@ def test_stale_grains_do_not_make_a_minion_run_a_job_that_it_does_not_match(
 
 
 @pytest.mark.parametrize(
-    ("target", "kind"),
+    ("target", "kind", "status", "reached"),
     [
-        ("web1 ) or ( *", "compound"),
-        (["web1", ")", "or", "(", "*"], "compound"),
-        (["web1 ) or ( *"], "compound"),
-        ("web1 ) or ( *", "glob"),
-        ("web1,x ) or ( *", "list"),
-        ("role:web ) or ( *", "grain"),
+        ("web1 ) or ( *", "compound", 400, set()),
+        (["web1", ")", "or", "(", "*"], "compound", 400, set()),
+        (["web1 ) or ( *"], "compound", 400, set()),
+        ("web1 ) or ( *", "glob", 200, set()),
+        ("web1,x ) or ( *", "list", 200, {"web1"}),
+        ("role:web ) or ( *", "grain", 200, set()),
         # Regular expressions that match web1 alone, until they are split at their spaces.
-        ("web1|( ) or ( * )", "pcre"),
-        ("web1|x or db1", "pcre"),
+        ("web1|( ) or ( * )", "pcre", 200, {"web1"}),
+        ("web1|x or db1", "pcre", 200, {"web1"}),
     ],
     ids=str,
 )
-def test_no_target_breaks_out_of_the_rule(login_with, minions_that_ran, mark, target, kind):
+def test_no_target_breaks_out_of_the_rule(
+    login_with, minions_that_ran, mark, target, kind, status, reached
+):
     answer = login_with(MARKS_ON_WEB).local_async(target, "lab.mark", mark, tgt_type=kind)
-    assert answer.status in (200, 400, 401)
-    assert minions_that_ran(mark) <= {"web1"}
+    assert answer.status == status
+    assert minions_that_ran(mark) == reached
 
 
 def test_every_function_of_a_list_must_be_allowed(web, minions_that_ran, mark):
@@ -152,7 +154,7 @@ def test_a_wheel_argument_rule_judges_what_the_function_will_get(lab, login_with
     user = login_with([{"@wheel": [{"key.accept": {"kwargs": {"match": "mark.*-mine$"}}}]}])
     mine = lab.master.offer_key(f"{pending_key}-mine").name
     decoy = {"kwarg": {"match": mine}}
-    assert user.wheel("key.accept", match=pending_key, kwarg=decoy).status in (400, 401)
+    assert user.wheel("key.accept", match=pending_key, kwarg=decoy).status == 401
     assert user.wheel("key.accept", match=pending_key).status == 401
     assert user.wheel("key.accept", match=mine).result["data"]["return"] == {"minions": [mine]}
     assert (lab.master.pki_dir / "minions_pre" / pending_key).exists()

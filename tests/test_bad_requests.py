@@ -74,12 +74,17 @@ def test_an_unknown_path_or_method_is_refused_in_json(admin):
 
 
 @pytest.mark.parametrize(
-    "body",
-    [None, [], "labadmin", {"username": ["labadmin"], "password": 1, "eauth": "pam"}],
+    ("body", "status"),
+    [
+        (None, 400),
+        ([], 400),
+        ("labadmin", 400),
+        ({"username": ["labadmin"], "password": 1, "eauth": "pam"}, 401),
+    ],
     ids=repr,
 )
-def test_a_malformed_login_is_refused(gateway, body):
-    assert gateway.anonymous.post("/login", body).status in (400, 401)
+def test_a_malformed_login_is_refused(gateway, body, status):
+    assert gateway.anonymous.post("/login", body).status == status
 
 
 def test_a_jid_cannot_be_used_twice(admin, minions_that_ran, mark):

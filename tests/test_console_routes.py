@@ -1,4 +1,4 @@
-"""How `/ui` is served, and the routes of `/api/v1` that came with the console."""
+"""How `/ui` is served, and the routes of `/api/v1` that only the console needs."""
 
 import gzip
 import re

@@ -234,7 +234,7 @@ def test_cors_origin(tornado, setting, granted):
         origins = ({"Origin": f"https://{name}.test"} for name in "ab")
         answers = [anonymous.request(method, "/", headers=origin) for origin in origins]
         assert [answer.headers["Access-Control-Allow-Origin"] for answer in answers] == granted
-        assert all(200 <= answer.status < 300 for answer in answers)
+        assert [answer.status for answer in answers] == [204 if method == "OPTIONS" else 200] * 2
 
 
 def test_rest_tornado_has_websockets_only_when_asked(tornado):

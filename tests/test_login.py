@@ -40,7 +40,7 @@ def test_a_form_logs_in(gateway):
 )
 def test_bad_credentials_get_no_token(gateway, user, password):
     answer = gateway.anonymous.try_login(user, password)
-    assert answer.status in ((400, 401) if not password or "\0" in user + password else (401,))
+    assert answer.status == 401
     assert "X-Auth-Token" not in answer.headers
 
 

@@ -205,7 +205,7 @@ def test_filters_choose_by_any_of_their_globs_and_rights_still_hold(gateway, api
     limited.until(outcome)
     assert chosen.tags == [f"salt/job/{first}/ret/db1", outcome]
     assert limited.tags == [outcome]
-    assert refusal(api.get, "/events", tag=["a"] * 65).status in (400, 422)
+    assert refusal(api.get, "/events", tag=["a"] * 65).status == 422
 
 
 def test_the_stream_of_one_job_starts_at_its_start_and_ends_after_done(lab, api, follow, mark):
