@@ -48,8 +48,12 @@ On Debian or Ubuntu, run: sudo apt-get install ${missing_packages[*]}"
 }
 
 set_up_rust() {
-    command -v cargo >/dev/null ||
-        die "cargo is missing. Install Rust 1.95 or later with rustup (https://rustup.rs), then run this again."
+    # Debian keeps a current Rust under these names, for its browsers.
+    if ! command -v cargo >/dev/null; then
+        grep -qx ID=debian /etc/os-release ||
+            die "cargo is missing. Install Rust 1.95 or later with rustup (https://rustup.rs), then run this again."
+        missing_packages+=(cargo-web rustc-web rustfmt-web rust-web-clippy)
+    fi
     need gcc command -v cc
     need g++ command -v c++
     need libpam0g-dev test -e /usr/include/security/pam_appl.h
@@ -180,8 +184,8 @@ set_up_console() {
     need fonts-inter test -d /usr/share/fonts/opentype/inter
     need fonts-dejavu-core test -d /usr/share/fonts/truetype/dejavu
     install_missing_packages
-    printf '%s\n' v20.19 "$(node --version)" | sort --check=quiet --version-sort ||
-        die "the console's tools need Node 20.19 or later, and this is $(node --version)"
+    printf '%s\n' v18.18 "$(node --version)" | sort --check=quiet --version-sort ||
+        die "the console's tools need Node 18.18 or later, and this is $(node --version)"
     if ! cmp --silent static/package-lock.json static/node_modules/installed; then
         step "Installing static/node_modules"
         npm ci --prefix static --loglevel error
