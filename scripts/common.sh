@@ -23,6 +23,8 @@ die() {
     exit 1
 }
 
+at_least() { printf '%s\n' "$1" "$2" | sort --check=quiet --version-sort; }
+
 missing_packages=()
 
 # need PACKAGE COMMAND...: the Debian package is missing if the command fails.
@@ -43,7 +45,7 @@ On Debian or Ubuntu, run: sudo apt-get install ${missing_packages[*]}"
     step "Installing system packages: ${missing_packages[*]}"
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "${missing_packages[@]}"
+        apt-get install -y -qq --no-install-recommends "${missing_packages[@]}" >/dev/null
     missing_packages=()
 }
 
@@ -58,6 +60,9 @@ set_up_rust() {
     need g++ command -v c++
     need libpam0g-dev test -e /usr/include/security/pam_appl.h
     install_missing_packages
+    at_least 1.95 "$(cargo --version | cut -d' ' -f2)" ||
+        die "this needs Rust 1.95 or later, and there is $(cargo --version). Use rustup (https://rustup.rs).
+On Debian, the packages cargo-web, rustc-web, rustfmt-web and rust-web-clippy will do, once apt has the security updates."
 }
 
 # once NAME FINGERPRINT COMMAND...: fills $cache/NAME by the command, unless that was finished for
@@ -184,7 +189,7 @@ set_up_console() {
     need fonts-inter test -d /usr/share/fonts/opentype/inter
     need fonts-dejavu-core test -d /usr/share/fonts/truetype/dejavu
     install_missing_packages
-    printf '%s\n' v18.18 "$(node --version)" | sort --check=quiet --version-sort ||
+    at_least v18.18 "$(node --version)" ||
         die "the console's tools need Node 18.18 or later, and this is $(node --version)"
     if ! cmp --silent static/package-lock.json static/node_modules/installed; then
         step "Installing static/node_modules"
