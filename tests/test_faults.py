@@ -18,7 +18,7 @@ import pytest
 
 from lab import Api, refusal, results, wait_until
 from lab.environment import FAKETIME
-from lab.relay import BusRelay, Relay
+from lab.relay import BusRelay, HangUpRelay, Relay
 
 PONG = {"web1": True}
 
@@ -77,6 +77,16 @@ def test_the_reply_to_a_publish_is_lost(lab, new_gateway, mark):
         link = f"/jobs/{answer.json['jid']}"
         wait_until(lambda: admin.get(link).result == {"web1": mark}, "the return")
     assert lab.minions["web1"].runs(mark) == 1
+
+
+def test_a_connection_that_closes_under_a_request_is_noticed(lab, new_gateway, mark):
+    with HangUpRelay(lab.master.settings["ret_port"], mark.encode()) as relay:
+        admin = new_gateway({"ret_port": relay.port}).start().login()
+        answer = admin.local("web1", "lab.mark", mark)
+        assert answer.status == 504
+        assert "the connection closed" in answer.json["return"]
+        assert admin.local("web1", "test.ping").result == PONG
+    assert lab.minions["web1"].runs(mark) == 0
 
 
 def test_a_full_disk(lab, state_dir, gateway_on, minions_that_ran, mark, release_file):

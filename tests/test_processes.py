@@ -1,5 +1,7 @@
 """Native calls start no process, so a master that is PID 1 collects no zombies."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from lab import wait_until
@@ -30,3 +32,12 @@ def test_a_thousand_job_listings_start_no_process_where_salt_api_leaves_zombies(
 
         assert theirs.runner("jobs.list_jobs").result
         wait_until(lambda: len(master.zombies()) == len(zombies) + 2, "salt-api's two zombies")
+
+
+def test_no_child_can_inherit_a_descriptor_of_the_gateway(admin, gateway):
+    assert admin.local("web1", "test.ping").result == {"web1": True}
+    flags = {}
+    for info in Path(f"/proc/{gateway.process.pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):
+            flags[int(info.name)] = int(info.read_text().split()[3], 8)
+    assert sorted(number for number, flag in flags.items() if not flag & os.O_CLOEXEC) == [0, 1, 2]

@@ -5,17 +5,17 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tmq::request_reply::RequestSender;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::codec::FramedRead;
 
-use super::frames::{Frames, MAX_MESSAGE};
-use super::pack;
+use super::frames::Frames;
+use super::{pack, zeromq};
 use crate::config::{MasterSettings, Transport};
 
 /// More than a master has workers, as a rule, so the queue is the master's and not ours.
@@ -34,14 +34,24 @@ pub(crate) enum RequestError {
 }
 
 enum Connection {
-    ZeroMq(RequestSender),
+    ZeroMq(zeromq::Socket),
     Tcp(FramedRead<TcpStream, Frames>),
 }
 
+impl Connection {
+    fn is_open(&self) -> bool {
+        match self {
+            Self::ZeroMq(socket) => socket.is_connected(),
+            Self::Tcp(stream) => (stream.get_ref().try_read(&mut [0]))
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock),
+        }
+    }
+}
+
 pub(super) struct Channel {
-    transport: Transport,
     address: SocketAddr,
-    context: tmq::Context,
+    /// `None` for `transport: tcp`.
+    context: Option<tmq::Context>,
     permits: Semaphore,
     idle: Mutex<Vec<Connection>>,
 }
@@ -57,20 +67,15 @@ fn no_reply(error: impl std::fmt::Display) -> RequestError {
 impl Channel {
     pub fn new(master: &MasterSettings) -> Self {
         Self {
-            transport: master.transport,
             address: SocketAddr::new(master.address, master.ret_port),
-            context: tmq::Context::new(),
+            context: (master.transport == Transport::ZeroMq).then(zeromq::start),
             permits: Semaphore::new(CONNECTIONS),
             idle: Mutex::default(),
         }
     }
 
-    fn idle(&self) -> parking_lot::MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock()
-    }
-
     pub fn drop_connections(&self) {
-        self.idle().clear();
+        self.idle.lock().clear();
     }
 
     pub fn has_room(&self) -> bool {
@@ -97,24 +102,18 @@ impl Channel {
         let connection =
             timeout_at(connect_by, self.connection()).await.map_err(|_| unreachable())?;
         // A connection goes back to the pool only after a whole exchange; any other is dropped.
-        let exchange = match connection
-            .map_err(|error| not_sent(format!("{}: {error}", self.address)))?
-        {
-            Connection::ZeroMq(socket) => {
-                let sending =
-                    timeout_at(connect_by, socket.send(vec![pack::encode(&request)].into()));
-                let waiting = sending.await.map_err(|_| unreachable())?.map_err(not_sent)?;
-                futures_util::future::Either::Left(async move {
-                    let (mut frames, socket) = waiting.recv().await.map_err(no_reply)?;
-                    let reply =
-                        pack::decode(&frames.pop_back().ok_or_else(|| no_reply("it is empty"))?);
-                    Ok((reply.map_err(no_reply)?, Connection::ZeroMq(socket)))
-                })
-            }
-            Connection::Tcp(stream) => {
-                futures_util::future::Either::Right(exchange_tcp(stream, request))
-            }
-        };
+        let exchange =
+            match connection.map_err(|error| not_sent(format!("{}: {error}", self.address)))? {
+                Connection::ZeroMq(mut socket) => {
+                    let sending = timeout_at(connect_by, socket.send(pack::encode(&request)));
+                    sending.await.map_err(|_| unreachable())?.map_err(not_sent)?;
+                    Either::Left(async move {
+                        let reply = pack::decode(&socket.reply().await.map_err(no_reply)?);
+                        Ok((reply.map_err(no_reply)?, Connection::ZeroMq(socket)))
+                    })
+                }
+                Connection::Tcp(stream) => Either::Right(exchange_tcp(stream, request)),
+            };
         let (reply, connection) = tokio::select! {
             biased;
             done = timeout(patience, exchange) => done.map_err(|_| {
@@ -122,34 +121,34 @@ impl Channel {
             })??,
             () = gone => return Err(RequestError::NoReply("the master went away before it replied".into())),
         };
-        self.idle().push(connection);
-        Ok(reply)
+        self.idle.lock().push(connection);
+        routed(reply)
     }
 
     async fn connection(&self) -> io::Result<Connection> {
-        while let Some(kept) = self.idle().pop() {
-            let closed = matches!(&kept, Connection::Tcp(stream)
-                if !stream.get_ref().try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
-            if !closed {
-                return Ok(kept);
-            }
+        if let Some(kept) = std::iter::from_fn(|| self.idle.lock().pop()).find(Connection::is_open)
+        {
+            return Ok(kept);
         }
-        match self.transport {
-            Transport::ZeroMq => tmq::request(&self.context)
-                // Else libzmq queues the request while the master is down, and sends it later.
-                .set_immediate(true)
-                .set_linger(0)
-                .set_ipv6(self.address.is_ipv6())
-                .set_maxmsgsize(MAX_MESSAGE as i64)
-                .connect(&format!("tcp://{}", self.address))
-                .map(Connection::ZeroMq)
-                .map_err(io::Error::other),
-            Transport::Tcp => {
+        match &self.context {
+            Some(context) => zeromq::Socket::open(context, self.address).map(Connection::ZeroMq),
+            None => {
                 let stream = TcpStream::connect(self.address).await?;
                 stream.set_nodelay(true)?;
                 Ok(Connection::Tcp(FramedRead::new(stream, Frames::new())))
             }
         }
+    }
+}
+
+/// Since 3008 a router stands before the master's workers, and may answer any request itself.
+fn routed(reply: Value) -> Result<Value, RequestError> {
+    match reply["error"].as_str() {
+        _ if reply["load"]["cluster_retry"] == true => Err(not_sent("its cluster is not ready")),
+        // Also when a worker dies, or takes over a minute, after it got the request.
+        Some(error @ ("Internal routing error" | "Routing error")) => Err(no_reply(error)),
+        Some(error) if error.starts_with("No client for pool") => Err(not_sent(error)),
+        _ => Ok(reply),
     }
 }
 
@@ -163,4 +162,24 @@ async fn exchange_tcp(
     let mut reply = pack::decode(&frame.map_err(no_reply)?).map_err(no_reply)?;
     let body = reply.get_mut("body").map(Value::take).unwrap_or_default();
     Ok((body, Connection::Tcp(stream)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_routers_answer_says_that_nothing_ran_only_if_it_forwarded_nothing() {
+        let lost = json!({"error": "Internal routing error", "success": false});
+        assert!(matches!(routed(lost), Err(RequestError::NoReply(_))));
+        for held_back in [
+            json!({"enc": "clear", "load": {"ret": false, "cluster_retry": true}}),
+            json!({"error": "No client for pool default"}),
+        ] {
+            assert!(matches!(routed(held_back), Err(RequestError::NotSent(_))));
+        }
+        for of_a_worker in [json!(""), json!({"error": {"name": "AuthorizationError"}})] {
+            assert_eq!(routed(of_a_worker.clone()).unwrap(), of_a_worker);
+        }
+    }
 }

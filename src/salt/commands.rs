@@ -103,9 +103,6 @@ impl Master {
         match &reply["load"] {
             load if load["jid"].is_string() => Ok(Some(Published::from_fields(load))),
             load if load["minions"].is_array() => Ok(None),
-            load if load["cluster_retry"] == true => {
-                Err(RequestError::NotSent("its cluster is not ready".into()).into())
-            }
             _ => Err(unreadable()),
         }
     }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::select_ok;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::frames::{self, Framing};
-use super::master::{Found, Link};
+use super::master::{Found, Link, SLOW_COMMANDS};
 use super::{Master, bus, pack};
 use crate::large;
 
@@ -123,7 +124,9 @@ impl Master {
     /// One failure is not enough to leave the bus: a burst of calls can fill the channel.
     async fn ping_while_up(&self) -> io::Result<()> {
         if self.ping().await.is_err() && self.channel.has_room() {
-            return self.ping().await;
+            // The master hands requests to its workers in turn, also to those that slow calls hold.
+            let pings = (0..=2 * SLOW_COMMANDS).map(|_| Box::pin(self.ping()));
+            return select_ok(pings).await.map(drop);
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use crate::config::{Config, MasterSettings};
 /// Covers the moment between the gateway's start and its first contact.
 const JOIN_WAIT: Duration = Duration::from_secs(1);
 /// A wheel call or a password check holds one of the master's few workers until it ends.
-const SLOW_COMMANDS: usize = 2;
+pub(super) const SLOW_COMMANDS: usize = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Link {

@@ -35,6 +35,7 @@ mod sources;
 mod syndics;
 mod tokens;
 mod version;
+mod zeromq;
 
 pub(crate) use banks::CacheBank;
 pub(crate) use channel::RequestError;

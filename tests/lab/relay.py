@@ -62,6 +62,14 @@ class Relay:
         _shut(sink)
 
 
+class HangUpRelay(Relay):
+    """Closes the connection in place of that message."""
+
+    def _swallow(self, data: bytes, sink: socket.socket) -> None:
+        self.has_swallowed.set()
+        _shut(sink)
+
+
 class BusRelay(Relay):
     """Offers a master's bus in `folder`, and hangs up in the first event that holds `bait`."""
 
