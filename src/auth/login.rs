@@ -181,6 +181,11 @@ impl Auth {
         };
         let (eauth, config) = (text("eauth")?, self.master.config());
         if !config.access.has_backend(&eauth) || config.own.issuer(&eauth).is_some() {
+            let request_id = from.request_id();
+            tracing::info!(
+                request_id,
+                "the login's `eauth` is no password back end in `external_auth`"
+            );
             return Err(AuthError::Refused);
         }
         if self.decider().is_own_pam(&eauth) {

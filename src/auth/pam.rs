@@ -105,7 +105,7 @@ async fn ask(
         thread.await.ok()
     };
     let verdict = timeout(PATIENCE, checking).await.ok().flatten().ok_or(AuthError::Busy)?;
-    match verdict.inspect_err(|cause| tracing::debug!(%cause, "PAM refused")) {
+    match verdict.inspect_err(|cause| tracing::info!(%from, %cause, "PAM refused")) {
         // A directory's outage says nothing of the account, and must not halt its rollouts.
         Err(
             ErrorCode::AuthInfoUnavailable
