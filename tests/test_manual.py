@@ -1,27 +1,87 @@
-"""Runs the manual's `sh session` blocks. A `text` block after one is what it must print."""
+"""The manual's commands, settings, messages and links are real."""
 
+import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
-ROOT = Path(__file__).parent.parent
+from lab.environment import REPOSITORY
+from lab.servers import make_certificate
+
 EXAMPLE = re.compile(r"^```sh session\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
-PAGES = ["README.md", "docs/api.md", "docs/outcomes.md", "docs/events.md", "docs/rollouts.md"]
+SETTINGS = re.compile(r"^```yaml\n(.*?)^```$", re.M | re.S)
+PAGES = {
+    str(page.relative_to(REPOSITORY)): page.read_text()
+    for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+}
+# Troubleshooting quotes these from the system, SQLite, sqlx and Salt.
+OTHERS_MESSAGES = {
+    "Address already in use",
+    "Operation not permitted",
+    "Permission denied",
+    "Read-only file system",
+    "Too many open files",
+    "database is locked",
+    "database or disk is full",
+    "pool timed out",
+}
 
 
-def examples(page):
-    return EXAMPLE.findall((ROOT / page).read_text())
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if EXAMPLE.search(text)])
+def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
+    gateway, folder = new_gateway().start(), lab.folder / mark
+    folder.mkdir()
+    setting = f"""set -euo pipefail; cd {folder}
+        export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir}
+        export PATH={Path(gateway.command[0]).parent}:{os.environ["PATH"]}"""
+    (login, _), *_ = EXAMPLE.findall(PAGES["docs/api.md"])
+    examples = EXAMPLE.findall(PAGES[page])
+    # What is not shown must only succeed.
+    commands = [command if shown else f"{{ {command}}} >/dev/null" for command, shown in examples]
+    ran = lab.sandbox.run(["bash", "-c", "\n".join([setting, login, *commands])])
+    assert ran.stdout == "".join(shown for _, shown in examples) != ""
+
+
+@pytest.mark.parametrize(
+    "example", [example for text in PAGES.values() for example in SETTINGS.findall(text)]
+)
+def test_a_gateway_starts_with_the_example_settings(example, lab, new_gateway, mark):
+    folder = lab.folder / mark
+    folder.mkdir()
+    example = example.replace("/etc/salt/", f"{folder}/")
+    for made, name in zip(make_certificate(folder, "127.0.0.1"), ("crt", "key"), strict=True):
+        made.rename(folder / f"api.{name}")
+    for file in map(Path, re.findall(r"_file: ([^\s}]+)", example)):
+        file.touch(mode=0o600)
+        file.write_text(f"postgres://saltgate@{folder.as_posix().replace('/', '%2F')}/saltgate")
+    settings = yaml.safe_load(example)
+    if listener := settings.get("rest_cherrypy"):
+        del listener["port"]
+    new_gateway(settings).launch().wait_listening()
+
+
+def test_the_messages_in_troubleshooting_are_the_gateways():
+    source = "".join(file.read_text() for file in REPOSITORY.glob("src/**/*.rs"))
+    seen = [row.split(" | ")[0] for row in PAGES["docs/troubleshooting.md"].splitlines()]
+    quoted = [
+        "".join(quote)
+        for cell in seen
+        if cell.startswith("|")
+        for quote in re.findall(r"`` ?(.+?) ?``(?!`)|`([^`]+)`", cell)
+    ]
+    parts = {part.strip(" :(),") for quote in quoted for part in re.split(r"…|\d+", quote)}
+    assert len(parts) > 50
+    assert {part for part in parts if part not in source} <= OTHERS_MESSAGES
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_print_what_the_page_shows(page, gateway, tmp_path):
-    (login, _), *_ = examples("docs/api.md")
-    commands, outputs = zip(*examples(page), strict=True)
-    script = "\n".join([f"set -euo pipefail; SALTGATE={gateway.url}", login, *commands])
-    ran = subprocess.run(
-        ["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=120
-    )
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert ran.stdout == "".join(outputs) != ""
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", PAGES[page]):
+        target = (REPOSITORY / page).parent / path if path else REPOSITORY / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.+)$", target.read_text(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in anchors, f"{path}#{anchor}"
