@@ -54,6 +54,8 @@ class Sandbox:
             raise LabError(f"a lab needs root, or a kernel that allows user namespaces: {said}")
         self._namespaces_of = psutil.Process(self._keeper.pid).children()[0].children()[0].pid
 
+        # PostgreSQL and libfaketime leave files there when they are killed.
+        self.run(["mount", "-t", "tmpfs", "lab", "/dev/shm"])
         write_accounts(self.folder / "etc")
         for path in (self.folder / "etc").iterdir():
             self.run(["mount", "--bind", path, Path("/etc", path.name)])

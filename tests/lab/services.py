@@ -20,7 +20,7 @@ from lab.waiting import LabError
 SERVICES = CACHE / "services"
 DATABASE_PASSWORD = "lab-database-secret"
 #: PostgreSQL refuses to run as root. This changes the account's number and nothing else.
-NOT_ROOT = ["unshare", "--map-user=1000"]
+NOT_ROOT = ["unshare", "--map-user=nobody"]
 
 
 def program(pattern: str) -> Path:
