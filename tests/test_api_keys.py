@@ -136,6 +136,15 @@ def test_the_command_line_makes_lists_and_revokes(gateway, mark):
     for user in ("labexpired", "labnobody"):
         refused = gateway.command_line("api-key", "create", mark, f"--user={user}", check=False)
         assert (refused.returncode, refused.stdout) == (1, "")
+        assert f"no key can be made for `{user}`" in refused.stderr
+
+
+def test_a_rule_that_could_grant_nothing_makes_no_key(gateway, web_api, mark):
+    create = ["api-key", "create", mark, "--user=labweb", "--rules=['*']"]
+    assert "write `.*` for `*`" in gateway.command_line(*create, check=False).stderr
+    problem = refusal(web_api.post, "/api-keys", {"name": mark, "rules": [{"web*": []}]})
+    assert (problem.status, "nothing beneath it" in problem.detail) == (422, True)
+    assert mark not in str(web_api.items("/api-keys"))
 
 
 def test_rotating_the_signing_key_logs_nobody_out(new_gateway):

@@ -150,3 +150,18 @@ def test_a_port_in_use_is_a_note_since_salt_api_may_still_have_it(gateway, new_g
 
 def test_kept_rules_leave_pam_users_with_none(new_gateway):
     assert_names(check(new_gateway({"keep_acl_in_token": True}), 1)["PROBLEM"], "keep_acl_in_token")
+
+
+def test_config_only_fails_for_what_a_reload_would_refuse_and_nothing_else(new_gateway):
+    gateway = new_gateway({"external_auth": {"pam": {"ann": ["*"]}}}, tls=True).start()
+
+    def verdicts(changes):
+        gateway.configure(changes)
+        return gateway.command_line(
+            "check", "--config-only", check=False
+        ).returncode, gateway.reload()
+
+    assert verdicts({}) == (0, True)
+    assert verdicts({"saltgate": {"log_fromat": "json"}}) == (1, False)
+    no_key = {"rest_cherrypy": {"ssl_key": gateway.config_dir / "master"}}
+    assert verdicts({"saltgate": {"log_fromat": None}, **no_key}) == (1, False)

@@ -106,6 +106,8 @@ def test_an_include_outranks_master_d(new_gateway):
     gateway.start()
     assert may_run(gateway, "labops", "test.true")
     assert not may_run(gateway, "labops", "test.ping")
+    for report in (gateway.log(), gateway.command_line("check").stdout):
+        assert "site/rules.yml replaces an earlier one whole" in report
 
 
 def test_yaml_is_read_by_salts_rules(new_gateway):

@@ -63,6 +63,35 @@ def test_an_error_carries_the_id_of_its_log_lines(new_gateway):
         assert messages[:2] == ["call refused", "request refused"]
 
 
+def test_the_log_has_plain_values_and_the_status_that_the_client_got(new_gateway):
+    gateway = new_gateway({"saltgate": {"log_format": "json"}}).start()
+    assert gateway.anonymous.try_login("labadmin", "wrong").status == 401
+    assert gateway.login("labweb").local("web1", "cmd.run", "id").status == 401
+    assert gateway.anonymous.using("ab" * 32).get("/jobs").status == 401
+    lines = [json.loads(line) for line in gateway.log().splitlines()]
+
+    def logged(message, *names):
+        return [
+            [line.get(name) for name in names] for line in lines if line.get("message") == message
+        ]
+
+    assert logged("login refused", "user") == [["labadmin"]]
+    assert logged("PAM refused", "from") == [["127.0.0.1"]]
+    assert logged("call refused", "user", "reason") == [["labweb", "no rule admits `cmd.run`"]]
+    assert logged("request refused", "from", "path", "status") == [
+        ["127.0.0.1", path, 401] for path in ("/login", "/", "/jobs")
+    ]
+    assert "expired" in logged("request refused", "cause")[-1][0]
+
+
+def test_a_line_break_in_a_name_starts_no_line_of_the_log(new_gateway):
+    gateway = new_gateway().start()
+    assert gateway.login("labweb").local("web1", "a.b\nforged").status == 401
+    assert gateway.login().local_async("web1", "a.b\nforged").status == 200
+    assert gateway.log().count("a.b\\nforged") == 2
+    assert "\nforged" not in gateway.log()
+
+
 def test_the_manual_names_every_metric(admin):
     names = re.findall(r"# TYPE saltgate_(\w+)", admin.get("/metrics").body.decode())
     manual = (REPOSITORY / "docs/operating.md").read_text()

@@ -79,7 +79,7 @@ fn pattern_cost(rule: &Value) -> usize {
 }
 
 impl KeyRequest {
-    fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         let is_rule =
             |rule: &Value| rule.is_string() || rule.as_object().is_some_and(|map| map.len() == 1);
         if !(1..=LONGEST_NAME).contains(&self.name.chars().count())
@@ -124,10 +124,16 @@ impl Auth {
         owner: Identity,
         groups: Vec<String>,
     ) -> Result<Principal, AuthError> {
-        let found = self.current_owner(owner, groups, None, &Origin::default()).await;
-        found.map_err(|_| AuthError::Invalid(
-            "no key can be made for this user: their back end must be in `external_auth` with rules that the gateway can read, and a PAM account must be usable".into(),
-        ))
+        let Identity { eauth, name } = owner.clone();
+        let refuse =
+            |why: String| AuthError::Invalid(format!("no key can be made for `{name}`: {why}"));
+        if !self.master.config().access.has_backend(&eauth) {
+            return Err(refuse(format!("`external_auth` has no back end `{eauth}`")));
+        }
+        self.current_owner(owner, groups, None, &Origin::default()).await.map_err(|error| match error {
+            AuthError::BadToken => refuse("this host has no such account, PAM refuses it, or only the master can read its rules".into()),
+            other => other,
+        })
     }
 
     pub async fn create_api_key_for(
@@ -202,7 +208,7 @@ impl Auth {
             owner.is_none_or(|owner| *owner == row.owner())
                 && family.is_none_or(|own| own == id || row.parent.as_deref() == Some(own))
         });
-        let row = row.ok_or(AuthError::Unknown("API key"))?;
+        let row = row.ok_or(AuthError::Unknown("API key; name it by its id"))?;
         self.audit.record(key_entry(Action::ApiKeyRevoke, by, &row)).await?;
         self.store.revoke_api_key(id).await?;
         self.standings.poke();

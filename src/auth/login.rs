@@ -169,7 +169,7 @@ impl Auth {
         let (eauth, name) = (users.map(|_| eauth), is_known.then_some(name));
         METRICS.logins.count("refused");
         let request_id = from.request_id();
-        tracing::warn!(request_id, user = ?name, from = %from.address(), %error, "login refused");
+        tracing::warn!(request_id, user = name, from = %from.address(), %error, "login refused");
         self.audit.note(Entry::anonymous(Action::Login, from).claiming(eauth, name).refused(error));
     }
 
@@ -208,5 +208,5 @@ impl Auth {
 pub(super) fn note_login(who: &Identity, from: &Origin) {
     METRICS.logins.count("accepted");
     let request_id = from.request_id();
-    tracing::info!(request_id, user = ?who.name, eauth = ?who.eauth, from = %from.address(), "login");
+    tracing::info!(request_id, user = who.name, eauth = who.eauth, from = %from.address(), "login");
 }

@@ -16,7 +16,7 @@ use crate::auth::{Auth, KeyRequest, Keyholder};
 use crate::call::{Identity, Origin};
 use crate::salt::Master;
 use crate::store::{self, Store};
-use crate::yaml;
+use crate::{policy, yaml};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -105,7 +105,7 @@ pub(super) fn run(options: &Options, command: &Command) -> Result<(), String> {
         let audit = Audit::new(Arc::clone(&master), store.clone());
         let auth = Auth::new(Arc::clone(&master), store.clone(), audit.into());
         let outcome = match command {
-            Command::ApiKey(command) => api_key(&auth, command).await,
+            Command::ApiKey(command) => api_key(&master, &auth, command).await,
             Command::SigningKey(SigningCommand::Rotate) => {
                 auth.rotate_signing_key(&Origin::default()).await?;
                 Ok(writeln!(io::stdout(), "New logins are signed with a new key.")?)
@@ -119,7 +119,7 @@ pub(super) fn run(options: &Options, command: &Command) -> Result<(), String> {
     runtime.block_on(running).map_err(|error| error.to_string())
 }
 
-async fn api_key(auth: &Auth, command: &KeyCommand) -> Outcome {
+async fn api_key(master: &Master, auth: &Auth, command: &KeyCommand) -> Outcome {
     let time = |seconds| format!("{:.0}", store::timestamp(seconds));
     match command {
         KeyCommand::Create { name, user, eauth, group, days, rules } => {
@@ -129,9 +129,13 @@ async fn api_key(auth: &Auth, command: &KeyCommand) -> Outcome {
             let lifetime = days.map(|days| Duration::from_secs(u64::from(days) * 86_400));
             let request =
                 KeyRequest { name: name.clone(), lifetime, rules: rules.clone().map(Vec::from) };
+            policy::check_key_request(&request, &master.settings().nodegroups)?;
             let (row, secret) = auth.create_api_key_for(&owner, request).await?;
             writeln!(io::stdout(), "{}", secret.expose_secret())?;
             eprintln!("The key {} expires at {}.", row.id, time(row.expires_at));
+            if rules.is_some() {
+                eprintln!("It allows only what both its own rules and those of {user} allow.");
+            }
         }
         KeyCommand::List { user, eauth } => {
             let user = user.clone().map(|name| Identity { eauth: eauth.clone(), name });
@@ -166,8 +170,17 @@ async fn api_key(auth: &Auth, command: &KeyCommand) -> Outcome {
 
 async fn copy(store: &Store, command: &StoreCommand) -> Outcome {
     let rows = match command {
+        StoreCommand::Backup { file } if file.exists() => {
+            return Err(format!("{} exists, and a backup replaces no file", file.display()).into());
+        }
         StoreCommand::Backup { file } => store.back_up(file).await?,
-        StoreCommand::Restore { file } => store.restore(file).await?,
+        StoreCommand::Restore { file } => {
+            let rows = store.restore(file).await?;
+            return Ok(writeln!(
+                io::stdout(),
+                "Added the {rows} rows that were missing. Logins are not restored."
+            )?);
+        }
         StoreCommand::CopyToPostgres if !store.is_shared() => {
             return Err("set `saltgate.database` or `saltgate.database_file` first".into());
         }

@@ -11,8 +11,9 @@ use std::sync::Arc;
 
 use nix::unistd::{AccessFlags, eaccess};
 
-use super::Options;
+use super::{Options, serve};
 use crate::config::Config;
+use crate::http::tls;
 
 #[derive(Default)]
 struct Report {
@@ -46,6 +47,15 @@ impl Report {
     }
 }
 
+/// Lets a service manager tell a reload that will be refused, which a signal cannot.
+pub(super) fn config_only(options: &Options) -> Result<(), String> {
+    let listeners = serve::listeners(options, &options.config()?)?;
+    listeners
+        .iter()
+        .flat_map(|listener| &listener.tls)
+        .try_for_each(|files| tls::acceptor(files).map(drop))
+}
+
 pub(super) fn run(options: &Options) -> Result<(), String> {
     let (config, mistakes) = Config::read(&options.config_file());
     let (config, mut report) = (Arc::new(config), Report::default());
@@ -58,8 +68,12 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
             report.ok(format!("{} and the files that it includes are read", config.file.display()));
         }
         for mistake in mistakes {
-            report.problem(mistake, "edit that file; saltgate does not start before then");
+            report.problem(
+                mistake,
+                "mend that line, or the file that it names; saltgate does not start before then",
+            );
         }
+        config.overridden.iter().for_each(|sentence| report.note(sentence));
         if !config.written.is_empty() {
             ports::check(&mut report, options, &config);
             master::check(&mut report, &config).map_err(|error| error.to_string())?;

@@ -73,7 +73,11 @@ enum Command {
     /// Print the OpenAPI document
     Openapi,
     /// Report every problem with the set-up and its remedy, without serving; exits with 1 if any
-    Check,
+    Check {
+        /// Only the mistakes for which a start or a reload would refuse the config
+        #[arg(long)]
+        config_only: bool,
+    },
     #[command(flatten)]
     Admin(admin::Command),
     /// Print the completions for a shell
@@ -125,7 +129,8 @@ pub fn main() -> ExitCode {
         match &options.command {
             Some(Command::Openapi) => writeln!(io::stdout(), "{:#}", openapi::document())
                 .map_err(|error| error.to_string()),
-            Some(Command::Check) => check::run(&options),
+            Some(Command::Check { config_only: true }) => check::config_only(&options),
+            Some(Command::Check { config_only: false }) => check::run(&options),
             Some(Command::Admin(command)) => admin::run(&options, command),
             Some(Command::Completions { shell }) => {
                 let mut script = Vec::new();

@@ -72,7 +72,8 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
 }
 
 pub(super) fn warn_of_settings(config: &Config) {
-    for sentence in config.listeners.iter().flat_map(Listener::ignored_settings) {
+    let ignored = config.listeners.iter().flat_map(Listener::ignored_settings);
+    for sentence in ignored.chain(config.overridden.clone()) {
         tracing::warn!("{sentence}");
     }
     if config.access.enabled_clients.is_empty() {

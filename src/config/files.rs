@@ -12,12 +12,15 @@ use crate::call::{Map, as_list};
 use crate::yaml::{self, Document};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
+const SECTIONS: [&str; 4] = ["saltgate", "external_auth", "rest_cherrypy", "rest_tornado"];
 
 pub(super) struct Files {
     pub main: PathBuf,
     pub merged: Map,
     /// Where each key of the top two levels was last written.
     pub places: HashMap<Vec<String>, (PathBuf, u64)>,
+    /// Sections of ours that a later file has replaced whole.
+    pub overridden: Vec<String>,
     pub problems: RefCell<Vec<Problem>>,
     /// A file, which need not exist, and the text to read in its place.
     draft: Option<(PathBuf, String)>,
@@ -28,6 +31,7 @@ pub(super) fn read(main: &Path, draft: Option<(PathBuf, String)>) -> Files {
         main: main.into(),
         merged: Map::new(),
         places: HashMap::new(),
+        overridden: Vec::new(),
         problems: RefCell::default(),
         draft,
     };
@@ -35,7 +39,15 @@ pub(super) fn read(main: &Path, draft: Option<(PathBuf, String)>) -> Files {
     let drop_ins = merged.get("default_include").cloned().unwrap_or("master.d/*.conf".into());
     let includes = merged.get("include").cloned().unwrap_or_default();
     for patterns in [drop_ins, includes] {
-        merged.extend(files.included(&patterns, &mut vec![main.into()]));
+        let later = files.included(&patterns, &mut vec![main.into()]);
+        for name in SECTIONS
+            .into_iter()
+            .filter(|name| merged.contains_key(*name) && later.contains_key(*name))
+        {
+            let file = files.places.get(&vec![name.to_owned()]).map_or(main, |(file, _)| file);
+            files.overridden.push(format!("`{name}` in {} replaces an earlier one whole, as in Salt; keep all of it in master.d, whose files are merged", file.display()));
+        }
+        merged.extend(later);
     }
     files.merged = merged;
     files

@@ -30,6 +30,8 @@ pub(crate) struct Config {
     pub file: PathBuf,
     /// Every setting as written, without Salt's defaults.
     pub written: Map,
+    /// A sentence for each section that is written twice, and counts only once.
+    pub overridden: Vec<String>,
     pub master: Arc<MasterSettings>,
     pub access: AccessSettings,
     /// rest_cherrypy's first, where both are configured.
@@ -78,6 +80,7 @@ impl Config {
             own: OwnSettings::read(&top.child("saltgate"), &master),
             master,
             written: files.merged.clone(),
+            overridden: files.overridden.clone(),
         };
         (config, files.problems.take())
     }

@@ -23,6 +23,7 @@ use crate::store::StoreError;
 
 /// The code of a call that the user's rights do not cover.
 pub(super) const FORBIDDEN: &str = "forbidden";
+pub(super) const UNAUTHENTICATED: &str = "unauthenticated";
 pub(super) const ADDRESS_REFUSED: &str = "address_refused";
 
 #[derive(Clone, Debug)]
@@ -159,7 +160,7 @@ impl From<AuthError> for ApiError {
     fn from(error: AuthError) -> Self {
         match error {
             AuthError::Missing | AuthError::Refused | AuthError::BadToken => {
-                Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", error)
+                Self::new(StatusCode::UNAUTHORIZED, UNAUTHENTICATED, error)
             }
             AuthError::Incomplete(_) | AuthError::Lifetime | AuthError::Invalid(_) => {
                 Self::bad_request(error)

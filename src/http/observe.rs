@@ -10,6 +10,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
+use super::error::UNAUTHENTICATED;
 use super::layers::normalize;
 use super::monitoring::{METRICS_PATH, is_probe};
 use super::peer::Peer;
@@ -91,8 +92,8 @@ pub(super) async fn observe(
     );
     let (route, request_id) =
         (route.as_ref().map_or("other", MatchedPath::as_str), origin.request_id());
+    let failure = error.filter(|_| !is_probe(route)).map(Failure::of);
     if !is_probe(route) {
-        error.inspect(|error| log_failure(origin, path, error));
         audit(&port, origin, || format!("{method} {path}"), route, error);
     }
     let is_own = normalize(&uri, &port.settings.root_prefix)
@@ -103,19 +104,31 @@ pub(super) async fn observe(
         compat::as_salt_api_error(response, origin)
     };
     let (status, took) = (response.status().as_u16(), counted.1.elapsed());
+    if let Some(Failure { code, cause }) = failure {
+        let from = origin.address();
+        if response.status().is_server_error() {
+            tracing::warn!(request_id, %from, path, status, code, cause, "request failed");
+        } else {
+            tracing::info!(request_id, %from, path, status, code, cause, "request refused");
+        }
+    }
     METRICS.request(route, method.as_str(), status, took);
-    tracing::debug!(target: ACCESS_LOG, request_id, from = %origin.address(), %method, ?path, status, ms = took.as_millis() as u64);
+    tracing::debug!(target: ACCESS_LOG, request_id, from = %origin.address(), %method, path, status, ms = took.as_millis() as u64);
     add_headers(&port, &peer, &mut response);
     response
 }
 
-fn log_failure(origin: &Origin, path: &str, error: &ApiError) {
-    let (request_id, status, code) = (origin.request_id(), error.status.as_u16(), error.code);
-    if error.status.is_server_error() {
-        tracing::warn!(request_id, ?path, status, code, cause = ?error.message, "request failed");
-    } else {
-        // The message may quote the body, and so a password.
-        tracing::info!(request_id, ?path, status, code, "request refused");
+/// What the log gets of an error.
+struct Failure {
+    code: &'static str,
+    cause: Option<String>,
+}
+
+impl Failure {
+    fn of(error: &ApiError) -> Self {
+        // Other messages may quote the body, and so a password.
+        let is_safe = error.status.is_server_error() || error.code == UNAUTHENTICATED;
+        Self { code: error.code, cause: is_safe.then(|| error.message.clone()) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::follow::Plan;
 use super::{About, Job, Jobs};
-use crate::call::{Jid, Target, TargetError};
+use crate::call::{Jid, Target, TargetError, python};
 use crate::config::Data;
 use crate::policy::{Approved, Publication};
 use crate::salt::{CommandError, Publish, Published, RequestError};
@@ -114,7 +114,7 @@ impl Jobs {
             (not_sent, _) => return not_sent.map(|_| None),
         };
         forecast.missing.extend(job.missing.iter().cloned());
-        tracing::info!(%jid, user = ?job.owner().name, function = %job.call.work.to_wire().0, minions = forecast.minions.len(), "job published");
+        tracing::info!(%jid, user = job.owner().name, function = &*python::text(&job.call.work.to_wire().0), minions = forecast.minions.len(), "job published");
         Ok(Some(self.follow(listening, plan, forecast)))
     }
 

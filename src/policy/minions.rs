@@ -170,7 +170,10 @@ fn admitted_everywhere(rules: &Rules, work: &Work, admits: Admits) -> Result<boo
         let admitting: Vec<_> =
             rules.minions.iter().filter(|rule| admits(rule, invocation)).collect();
         if admitting.is_empty() {
-            return Err(format!("no rule admits `{}` with these arguments", invocation.function));
+            let function = &invocation.function;
+            let is_named = rules.minions.iter().any(|rule| rule.names(function));
+            let how = if is_named { " with these arguments" } else { "" };
+            return Err(format!("no rule admits `{function}`{how}"));
         }
         Ok(so_far && admitting.iter().any(|rule| rule.target.is_none()))
     })

@@ -23,8 +23,8 @@ pub(crate) use topic::{Asked, Topic};
 pub(crate) use viewer::{Sight, Viewer};
 
 use crate::audit::{Action, Audit, Entry};
-use crate::auth::{Principal, Rights};
-use crate::call::{Glob, Identity, PyRegex, TargetError, Work};
+use crate::auth::{KeyRequest, Principal, Rights};
+use crate::call::{Glob, Identity, Nodegroups, PyRegex, TargetError, Work};
 use crate::config::{Config, MetricsAccess};
 use crate::salt::Master;
 use crate::store::{Store, StoreError};
@@ -48,8 +48,24 @@ pub(crate) enum Refusal {
 
 fn denied(who: &Principal, reason: String) -> Refusal {
     let request_id = who.origin.request_id();
-    tracing::warn!(request_id, user = ?who.identity.name, eauth = ?who.identity.eauth, ?reason, "call refused");
+    tracing::warn!(
+        request_id,
+        user = who.identity.name,
+        eauth = who.identity.eauth,
+        reason,
+        "call refused"
+    );
     Refusal::Denied(reason)
+}
+
+/// Refuses a key of which a rule could grant nothing, since its maker would learn that too late.
+pub(crate) fn check_key_request(request: &KeyRequest, groups: &Nodegroups) -> Result<(), String> {
+    // First, since it bounds the work of compiling them.
+    request.check()?;
+    match flaws(request.rules.as_deref().unwrap_or_default(), groups).first() {
+        Some(flaw) => Err(format!("a rule grants nothing: {}; {}", flaw.what, flaw.remedy)),
+        None => Ok(()),
+    }
 }
 
 /// An entry of `publisher_acl_blacklist`: a glob, or a regex on the whole name.
@@ -147,7 +163,9 @@ impl Policy {
     pub fn require_metrics(&self, who: &Principal) -> Result<(), Refusal> {
         let may = self.master.config().own.metrics_access != MetricsAccess::Admins
             || self.rules(who).is_some_and(|rules| rules.grant_word("metrics"));
-        let refusal = || denied(who, "the metrics need full rights, or the rule `@metrics`".into());
+        let refusal = || {
+            denied(who, "the metrics need full rights, or the rule `@metrics`; with an API key, so does its owner".into())
+        };
         may.then_some(()).ok_or_else(refusal)
     }
 

@@ -293,7 +293,7 @@ impl Rollouts {
             )
             .await?;
         if changed {
-            tracing::info!(rollout = row.id, state = to.name(), ?reason, "rollout changed");
+            tracing::info!(rollout = row.id, state = to.name(), reason, "rollout changed");
             self.announce(row, to, reason, None);
         }
         Ok(changed)

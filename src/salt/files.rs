@@ -33,7 +33,7 @@ pub(crate) fn read_packed(path: &Path) -> io::Result<Option<Value>> {
         Err(error) if is_of_one_file(&error) => Err(error),
         Err(error) => return Err(error),
     };
-    Ok(value.inspect_err(|error| tracing::warn!(?path, %error, "skipping a damaged file")).ok())
+    Ok(value.inspect_err(|error| tracing::warn!(path = &*path.to_string_lossy(), %error, "skipping a damaged file")).ok())
 }
 
 /// Unlike a lack of descriptors or memory, which would make every file look absent.

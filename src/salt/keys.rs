@@ -169,7 +169,7 @@ impl KeyChanges<'_> {
     pub fn shift(&mut self, id: &str, from: KeyState, to: KeyState) -> io::Result<()> {
         let Some(text) = self.keys.text(from, id)? else { return Ok(()) };
         if to == KeyState::Accepted && !keygen::is_rsa_public_key(text.as_bytes()) {
-            tracing::warn!(?id, "not accepting a file that holds no RSA key");
+            tracing::warn!(id, "not accepting a file that holds no RSA key");
             return Ok(());
         }
         let destination = self.keys.path(Some(to), id)?;

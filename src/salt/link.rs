@@ -88,7 +88,8 @@ impl Master {
             self.found
                 .store(tokio::task::spawn_blocking(move || Found::search(&config)).await?.into());
             self.link.send_replace(Link::Up(number));
-            tracing::info!(release = ?self.release(), "joined the Salt master");
+            let version = self.install().ok().map(|install| install.version.clone());
+            tracing::info!(version, "joined the Salt master");
             loop {
                 sleep(HEARTBEAT).await;
                 self.ping_while_up().await?;

@@ -82,7 +82,7 @@ fn files(report: &mut Report, master: &Master) {
     let state = &master.config().own.state_dir;
     let nearest = state.ancestors().find(|folder| folder.exists()).unwrap_or(state);
     let remedy = format!(
-        "make {} a folder of saltgate's account, or set `saltgate.state_dir`",
+        "give {} to saltgate's account, as the packaged unit does at each start, or set `saltgate.state_dir`",
         state.display()
     );
     // The slash makes a plain file in its place an error.

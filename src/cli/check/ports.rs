@@ -54,7 +54,7 @@ fn address(report: &mut Report, listener: &Listener) {
         Ok(()) => report.ok(format!("`{}` can be served at {place}", listener.flavor.section())),
         // Most often by salt-api, or by the saltgate whose next config this is.
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => report.note(format!(
-            "{place} is in use: stop what serves there first, or run beside it with --listen"
+            "{place} is in use, as it is while salt-api or saltgate runs; a second server needs --listen"
         )),
         Err(error) => report.problem(
             format!("cannot listen on {place}: {error}"),

@@ -15,9 +15,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::paging;
-use crate::auth::{AuthError, KeyRequest, Keyholder, Principal};
+use crate::auth::{KeyRequest, Keyholder, Principal};
 use crate::call::Page;
 use crate::http::{ApiError, Port};
+use crate::policy;
 use crate::store::{ApiKeyRow, timestamp};
 
 #[derive(Deserialize, ToSchema)]
@@ -111,10 +112,9 @@ pub(super) async fn create_api_key(
 ) -> Result<impl IntoResponse, ApiError> {
     let lifetime = request.expires_in_seconds.map(|seconds| Duration::from_secs(seconds.into()));
     let request = KeyRequest { name: request.name, lifetime, rules: request.rules };
-    let (row, secret) = match port.auth.create_api_key(&session, request).await {
-        Err(AuthError::Invalid(problem)) => return Err(ApiError::invalid_field(problem)),
-        created => created?,
-    };
+    policy::check_key_request(&request, &port.config.master.nodegroups)
+        .map_err(ApiError::invalid_field)?;
+    let (row, secret) = port.auth.create_api_key(&session, request).await?;
     let created = NewApiKey { token: secret.expose_secret().into(), key: row.into() };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(created)))
 }
