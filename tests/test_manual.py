@@ -16,10 +16,15 @@ PAGES = {
     str(page.relative_to(REPOSITORY)): page.read_text()
     for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 }
-# Troubleshooting quotes these from the system, SQLite, sqlx and Salt.
+# Troubleshooting quotes these from the system, SQLite, sqlx and clients.
 OTHERS_MESSAGES = {
     "Address already in use",
+    "HTTP Error",
     "Operation not permitted",
+    "Pepper error: Authentication denied",
+    "Received HTTP/",
+    "Service Unavailable",
+    "when not allowed",
     "Permission denied",
     "Read-only file system",
     "Too many open files",
@@ -31,13 +36,16 @@ OTHERS_MESSAGES = {
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if EXAMPLE.search(text)])
 def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
-    gateway, folder = new_gateway().start(), lab.folder / mark
+    folder = lab.folder / mark
     folder.mkdir()
+    (secret := folder / "deploy-hook.secret").touch(mode=0o600)
+    secret.write_text(mark)
+    gateway = new_gateway({"saltgate": {"webhooks": {"deploy": {"secret_file": secret}}}}).start()
     setting = f"""set -euo pipefail; cd {folder}
         export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir}
         export PATH={Path(gateway.command[0]).parent}:{os.environ["PATH"]}"""
     (login, _), *_ = EXAMPLE.findall(PAGES["docs/api.md"])
-    examples = EXAMPLE.findall(PAGES[page])
+    examples = EXAMPLE.findall(PAGES[page].replace("/etc/salt/", f"{folder}/"))
     # What is not shown must only succeed.
     commands = [command if shown else f"{{ {command}}} >/dev/null" for command, shown in examples]
     ran = lab.sandbox.run(["bash", "-c", "\n".join([setting, login, *commands])])
