@@ -176,6 +176,75 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
     lab.wait_for_minions(["db1"])
 
 
+def test_a_job_whose_answer_was_lost_runs_once_whatever_is_done_before_the_next_try(
+    lab, console, mark
+):
+    page, lost = console.page, []
+    page.route("**/api/v1/jobs", lambda route: lost.append((route, route.fetch())), times=1)
+    console.go_to("Run")
+    console.fill_job("web1", "lab.mark", mark)
+    console.button("Run").click()
+    console.button("Run on 1 minion").click()
+    expect(console.button("Back")).to_be_disabled()
+    page.keyboard.press("Escape")
+    wait_until(lambda: page.evaluate("true") and lost, "the first try")
+    ((route, answer),) = lost
+    route.fulfill(status=504)
+    expect(console.dialog).to_contain_text("answered 504")
+    console.button("Back").click()
+
+    console.go_to("History")
+    page.go_back()
+    console.button("Run").click()
+    console.button("Run on 1 minion").click()
+    expect(console.button("web1: succeeded")).to_be_visible()
+    assert (page.url.split("/")[-1], lab.minions["web1"].runs(mark)) == (answer.json()["jid"], 1)
+
+
+def test_an_edited_job_keeps_its_values_and_the_next_user_finds_none(api, console):
+    given = ["one\ntwo", 2.0, "2.0", {"version": [2.0, 2**53 + 1]}]
+    first = api.run("web1", "test.arg", *given)["jid"]
+    console.visit(f"/jobs/{first}")
+    console.button("Edit and run").click()
+    console.field("Arguments").press("Control+End")
+    console.page.keyboard.type(" more\n")
+    expect(console.button("web1: succeeded")).to_be_visible()
+    assert repr(api.job(console.page.url.split("/")[-1])["args"]) == repr([*given, "more"])
+
+    console.button("Log out").click()
+    console.log_in("labweb").page.go_back()
+    expect(console.field("Arguments")).to_have_value("")
+
+
+def test_the_question_names_the_fleet_as_it_is_when_run_is_pressed(lab, console, mark):
+    console.go_to("Run")
+    console.fill_job(f"{mark}*", "lab.mark", mark)
+    expect(console.region("Reach")).to_contain_text("Allowed")
+    (key := lab.master.pki_dir / "minions" / mark).touch()
+    try:
+        console.button("Run").click()
+        expect(console.button("Run on 1 minion")).to_be_visible()
+    finally:
+        key.unlink()
+
+
+def test_where_the_master_decides_the_question_names_no_count(new_gateway, open_console):
+    gateway = new_gateway({"auth.enable_expanded_auth_matching": True}).start()
+    console = open_console(gateway).log_in("labadmin")
+    console.go_to("Run")
+    console.fill_job("*", "cmd.run", "true")
+    console.button("Run").click()
+    expect(console.button("Run on every minion that matches")).to_be_visible()
+
+
+def test_a_job_page_without_events_still_gets_the_results(api, console, mark, release_file):
+    console.page.route("**/api/v1/events*", lambda route: route.fulfill(status=403))
+    console.visit(f"/jobs/{api.start('web*', 'lab.hold', mark, str(release_file))['jid']}")
+    expect(console.button("Cancel…")).to_be_visible()
+    release_file.touch()
+    expect(console.button("web2: succeeded")).to_be_visible()
+
+
 def test_a_limited_user_sees_only_what_is_theirs(lab, gateway, api, open_console, pending_key):
     secret = api.run("*", "cmd.run", "echo not-for-labweb")["jid"]
     pace = {"batch_size": 1, "wait_seconds": 50}
@@ -465,4 +534,4 @@ def test_single_sign_on_ends_at_the_page_that_was_asked_for(lab, new_gateway, op
     expect(page.get_by_role("banner")).to_contain_text("sso · limited rights")
     assert page.evaluate("localStorage.length + sessionStorage.length") == 0
     # The trip went to the provider, whose pages are not ours.
-    console.faults.clear()
+    console.faults[:] = [fault for fault in console.faults if provider.url not in fault]

@@ -45,6 +45,7 @@ type Options<O> = (O extends { parameters: infer P }
   : never) & {
   body?: O extends { requestBody?: infer B } ? JsonOf<B> : never;
   signal?: AbortSignal;
+  parse?: (text: string) => unknown;
 };
 
 async function refusal(response: Response): Promise<ApiError> {
@@ -54,6 +55,7 @@ async function refusal(response: Response): Promise<ApiError> {
     return new ApiError(
       `something in front of the gateway answered ${response.status}`,
       response.status,
+      isReachable.value ? "proxy" : "unreachable",
     );
   }
   isReachable.set(true);
@@ -83,10 +85,11 @@ interface AnyOptions {
   header?: Record<string, string>;
   body?: unknown;
   signal?: AbortSignal;
+  parse?: (text: string) => unknown;
 }
 
 async function request(method: Method, route: string, options: AnyOptions): Promise<unknown> {
-  const { path, query, header, body, signal } = options;
+  const { path, query, header, body, signal, parse = parseJson } = options;
   const filled = route.replace(/{(\w+)}/g, (_, name: string) =>
     encodeURIComponent(path?.[name] ?? ""),
   );
@@ -98,9 +101,9 @@ async function request(method: Method, route: string, options: AnyOptions): Prom
     signal: signal ? AbortSignal.any([signal, deadline]) : deadline,
   });
   const text = await response.text().catch(() => {
-    throw new ApiError("the gateway's answer was cut off");
+    throw new ApiError("the gateway's answer was cut off", 0, "cut_off");
   });
-  return text ? parseJson(text) : undefined;
+  return text ? parse(text) : undefined;
 }
 
 function caller<M extends Method>(method: M) {
@@ -109,6 +112,3 @@ function caller<M extends Method>(method: M) {
 }
 
 export const api = { get: caller("get"), post: caller("post"), delete: caller("delete") };
-
-/** `crypto.randomUUID` is missing on pages without TLS. */
-export const newIdempotencyKey = (): string => crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -73,6 +73,7 @@ export function usePages<T>(
 ): Paged<T> {
   const id = JSON.stringify(key);
   const [trail, setTrail] = useState({ id, cursors: [] as string[] });
+  if (trail.id !== id) setTrail({ id, cursors: [] });
   const cursors = trail.id === id ? trail.cursors : [];
   const loaded = useQuery([id, cursors.at(-1)], async (signal) => {
     let page = await load(cursors.at(-1), signal);

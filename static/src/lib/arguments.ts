@@ -1,6 +1,6 @@
-/** A call's arguments as one line, much as the `salt` command takes them. */
+/** A call's arguments as text, much as the `salt` command takes them. */
 
-import { parseJson } from "./json";
+import { parseArgumentJson } from "./json";
 
 export interface Arguments {
   args: unknown[];
@@ -23,7 +23,7 @@ function typed(word: string): unknown {
 
 function jsonOr(text: string, otherwise: unknown): unknown {
   try {
-    return parseJson(text);
+    return parseArgumentJson(text);
   } catch {
     return otherwise;
   }

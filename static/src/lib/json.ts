@@ -17,14 +17,18 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   );
 }
 
-export function parseJson(text: string): unknown {
-  const { rawJSON } = exact;
-  // A reviver is slow, and seldom needed.
-  if (!rawJSON || !/(^|[:,[])\s?-?\d{16}/.test(text)) return JSON.parse(text);
+function parseKeeping(numbers: RegExp, text: string): unknown {
   return JSON.parse(text, (_, value: unknown, context?: { source?: string }) => {
-    const isRounded = typeof value === "number" && !Number.isSafeInteger(value);
-    return isRounded && context?.source && /^-?\d+$/.test(context.source)
-      ? rawJSON(context.source)
-      : value;
+    const source = typeof value === "number" ? context?.source : undefined;
+    const isChanged = source && numbers.test(source) && source !== String(value);
+    return isChanged ? (exact.rawJSON?.(source) ?? value) : value;
   });
 }
+
+export function parseJson(text: string): unknown {
+  // A reviver is slow, and seldom needed.
+  return /(^|[:,[])\s*-?\d{16}/.test(text) ? parseKeeping(/^-?\d+$/, text) : JSON.parse(text);
+}
+
+/** For what will be sent to Salt, where `2.0` is not `2`. */
+export const parseArgumentJson = (text: string): unknown => parseKeeping(/^-?\d+(\.0)?$/, text);

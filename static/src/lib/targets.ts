@@ -22,3 +22,10 @@ export function searchTarget(search: string, grains: Record<string, string | nul
   );
   return [...words, ...exact].join(" and ");
 }
+
+/** A target for exactly these ids, as the form takes it. Its list would split one at a comma or space. */
+export function idsTarget(ids: string[]): { target: string; targetType: "list" | "pcre" } {
+  if (!ids.some((id) => /[\s,]/.test(id))) return { target: ids.join(", "), targetType: "list" };
+  const literal = (id: string) => id.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return { target: `(?:${ids.map(literal).join("|")})$`, targetType: "pcre" };
+}

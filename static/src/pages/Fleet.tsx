@@ -2,7 +2,8 @@ import { api } from "../api/client";
 import { useReloadOn } from "../api/events";
 import { usePages, useQuery } from "../api/queries";
 import { useUser } from "../api/session";
-import type { KeyState, Presence } from "../api/types";
+import type { Presence } from "../api/types";
+import { FLEET_TAGS, KEY_STATES } from "../lib/fleet";
 import { useInterval } from "../lib/hooks";
 import { href, oneOf, setQuery, usePlace } from "../lib/router";
 import { searchTarget } from "../lib/targets";
@@ -15,8 +16,6 @@ import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
 
 const PRESENCES: Presence[] = ["connected", "disconnected", "unknown"];
-export const KEY_STATES: KeyState[] = ["pending", "accepted", "rejected", "denied"];
-export const FLEET_TAGS = ["salt/key", "salt/auth", "salt/minion/*/start", "salt/presence/change"];
 const USUAL_GRAINS = ["os", "osrelease", "saltversion"];
 
 export function Fleet() {

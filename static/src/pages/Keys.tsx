@@ -5,12 +5,12 @@ import { pendingKeys, refreshPendingKeys } from "../api/pendingKeys";
 import { usePages } from "../api/queries";
 import { useUser } from "../api/session";
 import type { Key, KeyState, Permissions } from "../api/types";
+import { FLEET_TAGS, KEY_STATES } from "../lib/fleet";
 import { href, oneOf, setQuery, usePlace } from "../lib/router";
 import { Confirm } from "../ui/Dialog";
 import { Segments } from "../ui/Fields";
 import { Empty, Notice, Page } from "../ui/Page";
 import { Table } from "../ui/Table";
-import { FLEET_TAGS, KEY_STATES } from "./Fleet";
 
 interface Change {
   verb: string;

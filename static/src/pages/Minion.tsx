@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { api } from "../api/client";
+import { fetchResult } from "../api/jobs";
 import { useReloadOn } from "../api/events";
 import { usePages, useQuery } from "../api/queries";
 import { useUser } from "../api/session";
@@ -7,7 +8,7 @@ import type { JobSummary } from "../api/types";
 import { useInterval } from "../lib/hooks";
 import { presentIn } from "../lib/outcomes";
 import { href } from "../lib/router";
-import { literalGlob } from "../lib/targets";
+import { idsTarget, literalGlob } from "../lib/targets";
 import { clip, number, oneLine, outline } from "../lib/text";
 import { TextField } from "../ui/Fields";
 import { Icon } from "../ui/Icon";
@@ -17,7 +18,6 @@ import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
 import { Value } from "../ui/Value";
 import { JobLink } from "./history/JobLink";
-import { fetchResult } from "./job/Result";
 
 const RECENT_JOBS = 10;
 const MOST_GRAINS = 300;
@@ -26,13 +26,15 @@ export function Minion({ id }: { id: string }) {
   const { may } = useUser();
   const found = useQuery(id, async (signal) => {
     const { items } = await api.get("/minions", {
-      query: { target: literalGlob(id), grains: "*" },
+      // Salt 3008 splits a glob at commas.
+      query: { target: literalGlob(id).replaceAll(",", "?"), grains: "*" },
       signal,
     });
     return items.find((minion) => minion.id === id) ?? null;
   });
   useInterval(found.reload, 30_000);
   const minion = found.data;
+  const { target, targetType } = idsTarget([id]);
   return (
     <Page
       title={id}
@@ -41,7 +43,7 @@ export function Minion({ id }: { id: string }) {
       actions={
         may.run_minion_jobs &&
         minion?.key_state === "accepted" && (
-          <a class="button primary" href={href(["run"], { target: id, target_type: "list" })}>
+          <a class="button primary" href={href(["run"], { target, target_type: targetType })}>
             <Icon name="play" />
             Run here
           </a>

@@ -5,7 +5,7 @@ import { useAction, useQuery } from "../api/queries";
 import { owns, useUser } from "../api/session";
 import type { Rollout } from "../api/types";
 import { useInterval } from "../lib/hooks";
-import { countOf, OUTCOMES } from "../lib/outcomes";
+import { countOf, isOpen, OPEN, OUTCOMES } from "../lib/outcomes";
 import { href, navigate, oneOf, setQuery, usePlace } from "../lib/router";
 import { literalGlob } from "../lib/targets";
 import { clip, duration, number, plural } from "../lib/text";
@@ -19,6 +19,8 @@ import { OutcomeFilter, Progress, Status } from "../ui/Status";
 import { Time } from "../ui/Time";
 
 type Member = Rollout["results"][number];
+
+const isOut = ({ jid, outcome }: Member) => jid !== null && isOpen(outcome);
 
 /** A minion's return is in the job of its batch. */
 const pageOf = ({ jid, minion }: Member) =>
@@ -48,10 +50,7 @@ export function RolloutPage({ id }: { id: string }) {
     [rollout, later.data],
   );
   // The end of a batch has no event of the rollout's own, unless another batch follows at once.
-  useInterval(
-    () => members.some(({ jid, outcome }) => jid && outcome === "pending") && reload(),
-    2000,
-  );
+  useInterval(() => members.some(isOut) && reload(), 2000);
 
   return (
     <Page
@@ -159,8 +158,8 @@ function Steering({
 
   const steer = (step: "pause" | "resume" | "cancel") => () =>
     api.post(`/rollouts/{id}/${step}`, { path: { id } }).finally(onChange);
-  const out = members.filter(({ jid, outcome }) => jid && outcome === "pending").length;
-  const unsent = plural(countOf(rollout.counts, ["pending"]) - out, "minion");
+  const out = members.filter(isOut).length;
+  const unsent = plural(countOf(rollout.counts, OPEN) - out, "minion");
   const close = () => setAsking(undefined);
   return (
     <>

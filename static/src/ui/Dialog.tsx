@@ -11,7 +11,13 @@ interface DialogProps {
 }
 
 /** Modal: the browser keeps the focus inside, and gives it back afterwards. */
-export function Dialog({ title, onClose, isWide, children }: DialogProps & { isWide?: boolean }) {
+export function Dialog({
+  title,
+  onClose,
+  isWide,
+  isHeld,
+  children,
+}: DialogProps & { isWide?: boolean; isHeld?: boolean }) {
   const ref = useRef<HTMLDialogElement>(null);
   const titleId = useId();
   useLayoutEffect(() => {
@@ -25,11 +31,12 @@ export function Dialog({ title, onClose, isWide, children }: DialogProps & { isW
       ref={ref}
       class={isWide ? "wide" : undefined}
       aria-labelledby={titleId}
+      onCancel={(event) => isHeld && event.preventDefault()}
       onClose={onClose}
     >
       <div class="card-head">
         <h2 id={titleId}>{title}</h2>
-        <button class="button plain" aria-label="Close" onClick={onClose}>
+        <button class="button plain" aria-label="Close" disabled={isHeld} onClick={onClose}>
           <Icon name="close" />
         </button>
       </div>
@@ -46,7 +53,10 @@ interface ConfirmProps extends DialogProps {
   action: () => Promise<unknown>;
 }
 
-/** Asks first. It closes once the action has succeeded, and shows the cause if it fails. */
+/**
+ * Asks first. It closes once the action has succeeded, and shows the cause if it fails. Meanwhile
+ * it cannot be left, since that would look like taking the action back.
+ */
 export function Confirm({
   title,
   verb,
@@ -62,14 +72,14 @@ export function Confirm({
     run(() => action().then(onClose));
   };
   return (
-    <Dialog title={title} onClose={onClose}>
+    <Dialog title={title} isHeld={isBusy} onClose={onClose}>
       <form onSubmit={submit}>
         <div class="card-body stack">
           {children}
           <Failure error={error} />
         </div>
         <div class="dialog-foot">
-          <button type="button" class="button" onClick={onClose}>
+          <button type="button" class="button" disabled={isBusy} onClick={onClose}>
             Back
           </button>
           <button

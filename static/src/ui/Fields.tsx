@@ -70,6 +70,33 @@ export function TextField({
   );
 }
 
+/** Unlike an `<input>`, it keeps line breaks. Enter still submits; Shift+Enter makes one. */
+export function CodeField({
+  value,
+  onChange,
+  ...field
+}: Pick<TextFieldProps, "label" | "hint" | "problem" | "value" | "onChange">) {
+  return (
+    <Field {...field}>
+      {(attributes) => (
+        <textarea
+          {...attributes}
+          {...VERBATIM}
+          class="mono"
+          rows={Math.min(value.split("\n").length, 12)}
+          value={value}
+          onInput={(event) => onChange(event.currentTarget.value)}
+          onKeyDown={(event) => {
+            if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+            event.preventDefault();
+            event.currentTarget.form?.requestSubmit();
+          }}
+        />
+      )}
+    </Field>
+  );
+}
+
 interface SelectFieldProps<T> extends Omit<FieldProps, "children"> {
   value: T;
   options: readonly (readonly [T, string])[];

@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import type { AuditRecord, Counts, KeyState, Outcome, Presence, RolloutState } from "../api/types";
-import { countOf, presentIn } from "../lib/outcomes";
+import { countOf, isOpen, OPEN, presentIn } from "../lib/outcomes";
 import { number } from "../lib/text";
 import { Icon, type IconName } from "./Icon";
 
@@ -81,8 +81,8 @@ export function CountList({ counts }: { counts: Counts }) {
 
 export function Progress({ counts }: { counts: Counts }) {
   const total = countOf(counts);
-  const settled = total - countOf(counts, ["pending", "running"]);
-  const isLast = (outcome: Outcome) => Number(outcome === "running" || outcome === "pending");
+  const settled = total - countOf(counts, OPEN);
+  const isLast = (outcome: Outcome) => Number(isOpen(outcome));
   return (
     <div
       class="progress"

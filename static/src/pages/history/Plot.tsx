@@ -3,16 +3,16 @@
 import { useState } from "preact/hooks";
 import type { Counts, Outcome, OutcomeCounts } from "../../api/types";
 import { useWidth } from "../../lib/hooks";
-import { countOf, SILENT } from "../../lib/outcomes";
+import { countOf, FAILED, OPEN, SILENT } from "../../lib/outcomes";
 import { localClock, localDate, number, sum } from "../../lib/text";
 import { INTERVALS, type Bounds } from "./span";
 
 /** From the bottom up, so that failures stand on the axis and can be compared. */
 const BANDS: { name: string; look: string; outcomes: readonly Outcome[] }[] = [
-  { name: "failed or lost", look: "bad", outcomes: ["failed", "lost"] },
+  { name: "failed or lost", look: "bad", outcomes: FAILED },
   { name: "silent", look: "warn", outcomes: SILENT },
   { name: "succeeded", look: "good", outcomes: ["succeeded"] },
-  { name: "under way", look: "busy", outcomes: ["running", "pending"] },
+  { name: "under way", look: "busy", outcomes: OPEN },
 ];
 const [TOP, HEIGHT, BOTTOM, LEFT] = [8, 104, 22, 44];
 const LABEL_WIDTH = 90;

@@ -1,4 +1,5 @@
 import { useMemo, useState } from "preact/hooks";
+import { fetchResult } from "../../api/jobs";
 import { useQuery } from "../../api/queries";
 import type { MinionResult } from "../../api/types";
 import { hasReturned } from "../../lib/outcomes";
@@ -7,7 +8,7 @@ import { Await } from "../../ui/Page";
 import { Rows } from "../../ui/Rows";
 import { Status, toneOf, wordFor } from "../../ui/Status";
 import { groupEntries, type Entry, type Group } from "./groups";
-import { fetchResult, Result } from "./Result";
+import { Result } from "./Result";
 import type { JobTracker } from "./tracker";
 
 const FIRST_GROUPS = 12;
@@ -84,7 +85,7 @@ function GroupCard({
             {first.line}
           </p>
         ) : sample ? (
-          <Result result={sample} isShared={isShared} />
+          <Result result={sample} isShared={isShared || sample.minion !== first.minion} />
         ) : (
           <FetchedResult jid={tracker.jid} minion={first.minion} isShared={isShared} />
         )}

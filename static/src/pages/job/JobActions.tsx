@@ -1,23 +1,23 @@
 /** Cancelling a job, and running it again. */
 
 import { useState } from "preact/hooks";
-import { api, newIdempotencyKey } from "../../api/client";
+import { api } from "../../api/client";
+import { fetchCall } from "../../api/jobs";
 import { useQuery } from "../../api/queries";
 import { mayRunKind, owns, useUser } from "../../api/session";
-import type { JobSummary, Outcome } from "../../api/types";
-import { countOf, SILENT } from "../../lib/outcomes";
-import { href, navigate } from "../../lib/router";
+import { startJob } from "../../api/start";
+import type { Call, JobSummary, Outcome } from "../../api/types";
+import { countOf, FAILED, OPEN, SILENT } from "../../lib/outcomes";
 import { plural } from "../../lib/text";
 import { argumentsText, Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
 import { Switch } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
 import { Failure, Notice } from "../../ui/Page";
-import { editCall } from "../run/draft";
+import { editCall } from "../run/kept";
 import type { Entry } from "./groups";
 
-const FAILED: Outcome[] = ["failed", "lost"];
-const MAY_BE_RUNNING: Outcome[] = ["pending", "running", "unresponsive"];
+const MAY_BE_RUNNING: Outcome[] = [...OPEN, "unresponsive"];
 
 const those = (entries: Entry[], outcomes: readonly Outcome[]) =>
   entries.filter(({ outcome }) => outcomes.includes(outcome)).map(({ minion }) => minion);
@@ -36,15 +36,20 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
   const mayCancel = owns(user, job) || (isMinionJob ? user.may.cancel_jobs : user.full_rights);
   // The API takes one function, and not a list of them.
   const mayRepeat = mayRunKind(user, job.kind) && !job.function.includes(",");
+  const { data: call } = useQuery(job.jid, (signal) => fetchCall(job.jid, signal));
   return (
     <>
       {mayRepeat && (
-        <button class="button" onClick={() => editCall(job.kind, job)}>
+        <button
+          class="button"
+          disabled={!call}
+          onClick={() => call && editCall(user, job.kind, call)}
+        >
           Edit and run
         </button>
       )}
       {mayRepeat && isMinionJob && countOf(job.counts, [...FAILED, ...SILENT]) > 0 && (
-        <button class="button" disabled={!isWhole} onClick={() => setAsking("again")}>
+        <button class="button" disabled={!isWhole || !call} onClick={() => setAsking("again")}>
           <Icon name="repeat" />
           Run again…
         </button>
@@ -55,7 +60,7 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
           Cancel…
         </button>
       )}
-      {asking === "again" && <RunAgain job={job} entries={entries} onClose={close} />}
+      {asking === "again" && call && <RunAgain job={call} entries={entries} onClose={close} />}
       {asking === "cancel" && <Cancel job={job} entries={entries} onClose={close} />}
     </>
   );
@@ -81,33 +86,25 @@ function Cancel({ job, entries, onClose }: ActionProps & { onClose: () => void }
   );
 }
 
-function RunAgain({ job, entries, onClose }: ActionProps & { onClose: () => void }) {
+function RunAgain({ job, entries, onClose }: { job: Call; entries: Entry[]; onClose: () => void }) {
   const [withSilent, setWithSilent] = useState(false);
   // Fixed when the dialog opens, so that what is sent is what was read, and a retry is the same request.
-  const [{ failed, silent, key }] = useState(() => ({
+  const [{ failed, silent }] = useState(() => ({
     failed: those(entries, FAILED),
     silent: those(entries, SILENT),
-    key: newIdempotencyKey(),
   }));
   const target = withSilent ? [...failed, ...silent] : failed;
   const body = { target, function: job.function, args: job.args, kwargs: job.kwargs };
   const verdict = useQuery(withSilent, async (signal) =>
     target.length > 0 ? api.post("/preview", { body, signal }) : null,
   );
-  const start = async () => {
-    const { jid } = await api.post("/jobs", {
-      body,
-      header: { "Idempotency-Key": `${key}-${target.length}` },
-    });
-    navigate(href(["jobs", jid]));
-  };
   const isRefused = verdict.data?.allowed === false;
   return (
     <Confirm
       title={`Run ${job.function} again?`}
       verb={`Run on ${plural(target.length, "minion")}`}
       isBlocked={target.length === 0 || isRefused}
-      action={start}
+      action={() => startJob(body)}
       onClose={onClose}
     >
       <pre class="boxed">

@@ -1,6 +1,6 @@
 import { useEffect, useMemo } from "preact/hooks";
 import type { JobSummary } from "../../api/types";
-import { countOf, OUTCOMES } from "../../lib/outcomes";
+import { countOf, FAILED, OUTCOMES, SILENT } from "../../lib/outcomes";
 import { oneOf, setQuery, usePlace } from "../../lib/router";
 import { useStore } from "../../lib/store";
 import { clip, number } from "../../lib/text";
@@ -10,6 +10,7 @@ import { Grid } from "../../ui/Grid";
 import { Await, Empty, Facts, Notice, Page } from "../../ui/Page";
 import { Mark, OutcomeFilter, Progress, Status } from "../../ui/Status";
 import { Time } from "../../ui/Time";
+import { hasDryRun } from "../run/draft";
 import type { Entry } from "./groups";
 import { EntryRows, GroupList } from "./GroupList";
 import { JobActions } from "./JobActions";
@@ -67,8 +68,8 @@ export function JobPage({ jid }: { jid: string }) {
 
 /** A job is not simply "done" while a minion has failed or said nothing. */
 function Verdict({ job }: { job: JobSummary }) {
-  const troubled = countOf(job.counts, ["failed", "lost", "unresponsive", "offline"]);
-  const isDry = job.kwargs.test === true;
+  const troubled = countOf(job.counts, [...FAILED, ...SILENT]);
+  const isDry = job.kwargs.test === true && hasDryRun(job);
   return (
     <span class="verdict" role="status">
       {job.state === "running" ? (
@@ -80,6 +81,10 @@ function Verdict({ job }: { job: JobSummary }) {
         </Mark>
       ) : job.counts.succeeded ? (
         <Status state="succeeded" />
+      ) : job.warnings.length > 0 ? (
+        <Mark tone="warn" icon="alert">
+          may have run
+        </Mark>
       ) : (
         <Status state="not_targeted">ran nowhere</Status>
       )}
@@ -154,7 +159,9 @@ function Results({
         <div class="card">
           <Empty
             icon="fleet"
-            title={total > 0 ? "No minion fits these filters" : "No minion has a part in this job"}
+            title={
+              total > 0 ? "No minion fits these filters" : "No minion is known to have this job"
+            }
           />
         </div>
       ) : view ? (

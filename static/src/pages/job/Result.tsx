@@ -1,5 +1,5 @@
 import { useMemo } from "preact/hooks";
-import { api } from "../../api/client";
+import { fetchResult } from "../../api/jobs";
 import { useQuery } from "../../api/queries";
 import type { MinionResult, Outcome } from "../../api/types";
 import { hasReturned } from "../../lib/outcomes";
@@ -44,14 +44,6 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
     </>
   );
 }
-
-export const fetchResult = async (
-  jid: string,
-  minion: string,
-  signal: AbortSignal,
-): Promise<MinionResult | null> =>
-  (await api.get("/jobs/{jid}", { path: { jid }, query: { minion: [minion] }, signal }))
-    .results[0] ?? null;
 
 interface ResultDialogProps {
   jid: string;

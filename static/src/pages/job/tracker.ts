@@ -25,6 +25,7 @@ const QUERY_CHARACTERS = 4000;
 const SAMPLE_CHARACTERS = 50_000_000;
 const GATHER_MILLISECONDS = 80;
 const RETRY_MILLISECONDS = 3000;
+const QUIET_MILLISECONDS = 5000;
 
 export class JobTracker {
   readonly view = new Store<JobView>({ entries: [], isWhole: false });
@@ -35,6 +36,7 @@ export class JobTracker {
   #changed = new Set<string>();
   #needs = { all: false, summary: false };
   #isWorking = false;
+  #hasHeard = false;
   #timer = 0;
   #abort = new AbortController();
 
@@ -51,8 +53,10 @@ export class JobTracker {
         if (state !== "live" && !this.view.value.job) this.reload();
       },
     });
+    const looking = window.setInterval(() => void this.#lookIfQuiet(), QUIET_MILLISECONDS);
     return () => {
       stopFollowing();
+      clearInterval(looking);
       clearTimeout(this.#timer);
       this.#abort.abort();
     };
@@ -63,7 +67,21 @@ export class JobTracker {
     void this.#work();
   };
 
+  /** No event comes if the stream is refused, or the job is that of a gateway beside another master. */
+  async #lookIfQuiet(): Promise<void> {
+    const isQuiet = !this.#hasHeard && !this.#isWorking;
+    this.#hasHeard = false;
+    if (!isQuiet || this.view.value.job?.state !== "running") return;
+    this.#needs.summary = true;
+    await this.#work();
+    const { job, entries } = this.view.value;
+    const differs = (outcome: Outcome) =>
+      entries.filter((entry) => entry.outcome === outcome).length !== job.counts[outcome];
+    if (presentIn(job.counts).some(differs)) this.reload();
+  }
+
   #note({ tag, data }: SaltEvent): void {
+    this.#hasHeard = true;
     const minion = isRecord(data) && "minion" in data ? data.minion : undefined;
     if (tag === GAP_TAG) this.#needs.all = true;
     else if (typeof minion === "string") this.#changed.add(minion);

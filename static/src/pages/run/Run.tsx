@@ -1,30 +1,24 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { api, API_PATH, newIdempotencyKey } from "../../api/client";
+import { api, API_PATH } from "../../api/client";
 import { useAction, useQuery, type Loaded } from "../../api/queries";
 import { mayRunKind, useUser } from "../../api/session";
+import { startJob, startRollout } from "../../api/start";
 import type { JobKind, Preview, TargetType } from "../../api/types";
 import { useDebounced } from "../../lib/hooks";
-import { parseJson } from "../../lib/json";
-import { href, navigate, usePlace } from "../../lib/router";
+import { parseArgumentJson } from "../../lib/json";
+import { usePlace } from "../../lib/router";
 import { plural } from "../../lib/text";
 import { argumentsText, Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
-import { Segments, SelectField, Switch, TextField } from "../../ui/Fields";
+import { CodeField, Segments, SelectField, Switch, TextField } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
 import { Card, Empty, Failure, Page } from "../../ui/Page";
 import { CopyButton } from "../../ui/Value";
+import { asCurl } from "./curl";
 import { Docs } from "./Docs";
-import {
-  asCurl,
-  firstDraft,
-  hasDryRun,
-  readDraft,
-  TARGET_TYPES,
-  targetOf,
-  type Draft,
-  type Plan,
-} from "./draft";
+import { hasDryRun, readDraft, TARGET_TYPES, targetOf, type Draft, type Plan } from "./draft";
 import { FunctionField } from "./FunctionField";
+import { firstDraft, keepForBack } from "./kept";
 import { Reach } from "./Reach";
 
 const KINDS: [JobKind, string][] = [
@@ -36,24 +30,19 @@ const TARGET_OPTIONS = Object.entries(TARGET_TYPES).map(
   ([type, [name]]) => [type as TargetType, name] as const,
 );
 
-/** It is stale from the first keystroke until the answer for what is now in the form. */
-function usePreview(draft: Draft, plan?: Plan): Loaded<Preview | null> {
+/** It is stale from the first keystroke, or press of Run, until the answer that is asked for after it. */
+function usePreview(draft: Draft, presses: number, plan?: Plan): Loaded<Preview | null> {
   const isAsked = draft.kind === "minion" && targetOf(draft).target.length > 0;
   const body = JSON.stringify(isAsked ? (plan?.job ?? targetOf(draft)) : null);
   const settled = useDebounced(body, 250);
-  const preview = useQuery(settled, async (signal) => {
-    const asked = parseJson(settled) as ReturnType<typeof targetOf> | null;
+  const preview = useQuery([settled, presses], async (signal) => {
+    const asked = parseArgumentJson(settled) as ReturnType<typeof targetOf> | null;
     return asked && api.post("/preview", { body: asked, signal });
   });
   return { ...preview, isStale: preview.isStale || settled !== body };
 }
 
-async function start({ job, rollout }: Plan, key: string): Promise<void> {
-  const header = { "Idempotency-Key": key };
-  if (rollout)
-    navigate(href(["rollouts", (await api.post("/rollouts", { body: rollout, header })).id]));
-  else navigate(href(["jobs", (await api.post("/jobs", { body: job, header })).jid]));
-}
+const start = ({ job, rollout }: Plan) => (rollout ? startRollout(rollout) : startJob(job));
 
 export function Run() {
   const user = useUser();
@@ -61,6 +50,7 @@ export function Run() {
   const kinds = KINDS.filter(([kind]) => mayRunKind(user, kind));
   const [draft, setDraft] = useState(() =>
     firstDraft(
+      user,
       query,
       kinds.map(([kind]) => kind),
     ),
@@ -69,36 +59,35 @@ export function Run() {
     <K extends keyof Draft>(name: K) =>
     (value: Draft[K]) =>
       setDraft((before) => ({ ...before, [name]: value }));
-  // One key for as long as the form is unchanged: pressing Run again after a timeout sends nothing twice.
-  const { plan, problems, key } = useMemo(
-    () => ({
-      ...readDraft({ ...draft, isRollout: draft.isRollout && user.may.start_rollouts }),
-      key: newIdempotencyKey(),
-    }),
+  const { plan, problems } = useMemo(
+    () => readDraft({ ...draft, isRollout: draft.isRollout && user.may.start_rollouts }),
     [draft, user],
   );
-  const preview = usePreview(draft, plan);
+  const [presses, setPresses] = useState(0);
+  const preview = usePreview(draft, presses, plan);
+  // Where the master decides, the preview names no minion, although the job may reach them all.
+  const knowsReach = user.rules !== null;
   const sending = useAction();
   const [wish, setWish] = useState<Draft>();
   const [isAsking, setAsking] = useState(false);
 
   const isOnMinions = draft.kind === "minion";
   const isRefused = isOnMinions && !preview.isStale && preview.data?.allowed === false;
-  // A press of Run waits for the preview, so that no question names the reach of an older target.
+  // A press of Run waits for the preview, so that no question names the reach of an older target or fleet.
   const isDue = wish === draft && !preview.isStale;
   useEffect(() => {
     if (!isDue) return;
     setWish(undefined);
     if (!plan || isRefused) return;
-    // Going back then finds the form as it was.
-    history.replaceState(draft, "");
-    if (plan.isHarmless) sending.run(() => start(plan, key));
+    keepForBack(user, draft);
+    if (plan.isHarmless) sending.run(() => start(plan));
     else setAsking(true);
-  }, [isDue, plan, isRefused, draft, key, sending]);
+  }, [isDue, plan, isRefused, draft, user, sending]);
 
   const submit = (event: Event) => {
     event.preventDefault();
     setWish(draft);
+    setPresses(presses + 1);
   };
   const verb = plan?.rollout
     ? "Start rollout"
@@ -137,9 +126,8 @@ export function Run() {
               </div>
             )}
             <FunctionField kind={draft.kind} value={draft.function} onChange={set("function")} />
-            <TextField
+            <CodeField
               label="Arguments"
-              isCode
               value={draft.arguments}
               problem={problems.arguments}
               hint={
@@ -213,7 +201,7 @@ export function Run() {
           </Card>
         </div>
         <div class="stack">
-          {isOnMinions && (
+          {isOnMinions && knowsReach && (
             <Reach preview={preview.error ? { ...preview, data: undefined } : preview} />
           )}
           <Docs kind={draft.kind} name={draft.function} />
@@ -222,8 +210,14 @@ export function Run() {
       {isAsking && plan && (
         <Question
           plan={plan}
-          reach={isOnMinions ? (preview.error ? undefined : (preview.data ?? undefined)) : "master"}
-          action={() => start(plan, key)}
+          reach={
+            isOnMinions
+              ? preview.error || !knowsReach
+                ? undefined
+                : (preview.data ?? undefined)
+              : "master"
+          }
+          action={() => start(plan)}
           onClose={() => setAsking(false)}
         />
       )}

@@ -1,8 +1,7 @@
 /** What the form for a job holds, and the request that it stands for. */
 
-import type { Call, JobKind, JobRequest, RolloutRequest, TargetType } from "../../api/types";
-import { formatArguments, parseArguments, type Arguments } from "../../lib/arguments";
-import { href, navigate, oneOf } from "../../lib/router";
+import type { JobKind, JobRequest, RolloutRequest, TargetType } from "../../api/types";
+import { parseArguments, type Arguments } from "../../lib/arguments";
 
 export interface Draft {
   kind: JobKind;
@@ -31,42 +30,6 @@ export const TARGET_TYPES: Record<TargetType, [string, string]> = {
   pillar_exact: ["Pillar, exact", "tier:front"],
   ipcidr: ["Subnet", "10.0.0.0/24"],
 };
-
-const targetTypeOf = (name: string | null) =>
-  oneOf(Object.keys(TARGET_TYPES) as TargetType[], name);
-
-/** From the address, or from the history entry, which keeps arguments out of logs and links. */
-export function firstDraft(query: URLSearchParams, kinds: JobKind[]): Draft {
-  const draft: Draft = {
-    kind: "minion",
-    targetType: targetTypeOf(query.get("target_type")) ?? "glob",
-    target: query.get("target") ?? "",
-    function: query.get("function") ?? "",
-    arguments: "",
-    isDryRun: false,
-    isRollout: query.has("rollout"),
-    batchSize: "25%",
-    batchWait: "0",
-    maxFailures: "0",
-    ...(history.state as Partial<Draft> | null),
-  };
-  return { ...draft, kind: oneOf(kinds, draft.kind) ?? kinds[0] ?? "minion" };
-}
-
-/** Opens the form with this call in it. */
-export function editCall(kind: JobKind, call: Call): void {
-  const { test, ...others } = call.kwargs;
-  const isDryRun = test === true && hasDryRun({ kind, function: call.function });
-  const draft: Partial<Draft> = {
-    kind,
-    targetType: targetTypeOf(call.target_type) ?? "glob",
-    target: [call.target ?? []].flat().join(call.target_type === "list" ? ", " : " "),
-    function: call.function,
-    arguments: formatArguments({ args: call.args, kwargs: isDryRun ? others : call.kwargs }),
-    isDryRun,
-  };
-  navigate(href(["run"]), draft);
-}
 
 /** Only these honour `test=True`. Others, such as `state.low`, would ignore it and make changes. */
 export function hasDryRun({ kind, function: name }: Pick<Draft, "kind" | "function">): boolean {
@@ -147,19 +110,4 @@ export function readDraft(draft: Draft): { plan?: Plan; problems: Problems } {
     isHarmless: isDryRun || READS[draft.kind].test(name),
   };
   return { plan, problems };
-}
-
-const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
-
-export function asCurl({ job, rollout }: Plan, apiUrl: string): string {
-  const fields = Object.entries(rollout ?? job).filter(
-    ([, value]) => !/^(\[\]|\{\})$/.test(JSON.stringify(value)),
-  );
-  const body = fields.map(([name, value]) => `    "${name}": ${JSON.stringify(value)}`).join(",\n");
-  return [
-    `curl -sS ${quoted(`${apiUrl}/${rollout ? "rollouts" : "jobs"}`)}`,
-    `-H "Authorization: Bearer $TOKEN"`,
-    `-H 'Content-Type: application/json'`,
-    `-d ${quoted(`{\n${body}\n  }`)}`,
-  ].join(" \\\n  ");
 }

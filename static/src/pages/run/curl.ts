@@ -1,0 +1,16 @@
+import type { Plan } from "./draft";
+
+const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
+
+export function asCurl({ job, rollout }: Plan, apiUrl: string): string {
+  const fields = Object.entries(rollout ?? job).filter(
+    ([, value]) => !/^(\[\]|\{\})$/.test(JSON.stringify(value)),
+  );
+  const body = fields.map(([name, value]) => `    "${name}": ${JSON.stringify(value)}`).join(",\n");
+  return [
+    `curl -sS ${quoted(`${apiUrl}/${rollout ? "rollouts" : "jobs"}`)}`,
+    `-H "Authorization: Bearer $TOKEN"`,
+    `-H 'Content-Type: application/json'`,
+    `-d ${quoted(`{\n${body}\n  }`)}`,
+  ].join(" \\\n  ");
+}
