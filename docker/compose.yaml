@@ -15,7 +15,7 @@ x-masters-files: &masters-files
   - ./master.conf:/etc/salt/master:ro
   - keys:/etc/salt/pki
   - cache:/var/cache/salt
-  - sockets:/var/run/salt
+  - sockets:/run/salt
   - state:/var/lib/saltgate
 
 services:
