@@ -128,3 +128,4 @@ def test_rest_tornados_quiet_refusals_are_recorded(lab, new_gateway):
     command = {"client": "local", "tgt": "web1", "fun": "test.ping", "token": "forged"}
     for answer, status in ((forged.get("/jobs"), 302), (forged.post("/run", [command]), 200)):
         assert (answer.status, record_of(api, answer)["verdict"]) == (status, "refused")
+    assert answer.json == {"return": ["Failed to authenticate"]}

@@ -26,8 +26,8 @@ impl Port {
 /// Writes an error of any layer in salt-api's shape, where a refusal is a 401 like a failed login.
 pub(in crate::http) fn as_salt_api_error(response: Response, from: &Origin) -> Response {
     let (mut parts, body) = response.into_parts();
-    // rest_tornado sends strangers to `/login` instead.
-    let error = parts.extensions.remove::<ApiError>().filter(|_| !parts.status.is_redirection());
+    // rest_tornado answers some refusals with a redirect or a 200, which keep their own bodies.
+    let error = parts.extensions.remove::<ApiError>().filter(|error| error.status == parts.status);
     let Some(error) = error else { return Response::from_parts(parts, body) };
     let (status, preamble) = match error.code {
         FORBIDDEN => (StatusCode::UNAUTHORIZED, "Authorization error occurred: "),
