@@ -1,5 +1,6 @@
 """The history outlasts Salt's job cache, and is cut by age and by size."""
 
+import json
 import time
 from datetime import UTC, datetime
 
@@ -78,3 +79,21 @@ def test_past_its_size_the_oldest_jobs_go_and_are_not_fetched_again(lab, restart
 def test_a_return_is_kept_though_its_minions_key_has_gone_since(lab, restart, mark):
     jid = crowd.add_job(lab.master, datetime.now(UTC), "test.ping", {mark: (True, 0)})
     assert results(restart().job(jid)) == {mark: "succeeded"}
+
+
+@pytest.mark.parametrize("job_cache", [True, False])
+def test_what_minions_answer_is_stored_only_where_salt_stores_it(lab, new_gateway, mark, job_cache):
+    secret, state = f"secret-{mark}", lab.folder / mark
+    steps = {"fire": {"test.fail_with_changes": [{"comment": secret}, {"fire_event": True}]}}
+    steps["progress"] = {"test.succeed_with_changes": [{"comment": secret}]}
+    (lab.file_root / f"{mark}.sls").write_text(json.dumps(steps))
+    gateway = new_gateway({"job_cache": job_cache, "saltgate": {"state_dir": state}}).start()
+    api = Api(gateway.login())
+    with api.sse() as stream:
+        job = api.run("web1", "state.sls", mark, kwargs={"state_events": True})
+        stream.until(f"salt/job/{job['jid']}/sub/web1/error/state.sls")
+    assert secret in str(job)
+    # The return, the failure twice, the state's own event, and the progress.
+    assert sum(secret in str(event) for event in stream.seen) == 5
+    gateway.stop()
+    assert any(secret.encode() in file.read_bytes() for file in state.iterdir()) == job_cache

@@ -14,6 +14,10 @@ const BATCH: usize = 1000;
 /// Lets a burst gather into one write.
 const GATHER: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
+/// Marks a single state's result, which Salt also fires as progress and as an error.
+const STATE_RESULT: &str = "\"__run_num__\":";
+/// The fields that hold a return, or a part of one.
+const ANSWERS: [&str; 4] = ["return", "data", "changes", "comment"];
 
 impl Events {
     /// Runs for ever.
@@ -59,17 +63,20 @@ impl Events {
     }
 }
 
-/// Without the return, for a job whose returns the master does not store.
+/// Without what minions answered, for a job whose returns the master does not store.
 fn stored_forms(events: &[Arc<Event>], master: &Master) -> Vec<EventRow> {
     let mut kept = HashMap::new();
     let mut keeps = |jid| *kept.entry(jid).or_insert_with(|| master.job_cache.keeps_returns(jid));
     let rows = events.iter().map(|event| {
-        let is_return = event.tag.split('/').nth(3) == Some("ret");
-        if !is_return || event.jid().is_none_or(&mut keeps) {
+        let part = |index| event.tag.split('/').nth(index).unwrap_or_default();
+        let is_return = event.jid().is_some() && part(3) == "ret";
+        if !(is_return || event.json.contains(STATE_RESULT)) || keeps(part(2)) {
             return event.to_row();
         }
         let mut data = event.data();
-        data.as_object_mut().map(|fields| fields.shift_remove("return"));
+        if let Some(fields) = data.as_object_mut() {
+            fields.retain(|name, _| !ANSWERS.contains(&name.as_str()));
+        }
         event.with_data(&data).to_row()
     });
     rows.collect()
