@@ -285,3 +285,14 @@ def test_an_idle_stream_gets_heartbeats(api, idle_streams):
         assert b" 101 " in answer.readline()
         assert b"\r\n" in iter(answer.readline, b"")
         assert answer.read(2) == b"\x89\x00", "a ping"
+
+
+def test_a_long_jobs_end_reaches_those_who_could_have_run_it(api, login_with, mark, release_file):
+    with Api(login_with([{"web*": ["lab.*"]}])).sse() as stream:
+        jid = api.start("web1", "lab.hold", mark, str(release_file))["jid"]
+        stream.until(f"salt/job/{jid}/new")
+        # More than the 8 MiB of calls that a gateway keeps in memory.
+        for _ in range(12):
+            api.run("db1", "test.arg_type", "a" * 800_000)
+        release_file.touch()
+        assert stream.until(f"saltgate/job/{jid}/done")["data"]["jid"] == jid

@@ -111,7 +111,11 @@ impl Events {
         }
     }
 
-    /// Learns again what a job ran, whose `new` event came before this process started.
+    pub fn knows_call(&self, jid: &Jid) -> bool {
+        self.jobs.lock().has_seen(jid.as_str())
+    }
+
+    /// Learns again what a job ran, whose `new` event is no longer in memory.
     pub fn recall(&self, jid: &Jid, asked: Asked, weight: usize) {
         self.jobs.lock().set_call(jid.as_str(), asked.into(), weight);
     }

@@ -254,11 +254,6 @@ impl Jobs {
     async fn resume(self: &Arc<Self>, jid: &Jid, row: &JobRow) -> Result<Arc<Job>, JobError> {
         let (about, settings) = (About::of_row(row), self.master.settings());
         let outcomes = self.store.outcomes(jid.as_str()).await?;
-        if let Some(asked) =
-            about.asked(outcomes.iter().map(|(minion, _)| minion.clone()).collect())
-        {
-            self.events.recall(jid, asked, row.call_json.len() + 32 * outcomes.len());
-        }
         let behind =
             if settings.order_masters { self.store.behind_syndics().await? } else { Vec::new() };
         let mut plan = Plan::new(&settings, about.target(&settings.nodegroups), None, None);
@@ -270,6 +265,7 @@ impl Jobs {
             behind,
             serde_json::from_str(&row.warnings_json).unwrap_or_default(),
         );
+        self.recall(&job, row.call_json.len());
         if let Some(cached) = self.cached(jid).await {
             job.learn(cached.results);
             for (minion, syndic) in cached.behind_syndics {

@@ -241,6 +241,10 @@ impl Job {
             .unwrap_or_default()
     }
 
+    pub(super) fn minions(&self) -> Vec<String> {
+        self.state.lock().results.keys().cloned().collect()
+    }
+
     /// The minions that have no outcome yet.
     pub(super) fn open(&self) -> Vec<String> {
         let state = self.state.lock();

@@ -63,6 +63,22 @@ fn is_trimmed(value: &Value) -> bool {
     value == "VALUE_TRIMMED" || value.as_object().is_some_and(|map| map.values().any(is_trimmed))
 }
 
+/// Tries until the database is back, since a job's end is told only once.
+async fn persist<T, F: Future<Output = Result<T, StoreError>>>(
+    job: &Job,
+    attempt: impl Fn() -> F,
+) -> T {
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) => {
+                tracing::error!(jid = %job.jid, %error, "a job could not be written to the history")
+            }
+        }
+        sleep(RETRY).await;
+    }
+}
+
 impl Jobs {
     /// Runs until the job is done and stored, and then puts it away.
     pub(super) async fn record(self: Arc<Self>, listening: Listening) {
@@ -70,10 +86,7 @@ impl Jobs {
         let Some(about) = &job.about else { return };
         loop {
             let changes = job.next_changes().await;
-            while let Err(error) = self.save(job, about, &changes).await {
-                tracing::error!(jid = %job.jid, %error, "a job could not be written to the history");
-                sleep(RETRY).await;
-            }
+            persist(job, || self.save(job, about, &changes)).await;
             job.mark_saved(changes.version);
             // Under the lock that a return takes, so that none comes between the test and the removal.
             let mut live = self.live.lock();
@@ -98,6 +111,9 @@ impl Jobs {
             self.store.note_behind_syndics(&changes.behind_syndics).await?;
         }
         let saved = self.store.save_job(&row, job.is_followed, &results).await?;
+        if job.is_followed {
+            self.recall(job, row.call_json.len());
+        }
         // A second gateway on this store may have been first, but has a journal of its own.
         let is_news = |(index, (minion, result)): &(usize, &(String, MinionResult))| {
             result.outcome != Outcome::Pending
@@ -122,7 +138,7 @@ impl Jobs {
             );
         }
         if saved.became_done || (changes.became_done && job.is_followed) {
-            let counts = self.counts(jid.as_str()).await.unwrap_or_default();
+            let counts = persist(job, || self.counts(jid.as_str())).await;
             self.events.announce(
                 &done_tag(jid),
                 &json!(DoneEventData {
@@ -134,6 +150,18 @@ impl Jobs {
             );
         }
         Ok(())
+    }
+
+    /// Who else may see a job's events depends on its call, which newer jobs push out of memory.
+    pub(super) fn recall(&self, job: &Job, call_bytes: usize) {
+        if self.events.knows_call(&job.jid) {
+            return;
+        }
+        let minions = job.minions();
+        let weight = call_bytes + 32 * minions.len();
+        if let Some(asked) = job.about.as_ref().and_then(|about| about.asked(minions)) {
+            self.events.recall(&job.jid, asked, weight);
+        }
     }
 
     pub(super) async fn counts(&self, jid: &str) -> Result<Counts, StoreError> {
