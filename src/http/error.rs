@@ -70,6 +70,11 @@ impl ApiError {
         Self { jid, ..Self::new(StatusCode::GATEWAY_TIMEOUT, "timeout", message) }
     }
 
+    /// For a failure to read back a change that was made, which a client must not simply retry.
+    pub fn unread(self, change: impl Display, jid: Option<Jid>) -> Self {
+        Self::timeout(format!("{change}, but cannot be read yet: {}", self.message), jid)
+    }
+
     /// `limit` is its name in the metrics.
     pub fn too_many(limit: &'static str, message: impl Display, wait: Duration) -> Self {
         METRICS.limited.count(limit);

@@ -124,13 +124,6 @@ pub(super) async fn start_job(
         )
         .await?;
     let jid = parse_jid(&jid)?;
-    // The job is out, so no failure to read it may pass for one that a client would retry.
-    let unreadable = |error: ApiError| {
-        ApiError::timeout(
-            format!("job {jid} was sent, but cannot be read yet: {}", error.message),
-            Some(jid.clone()),
-        )
-    };
     let job = view(
         &port,
         &who,
@@ -139,7 +132,7 @@ pub(super) async fn start_job(
         ResultParams { wait_seconds, ..ResultParams::default() },
     )
     .await
-    .map_err(unreadable)?;
+    .map_err(|error| error.unread(format!("job {jid} was sent"), Some(jid.clone())))?;
     Ok((
         StatusCode::CREATED,
         [(header::LOCATION, format!("{}{}/jobs/{jid}", port.settings.root_prefix, super::PREFIX))],
@@ -306,4 +299,5 @@ pub(super) async fn cancel_job(
         ResultParams { wait_seconds: Some(CANCEL_WAIT.as_secs_f64()), ..ResultParams::default() },
     )
     .await
+    .map_err(|error| error.unread(format!("job {jid} was told to stop"), Some(jid.clone())))
 }

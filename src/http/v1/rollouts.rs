@@ -244,15 +244,9 @@ pub(super) async fn start_rollout(
     let creating =
         async move { Ok(own_port.rollouts.create(&owner, &id, call, plan).await.map(|()| id)?) };
     let id = key.once(&port, &who.identity, "rollouts", raw, creating).await?;
-    let unreadable = |error: ApiError| {
-        ApiError::timeout(
-            format!("rollout {id} has started, but cannot be read yet: {}", error.message),
-            None,
-        )
-    };
     let rollout = view(&port, &who, &id, ResultParams { wait_seconds, ..ResultParams::default() })
         .await
-        .map_err(unreadable)?;
+        .map_err(|error| error.unread(format!("rollout {id} has started"), None))?;
     Ok((
         StatusCode::CREATED,
         [(
@@ -305,7 +299,8 @@ async fn steer(
     to: RolloutState,
 ) -> Result<Json<Rollout>, ApiError> {
     port.rollouts.steer(who, id, to).await?;
-    view(port, who, id, ResultParams::default()).await
+    let rollout = view(port, who, id, ResultParams::default()).await;
+    rollout.map_err(|error| error.unread(format!("rollout {id} has been changed"), None))
 }
 
 /// Pause a rollout
