@@ -142,11 +142,12 @@ impl Gateway {
         loop {
             ticks.tick().await;
             let own = &self.master.config().own;
-            if let Err(error) =
-                self.store.sweep(own).await.and(self.events.journal.sweep(own.journal).await)
-            {
+            let swept =
+                self.store.sweep(own).await.and(self.events.journal.sweep(own.journal).await);
+            if let Err(error) = swept.and(self.store.sweep_spare_journals(own.journal.age)) {
                 tracing::error!(%error, "old records could not be removed");
             }
+            tokio::task::block_in_place(|| self.fleet.census.sweep(&self.master));
         }
     }
 

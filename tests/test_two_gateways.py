@@ -167,3 +167,9 @@ def test_one_command_moves_a_sqlite_store(fleet, postgres, mark):
         assert json.loads(stored) == "é\0"
         gateway.start()
         assert api.job(job["jid"]) == Api(api.client.using(key["token"])).job(job["jid"]) == job
+
+        api.delete(f"/api-keys/{key['id']}")
+        gateway.stop()
+        again = gateway.command_line("store", "copy-to-postgres", check=False)
+        assert "copied into this database before" in again.stderr
+        assert gateway.start().anonymous.using(key["token"]).get("/keys").status == 401

@@ -90,11 +90,16 @@ impl Census {
         Ok(peers.presence_at(&self.facts(master, id)?.addresses))
     }
 
+    /// Forgets minions that are gone. Reads files.
+    pub fn sweep(&self, master: &Master) {
+        let ids: Vec<_> = self.known().keys().cloned().collect();
+        for id in ids.iter().filter(|id| master.minion_data().refreshed_at(id).is_none()) {
+            self.known().remove(id);
+        }
+    }
+
     fn count(&self, master: &Master, viewer: &Viewer) -> io::Result<MinionCounts> {
         let (keys, peers) = (visible_keys(master, viewer)?, Peers::of(master)?);
-        if viewer.sees_keys() {
-            self.known().retain(|id, _| keys.contains_key(id));
-        }
         let mut counts = MinionCounts::default();
         for (id, key_state) in keys {
             let facts = self.facts(master, &id)?;

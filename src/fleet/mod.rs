@@ -1,4 +1,4 @@
-//! What the master's files say of the fleet. Nothing here publishes anything.
+//! The fleet as the master's files show it, and changes to its keys and running jobs.
 
 mod cancel;
 mod catalog;

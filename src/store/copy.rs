@@ -133,6 +133,17 @@ impl Store {
     pub async fn import_local(&self) -> Result<u64, StoreError> {
         let file = self.dir.join(FILE);
         fs::metadata(&file).map_err(at(&file))?;
-        copy(&Database::in_file(&file).await?, &self.database).await
+        let local = Database::in_file(&file).await?;
+        // A second copy would bring back each key and login that has been revoked since.
+        for table in ["signing_keys", "audit"] {
+            let newest: Option<String> =
+                sql(format!("SELECT max(id) FROM {table}")).value(&local).await?.flatten();
+            let copied = sql(format!("SELECT id FROM {table} WHERE id = $1")).bind(&newest);
+            if copied.value::<String>(&self.database).await?.is_some() {
+                let why = "it has been copied into this database before; copy it into an empty one";
+                return Err(at(&file)(std::io::Error::other(why)));
+            }
+        }
+        copy(&local, &self.database).await
     }
 }

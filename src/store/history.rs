@@ -229,7 +229,8 @@ impl Store {
         minions_and_syndics: &[(String, String)],
     ) -> Result<(), StoreError> {
         // In one order, so that two gateways cannot each wait for the other's row.
-        let mut sorted: Vec<_> = minions_and_syndics.iter().collect();
+        let mut sorted: Vec<_> =
+            minions_and_syndics.iter().filter(|(minion, _)| minion.len() <= LONGEST_ID).collect();
         sorted.sort_by_key(|(minion, _)| minion);
         let mut transaction = self.database.begin().await?;
         for (minion, syndic) in sorted {

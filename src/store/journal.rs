@@ -1,8 +1,9 @@
 //! The events on this gateway's own disk, for subscribers who fall behind or come back.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
 
 use sqlx::QueryBuilder;
 
@@ -42,6 +43,23 @@ impl Store {
     pub fn is_folder_in_use(&self) -> bool {
         let locks = (1..=JOURNALS).filter_map(|index| File::open(lock_file(&self.dir, index)).ok());
         locks.into_iter().any(|lock| lock.try_lock_shared().is_err())
+    }
+
+    /// Removes each journal that no gateway has written to for this long, and none holds.
+    pub fn sweep_spare_journals(&self, age: Duration) -> Result<(), StoreError> {
+        for path in (1..=JOURNALS).map(|index| lock_file(&self.dir, index)) {
+            let files = ["db-wal", "db-shm", "db"].map(|ending| path.with_extension(ending));
+            let written = files.iter().filter_map(|file| file.metadata().ok()?.modified().ok());
+            if written.max().is_some_and(|time| time.elapsed().is_ok_and(|idle| idle > age))
+                && let Ok(lock) = File::open(&path)
+                && lock.try_lock().is_ok()
+            {
+                for file in files.iter().filter(|file| file.exists()) {
+                    fs::remove_file(file).map_err(at(file))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub async fn open_journal(&self) -> Result<Journal, StoreError> {

@@ -294,7 +294,8 @@ async fn a_backup_holds_every_table(store: Store) {
     store.revoke_salt_token("token", now() + 600.0).await.unwrap();
     store.add_api_key(&api_key("k", None)).await.unwrap();
     store.claim_jid(&Jid::generate(), &ann()).await.unwrap();
-    store.note_behind_syndics(&[("m".into(), "s".into())]).await.unwrap();
+    let too_long: String = (0..1000).map(|_| format!("{:x}", rand::random::<u64>())).collect();
+    store.note_behind_syndics(&[("m".into(), "s".into()), (too_long, "s".into())]).await.unwrap();
     store.claim_key(&ann(), "key", "digest").await.unwrap();
     store.add_audit_rows(&[audit_row("1", Shelf::Lasting)]).await.unwrap();
     add_rollout(&store).await;
@@ -317,4 +318,19 @@ async fn a_backup_holds_every_table(store: Store) {
     assert!(restored.session("s").await.unwrap().is_none());
     assert_eq!(restored.rollout("r1").await.unwrap().unwrap().state, "halted");
     assert_eq!(restored.counts("1").await.unwrap(), [("failed".into(), 200)]);
+}
+
+#[tokio::test]
+async fn a_journal_that_nobody_holds_goes_when_it_is_old() {
+    let folder = TempDir::new().unwrap();
+    let store = Store::open(folder.path(), None).await.unwrap();
+    let (_held, spare) = (store.open_journal().await.unwrap(), store.open_journal().await.unwrap());
+    spare.close().await;
+    drop(spare);
+    let left = |age| {
+        store.sweep_spare_journals(age).unwrap();
+        ["journal-1.db", "journal-2.db"].map(|name| folder.path().join(name).exists())
+    };
+    assert_eq!(left(Duration::from_secs(3600)), [true, true]);
+    assert_eq!(left(Duration::ZERO), [true, false]);
 }
