@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lab import PASSWORD, wait_until
+from lab import PASSWORD, Api, refusal, wait_until
 from lab.peers import Slapd
 from lab.settings import FULL_RIGHTS
 
@@ -160,6 +160,15 @@ def test_a_password_gets_the_modules_rules_and_a_session_the_configs_as_with_sal
         statuses = [server.anonymous.post("/run", one | credentials).status for one in commands]
         assert statuses == [401, 200, 200]
     wait_until(lambda: salt_tokens(site) == before, "the token to be removed")
+
+
+def test_where_the_master_decides_users_read_no_docs_of_the_sites_modules(site):
+    (site.file_root / "_modules").mkdir(exist_ok=True)
+    (site.file_root / "_modules/ours.py").write_text('def deploy():\n    """Internal."""\n')
+    admin, ann = site.gateway().login(), site.gateway().login("ann", eauth="ruled")
+    assert Api(admin).get("/functions/ours.deploy")["docs"][0]["doc"] == "Internal."
+    assert refusal(Api(ann).get, "/functions/ours.deploy").status == 404
+    assert Api(ann).get("/functions/test.echo")["docs"]
 
 
 def test_where_the_master_decides_users_see_only_their_own_jobs(site):

@@ -72,7 +72,13 @@ impl Fleet {
         let (master, catalog) = (Arc::clone(&self.master), Arc::clone(&self.catalog));
         let reach = self.policy.reach(who);
         let reading = tokio::task::spawn_blocking(move || {
-            let (site, salt) = (master.site_definitions(family)?, catalog.of(&master, family)?);
+            // Salt's docs are public; the site's are not for a user whose rules are unknown.
+            let site = if reach.is_known() {
+                master.site_definitions(family)?
+            } else {
+                Default::default()
+            };
+            let salt = catalog.of(&master, family)?;
             let mut found = BTreeMap::<_, Vec<_>>::new();
             for (name, definitions) in site.iter().chain(salt.iter()) {
                 if fits(name) && reach.names(family, name) {
