@@ -25,7 +25,7 @@ const CONNECT_WAIT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum RequestError {
-    /// No byte was written, so nothing ran and nothing will.
+    /// The master did not take the request, so nothing ran and nothing will.
     #[error("the Salt master is not available: {0}")]
     NotSent(String),
     /// The master may have the request, and may act on it later.

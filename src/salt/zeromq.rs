@@ -58,6 +58,7 @@ impl Socket {
                     let last = frames.and_then(|mut frames| frames.pop_back());
                     return last.ok_or_else(|| io::Error::other("it is empty"));
                 }
+                // A reply that came before the close still counts as an event.
                 Err(_) if self.is_connected() => {}
                 Err(_) => return Err(io::Error::other("the connection closed")),
             }
