@@ -10,7 +10,7 @@ const asJwk = ([kid, file]) => ({
   kid,
 });
 
-new Provider(issuer, {
+const provider = new Provider(issuer, {
   clients,
   jwks: { keys: Object.entries(keys).map(asJwk) },
   pkce: { required: () => true },
@@ -23,4 +23,10 @@ new Provider(issuer, {
       getResourceServerInfo: (_, audience) => ({ audience, scope: "", accessTokenFormat: "jwt" }),
     },
   },
-}).listen(port, "127.0.0.1");
+});
+// Its login pages would have the browser fetch a font from the internet.
+provider.use(async (context, next) => {
+  await next();
+  if (typeof context.body === "string") context.body = context.body.replace(/@import .*/g, "");
+});
+provider.listen(port, "127.0.0.1");
