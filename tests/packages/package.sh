@@ -73,6 +73,18 @@ eventually curl --fail $url/metrics
 eventually unit_is ActiveState active
 unit_is MainPID "$pid"
 
+check "a reload fails on a bad config, and it serves on"
+echo 'SALTGATE_OPTIONS="--listen 127.0.0.1:8000 -l info"' >/etc/default/saltgate
+echo 'saltgate: {metrics_access: everybody}' >/etc/salt/master.d/saltgate.conf
+fails systemctl reload saltgate 2>/dev/null
+journal_has_cause() { journalctl --unit saltgate | contains metrics_access; }
+eventually journal_has_cause
+unit_is MainPID "$pid"
+curl -sS --fail $url/metrics >/dev/null
+echo 'saltgate: {metrics_access: anyone}' >/etc/salt/master.d/saltgate.conf
+systemctl reload saltgate
+rm /etc/default/saltgate
+
 check "it comes back after a crash"
 kill -KILL "$pid"
 eventually unit_is NRestarts 1
