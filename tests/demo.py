@@ -79,8 +79,8 @@ def main() -> None:
         if once:
             print("\nWithout --once, the demo stays up and shows how to go on by hand.")
             return
-        explain(lab, gateway)
         try:
+            explain(lab, gateway)
             signal.pause()
         except KeyboardInterrupt:
             print("\n==> Stopping")

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Runs in a Debian root that has only git and curl.
+# shellcheck source=tests/packages/common.sh
+source /checks/common.sh
+
+git clone --quiet /saltgate.git /saltgate
+cd /saltgate
+git checkout --quiet "$1"
+
+check "scripts/demo comes up, calls its minions, and ends on Ctrl-C"
+# Without job control, a background job ignores SIGINT.
+set -m
+scripts/demo &>/tmp/log &
+until grep -qs 'Ctrl-C' /tmp/log; do
+    kill -0 $!
+    sleep 1
+done
+contains '"web1"' </tmp/log
+kill -INT -- -$!
+wait $!
+
+check "scripts/test passes"
+# shellcheck disable=SC2065
+scripts/test &>/tmp/log
+tail -n 1 /tmp/log
