@@ -201,6 +201,26 @@ def test_a_job_whose_answer_was_lost_runs_once_whatever_is_done_before_the_next_
     assert (page.url.split("/")[-1], lab.minions["web1"].runs(mark)) == (answer.json()["jid"], 1)
 
 
+def test_after_a_look_at_the_job_that_timed_out_the_same_call_runs_again(lab, console, mark):
+    def time_out(route):
+        problem = {"code": "timeout", "detail": "too slow", "jid": route.fetch().json()["jid"]}
+        route.fulfill(status=504, json=problem)
+
+    console.page.route("**/api/v1/jobs", time_out, times=1)
+    console.go_to("Run")
+    console.fill_job("web1", "lab.mark", mark)
+    console.button("Run").click()
+    console.button("Run on 1 minion").click()
+    console.dialog.get_by_role("link", name="Follow the job").click()
+    expect(console.button("web1: succeeded")).to_be_visible()
+
+    console.page.go_back()
+    console.button("Run").click()
+    console.button("Run on 1 minion").click()
+    expect(console.button("web1: succeeded")).to_be_visible()
+    assert lab.minions["web1"].runs(mark) == 2
+
+
 def test_an_edited_job_keeps_its_values_and_the_next_user_finds_none(api, console):
     given = ["one\ntwo", 2.0, "2.0", {"version": [2.0, 2**53 + 1]}]
     first = api.run("web1", "test.arg", *given)["jid"]

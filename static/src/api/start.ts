@@ -1,20 +1,37 @@
 /** Starts jobs and rollouts, and goes to their page. */
 
 import { href, navigate } from "../lib/router";
-import { api } from "./client";
+import { api, asApiError } from "./client";
 import type { JobRequest, RolloutRequest } from "./types";
 
+/** After this, the same request is taken as a wish to run it again. */
+const RETRY_MS = 600_000;
+
 /** By request, until it has succeeded: sent again from any page, it then runs nothing twice. */
-const idempotencyKeys = new Map<string, string>();
+const attempts = new Map<string, { key: string; until: number; jid?: string }>();
 
 async function once<T>(body: unknown, post: (header: { "Idempotency-Key": string }) => Promise<T>) {
   const request = JSON.stringify(body);
-  // `crypto.randomUUID` is missing on pages without TLS.
-  const key = idempotencyKeys.get(request) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-  idempotencyKeys.set(request, key);
-  const started = await post({ "Idempotency-Key": key });
-  idempotencyKeys.delete(request);
-  return started;
+  let attempt = attempts.get(request);
+  if (!attempt || attempt.until < Date.now()) {
+    // `crypto.randomUUID` is missing on pages without TLS.
+    const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+    attempt = { key, until: Date.now() + RETRY_MS };
+    attempts.set(request, attempt);
+  }
+  try {
+    const started = await post({ "Idempotency-Key": attempt.key });
+    attempts.delete(request);
+    return started;
+  } catch (error) {
+    attempt.jid ??= asApiError(error).jid;
+    throw error;
+  }
+}
+
+/** Whoever has seen the job that a failed request started means a new one by sending it again. */
+export function forgetAttempt(jid: string): void {
+  for (const [request, attempt] of attempts) if (attempt.jid === jid) attempts.delete(request);
 }
 
 export async function startJob(body: JobRequest): Promise<void> {

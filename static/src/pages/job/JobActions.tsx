@@ -1,11 +1,11 @@
 /** Cancelling a job, and running it again. */
 
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import { fetchCall } from "../../api/jobs";
 import { useQuery } from "../../api/queries";
 import { mayRunKind, owns, useUser } from "../../api/session";
-import { startJob } from "../../api/start";
+import { forgetAttempt, startJob } from "../../api/start";
 import type { Call, JobSummary, Outcome } from "../../api/types";
 import { countOf, FAILED, OPEN, SILENT } from "../../lib/outcomes";
 import { plural } from "../../lib/text";
@@ -36,9 +36,16 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
   const mayCancel = owns(user, job) || (isMinionJob ? user.may.cancel_jobs : user.full_rights);
   // The API takes one function, and not a list of them.
   const mayRepeat = mayRunKind(user, job.kind) && !job.function.includes(",");
-  const { data: call } = useQuery(job.jid, (signal) => fetchCall(job.jid, signal));
+  const loaded = useQuery(job.jid, async (signal) =>
+    mayRepeat ? fetchCall(job.jid, signal) : undefined,
+  );
+  const call = loaded.data;
+  useEffect(() => {
+    forgetAttempt(job.jid);
+  }, [job.jid]);
   return (
     <>
+      <Failure error={loaded.error} retry={loaded.reload} />
       {mayRepeat && (
         <button
           class="button"
