@@ -80,7 +80,8 @@ fails systemctl reload saltgate 2>/dev/null
 journal_has_cause() { journalctl --unit saltgate | contains metrics_access; }
 eventually journal_has_cause
 unit_is MainPID "$pid"
-curl -sS --fail $url/metrics >/dev/null
+refusal_is_counted() { curl -sS $url/metrics | contains '^saltgate_reloads_total{result="refused"} 1$'; }
+eventually refusal_is_counted
 echo 'saltgate: {metrics_access: anyone}' >/etc/salt/master.d/saltgate.conf
 systemctl reload saltgate
 rm /etc/default/saltgate
