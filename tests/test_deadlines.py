@@ -26,6 +26,11 @@ def test_a_runner_that_outlasts_its_timeout_gets_504_and_goes_on(admin):
         assert stream.until(f"salt/run/{answer.json['jid']}/ret")["data"]["success"] is True
 
 
+def test_a_runners_timeout_of_0_is_none_as_with_salt_api(admin, salt_api):
+    for client in (salt_api.login(), admin):
+        assert client.runner("test.sleep", s_time=1, timeout=0).result is True
+
+
 def test_a_busy_minion_is_waited_for_past_the_timeout(admin, in_background, mark, release_file):
     with admin.events() as stream:
         call = in_background(admin.local, "web1", "lab.hold", mark, str(release_file), timeout=1)

@@ -236,7 +236,8 @@ impl Fields {
     fn runner(mut self, mode: Mode) -> Result<Command, ApiError> {
         let function = self.function()?;
         let (full_return, timeout) = if mode == Mode::Sync {
-            (self.flag("full_return"), self.seconds("timeout")?)
+            // To Salt, 0 is no limit.
+            (self.flag("full_return"), self.seconds("timeout")?.filter(|limit| !limit.is_zero()))
         } else {
             (false, None)
         };
