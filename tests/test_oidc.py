@@ -96,6 +96,13 @@ def test_a_browser_logs_in_by_code_flow(shared):
     assert status(gateway, token) == 401
 
 
+def test_a_user_without_rules_is_not_logged_as_let_in(shared):
+    _, gateway = shared
+    ended = sign_on(user_agent(CookieJar()), f"{gateway.url}/api/v1/oidc/sso/login", "stranger")
+    assert ended == f"{gateway.url}/ui?login_error=unauthenticated"
+    assert 'user="stranger"' not in gateway.log()
+
+
 class StopAtCallback(HTTPRedirectHandler):
     def redirect_request(self, *arguments):
         return None if "/callback?" in arguments[-1] else super().redirect_request(*arguments)

@@ -77,7 +77,6 @@ impl Auth {
             }
             let claims = self.redeem(issuer, client, &seed, &code).await?;
             let (identity, groups) = oidc::user_of(issuer, &claims).ok_or(AuthError::Refused)?;
-            note_login(&identity, from);
             let times = self.lifetime(&identity, &Map::new())?;
             let actor = Actor { identity, api_key: None, origin: from.clone() };
             self.start_session(NewSession {
@@ -90,8 +89,9 @@ impl Auth {
             .await
         };
         let login = logging_in.await;
-        if let Err(error) = &login {
-            self.note_refusal(name, "", from, error).await;
+        match &login {
+            Ok((session, _)) => note_login(&session.principal.identity, from),
+            Err(error) => self.note_refusal(name, "", from, error).await,
         }
         login
     }
