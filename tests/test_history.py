@@ -92,8 +92,12 @@ def test_what_minions_answer_is_stored_only_where_salt_stores_it(lab, new_gatewa
     with api.sse() as stream:
         job = api.run("web1", "state.sls", mark, kwargs={"state_events": True})
         stream.until(f"salt/job/{job['jid']}/sub/web1/error/state.sls")
+        # The return, the failure twice, the state's own event, and the progress.
+        assert sum(secret in str(event) for event in stream.seen) == 5
+        # States that run on a master fire their result without a minion's wrapping.
+        bare = f"salt/state_result/{job['jid']}/master/bare"
+        lab.master.fire_event(bare, {"ret": {"comment": secret, "__run_num__": 0}})
+        stream.until(bare)
     assert secret in str(job)
-    # The return, the failure twice, the state's own event, and the progress.
-    assert sum(secret in str(event) for event in stream.seen) == 5
     gateway.stop()
     assert any(secret.encode() in file.read_bytes() for file in state.iterdir()) == job_cache

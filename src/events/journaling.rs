@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Event, Events};
+use crate::call::Jid;
 use crate::salt::Master;
 use crate::store::EventRow;
 
@@ -17,7 +18,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Marks a single state's result, which Salt also fires as progress and as an error.
 const STATE_RESULT: &str = "\"__run_num__\":";
 /// The fields that hold a return, or a part of one.
-const ANSWERS: [&str; 4] = ["return", "data", "changes", "comment"];
+const ANSWERS: [&str; 5] = ["return", "ret", "data", "changes", "comment"];
 
 impl Events {
     /// Runs for ever.
@@ -68,9 +69,10 @@ fn stored_forms(events: &[Arc<Event>], master: &Master) -> Vec<EventRow> {
     let mut kept = HashMap::new();
     let mut keeps = |jid| *kept.entry(jid).or_insert_with(|| master.job_cache.keeps_returns(jid));
     let rows = events.iter().map(|event| {
-        let part = |index| event.tag.split('/').nth(index).unwrap_or_default();
-        let is_return = event.jid().is_some() && part(3) == "ret";
-        if !(is_return || event.json.contains(STATE_RESULT)) || keeps(part(2)) {
+        let mut parts = event.tag.split('/');
+        let is_return = event.jid().is_some() && parts.clone().nth(3) == Some("ret");
+        let mut jid = || event.jid().or_else(|| parts.find(|part| Jid::parse(part).is_some()));
+        if !(is_return || event.json.contains(STATE_RESULT)) || keeps(jid().unwrap_or_default()) {
             return event.to_row();
         }
         let mut data = event.data();
