@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lab import PASSWORD
+from lab import PASSWORD, Api
 from lab.peers import Sshd
 from lab.settings import FULL_RIGHTS, write_settings
 
@@ -121,8 +121,11 @@ def test_a_limited_user_applies_a_state(lab, hosts):
 )
 def test_what_is_beyond_a_users_rights_reaches_no_host(hosts, sshd, user, call, fields):
     before = logins(sshd)
-    assert ssh(hosts.login(user), *call, **fields).error(401)
+    answer = ssh(hosts.login(user), *call, **fields)
+    assert answer.error(401)
     assert logins(sshd) == before
+    trail = Api(hosts.login()).items("/audit", request_id=answer.headers["X-Request-Id"])
+    assert [(record["function"], record["verdict"]) for record in trail] == [(call[1], "refused")]
 
 
 def test_an_argument_rule_holds_for_the_arguments_as_the_host_gets_them(hosts):

@@ -126,7 +126,8 @@ mod tests {
     #[test]
     fn returns_and_hook_bodies_are_not_altered() {
         for tag in ["salt/job/1/ret/web1", "salt/netapi/hook/a"] {
-            let original = json!({"return": {"token": "t"}, "post": {"password": "p"}});
+            let original =
+                json!({"token": "t", "return": {"token": "t"}, "post": {"password": "p"}});
             let mut data = original.clone();
             clean_event(tag, &mut data);
             assert_eq!(data, original);

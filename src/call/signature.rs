@@ -2,7 +2,7 @@
 
 use super::{Arguments, Map};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
 pub(crate) struct Signature {
     /// The named parameters, in order.
     pub params: Vec<String>,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::section::{self, Section};
+use super::url_path::tidy;
 
 /// Which of salt-api's two servers a port stands in for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,8 +171,7 @@ fn url_path(value: &Value) -> Option<String> {
     let text = value.as_str()?;
     let is_plain =
         text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._~-/".contains(&byte));
-    let segments = text.split('/').filter(|segment| !segment.is_empty());
-    is_plain.then(|| segments.flat_map(|segment| ["/", segment]).collect())
+    is_plain.then(|| tidy(text))
 }
 
 /// As in salt-api, an empty `api_acl` lets everyone in, and one without users nobody.

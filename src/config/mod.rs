@@ -9,6 +9,7 @@ mod own;
 mod reference;
 mod reload;
 mod section;
+pub(crate) mod url_path;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::issuers::{self, Issuer};
 use super::section::{self, Section};
+use super::url_path::tidy;
 use super::{MasterSettings, access, reference};
 use crate::call::{Glob, Map};
 
@@ -200,12 +201,7 @@ fn webhook((path, section): (&str, Section)) -> Option<Webhook> {
         section.report("secret", "is missing");
     }
     section.refuse_unknown_keys(reference::WEBHOOK);
-    let segments = path.split('/').filter(|segment| !segment.is_empty());
-    Some(Webhook {
-        path: segments.flat_map(|segment| ["/", segment]).collect(),
-        secret: secret?,
-        scheme,
-    })
+    Some(Webhook { path: tidy(path), secret: secret?, scheme })
 }
 
 fn networks(value: &Value) -> Option<Vec<IpNet>> {

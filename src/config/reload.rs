@@ -30,7 +30,10 @@ pub(super) const AT_RESTART: [(Option<&str>, &[&str]); 4] = [
         ],
     ),
     (Some("rest_cherrypy"), &["host", "port", "disable_ssl", "log_access_file", "log_error_file"]),
-    (Some("rest_tornado"), &["address", "port", "disable_ssl"]),
+    (
+        Some("rest_tornado"),
+        &["address", "port", "disable_ssl", "log_access_file", "log_error_file"],
+    ),
     (Some("saltgate"), &["state_dir", "database", "database_file", "log_format"]),
 ];
 

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::call::{Family, FunctionCall, Jid, Returned};
 use crate::policy::Approved;
+use crate::salt::markers;
 
 impl Functions {
     pub(super) async fn start_in_process(
@@ -113,10 +114,7 @@ fn record_failure(record: &mut Value, native: &Native, call: &FunctionCall, fail
     match failure {
         // Salt answers a runner's wrong arguments with its usage, and calls that a success.
         Failure::Arguments(problem) if call.family == Family::Runner => {
-            let (function, params) = (&call.function, native.params);
-            record["return"] =
-                format!("\nPassed invalid arguments: {problem}\n\nUsage:\n{function}({params})\n")
-                    .into();
+            record["return"] = markers::usage(&problem, &call.function, native.params).into();
             record["success"] = true.into();
         }
         Failure::Arguments(problem) => {

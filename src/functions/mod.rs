@@ -264,7 +264,9 @@ impl Functions {
         let job = self
             .jobs
             .follow_own_call(&jid, &opening, async {
-                record.await.map_err(|error| error.to_string())
+                let mut ending = record.await.map_err(|error| error.to_string())?;
+                secrets::clean_function_record(&mut ending);
+                Ok(ending)
             })
             .await;
         Ok((jid, job))

@@ -6,23 +6,8 @@ use serde_json::Value;
 use super::workers::Reserved;
 use super::{FunctionError, Functions, Started};
 use crate::auth::Principal;
-use crate::call::{Arguments, Invocation, KEYWORD_MARK, Map, SshCall, python};
+use crate::call::{Arguments, KEYWORD_MARK, Map, SshCall, python};
 use crate::policy::{Approved, Refusal, SshRun};
-
-/// These render the site's own files on the master, which is safe with these keywords alone:
-/// others, such as `localconfig` and `extra_filerefs`, name any file there.
-const STATE_RUNS: [&str; 4] = ["state.apply", "state.sls", "state.highstate", "state.test"];
-const STATE_KEYWORDS: [&str; 6] = ["mods", "test", "saltenv", "pillarenv", "pillar", "exclude"];
-
-/// Whether a wrapper gives its caller nothing beyond the host. Others read the master's files and
-/// config (`cp`, `config`), run code there (`slsutil`), or reach further hosts (`publish`, `mine`).
-fn stays_with_its_host(Invocation { function, arg }: &Invocation) -> bool {
-    let is_known = |name: &String| STATE_KEYWORDS.contains(&name.as_str());
-    function.starts_with("grains.")
-        || function.starts_with("pillar.")
-        || (STATE_RUNS.contains(&function.as_str())
-            && Arguments::as_runner_reads(arg).keywords.keys().all(is_known))
-}
 
 /// The call as its function will get it. A wrapper gets typed arguments; for the host, each map
 /// is first spelled out as `name=value` words, which can fill or shift positions.
@@ -78,11 +63,8 @@ impl Functions {
         }
         let is_wrapped =
             self.worker().await?.wraps(function).await.map_err(FunctionError::NoWorker)?;
-        if is_wrapped && !stays_with_its_host(&call.invocation) {
-            let reason = format!(
-                "salt-ssh runs `{function}` on the master, where this call needs full rights"
-            );
-            return Err(Refusal::Denied(reason).into());
+        if is_wrapped {
+            self.policy.may_wrap(who, &call)?;
         }
         let matched =
             self.worker().await?.roster(&lowstate(&call)).await.map_err(FunctionError::NoWorker)?;

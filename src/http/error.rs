@@ -14,10 +14,12 @@ use serde_json::Value;
 use super::observe::request_id;
 use crate::auth::AuthError;
 use crate::call::{Jid, TargetError};
+use crate::fleet::FleetError;
 use crate::functions::FunctionError;
 use crate::jobs::JobError;
 use crate::metrics::METRICS;
 use crate::policy::Refusal;
+use crate::rollouts::RolloutError;
 use crate::salt::{CommandError, RequestError};
 use crate::store::StoreError;
 
@@ -58,6 +60,22 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 
+    pub fn invalid_field(message: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_field", message)
+    }
+
+    pub fn conflict(message: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    pub fn no_minions() -> Self {
+        Self::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "no_minions",
+            "the target matches no minion, so nothing was sent",
+        )
+    }
+
     pub fn wrong_method() -> Self {
         Self::new(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -84,19 +102,6 @@ impl ApiError {
 
     fn unavailable(code: &'static str, message: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
-    }
-
-    /// The same failure, met after something has already run.
-    pub fn after(mut self, completed: Vec<Value>) -> Self {
-        if matches!(
-            self.status,
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::INTERNAL_SERVER_ERROR
-        ) {
-            self.status = StatusCode::BAD_GATEWAY;
-        }
-        self.completed =
-            Some(completed.into_iter().chain(self.completed.into_iter().flatten()).collect());
-        self
     }
 }
 
@@ -220,9 +225,7 @@ impl From<FunctionError> for ApiError {
             FunctionError::Destructive
             | FunctionError::SecretResult(_)
             | FunctionError::Unsafe(_) => Self::bad_request(error),
-            FunctionError::UnknownKeyword(_) => {
-                Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_field", error)
-            }
+            FunctionError::UnknownKeyword(_) => Self::invalid_field(error),
             FunctionError::NoPython(_) | FunctionError::NoWorker(_) => {
                 Self::unavailable("worker_unavailable", error)
             }
@@ -234,6 +237,37 @@ impl From<FunctionError> for ApiError {
             FunctionError::Refused(error) => error.into(),
             FunctionError::Master(error) => error.into(),
             FunctionError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<FleetError> for ApiError {
+    fn from(error: FleetError) -> Self {
+        match error {
+            FleetError::Moved(_) => Self::new(StatusCode::CONFLICT, "data_moved", error),
+            FleetError::UnknownKey => Self::not_found(error),
+            FleetError::Conflict(_) => Self::conflict(error),
+            FleetError::Refused(error) => error.into(),
+            FleetError::Function(error) => error.into(),
+            FleetError::Job(error) => error.into(),
+            FleetError::Files(error) => error.into(),
+            FleetError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<RolloutError> for ApiError {
+    fn from(error: RolloutError) -> Self {
+        match error {
+            RolloutError::Unknown => Self::not_found(error),
+            RolloutError::NoMinions => Self::no_minions(),
+            RolloutError::WrongState(_) => Self::conflict(error),
+            RolloutError::Refused(error) => error.into(),
+            RolloutError::Unconfirmed(_) => Self::timeout(error, None),
+            RolloutError::Auth(error) => error.into(),
+            RolloutError::Fleet(error) => error.into(),
+            RolloutError::Job(error) => error.into(),
+            RolloutError::Store(error) => error.into(),
         }
     }
 }

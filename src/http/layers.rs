@@ -15,6 +15,7 @@ use super::monitoring::{METRICS_PATH, is_probe};
 use super::observe::{note_route, observe};
 use super::peer::Peer;
 use super::{ApiError, Port, v1};
+use crate::config::url_path::{below, tidy};
 
 pub(super) fn around(routes: Router, port: Arc<Port>) -> Router {
     // Around the router and not on its routes, because the path must be normalised before routing.
@@ -113,14 +114,8 @@ async fn admit(
 
 /// Drops doubled and trailing slashes, and `root_prefix`. `None` outside the prefix.
 pub(super) fn normalize(uri: &Uri, prefix: &str) -> Option<Uri> {
-    let path: String = uri
-        .path()
-        .split('/')
-        .filter(|segment| !segment.is_empty())
-        .flat_map(|segment| ["/", segment])
-        .collect();
-    let inside = path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'));
-    let path = inside.or(is_probe(&path).then_some(path.as_str()))?;
+    let path = tidy(uri.path());
+    let path = below(&path, prefix).or(is_probe(&path).then_some(path.as_str()))?;
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     format!("{}{query}", if path.is_empty() { "/" } else { path }).parse().ok()
 }

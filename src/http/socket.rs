@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
+use super::compat::TIMED_OUT;
+
 const LINGER: Duration = Duration::from_secs(2);
-const TIMED_OUT: &str =
-    r#"{"status": 408, "return": "the request's headers did not arrive in time"}"#;
 
 pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 

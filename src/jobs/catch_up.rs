@@ -14,6 +14,7 @@ use super::observe::{call_result, stored_call_result};
 use super::{About, Job, JobError, JobKind, Jobs, MinionResult, Outcome, probe};
 use crate::call::{Jid, secrets};
 use crate::config::Data;
+use crate::salt::markers::FIND_JOB;
 use crate::salt::{KeyState, Master, Published, calls};
 use crate::store::{JobFilter, JobRow};
 
@@ -102,7 +103,7 @@ impl Jobs {
                 self.find_late_return(jid, minion).await?;
             }
             let missed = listed.iter().rev().filter(|job| {
-                job.jid > floor && !known.contains(&job.jid) && &*job.function != probe::FIND_JOB
+                job.jid > floor && !known.contains(&job.jid) && &*job.function != FIND_JOB
             });
             for jid in missed.filter_map(|job| Jid::parse(&job.jid)).collect::<Vec<_>>() {
                 let _turn = self.taking_up.lock().await;

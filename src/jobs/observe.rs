@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::follow::{Plan, let_the_bus_tell};
 use super::{About, Job, Jobs, MinionResult, Outcome, probe};
 use crate::call::{Jid, secrets};
-use crate::salt::{Published, calls};
+use crate::salt::{Published, calls, markers};
 
 /// Past this, jobs of others are left to be read from the job cache.
 const MAX_LIVE: usize = 20_000;
@@ -154,9 +154,8 @@ impl Jobs {
 /// The master's result in the record of a runner or wheel call.
 pub(super) fn call_result(record: &Value) -> MinionResult {
     // Salt calls a function with the wrong arguments a success.
-    let is_usage = record["return"]
-        .as_str()
-        .is_some_and(|text| text.starts_with("\nPassed invalid arguments"));
+    let is_usage =
+        record["return"].as_str().is_some_and(|text| text.starts_with(markers::WRONG_ARGUMENTS));
     let failed = record["success"] == false || is_usage;
     MinionResult::returned(
         json!({"return": record["return"], "retcode": record["retcode"].as_i64().unwrap_or(failed.into()), "success": !failed}),

@@ -10,10 +10,10 @@ use tokio::time::{Instant, timeout};
 use super::follow::Plan;
 use super::{Job, Jobs, Listening, MinionResult};
 use crate::call::{Invocation, Jid, Map, Target, Work, as_list};
+use crate::salt::markers::FIND_JOB;
 use crate::salt::{Authority, CommandError, Publish, Published};
 
 const USER: &str = "saltgate";
-pub(super) const FIND_JOB: &str = "saltutil.find_job";
 const FIND_RETURN: &str = "saltutil.find_cached_job";
 const MATCH: &str = "match.compound";
 /// How long a minion of which the master knows nothing has to say that it matches.

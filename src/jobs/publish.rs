@@ -34,12 +34,12 @@ impl Jobs {
         self: &Arc<Self>,
         job: Approved<Publication>,
     ) -> Result<Option<Arc<Job>>, JobError> {
-        let jobs = Arc::clone(self);
+        let (jobs, jid) = (Arc::clone(self), job.call.jid.clone().unwrap_or_else(Jid::generate));
+        let own_jid = jid.clone();
         // In a task of its own, so that a caller who hangs up leaves nothing half done.
-        self.tasks
-            .spawn(async move { jobs.claim_and_send(job).await })
-            .await
-            .map_err(io::Error::from)?
+        let sending = self.tasks.spawn(async move { jobs.claim_and_send(own_jid, job).await });
+        let reason = "the gateway failed while sending it".into();
+        sending.await.unwrap_or(Err(JobError::Unconfirmed { jid, reason }))
     }
 
     /// Refuses a jid that Salt's job cache already knows: its results would become the caller's.
@@ -53,10 +53,10 @@ impl Jobs {
 
     async fn claim_and_send(
         self: &Arc<Self>,
+        jid: Jid,
         job: Approved<Publication>,
     ) -> Result<Option<Arc<Job>>, JobError> {
         self.master.joined().await.map_err(|error| JobError::Master(error.into()))?;
-        let jid = job.call.jid.clone().unwrap_or_else(Jid::generate);
         self.check_jid(&jid)?;
         // The history outlasts the job cache, and a job that others started has no owner yet.
         let is_known = self.live(jid.as_str()).is_some()

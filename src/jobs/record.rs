@@ -14,6 +14,7 @@ use super::{About, Job, Jobs, Listening, MinionResult, Outcome};
 use crate::events::{OWN_TAGS, done_tag};
 use crate::large;
 use crate::metrics::METRICS;
+use crate::salt::markers::TRIMMED;
 use crate::store::{ResultRow, StoreError};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -58,9 +59,8 @@ impl MinionResult {
     }
 }
 
-/// Salt puts this marker in place of a value that makes an event too large.
 fn is_trimmed(value: &Value) -> bool {
-    value == "VALUE_TRIMMED" || value.as_object().is_some_and(|map| map.values().any(is_trimmed))
+    value == TRIMMED || value.as_object().is_some_and(|map| map.values().any(is_trimmed))
 }
 
 /// Tries until the database is back, since a job's end is told only once.
@@ -159,7 +159,10 @@ impl Jobs {
         }
         let minions = job.minions();
         let weight = call_bytes + 32 * minions.len();
-        if let Some(asked) = job.about.as_ref().and_then(|about| about.asked(minions)) {
+        // With none, the master may not have published it yet, and its own list is still to come.
+        if !minions.is_empty()
+            && let Some(asked) = job.about.as_ref().and_then(|about| about.asked(minions))
+        {
             self.events.recall(&job.jid, asked, weight);
         }
     }

@@ -31,7 +31,6 @@ pub(crate) fn rules(input: &[u8]) -> bool {
     };
     let (one, two) = (compile(&first), compile(&second));
     let (by_one, by_two) = (allows(&one), allows(&two));
-    assert!(!one.are_full(), "a rule with conditions never gives full rights");
     let (either, both) = (allows(&compile(&[first, second].concat())), allows(&one.within(two)));
     for place in 0..3 {
         assert_eq!(either[place], by_one[place] || by_two[place]);

@@ -8,15 +8,14 @@ use serde_json::Value;
 
 use super::approved::Bound;
 use super::rules::{MinionRule, Rules};
-use super::{Approved, Policy, Publication, Refusal, SshRun, denied};
+use super::{Approved, Policy, Publication, Refusal, denied};
 use crate::auth::Principal;
-use crate::call::{Invocation, Jid, MinionCall, SshCall, Target, Work, python};
+use crate::call::{Invocation, Jid, MinionCall, Target, Work, python};
+use crate::salt::markers::FIND_JOB;
 use crate::salt::{Candidates, Master};
 
-const FIND_JOB: &str = "saltutil.find_job";
-
 /// Which rules count for a function.
-type Admits = fn(&MinionRule, &Invocation) -> bool;
+pub(super) type Admits = fn(&MinionRule, &Invocation) -> bool;
 
 impl Policy {
     pub async fn approve_job(
@@ -112,60 +111,14 @@ impl Policy {
             _ => Ok(false),
         }
     }
-
-    /// Refuses what no roster could make allowed, and tells whether the roster is needed at all.
-    pub fn ssh_needs_roster(&self, who: &Principal, call: &SshCall) -> Result<bool, Refusal> {
-        self.audited(who, self.check_ssh(who, call), |entry| entry.ssh(call))
-    }
-
-    fn check_ssh(&self, who: &Principal, call: &SshCall) -> Result<bool, Refusal> {
-        let refuse = |reason: &str| Err(denied(who, reason.into()));
-        let Some(rules) = self.rules(who) else {
-            return refuse(
-                "the ssh client needs rules that the gateway can read, and these are the master's to decide",
-            );
-        };
-        if call.raw_shell && !self.master.config().access.allow_raw_shell {
-            return refuse("`raw_shell` needs `netapi_allow_raw_shell`");
-        }
-        if (call.raw_shell || !call.options.is_empty()) && !rules.are_full() {
-            return refuse(
-                "`raw_shell`, `roster`, `roster_file` and `ssh_*` options need full rights",
-            );
-        }
-        let work = Work::One(call.invocation.clone());
-        admitted_everywhere(&rules, &work, MinionRule::admits)
-            .map_err(|reason| denied(who, reason))?;
-        // Even `*` means the roster's hosts: salt-ssh would also take any host name as a target.
-        Ok(!rules.are_full())
-    }
-
-    /// `matched` are the ids that the target matches in the roster.
-    pub fn approve_ssh(
-        &self,
-        who: &Principal,
-        call: SshCall,
-        matched: Vec<String>,
-    ) -> Result<Approved<SshRun>, Refusal> {
-        let Some(rules) = self.ssh_needs_roster(who, &call)?.then(|| self.rules(who)).flatten()
-        else {
-            return Ok(Approved::new(who, SshRun { call, only: None }));
-        };
-        // A roster host is not the minion of the same name, so that one's grains prove nothing.
-        let hosts = self.master.among(matched);
-        let by_id: Admits = |rule, one| {
-            rule.target.as_ref().is_none_or(|target| target.reads_ids_only()) && rule.admits(one)
-        };
-        if cover(&hosts, &rules, by_id, &call.invocation, &hosts.ids)?.is_none() {
-            let refusal = Err(denied(who, uncovered(&call.invocation)));
-            return self.audited(who, refusal, |entry| entry.ssh(&call));
-        }
-        Ok(Approved::new(who, SshRun { call, only: Some(hosts.ids) }))
-    }
 }
 
 /// Whether each function is allowed on every minion; an error if one is allowed on none.
-fn admitted_everywhere(rules: &Rules, work: &Work, admits: Admits) -> Result<bool, String> {
+pub(super) fn admitted_everywhere(
+    rules: &Rules,
+    work: &Work,
+    admits: Admits,
+) -> Result<bool, String> {
     work.invocations().iter().try_fold(true, |so_far, invocation| {
         let admitting: Vec<_> =
             rules.minions.iter().filter(|rule| admits(rule, invocation)).collect();
@@ -179,7 +132,7 @@ fn admitted_everywhere(rules: &Rules, work: &Work, admits: Admits) -> Result<boo
     })
 }
 
-fn uncovered(invocation: &Invocation) -> String {
+pub(super) fn uncovered(invocation: &Invocation) -> String {
     format!("no one rule admits `{}` on every minion that the target matches", invocation.function)
 }
 
@@ -198,7 +151,7 @@ fn covering(
 }
 
 /// The minions of the rules that each cover all of `requested`; `None` if there is no such rule.
-fn cover(
+pub(super) fn cover(
     candidates: &Candidates,
     rules: &Rules,
     admits: Admits,

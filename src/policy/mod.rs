@@ -7,6 +7,7 @@ pub(crate) mod laws;
 mod minions;
 mod reach;
 mod rules;
+mod ssh;
 mod topic;
 mod viewer;
 
@@ -23,7 +24,7 @@ pub(crate) use topic::{Asked, Topic};
 pub(crate) use viewer::{Sight, Viewer};
 
 use crate::audit::{Action, Audit, Entry};
-use crate::auth::{KeyRequest, Principal, Rights};
+use crate::auth::{KeyRequest, Keyholder, Principal, Rights};
 use crate::call::{Glob, Identity, Nodegroups, PyRegex, TargetError, Work};
 use crate::config::{Config, MetricsAccess};
 use crate::salt::Master;
@@ -158,6 +159,11 @@ impl Policy {
     pub fn require_full_rights(&self, who: &Principal, what: &str) -> Result<(), Refusal> {
         let refusal = || denied(who, format!("{what} needs full rights"));
         self.has_full_rights(who).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Whose API keys the user may list and revoke.
+    pub fn keyholder<'a>(&self, who: &'a Principal) -> Keyholder<'a> {
+        if self.has_full_rights(who) { Keyholder::Everyone } else { Keyholder::Caller(who) }
     }
 
     pub fn require_metrics(&self, who: &Principal) -> Result<(), Refusal> {

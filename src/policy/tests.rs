@@ -279,3 +279,17 @@ async fn a_key_allows_no_more_than_its_owner_or_its_own_rules() {
     }
     assert!(allowed > 30, "{allowed}");
 }
+
+#[test]
+fn a_condition_on_any_of_the_three_rules_takes_full_rights_away() {
+    let are_full = |functions: [&Value; 3]| {
+        let scopes = ["*", "@runner", "@wheel"].into_iter().zip(functions);
+        let list: Vec<_> = scopes.map(|(scope, function)| json!({scope: [function]})).collect();
+        super::Rules::compile(&list, &Default::default()).are_full()
+    };
+    let (any, some) = (&json!(".*"), &json!({".*": {"args": ["a"]}}));
+    assert!(are_full([any, any, any]));
+    for functions in [[some, any, any], [any, some, any], [any, any, some]] {
+        assert!(!are_full(functions));
+    }
+}

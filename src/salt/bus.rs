@@ -12,11 +12,11 @@ use tokio_util::codec::FramedRead;
 use tokio_util::either::Either;
 
 use super::frames::{self, Frames, Framing};
+use super::markers::TRIMMED;
 use super::pack;
 use crate::config::BusAddress;
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const TRIMMED: &str = "VALUE_TRIMMED";
 
 type Stream = Either<UnixStream, TcpStream>;
 pub(super) type Reader = FramedRead<Stream, Frames>;

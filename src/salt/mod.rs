@@ -22,6 +22,7 @@ mod keys;
 #[cfg(test)]
 pub(crate) mod laws;
 mod link;
+pub(crate) mod markers;
 mod master;
 mod matching;
 mod mine;

@@ -250,6 +250,11 @@ impl Store {
         select.bind(now() - SYNDIC_MEMORY_SECONDS).all(&self.database).await
     }
 
+    pub(super) async fn sweep_syndic_minions(&self) -> Result<(), StoreError> {
+        let delete = sql("DELETE FROM syndic_minions WHERE seen_at < $1");
+        delete.bind(now() - SYNDIC_MEMORY_SECONDS).run(&self.database).await.map(drop)
+    }
+
     /// Drops the oldest finished jobs, a few at a time so that other writers get their turn.
     pub(super) async fn sweep_history(
         &self,

@@ -146,6 +146,7 @@ impl Store {
         self.sweep_history(settings.history, Jid::generate().as_str()).await?;
         self.sweep_rollouts(now() - settings.history.age.as_secs_f64()).await?;
         self.sweep_audit(now() - settings.audit.age.as_secs_f64(), audit::SHELF_ROWS).await?;
+        self.sweep_syndic_minions().await?;
         self.sweep_keys().await?;
         self.sweep_sessions().await?;
         self.sweep_api_keys().await?;

@@ -6,6 +6,7 @@ use super::Native;
 use super::Run::Blocking;
 use crate::call::python;
 use crate::functions::context::{Answer, Args, Context, Failure};
+use crate::salt::markers;
 use crate::salt::{Master, exception_name};
 
 const PARAMS: &str = "name=, message=''";
@@ -29,9 +30,7 @@ fn raise(Context { args, .. }: &Context) -> Answer {
     match name.as_str() {
         // Salt takes any `TypeError` for wrong arguments, and calls that a success.
         "TypeError" | "SaltInvocationError" => {
-            let message = python::text(&message);
-            Ok(format!("\nPassed invalid arguments: {message}\n\nUsage:\nerror.error({PARAMS})\n")
-                .into())
+            Ok(markers::usage(&python::text(&message), "error.error", PARAMS).into())
         }
         "KeyError" => Err(Failure::raised(&name, python::repr(&message))),
         "" => Err(Failure::raised("Exception", python::text(&message))),

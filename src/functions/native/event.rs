@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Native, task};
+use crate::events::OWN_TAGS;
 use crate::functions::context::{Answer, Args, Context, Failure};
 
 pub(super) const FUNCTIONS: &[Native] = &[Native::runner("event.send", "tag, data=", task!(send))
@@ -17,7 +18,7 @@ fn tag(args: &Args) -> Result<String, Failure> {
         "" => "Empty tag.",
         // A blank line ends the tag on the bus, so one inside it would forge the data.
         _ if tag.contains('\n') => "A tag cannot hold a line break.",
-        _ if tag.starts_with("saltgate/") => "Tags under saltgate/ are the gateway's own.",
+        _ if tag.starts_with(OWN_TAGS) => "Tags under saltgate/ are the gateway's own.",
         _ => return Ok(tag),
     };
     Err(Failure::raised("ValueError", problem))

@@ -13,6 +13,7 @@ use crate::call::{
     written_list,
 };
 use crate::functions::context::{Answer, Args, Context, Failure};
+use crate::salt::markers::FIND_JOB;
 use crate::salt::{ListedJob, Master, Source, calls, summarize};
 
 const LIST_JOBS: &str = "ext_source=, outputter=, search_metadata=, search_function=, search_target=, start_time=, end_time=, display_progress=";
@@ -257,7 +258,7 @@ fn list_jobs_filter(context: &Context) -> Result<String, Failure> {
     let hides_probes = args.flag("filter_find_job", true);
     let jobs = context.master.job_cache.list()?;
     let newest: Vec<_> = (jobs.iter().rev())
-        .filter(|job| !hides_probes || &*job.function != "saltutil.find_job")
+        .filter(|job| !hides_probes || &*job.function != FIND_JOB)
         .take(count)
         .collect();
     let listing = newest.iter().rev().map(|job| job.json_with("JID", Some(&job.jid)).into_owned());

@@ -35,18 +35,10 @@ struct Listing {
 
 #[derive(Deserialize)]
 struct Reply {
-    runners: HashMap<String, Parameters>,
+    runners: HashMap<String, Signature>,
     /// When a site's own runners were last changed, in nanoseconds. An edit brings no event,
     /// and binding by the old parameters would silently drop a new one.
     stamps: HashMap<PathBuf, Option<u64>>,
-}
-
-#[derive(Deserialize)]
-struct Parameters {
-    params: Vec<String>,
-    required: usize,
-    varargs: bool,
-    keywords: bool,
 }
 
 impl Signatures {
@@ -98,12 +90,7 @@ async fn list(pool: &Arc<Pool>, install: &Install) -> Result<Reply, WorkerError>
 
 impl Listing {
     fn signature(&self, fun: &str) -> Option<Signature> {
-        self.reply.runners.get(fun).map(|runner| Signature {
-            params: runner.params.clone(),
-            required: runner.required,
-            varargs: runner.varargs,
-            keywords: runner.keywords,
-        })
+        self.reply.runners.get(fun).cloned()
     }
 
     fn is_current(&self) -> bool {

@@ -8,7 +8,8 @@ use axum::response::{IntoResponse, Response};
 use tower::ServiceExt;
 use tower_http::services::{ServeDir, ServeFile};
 
-use super::{allowing, below};
+use super::allowing;
+use crate::config::url_path::below;
 use crate::http::credentials::header_text;
 use crate::http::{ApiError, Port};
 

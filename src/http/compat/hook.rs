@@ -12,6 +12,7 @@ use super::payload::{Payload, group};
 use super::reply::Format;
 use super::session::LoggedIn;
 use crate::call::{Map, python};
+use crate::config::url_path::below;
 use crate::http::body::RawBody;
 use crate::http::peer::Peer;
 use crate::http::{ApiError, Port, signature};
@@ -22,12 +23,13 @@ pub(super) async fn fire(
     request: Request,
 ) -> Result<Response, Response> {
     let (mut parts, body) = request.into_parts();
-    let suffix = super::below(parts.uri.path(), &port.settings.webhook_path).unwrap_or_default();
+    let suffix = below(parts.uri.path(), &port.settings.webhook_path).unwrap_or_default();
     // Decoded first, so that no other spelling of a path escapes its secret.
     let suffix = percent_decode_str(suffix).decode_utf8().ok().map(String::from);
-    let signed = port.config.own.webhooks.iter().filter(|hook| {
-        suffix.as_ref().is_some_and(|suffix| super::below(suffix, &hook.path).is_some())
-    });
+    let signed =
+        port.config.own.webhooks.iter().filter(|hook| {
+            suffix.as_ref().is_some_and(|suffix| below(suffix, &hook.path).is_some())
+        });
     let signed = signed.max_by_key(|hook| hook.path.len());
     if signed.is_none() && !port.settings.webhook_open {
         let LoggedIn(session) = LoggedIn::from_request_parts(&mut parts, &port).await?;

@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::call::{Origin, python};
 use crate::http::error::{ADDRESS_REFUSED, FORBIDDEN};
@@ -11,6 +11,10 @@ use crate::http::{ApiError, Port};
 
 /// A token follows these in a path.
 pub(in crate::http) const TOKEN_PATHS: [&str; 3] = ["/ws/", "/all_events/", "/formatted_events/"];
+
+/// For a request whose path is not known yet.
+pub(in crate::http) const TIMED_OUT: &str =
+    r#"{"status": 408, "return": "the request's headers did not arrive in time"}"#;
 
 impl Port {
     /// Jenkins tells rest_tornado's shapes by this header.
@@ -20,6 +24,21 @@ impl Port {
 
     pub(in crate::http) fn preflight_status(&self) -> StatusCode {
         if self.is_tornado() { StatusCode::NO_CONTENT } else { StatusCode::OK }
+    }
+}
+
+impl ApiError {
+    /// The same failure, met after something has already run.
+    pub(super) fn after(mut self, completed: Vec<Value>) -> Self {
+        if matches!(
+            self.status,
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::INTERNAL_SERVER_ERROR
+        ) {
+            self.status = StatusCode::BAD_GATEWAY;
+        }
+        self.completed =
+            Some(completed.into_iter().chain(self.completed.into_iter().flatten()).collect());
+        self
     }
 }
 

@@ -27,10 +27,11 @@ use axum::routing::{MethodRouter, get, post};
 pub(crate) use lowstate::CLIENTS;
 
 pub(super) use described::Described;
-pub(super) use manners::{TOKEN_PATHS, as_salt_api_error};
+pub(super) use manners::{TIMED_OUT, TOKEN_PATHS, as_salt_api_error};
 
 use super::{ApiError, Port};
 use crate::config::Flavor;
+use crate::config::url_path::below;
 
 type Routes = MethodRouter<Arc<Port>>;
 
@@ -80,11 +81,6 @@ fn allow(routes: Routes, methods: &'static str) -> Routes {
 fn allowing(methods: &'static str, mut response: Response) -> Response {
     response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(methods));
     response
-}
-
-/// What follows `prefix` in `path`, if `path` is that or lies below it.
-fn below<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
-    path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// The routes whose paths are settings, and so could collide with others in the table.

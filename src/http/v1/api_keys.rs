@@ -15,7 +15,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::paging;
-use crate::auth::{KeyRequest, Keyholder, Principal};
+use crate::auth::KeyRequest;
 use crate::call::Page;
 use crate::http::{ApiError, Port};
 use crate::policy;
@@ -97,10 +97,6 @@ pub(super) struct ListParams {
     cursor: Option<String>,
 }
 
-fn holder<'a>(port: &Port, who: &'a Principal) -> Keyholder<'a> {
-    if port.policy.has_full_rights(who) { Keyholder::Everyone } else { Keyholder::Caller(who) }
-}
-
 /// Create an API key
 ///
 /// It has your current rights or fewer. One made with a key has no more, and lasts no longer.
@@ -129,7 +125,7 @@ pub(super) async fn list_api_keys(
     Params(params): Params<ListParams>,
 ) -> Result<Json<ApiKeyList>, ApiError> {
     let (after, limit) = (paging::from_cursor(params.cursor)?, paging::limit(params.limit, 100)?);
-    let holder = holder(&port, &session.principal);
+    let holder = port.policy.keyholder(&session.principal);
     let rows = port.auth.api_keys(holder, after.as_deref(), limit as u32 + 1).await?;
     let page = Page::cut(rows, limit, |row| &row.id);
     Ok(Json(ApiKeyList {
@@ -149,6 +145,6 @@ pub(super) async fn revoke_api_key(
     _: Body<Nothing>,
 ) -> Result<StatusCode, ApiError> {
     let who = &session.principal;
-    port.auth.revoke_api_key(holder(&port, who), &id, &who.origin).await?;
+    port.auth.revoke_api_key(port.policy.keyholder(who), &id, &who.origin).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -51,7 +51,8 @@ pub(super) struct FunctionList {
 /// List functions
 ///
 /// By name, those that one of your rules names. They are read from the master's own Salt and from
-/// `_modules` and its like in `file_roots`; nothing is published, and a minion may have others.
+/// `_modules` and its like in `file_roots`, though not those where the master decides your calls.
+/// Nothing is published, and a minion may have others.
 #[utoipa::path(get, path = "/functions", tag = "jobs", params(ListParams), responses((status = OK, body = FunctionList, description = "One page")))]
 pub(super) async fn list_functions(
     State(port): State<Arc<Port>>,

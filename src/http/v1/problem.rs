@@ -8,9 +8,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::call::Origin;
-use crate::fleet::FleetError;
 use crate::http::ApiError;
-use crate::rollouts::RolloutError;
 
 /// An error, as RFC 9457 describes it.
 #[derive(Serialize, ToSchema)]
@@ -66,53 +64,4 @@ pub(in crate::http) fn as_problem(response: Response, from: &Origin) -> Response
         parts.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     Response::from_parts(parts, Body::from(json!(problem).to_string()))
-}
-
-impl ApiError {
-    pub(super) fn invalid_field(message: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_field", message)
-    }
-
-    pub(super) fn conflict(message: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::CONFLICT, "conflict", message)
-    }
-
-    pub(super) fn no_minions() -> Self {
-        Self::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "no_minions",
-            "the target matches no minion, so nothing was sent",
-        )
-    }
-}
-
-impl From<FleetError> for ApiError {
-    fn from(error: FleetError) -> Self {
-        match error {
-            FleetError::Moved(_) => Self::new(StatusCode::CONFLICT, "data_moved", error),
-            FleetError::UnknownKey => Self::not_found(error),
-            FleetError::Conflict(_) => Self::conflict(error),
-            FleetError::Refused(error) => error.into(),
-            FleetError::Function(error) => error.into(),
-            FleetError::Job(error) => error.into(),
-            FleetError::Files(error) => error.into(),
-            FleetError::Store(error) => error.into(),
-        }
-    }
-}
-
-impl From<RolloutError> for ApiError {
-    fn from(error: RolloutError) -> Self {
-        match error {
-            RolloutError::Unknown => Self::not_found(error),
-            RolloutError::NoMinions => Self::no_minions(),
-            RolloutError::WrongState(_) => Self::conflict(error),
-            RolloutError::Refused(error) => error.into(),
-            RolloutError::Unconfirmed(_) => Self::timeout(error, None),
-            RolloutError::Auth(error) => error.into(),
-            RolloutError::Fleet(error) => error.into(),
-            RolloutError::Job(error) => error.into(),
-            RolloutError::Store(error) => error.into(),
-        }
-    }
 }

@@ -22,6 +22,7 @@ use crate::config::ROLLOUT_CLIENTS;
 use crate::http::{ApiError, Port};
 use crate::jobs::{Counts, Outcome};
 use crate::rollouts::{self, RolloutPlan, RolloutState, new_rollout_id, outcome_of};
+use crate::store::timestamp;
 
 const LONGEST_WAIT: f64 = 7.0 * 86_400.0;
 const MINIONS_PER_PAGE: u32 = 1000;
@@ -155,8 +156,7 @@ impl From<&rollouts::Rollout> for RolloutSummary {
             max_failures: row.max_failures,
             user: row.owner_name.clone(),
             eauth: row.owner_eauth.clone(),
-            started_at: Timestamp::from_microsecond((row.created_at * 1e6) as i64)
-                .unwrap_or_default(),
+            started_at: timestamp(row.created_at),
             counts: rollout.counts(),
             unconfirmed: rollout
                 .minions

@@ -1,0 +1,12 @@
+//! Texts of Salt's that one part of the gateway writes and another reads.
+
+/// How clients ask a minion whether it still runs a job.
+pub(crate) const FIND_JOB: &str = "saltutil.find_job";
+/// Stands in place of a value that makes an event too large.
+pub(crate) const TRIMMED: &str = "VALUE_TRIMMED";
+/// Starts the result of a runner or wheel function that got the wrong arguments.
+pub(crate) const WRONG_ARGUMENTS: &str = "\nPassed invalid arguments";
+
+pub(crate) fn usage(problem: &str, function: &str, params: &str) -> String {
+    format!("{WRONG_ARGUMENTS}: {problem}\n\nUsage:\n{function}({params})\n")
+}
