@@ -59,7 +59,14 @@ def test_a_folder_without_a_config_is_the_only_problem(new_gateway):
 def test_a_config_that_does_not_parse_is_not_checked_as_if_it_were_salts_defaults(new_gateway):
     gateway = new_gateway()
     (gateway.config_dir / "master").write_text("rest_cherrypy:\n\tport: 1\n")
-    assert_names(check(gateway, 1)["PROBLEM"], "line 2", "rest_cherrypy")
+    assert_names(check(gateway, 1)["PROBLEM"], "line 2")
+
+
+def test_what_a_broken_file_holds_is_not_called_missing(new_gateway):
+    gateway = new_gateway({"rest_cherrypy": None, "external_auth": None})
+    (gateway.config_dir / "master.d").mkdir(exist_ok=True)
+    (gateway.config_dir / "master.d/api.conf").write_text("rest_cherrypy: {port: 1\n")
+    assert_names(check(gateway, 1)["PROBLEM"], "api.conf, line 2")
 
 
 def test_every_problem_is_named_in_one_run(lab, new_gateway, mark):

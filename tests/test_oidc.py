@@ -92,6 +92,7 @@ def test_a_browser_logs_in_by_code_flow(shared):
     session = api.get("/session")
     assert (session["eauth"], session["user"], session["full_rights"]) == ("sso", "ann", True)
     assert api.get("/audit", action="login", user="ann")["items"][0]["verdict"] == "allowed"
+    assert 'user="ann"' in gateway.log()
     api.delete("/session")
     assert status(gateway, token) == 401
 

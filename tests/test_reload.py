@@ -80,6 +80,14 @@ def test_a_broken_config_is_refused_whole(new_gateway):
     assert len(api.items("/audit", action="reload", verdict="refused")) == 3
 
 
+def test_a_reload_warns_of_a_rule_that_grants_nothing(new_gateway):
+    gateway = new_gateway().start()
+    assert "grants nothing" not in gateway.log()
+    gateway.configure(rules(["*"]))
+    assert gateway.reload()
+    assert "grants nothing: `*` is not a regular expression" in gateway.log()
+
+
 def test_a_renewed_certificate_is_picked_up_unaided(lab, new_gateway, mark):
     gateway = new_gateway(tls=True).start()
     admin, folder = gateway.login(), lab.folder / mark

@@ -18,7 +18,7 @@ use crate::http::tls;
 #[derive(Default)]
 struct Report {
     lines: Vec<String>,
-    problems: usize,
+    problems: Vec<String>,
 }
 
 impl Report {
@@ -33,7 +33,7 @@ impl Report {
 
     fn problem(&mut self, what: impl Display, remedy: impl Display) {
         self.lines.push(format!("PROBLEM  {what}\n         remedy: {remedy}"));
-        self.problems += 1;
+        self.problems.push(format!("{what}; {remedy}"));
     }
 
     /// Tells whether this process may use the path so, and reports it if not.
@@ -45,6 +45,13 @@ impl Report {
         });
         verdict.is_ok()
     }
+}
+
+/// What keeps users from logging in or calling, though the config can be served.
+pub(super) fn access_problems(config: &Arc<Config>) -> Vec<String> {
+    let mut report = Report::default();
+    access::check(&mut report, config);
+    report.problems
 }
 
 /// Lets a service manager tell a reload that will be refused, which a signal cannot.
@@ -74,7 +81,9 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
             );
         }
         config.overridden.iter().for_each(|sentence| report.note(sentence));
-        if !config.written.is_empty() {
+        if !config.is_whole {
+            report.note("the rest is checked once every file can be read");
+        } else if !config.written.is_empty() {
             ports::check(&mut report, options, &config);
             master::check(&mut report, &config).map_err(|error| error.to_string())?;
             access::check(&mut report, &config);
@@ -82,7 +91,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
     }
     // A reader such as `head` may have left, and the exit status still tells.
     let _ = writeln!(io::stdout(), "{}", report.lines.join("\n"));
-    match report.problems {
+    match report.problems.len() {
         0 => Ok(()),
         1 => Err("found 1 problem".into()),
         count => Err(format!("found {count} problems")),

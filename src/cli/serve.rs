@@ -11,8 +11,7 @@ use sd_notify::{NotifyState, notify};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::{Options, logging, reload};
-use crate::auth;
+use super::{Options, check, logging, reload};
 use crate::config::{Config, Listener};
 use crate::gateway::Gateway;
 use crate::http::{Limits, Server};
@@ -40,7 +39,7 @@ pub(super) fn listeners(options: &Options, config: &Config) -> Result<Vec<Listen
 
 /// The error has one problem a line.
 pub(super) fn run(options: &Options) -> Result<(), String> {
-    let config = options.config()?;
+    let config = Arc::new(options.config()?);
     let servers = listeners(options, &config)?
         .into_iter()
         .map(Server::bind)
@@ -59,7 +58,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most.min(65_536), most)?;
         let runtime = runtime()?;
-        let served = runtime.block_on(serve(options, config.into(), servers, pid_file.as_deref()));
+        let served = runtime.block_on(serve(options, config, servers, pid_file.as_deref()));
         // A PAM call cannot be cancelled, so its thread is not waited for.
         runtime.shutdown_background();
         served
@@ -71,18 +70,10 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
     })
 }
 
-pub(super) fn warn_of_settings(config: &Config) {
+pub(super) fn warn_of_settings(config: &Arc<Config>) {
     let ignored = config.listeners.iter().flat_map(Listener::ignored_settings);
-    for sentence in ignored.chain(config.overridden.clone()) {
+    for sentence in ignored.chain(config.overridden.clone()).chain(check::access_problems(config)) {
         tracing::warn!("{sentence}");
-    }
-    if config.access.enabled_clients.is_empty() {
-        tracing::warn!("`netapi_enable_clients` is empty, so every call is refused");
-    }
-    if let Some((problem, remedy)) =
-        auth::shadow_problem().filter(|_| config.access.has_backend("pam"))
-    {
-        tracing::warn!("{problem}; {remedy}");
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) struct Files {
     pub places: HashMap<Vec<String>, (PathBuf, u64)>,
     /// Sections of ours that a later file has replaced whole.
     pub overridden: Vec<String>,
+    /// False if a file was left out, whose settings then seem to be missing.
+    pub is_whole: bool,
     pub problems: RefCell<Vec<Problem>>,
     /// A file, which need not exist, and the text to read in its place.
     draft: Option<(PathBuf, String)>,
@@ -32,6 +34,7 @@ pub(super) fn read(main: &Path, draft: Option<(PathBuf, String)>) -> Files {
         merged: Map::new(),
         places: HashMap::new(),
         overridden: Vec::new(),
+        is_whole: true,
         problems: RefCell::default(),
         draft,
     };
@@ -50,6 +53,7 @@ pub(super) fn read(main: &Path, draft: Option<(PathBuf, String)>) -> Files {
         merged.extend(later);
     }
     files.merged = merged;
+    files.is_whole = files.problems.get_mut().is_empty();
     files
 }
 

@@ -64,14 +64,14 @@ const DEFAULT_MAX_BODY: usize = 1 << 20;
 const LARGEST_MAX_BODY: usize = 100 << 20;
 
 impl Listener {
-    pub(super) fn read_all(top: &Section) -> Vec<Self> {
+    pub(super) fn read_all(top: &Section, is_whole: bool) -> Vec<Self> {
         let listeners: Vec<_> = [Flavor::CherryPy, Flavor::Tornado]
             .into_iter()
             .map(|flavor| (flavor, top.child(flavor.section())))
             .filter(|(_, section)| !section.is_empty())
             .map(|(flavor, section)| Self::read(flavor, &section))
             .collect();
-        if listeners.is_empty() {
+        if listeners.is_empty() && is_whole {
             top.report(
                 "rest_cherrypy",
                 "is missing, and so is `rest_tornado`: add one, with a `port`",

@@ -33,6 +33,8 @@ pub(crate) struct Config {
     pub written: Map,
     /// A sentence for each section that is written twice, and counts only once.
     pub overridden: Vec<String>,
+    /// False if a file could not be read.
+    pub is_whole: bool,
     pub master: Arc<MasterSettings>,
     pub access: AccessSettings,
     /// rest_cherrypy's first, where both are configured.
@@ -77,7 +79,8 @@ impl Config {
         let config = Self {
             file: files.main.clone(),
             access: AccessSettings::read(&top),
-            listeners: Listener::read_all(&top),
+            listeners: Listener::read_all(&top, files.is_whole),
+            is_whole: files.is_whole,
             own: OwnSettings::read(&top.child("saltgate"), &master),
             master,
             written: files.merged.clone(),

@@ -114,7 +114,7 @@ fn clients(report: &mut Report, config: &Config) {
 }
 
 fn pam(report: &mut Report, service: &str) {
-    let before = report.problems;
+    let before = report.problems.len();
     if !PAM_FOLDERS.iter().any(|folder| Path::new(folder).join(service).is_file()) {
         report.problem(
             format!("PAM has no service `{service}`, and falls back on `other`, which may refuse everyone"),
@@ -124,7 +124,7 @@ fn pam(report: &mut Report, service: &str) {
     if let Some((what, remedy)) = auth::shadow_problem() {
         report.problem(what, remedy);
     }
-    if report.problems == before {
+    if report.problems.len() == before {
         report.ok(format!("PAM checks passwords with the service `{service}`"));
     }
 }

@@ -61,7 +61,7 @@ async fn sockets(report: &mut Report, master: &Master) {
 }
 
 fn files(report: &mut Report, master: &Master) {
-    let (settings, before) = (master.settings(), report.problems);
+    let (settings, before) = (master.settings(), report.problems.len());
     let remedy = format!("let salt-master start once, and {}", as_its_user(master));
     let all = AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK;
     if let Err(RequestError::NotSent(why)) = master.root_key() {
@@ -76,7 +76,7 @@ fn files(report: &mut Report, master: &Master) {
             report.needs(name, &folder, all, &remedy);
         }
     }
-    if report.problems == before {
+    if report.problems.len() == before {
         report.ok("the master's root key and files can be used");
     }
     let state = &master.config().own.state_dir;
