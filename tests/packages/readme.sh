@@ -1,7 +1,12 @@
 # shellcheck shell=bash
-# Runs in a Debian root that has only git and curl.
+# Runs in a fresh Debian root, which it gives only git and curl.
 # shellcheck source=tests/packages/common.sh
 source /checks/common.sh
+
+apt-get update -qq
+apt-get install -y -qq --no-install-recommends git curl ca-certificates &>/tmp/log
+# nspawn masks parts of /proc. A lab without root can mount its own only where a whole one is in sight.
+mount -t proc -o X-mount.mkdir proc /run/proc
 
 git clone --quiet /saltgate.git /saltgate
 cd /saltgate
