@@ -10,6 +10,7 @@ import yaml
 
 from lab import PASSWORD
 from lab.fleet import tornado_settings
+from lab.settings import PATIENT
 
 FORM = "application/x-www-form-urlencoded"
 ADMIN = {"username": "labadmin", "password": PASSWORD, "eauth": "pam"}
@@ -284,7 +285,8 @@ def like_tornado(lab):
     port = lab.reserve_port()
     with (
         lab.new_gateway(tornado_settings(port)) as ours,
-        lab.new_salt_api(flavour="tornado") as api,
+        # rest_tornado drops a job that outlasts `gather_job_timeout`, though it is still running.
+        lab.new_salt_api(PATIENT, flavour="tornado") as api,
     ):
         ours.port = port
         yield comparer(ours.start(), api.start())
