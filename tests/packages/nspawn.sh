@@ -3,7 +3,7 @@
 
 # The host's own certificates, for the steps that download.
 online=(--bind-ro /etc/ssl/certs/ca-certificates.crt:/run/host.crt --resolv-conf copy-host
-    --setenv={SSL_CERT_FILE,PIP_CERT,CARGO_HTTP_CAINFO,NODE_EXTRA_CA_CERTS}=/run/host.crt)
+    --setenv={SSL_CERT_FILE,PIP_CERT,CARGO_HTTP_CAINFO,NODE_EXTRA_CA_CERTS}"=/run/host.crt")
 
 cgroup=$(findmnt --noheadings --first-only --types cgroup2 --output TARGET)
 cgroup+=$(sed -n 's/^0:://p' /proc/self/cgroup)
