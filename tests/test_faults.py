@@ -14,11 +14,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import msgpack
 import pytest
 
 from lab import Api, refusal, results, wait_until
 from lab.environment import FAKETIME
-from lab.relay import BusRelay, HangUpRelay, Relay
+from lab.relay import BusRelay, HangUpRelay, ReplyRelay
 
 PONG = {"web1": True}
 
@@ -50,10 +51,10 @@ def accepted(admin):
 
 def test_the_bus_is_cut_in_the_middle_of_a_return(lab, new_gateway, mark):
     real, relayed = lab.master.root / "var/run/salt/master", lab.master.root / mark
-    # Only a return has this field.
-    with BusRelay(real, relayed, b"retcode") as relay:
+    with BusRelay(real, relayed, msgpack.packb("return") + msgpack.packb(mark)) as relay:
         gateway = new_gateway({"sock_dir": f"/{mark}"})
         api = Api(gateway.start().login())
+        assert results(api.run("web1", "test.ping"), "return") == PONG
         with api.sse() as stream:
             job = api.run("web1", "lab.mark", mark)
             assert relay.has_swallowed.is_set()
@@ -67,8 +68,7 @@ def test_the_bus_is_cut_in_the_middle_of_a_return(lab, new_gateway, mark):
 
 
 def test_the_reply_to_a_publish_is_lost(lab, new_gateway, mark):
-    # Only the master's reply has this field.
-    with Relay(lab.master.settings["ret_port"], b"missing") as relay:
+    with ReplyRelay(lab.master.settings["ret_port"], mark.encode()) as relay:
         admin = new_gateway({"ret_port": relay.port, "rest_timeout": 2}).start().login()
         answer = admin.local("web1", "lab.mark", mark)
         assert relay.has_swallowed.is_set()

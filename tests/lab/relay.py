@@ -1,5 +1,6 @@
 """A relay that can lose one message, as a network or a stalled master does."""
 
+import re
 import socket
 import threading
 from contextlib import ExitStack, suppress
@@ -68,6 +69,21 @@ class HangUpRelay(Relay):
     def _swallow(self, data: bytes, sink: socket.socket) -> None:
         self.has_swallowed.set()
         _shut(sink)
+
+
+class ReplyRelay(Relay):
+    """Passes on the publish that holds `bait`, and loses the master's reply to it."""
+
+    _is_published = False
+
+    def _swallow(self, data: bytes, sink: socket.socket) -> None:
+        if self._is_published:
+            super()._swallow(data, sink)
+            return
+        # The reply shares nothing with its request but the jid.
+        (self._bait,) = re.findall(rb"jid.(\d{20})", data)
+        self._is_published = True
+        sink.sendall(data)
 
 
 class BusRelay(Relay):
