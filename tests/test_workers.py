@@ -109,6 +109,7 @@ def test_a_slow_call_holds_up_nobody_and_outlives_its_timeout(pool, release_file
 def test_a_runner_synced_a_moment_ago_is_found(lab, admin, mark):
     source = lab.file_root / f"_runners/{mark}.py"
     source.parent.mkdir(exist_ok=True)
+    assert admin.runner("saltutil.sync_runners").result == []
     assert mark in admin.runner(f"{mark}.say").error(400)
     for code, result in [("def say(): return 1", 1), ("def say(word): return word", "new")]:
         source.write_text(code)

@@ -23,6 +23,8 @@ MASTER: Settings = {
     **COMMON,
     "auto_accept": True,
     "worker_threads": 2,
+    # By default, a file that a test writes may go unlisted for 20 s.
+    "fileserver_list_cache_time": 0,
     "netapi_enable_clients": [
         "local",
         "local_async",
