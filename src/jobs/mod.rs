@@ -43,9 +43,10 @@ mod tracker;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use history::queries::{JobSummary, ResultFilter};
+pub(crate) use history::queries::JobSummary;
 pub(crate) use history::reader::History;
 pub(crate) use history::record::{DoneEventData, OutcomeEventData};
+pub(crate) use history::results::ResultFilter;
 pub(crate) use history::secrets::forget_secrets;
 pub(crate) use history::trend::{Interval, OutcomeCounts};
 pub(crate) use outcome::MinionResult;

@@ -4,5 +4,6 @@ pub(super) mod import;
 pub(super) mod queries;
 pub(super) mod reader;
 pub(super) mod record;
+pub(super) mod results;
 pub(super) mod secrets;
 pub(super) mod trend;

@@ -1,0 +1,84 @@
+//! Reads a page of one job's results, as far as a user may see them.
+
+use std::collections::HashSet;
+
+use super::secrets::UnstoredReturns;
+use crate::jobs::tracker::cancel;
+use crate::jobs::{Job, JobSummary, Jobs};
+use crate::json;
+use crate::large;
+use crate::model::{Outcome, Page};
+use crate::policy::Outline;
+use crate::store::{CancelRow, MinionOutcome, ResultRow, StoreError};
+
+/// A page ends early rather than grow past this; one result may be larger.
+const PAGE_BYTES: usize = 16 << 20;
+
+fn outline_result(outline: &Outline, row: &mut ResultRow) {
+    row.reason = outline.reason(row.reason.take());
+    row.return_json = row.return_json.take().filter(|_| outline.shows_states).and_then(|text| {
+        large::work_on(text.len(), || Some(outline.returned(&json::parse(&text).ok()?).to_string()))
+    });
+}
+
+pub(crate) struct ResultFilter {
+    pub outcome: Option<Outcome>,
+    /// Empty for every minion.
+    pub minions: HashSet<String>,
+    pub after: Option<String>,
+}
+
+impl Jobs {
+    async fn outcomes(&self, job: &JobSummary) -> Result<Vec<MinionOutcome>, StoreError> {
+        match &job.visible {
+            Some(visible) => Ok(visible.clone()),
+            None => self.store.outcomes(job.jid.as_str()).await,
+        }
+    }
+
+    /// Results, ordered by minion id. A return that is not stored comes from `live`, if the caller
+    /// waited for the job, or else from Salt's job cache.
+    pub async fn results(
+        &self,
+        job: &mut JobSummary,
+        live: Option<&Job>,
+        filter: &ResultFilter,
+        limit: usize,
+    ) -> Result<Page<ResultRow>, StoreError> {
+        let mut wanted = self.outcomes(job).await?;
+        wanted.retain(|MinionOutcome { minion, outcome }| {
+            filter.after.as_ref().is_none_or(|after| minion > after)
+                && filter.outcome.is_none_or(|only| only == *outcome)
+                && (filter.minions.is_empty() || filter.minions.contains(minion))
+        });
+        let mut page = Page { items: Vec::<ResultRow>::new(), next: None };
+        let mut bytes = 0;
+        let mut unstored = UnstoredReturns::new(self, live);
+        for (place, MinionOutcome { minion, .. }) in wanted.iter().enumerate() {
+            if page.items.len() == limit || bytes > PAGE_BYTES {
+                page.next = page.items.last().map(|last| last.minion.clone());
+                break;
+            }
+            let Some(mut row) = self.store.result(job.jid.as_str(), minion).await? else {
+                continue;
+            };
+            if row.return_json.is_none() {
+                let rest = wanted[place..].iter().take(limit - page.items.len());
+                row.return_json = unstored.read(job, &row, rest.map(|next| &next.minion)).await;
+            }
+            if let Some(outline) = &job.outline {
+                outline_result(outline, &mut row);
+            }
+            if let Ok(at) = job.cancel.binary_search_by(|request| request.minion.cmp(minion)) {
+                let request = CancelRow { outcome: row.outcome, ..job.cancel[at].clone() };
+                let reason = row.reason.as_mut().zip(cancel::remark(&request));
+                if let Some((reason, remark)) = reason {
+                    *reason = format!("{reason} {remark}");
+                }
+            }
+            bytes += row.return_json.as_ref().map_or(0, String::len);
+            page.items.push(row);
+        }
+        Ok(page)
+    }
+}
