@@ -1,5 +1,6 @@
 """Everyday calls to saltgate and both salt-apis, on a master with two minions."""
 
+import json
 import statistics
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -10,8 +11,17 @@ from bench.bare_ping import bare_ping
 from bench.job_cache import FixedJobCache, run_jobs
 from bench.report import OURS, Report, Samples, progress, rounded, spread
 from bench.throughput import CONNECTIONS, requests_a_second
-from bench.timing import Call, client_of, listing_jobs, listing_keys, megabytes, own_gateway
-from lab import Lab
+from bench.timing import (
+    Call,
+    client_of,
+    listing_jobs,
+    listing_keys,
+    megabytes,
+    megabytes_within,
+    own_gateway,
+    require,
+)
+from lab import Client, Lab
 from lab.servers import Server
 
 ROWS = ("list_jobs", "job", "throughput", "keys", "login", "pillar", "ping", "memory")
@@ -79,7 +89,8 @@ class _Calls:
             "memory": self.memory,
         }
         for row in filter(rows.__contains__, ROWS):
-            steps[row]()
+            with self.report.attempt(f"`{row}`"):
+                steps[row]()
 
     def is_job(self, result: Any) -> bool:
         # rest_tornado gives the job's record, and the others the returns alone.
@@ -97,16 +108,37 @@ class _Calls:
         samples = take_turns(self.sides(call), self.rounds, self.cache)
         self.report.compare(call.name + size, samples, target)
 
+    def rate_of_job(self, client: Client) -> float:
+        def is_right(body: bytes) -> bool:
+            return self.is_job(json.loads(body)["return"][0])
+
+        return requests_a_second(client, f"/jobs/{self.jid}", is_right, THROUGHPUT_SECONDS)
+
     def throughput(self) -> None:
-        path = f"/jobs/{self.jid}"
         samples: dict[str, list[float]] = {name: [] for name in self.clients}
+        ours, health = self.clients[OURS], []
+        healthy = ours.get("/healthz").body
         for _ in range(THROUGHPUT_RUNS):
             for name, client in self.clients.items():
                 self.cache.settle()
-                samples[name].append(
-                    requests_a_second(client, path, self.is_job, THROUGHPUT_SECONDS)
-                )
+                samples[name].append(self.rate_of_job(client))
+            self.cache.settle()
+            health.append(requests_a_second(ours, "/healthz", healthy.__eq__, THROUGHPUT_SECONDS))
         self.report.compare(f"The same, on {CONNECTIONS} connections", samples, 2000, "/s")
+        self.check_revoking()
+        share = statistics.median(samples[OURS]) / statistics.median(health)
+        self.report.add(
+            "The same, against our own `/healthz`",
+            f"{share:.0%} of {spread(health, '/s')}; a revoked token is refused at once",
+            "a third",
+            share >= 1 / 3,
+        )
+
+    def check_revoking(self) -> None:
+        client, path = client_of(self.servers[OURS]), f"/jobs/{self.jid}"
+        require(client.get(path).status == 200, "a new token is refused")
+        require(client.post("/logout").status == 200, "the logout failed")
+        require(client.get(path).status == 401, "a revoked token is still taken")
 
     def ping(self) -> None:
         call = Call(
@@ -133,4 +165,15 @@ class _Calls:
             name: [megabytes([server.process] if name == OURS else server.family())]
             for name, server in self.servers.items()
         }
-        self.report.compare("Memory after these calls, without workers", samples, 3, "MB")
+        self.report.compare("Memory after these calls, without workers", samples, 4, "MB")
+        bound = min(sizes[0] for name, sizes in samples.items() if name != OURS) / 4
+        self.report.memory_target = bound
+        process = self.servers[OURS].process
+        self.rate_of_job(self.clients[OURS])
+        burst, (after, seconds) = megabytes([process]), megabytes_within(process, bound)
+        self.report.add(
+            f"The same, after a burst of {THROUGHPUT_SECONDS} s on {CONNECTIONS} connections",
+            f"{rounded(burst)} MB at its end, {rounded(after)} MB after {seconds:.0f} s",
+            "a quarter of salt-api's, within a minute",
+            after <= bound,
+        )

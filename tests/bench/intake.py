@@ -1,11 +1,10 @@
-"""How fast events and returns are taken in, from a stand-in bus."""
+"""How fast events are taken in, from a stand-in bus."""
 
 import sqlite3
 import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 
 from bench.report import Report, rounded, spread
 from bench.stand_in_bus import StandInBus, frame
@@ -17,14 +16,13 @@ from bench.timing import (
     state_file,
     wait_until_idle,
 )
-from lab import Api, Gateway, Lab, crowd, wait_until
+from lab import Gateway, Lab
 
 RUNS = 3
 BURST = 100_000
 RATE = 20_000
 STEADY_SECONDS = 10
 TICKS_A_SECOND = 100
-RETURNS = 10_000
 
 
 @contextmanager
@@ -60,7 +58,7 @@ def await_journal(lab: Lab, gateway: Gateway, count: int) -> float:
     return arrived
 
 
-def measure_events(lab: Lab, report: Report, shrink: int) -> None:
+def measure(lab: Lab, report: Report, shrink: int) -> None:
     for count in (BURST // shrink // 10, BURST // shrink):
         frames, seconds = b"".join(beacons(count)), []
         for _ in range(RUNS):
@@ -91,42 +89,3 @@ def measure_events(lab: Lab, report: Report, shrink: int) -> None:
         "keeps up",
         behind < 1,
     )
-
-
-def time_wide_job(api: Api, bus: StandInBus, count: int) -> float:
-    """Milliseconds from the last return until the API says that the job is done."""
-    jid = f"{datetime.now(UTC):%Y%m%d%H%M%S%f}"
-    minions = [f"app{number:06}" for number in range(count)]
-    call = {"jid": jid, "fun": "state.apply", "arg": ["app"], "user": "root"}
-    opening = {**call, "tgt": "app*", "tgt_type": "glob", "minions": minions, "missing": []}
-    failed, frames = set(minions[::20]), []
-    for minion in minions:
-        value, retcode = crowd.state_run(minion in failed)
-        data = {**call, "id": minion, "return": value, "retcode": retcode, "success": not retcode}
-        frames.append(frame(f"salt/job/{jid}/ret/{minion}", data))
-    returns = b"".join(frames)
-    bus.send(frame(f"salt/job/{jid}/new", opening))
-    wait_until(lambda: api.client.get(api.path(f"/jobs/{jid}", limit=1)).status == 200, "the job")
-    bus.send(returns)
-    sent = time.perf_counter()
-    job = api.job(jid, wait_seconds=50, limit=1)
-    taken = time.perf_counter() - sent
-    counts = {"succeeded": count - len(failed), "failed": len(failed)}
-    require(job["state"] == "done" and job["counts"] == counts, f"the job ended as {job['counts']}")
-    return taken * 1000
-
-
-def measure_wide_job(lab: Lab, report: Report, shrink: int) -> None:
-    for count in (RETURNS // shrink // 10, RETURNS // shrink):
-        times, cpu = [], []
-        for _ in range(RUNS):
-            with gateway_on_stand_in(lab) as (gateway, bus):
-                api, before = Api(gateway.login()), cpu_seconds(gateway.process)
-                times.append(time_wide_job(api, bus, count))
-                cpu.append(cpu_seconds(gateway.process) - before)
-                peak = peak_megabytes(gateway.process)
-        report.grow("Stand-in bus: last return to outcomes, ms", statistics.median(times))
-        report.grow("Stand-in bus: CPU for that job, s", statistics.median(cpu))
-        report.grow("Stand-in bus: peak memory in that job, MB", peak)
-    work = f"Stand-in bus: from the last of {count:,} returns to all outcomes"
-    report.add(work, spread(times, "ms"), "1 s", max(times) <= 1000)

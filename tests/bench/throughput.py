@@ -1,23 +1,21 @@
 """Asks for one page over and over, with so little work that the server is what is measured."""
 
-import json
 import re
 import selectors
 import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 from bench.timing import require
 from lab import Client
 
 CONNECTIONS = 8
-LENGTH = re.compile(rb"\r\nContent-Length: (\d+)")
+LENGTH = re.compile(rb"\r\nContent-Length: (\d+)", re.IGNORECASE)
 
 
 def requests_a_second(
-    client: Client, path: str, is_right: Callable[[Any], bool], seconds: float
+    client: Client, path: str, is_right: Callable[[bytes], bool], seconds: float
 ) -> float:
     request = f"GET {path} HTTP/1.1\r\nHost: lab\r\nX-Auth-Token: {client.token}\r\n\r\n".encode()
     answered, checked = 0, None
@@ -39,7 +37,7 @@ def requests_a_second(
                 if not (end and (length := LENGTH.search(head)) and len(body) == int(length[1])):
                     continue
                 if body != checked:
-                    is_good = head[9:12] == b"200" and is_right(json.loads(body)["return"][0])
+                    is_good = head[9:12] == b"200" and is_right(bytes(body))
                     require(is_good, f"{client.url} gave a wrong answer: {received[:500]!r}")
                 answered, checked = answered + 1, body
                 received.clear()

@@ -118,7 +118,16 @@ def peak_megabytes(process: psutil.Process) -> float:
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    return float(sum(process.cpu_times()[:2]))
+    """From the process's own clock, as `clock_getcpuclockid` names it. /proc counts in ticks."""
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def megabytes_within(process: psutil.Process, bound: float) -> tuple[float, float]:
+    """Its memory once that is down to `bound`, or else after a minute; and the seconds waited."""
+    started = time.monotonic()
+    while (size := megabytes([process])) > bound and time.monotonic() - started < 60:
+        time.sleep(0.5)
+    return size, time.monotonic() - started
 
 
 def wait_until_idle(lab: Lab) -> None:
