@@ -50,6 +50,8 @@ mod yaml;
 
 mod json;
 
+mod idle_memory;
+
 mod large;
 
 mod recent;

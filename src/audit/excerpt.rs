@@ -3,7 +3,7 @@
 //! Any login can cause records, so the work of masking is bounded too. Text is first cut to a few
 //! times the limit, then masked, then cut to the limit, so that no secret is cut in two.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::config::MaskSettings;
 use crate::masking::{ArgumentPlace, masked_label, secret_arguments};
@@ -58,7 +58,7 @@ pub(super) fn mask_and_cut(
     kwargs: &mut Map,
 ) -> Result<(), usize> {
     let within = |args: &[Value], kwargs: &Map, most| {
-        let bytes = json!([args, kwargs]).to_string().len();
+        let bytes = serde_json::to_vec(&(args, kwargs)).map_or(usize::MAX, |json| json.len());
         if bytes <= most { Ok(()) } else { Err(bytes) }
     };
     for argument in args.iter_mut().chain(kwargs.values_mut()) {
@@ -85,6 +85,8 @@ pub(super) fn mask_and_cut(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::config::tests::config_with;
 

@@ -320,7 +320,7 @@ impl AuditRecord {
 
     fn into_row(self, retention: RetentionClass) -> AuditRow {
         AuditRow {
-            json: json!(self).to_string(),
+            json: serde_json::to_string(&self).expect("a record has only text for keys"),
             at: store::now(),
             retention,
             function: self.function,

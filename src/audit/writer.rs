@@ -13,6 +13,7 @@ use crate::salt::files::disk;
 use crate::store::{AuditRow, Store};
 
 const BATCH: usize = 256;
+const FEW_ROWS: usize = 8;
 /// How long a note waits for others to batch with, and the delay before a retry.
 const LINGER: Duration = Duration::from_millis(500);
 /// The most notes that are held in memory while the database is down.
@@ -98,6 +99,9 @@ async fn write(config: &LiveConfig, store: &Store, mut batch: Batch, held: &mut 
     while !held.is_empty() && failure.is_none() {
         let mut ids = HashSet::new();
         let count = held.iter().take(BATCH).take_while(|row| ids.insert(&row.id)).count();
+        // Each number of rows is a statement of its own, which the connection keeps prepared. A
+        // hundred long ones take tens of megabytes.
+        let count = if count > FEW_ROWS { 1 << count.ilog2() } else { count };
         match store.add_audit_rows(&held[..count]).await {
             Ok(()) => {
                 held.drain(..count);

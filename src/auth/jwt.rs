@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::AuthError;
 use crate::model::{Credential, Identity, Origin};
-use crate::store::{SessionRow, Store};
+use crate::recent::Recent;
+use crate::store::{self, SessionRow, Store};
 
 pub(super) const ISSUER: &str = "saltgate";
 const MOST_KEYS: usize = 64;
+const MOST_VERIFIED: usize = 1024;
 
 /// Groups stay in the store: with a large directory's, the token would not fit in a cookie.
 #[derive(Serialize)]
@@ -32,6 +34,14 @@ struct SessionClaim {
     jti: String,
     sub: String,
     eauth: String,
+    exp: u64,
+}
+
+/// What a token with a good signature says. Whether its session has ended, only the store knows.
+struct Verified {
+    session: String,
+    owner: Identity,
+    expires_at: u64,
 }
 
 pub(super) struct Signer {
@@ -39,6 +49,8 @@ pub(super) struct Signer {
     /// By id. A key never changes, and another gateway's new one is fetched when it is first seen.
     keys: Mutex<HashMap<String, Arc<(EncodingKey, DecodingKey)>>>,
     validation: Validation,
+    /// By the token's digest.
+    verified: Mutex<Recent<Verified>>,
 }
 
 impl Signer {
@@ -48,7 +60,12 @@ impl Signer {
         validation.set_audience(&[ISSUER]);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.leeway = 0;
-        Self { store, keys: Mutex::default(), validation }
+        Self {
+            store,
+            keys: Mutex::default(),
+            validation,
+            verified: Recent::new(MOST_VERIFIED).into(),
+        }
     }
 
     async fn key(&self, id: &str) -> Result<Arc<(EncodingKey, DecodingKey)>, AuthError> {
@@ -85,13 +102,26 @@ impl Signer {
         Ok(token.expect("an HMAC key signs HS256").into())
     }
 
-    /// The token's `jti`, if we signed it and it has not expired.
+    /// [`Self::verify`] without the parsing, for a token that has passed it and has not expired.
+    pub fn verified_before(&self, token: &str, from: &Origin) -> Option<String> {
+        let digest = store::digest(token);
+        let verified = self.verified.lock();
+        let known = verified.get(&digest).filter(|known| store::now() < known.expires_at as f64)?;
+        from.note_credential(Credential { owner: known.owner.clone(), api_key: None });
+        Some(known.session.clone())
+    }
+
+    /// The id of the token's session, if we signed it and it has not expired.
     pub async fn verify(&self, token: &str, from: &Origin) -> Result<String, AuthError> {
         let id = jsonwebtoken::decode_header(token).ok().and_then(|header| header.kid);
         let key = self.key(&id.ok_or(AuthError::BadToken)?).await?;
         let decoded = jsonwebtoken::decode::<SessionClaim>(token, &key.1, &self.validation);
-        let SessionClaim { jti, sub, eauth } = decoded.map_err(|_| AuthError::BadToken)?.claims;
-        from.note_credential(Credential { owner: Identity { eauth, name: sub }, api_key: None });
-        Ok(jti)
+        let SessionClaim { jti, sub, eauth, exp } =
+            decoded.map_err(|_| AuthError::BadToken)?.claims;
+        let (session, owner) = (store::digest(&jti), Identity { eauth, name: sub });
+        from.note_credential(Credential { owner: owner.clone(), api_key: None });
+        let verified = Verified { session: session.clone(), owner, expires_at: exp };
+        self.verified.lock().remember(&store::digest(token), verified, 1);
+        Ok(session)
     }
 }

@@ -16,6 +16,7 @@ mod rate;
 mod recheck;
 mod revocation;
 mod session;
+mod session_rows;
 mod stream_rights;
 mod throttle;
 
@@ -174,6 +175,7 @@ pub(crate) struct Auth {
     store: Store,
     audit: Arc<Audit>,
     signer: jwt::Signer,
+    session_rows: session_rows::SharedReads<Option<store::SessionRow>>,
     pam: pam::Pam,
     throttle: throttle::Throttle,
     user_rate: Rate<Identity>,
@@ -185,6 +187,7 @@ impl Auth {
     pub fn new(master: Arc<Master>, store: Store, audit: Arc<Audit>) -> Self {
         Self {
             signer: jwt::Signer::new(store.clone()),
+            session_rows: session_rows::SharedReads::new(),
             pam: pam::Pam::new(),
             throttle: Default::default(),
             user_rate: Rate::default(),

@@ -61,9 +61,10 @@ impl Auth {
             self.use_api_key(text, from).await?
         } else if SaltToken::is_well_formed(text) {
             self.find(&Proof::Salt(token.clone()), from).await?
+        } else if let Some(id) = self.signer.verified_before(text, from) {
+            self.find(&Proof::Login(id), from).await?
         } else if oidc::claimed_issuer(text).ok_or(AuthError::BadToken)? == super::jwt::ISSUER {
-            let jti = self.signer.verify(text, from).await?;
-            self.find(&Proof::Login(store::digest(&jti)), from).await?
+            self.find(&Proof::Login(self.signer.verify(text, from).await?), from).await?
         } else {
             self.find(&Proof::Oidc(token.clone()), from).await?
         };
@@ -101,7 +102,8 @@ impl Auth {
     pub(super) async fn find(&self, proof: &Proof, from: &Origin) -> Result<Session, AuthError> {
         match proof {
             Proof::Login(id) => {
-                let row = self.store.session(id).await?.ok_or(AuthError::BadToken)?;
+                let row = self.session_rows.get(id, self.store.session(id)).await?;
+                let row = row.ok_or(AuthError::BadToken)?;
                 self.session_from(row, from).await
             }
             Proof::ApiKey(id) => self.session_of_key(id, from).await,

@@ -16,6 +16,7 @@ use super::{Options, check, logging, reload};
 use crate::config::{Config, Listener};
 use crate::gateway::Gateway;
 use crate::http::{Limits, Server};
+use crate::idle_memory;
 use crate::salt::Master;
 
 /// The three shutdown timeouts add up to less than the 10 seconds that container runtimes allow.
@@ -54,7 +55,6 @@ pub(super) fn run(options: &Options) -> Result<ExitCode, String> {
     warn_of_settings(&config);
     let pid_file =
         options.pid_file.clone().or(options.daemon.then(|| config.master.api_pidfile.clone()));
-    let runtime = || tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let serve = || -> Result<ExitCode, Box<dyn Error>> {
         // Fork before any thread starts, but after the checks whose errors should reach the
         // terminal.
@@ -64,7 +64,7 @@ pub(super) fn run(options: &Options) -> Result<ExitCode, String> {
         // Each stream holds a descriptor, and the usual soft limit is 1024.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most.min(65_536), most)?;
-        let runtime = runtime()?;
+        let runtime = idle_memory::runtime("saltgate")?;
         let served = runtime.block_on(serve(options, config, servers, pid_file.as_deref()));
         // A PAM call cannot be cancelled, so its thread is not waited for.
         runtime.shutdown_background();
@@ -123,6 +123,7 @@ async fn serve(
     };
     let status = tokio::select! {
         () = following_signals => ExitCode::SUCCESS,
+        never = idle_memory::keep_releasing() => match never {},
         // The supervisor has logged which task it was.
         _ = gateway.supervisor.failure() => ExitCode::from(TASK_FAILED),
     };

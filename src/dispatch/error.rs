@@ -137,9 +137,10 @@ fn of_function(error: &FunctionError) -> Delivery {
         | FunctionError::SecretResult(_)
         | FunctionError::Unsafe(_)
         | FunctionError::Replayed(_) => Delivery::Refused,
-        FunctionError::NoPython(_) | FunctionError::NoWorker(_) | FunctionError::Store(_) => {
-            Delivery::NotSent
-        }
+        FunctionError::TooManyReads
+        | FunctionError::NoPython(_)
+        | FunctionError::NoWorker(_)
+        | FunctionError::Store(_) => Delivery::NotSent,
         FunctionError::Worker { jid, .. }
         | FunctionError::Stopped { jid, .. }
         | FunctionError::NotStarted(jid)

@@ -135,9 +135,13 @@ impl Dispatch {
         Ok(self.functions.start(call).await?)
     }
 
-    /// The return of a call that only lists something. `None` for any other, which is not started.
-    pub async fn run_listing(&self, call: &Prepared) -> Option<Returned> {
-        self.functions.listing(call).await
+    /// Approves and runs a runner that only reads. `None` for any other call, which is not started.
+    pub async fn read(
+        &self,
+        who: &Principal,
+        call: &FunctionCall,
+    ) -> Result<Option<Returned>, DispatchError> {
+        Ok(self.functions.read_at_once(who, call).await?)
     }
 
     pub async fn approve_ssh(

@@ -7,12 +7,16 @@ use serde_json::{Value, json};
 
 use super::cancel::Stop;
 use crate::jobs::{Job, Jobs};
-use crate::model::{self, Arguments, FunctionCall, Jid, Map, MinionCall, Target, TargetType};
+use crate::model::{
+    self, Arguments, FunctionCall, Jid, Lazy, MinionCall, Returned, Target, TargetType,
+};
 use crate::policy::Approved;
 use crate::python;
 use crate::salt::{Master, MasterFiles};
 
 pub(super) type Answer = Result<Value, Failure>;
+/// Of a function whose value grows with the fleet.
+pub(super) type LargeAnswer = Result<Returned, Failure>;
 
 #[derive(Debug)]
 pub(super) enum Failure {
@@ -146,6 +150,11 @@ impl FileContext<'_> {
     pub fn progress(&self, message: &str) -> Result<(), Failure> {
         tokio::runtime::Handle::current().block_on(self.context.progress(message))
     }
+
+    /// Fails once the caller has gone. Call it in every loop over the minions' files.
+    pub fn check_wanted(&self) -> Result<(), Failure> {
+        if self.context.stop.asked.is_cancelled() { Err(Failure::Cancelled) } else { Ok(()) }
+    }
 }
 
 impl Context {
@@ -155,15 +164,11 @@ impl Context {
         work: impl FnOnce(&FileContext) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let context = Arc::clone(self);
-        let working = self.master.files(move |files| {
-            work(&FileContext {
-                files,
-                args: &context.args,
-                call: &context.call,
-                context: &context,
-            })
-        });
-        working.await?
+        self.master.files(move |files| work(&context.beside(files))).await?
+    }
+
+    pub fn beside<'a>(&'a self, files: &'a MasterFiles) -> FileContext<'a> {
+        FileContext { files, args: &self.args, call: &self.call, context: self }
     }
 
     /// Fires `progress`, if the call fires events at all.
@@ -192,8 +197,9 @@ impl Context {
     }
 
     /// Runs [`Self::run_on_minions`], and returns the results as Salt's `LocalClient.cmd` would.
-    pub async fn returns_of(&self, call: MinionCall) -> Result<Map, Failure> {
+    pub async fn returns_of(&self, call: MinionCall, full: bool) -> Result<Lazy, Failure> {
         let job = self.run_on_minions(call).await?;
-        Ok(job.map(|job| job.as_salt_reports(self.master.release(), false)).unwrap_or_default())
+        let nobody = || Lazy::by_id(Vec::new(), |_| Ok(None));
+        Ok(job.map_or_else(nobody, |job| job.as_salt_reports(self.master.release(), full)))
     }
 }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use serde_json::Value;
+use tokio::sync::oneshot;
 
 use super::cancel::{Stop, cancel_error, note_cancel, record_cancel};
-use super::context::{Args, Context, Failure};
+use super::context::{Args, Context, Failure, LargeAnswer};
 use super::native::{Native, Run};
-use super::{
-    Executor, FunctionError, Functions, Mode, Prepared, Started, opening_record, record_exception,
-};
+use super::{FunctionError, Functions, Mode, Started, opening_record, record_exception};
 use crate::jobs::OwnCall;
-use crate::model::{Family, FunctionCall, Jid, Returned};
+use crate::model::{Family, FunctionCall, Jid};
 use crate::policy::Approved;
 use crate::salt::wire::markers;
+use crate::share::Holder;
 
 impl Functions {
     pub(super) async fn start_in_process(
@@ -24,6 +24,9 @@ impl Functions {
         mode: Mode,
     ) -> Result<Started, FunctionError> {
         let recorded = self.is_recorded(native, mode);
+        let holder = Holder::user(call.owner());
+        let is_read = self.is_read(native, mode);
+        let turn_to_read = if is_read { Some(self.turn_to_read(&holder).await?) } else { None };
         let jid = if recorded { self.claim(&call).await? } else { Jid::generate() };
         let entry = call.audit_entry().function(&call);
         let entry = if recorded { entry.with_jid(&jid) } else { entry };
@@ -53,16 +56,25 @@ impl Functions {
         let job = own.as_mut().and_then(OwnCall::begin);
         let functions = Arc::clone(self);
         let own_jid = jid.clone();
+        let stop = cancellable.as_ref().map(|it| Arc::clone(&it.stop)).unwrap_or_default();
+        let request = is_read.then(|| stop.asked.clone().drop_guard());
+        let (whole_sender, whole) = oneshot::channel();
         let task = self.tasks.spawn(async move {
-            let stop = cancellable.as_ref().map(|it| Arc::clone(&it.stop)).unwrap_or_default();
-            let ran = functions.run(native, &call, &own_jid, recorded, Arc::clone(&stop)).await;
+            let _held = (cancellable, turn_to_read);
+            let ran = async {
+                let ran = functions.run(native, &call, &own_jid, recorded, Arc::clone(&stop)).await;
+                let returned = functions.outlined(&call, ran).await?;
+                functions.keep(&holder, returned, recorded, stop.asked.clone()).await
+            };
+            let ran = ran.await;
             let cancelled_by = stop.by().filter(|_| matches!(ran, Err(Failure::Cancelled)));
+            let mut turn_to_store = None;
             match (ran, cancelled_by) {
-                (Ok(returned), _) => {
-                    let value = returned.into_value();
-                    let success = value.get("data").is_none_or(passes_as_states);
-                    record["return"] = value;
-                    record["success"] = success.into();
+                (Ok(kept), _) => {
+                    record["return"] = kept.value;
+                    record["success"] = kept.success.into();
+                    turn_to_store = kept.turn;
+                    let _ = kept.whole.map(|whole| whole_sender.send(whole));
                 }
                 (Err(_), Some(by)) => {
                     let published = std::mem::take(&mut *stop.jobs.lock());
@@ -79,33 +91,15 @@ impl Functions {
                 functions.record_end(call.family, &own_jid, &record).await;
                 own.end(&record);
             }
+            drop(turn_to_store);
             if cancelled_by.is_some() { Err(cancel_error(own_jid, &record)) } else { Ok(record) }
         });
         let lost = FunctionError::NoResult(jid.clone());
-        Ok(Started { jid, job, record: task.map(|ran| ran.unwrap_or(Err(lost))).boxed() })
-    }
-
-    /// The native function, if this call is a listing that leaves no record.
-    pub(super) fn as_listing(&self, prepared: &Prepared) -> Option<&'static Native> {
-        let Executor::Native(native) = prepared.executor else { return None };
-        (matches!(native.run, Run::Listing(_)) && !self.is_recorded(native, prepared.mode))
-            .then_some(native)
-    }
-
-    /// Runs a listing, and returns only its value, without parsing it.
-    pub(super) async fn list(
-        &self,
-        native: &'static Native,
-        call: &Approved<FunctionCall>,
-    ) -> Returned {
-        self.audit.note(call.audit_entry().function(call).reading());
-        self.run(native, call, &Jid::generate(), false, Arc::default()).await.unwrap_or_else(
-            |failure| {
-                let mut record = Value::Null;
-                record_failure(&mut record, native, call, failure);
-                record["return"].take().into()
-            },
-        )
+        let record = task.map(move |ran| {
+            drop(request);
+            ran.unwrap_or(Err(lost))
+        });
+        Ok(Started { jid, job, record: record.boxed(), whole: Some(whole) })
     }
 
     async fn run(
@@ -115,13 +109,28 @@ impl Functions {
         jid: &Jid,
         recorded: bool,
         stop: Arc<Stop>,
-    ) -> Result<Returned, Failure> {
+    ) -> LargeAnswer {
+        let context = self.context(native, call, jid, recorded, stop)?;
+        match native.run {
+            Run::Async(function) => function(context).await,
+            _ => Arc::new(context).with_files(|context| native.run_blocking(context)).await,
+        }
+    }
+
+    pub(super) fn context(
+        &self,
+        native: &Native,
+        call: &Approved<FunctionCall>,
+        jid: &Jid,
+        recorded: bool,
+        stop: Arc<Stop>,
+    ) -> Result<Context, Failure> {
         let short_name = call.function.rsplit('.').next().unwrap_or_default();
         let bound = native
             .signature()
             .bind(&call.arguments)
             .map_err(|problem| Failure::Arguments(format!("{short_name}() {problem}")))?;
-        let context = Context {
+        Ok(Context {
             master: Arc::clone(&self.master),
             jobs: Arc::clone(&self.jobs),
             call: call.clone(),
@@ -129,24 +138,28 @@ impl Functions {
             args: Args(bound),
             recorded,
             stop,
-        };
-        let returned = match native.run {
-            Run::Blocking(function) => Arc::new(context).with_files(function).await.map(Into::into),
-            Run::Listing(function) => {
-                Arc::new(context).with_files(function).await.map(Returned::Json)
-            }
-            Run::Async(function) => function(context).await.map(Into::into),
-        }?;
+        })
+    }
+
+    /// What the caller may see of a function's value.
+    pub(super) async fn outlined(
+        &self,
+        call: &Approved<FunctionCall>,
+        ran: LargeAnswer,
+    ) -> LargeAnswer {
         match call.outlined_for() {
-            Some(viewer) => {
-                Ok(self.policy.outline_listing(viewer, returned.into_value()).await?.into())
-            }
-            None => Ok(returned),
+            Some(viewer) => Ok(self.policy.outline_listing(viewer, ran?).await?),
+            None => ran,
         }
     }
 }
 
-fn record_failure(record: &mut Value, native: &Native, call: &FunctionCall, failure: Failure) {
+pub(super) fn record_failure(
+    record: &mut Value,
+    native: &Native,
+    call: &FunctionCall,
+    failure: Failure,
+) {
     match failure {
         // Salt answers a runner's wrong arguments with its usage, and calls that a success.
         Failure::Arguments(problem) if call.family == Family::Runner => {
@@ -161,17 +174,4 @@ fn record_failure(record: &mut Value, native: &Native, call: &FunctionCall, fail
             record_exception(record, call, "SaltException", &failure.into_message())
         }
     }
-}
-
-/// Salt reads any `data` in a result as a state run, and fails the call unless every state passed.
-fn passes_as_states(data: &Value) -> bool {
-    fn passes(data: &Value, nested: bool) -> bool {
-        let one_passes = |state: &Value| match (state.as_object(), state.get("result")) {
-            (None, _) => nested,
-            (_, Some(result)) => *result != false,
-            (_, None) => passes(state, true),
-        };
-        data.as_object().is_some_and(|states| !states.is_empty() && states.values().all(one_passes))
-    }
-    passes(data, false)
 }

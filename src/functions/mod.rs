@@ -5,9 +5,11 @@ mod cancel;
 mod context;
 mod hook;
 mod in_process;
+mod kept;
 mod native;
 mod on_master;
 mod on_worker;
+mod reads;
 mod ssh;
 pub(crate) mod workers;
 
@@ -17,7 +19,7 @@ use futures_util::future::BoxFuture;
 pub(crate) use native::off_native_path;
 use native::{Assessment, Native};
 use serde_json::{Value, json};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, oneshot};
 use workers::{WorkerError, Workers};
 
 use crate::audit::{Action, Audit, Entry};
@@ -30,6 +32,7 @@ use crate::policy::{Approved, Policy, Refusal};
 use crate::salt::BusEvent;
 use crate::salt::install::Install;
 use crate::salt::{CommandError, Master, RequestError};
+use crate::share::FairSemaphore;
 use crate::store::{KeyClaim, Store, StoreError};
 
 #[derive(Debug, thiserror::Error)]
@@ -57,6 +60,8 @@ pub(crate) enum FunctionError {
     Replayed(String),
     #[error("the ssh client needs Salt's Python: {0}")]
     NoPython(String),
+    #[error("too many reads of the master's files are waiting for one of the 16 threads")]
+    TooManyReads,
     /// Nothing ran.
     #[error("{0}")]
     NoWorker(WorkerError),
@@ -102,9 +107,15 @@ pub(crate) struct Prepared {
     call: Approved<FunctionCall>,
     executor: Executor,
     mode: Mode,
+    is_read: bool,
 }
 
 impl Prepared {
+    /// Whether it sends, changes and records nothing, and so may end with its request.
+    pub fn is_read(&self) -> bool {
+        self.is_read
+    }
+
     pub fn served_by(&self) -> &'static str {
         match self.executor {
             Executor::Native(_) => "native",
@@ -114,13 +125,15 @@ impl Prepared {
     }
 }
 
-/// A call under way. Dropping this ends nothing.
+/// A call under way. Dropping this ends nothing but a read.
 pub(crate) struct Started {
     pub jid: Jid,
     /// Its job, for a recorded call that the gateway runs itself or in a worker.
     job: Option<Arc<Job>>,
     /// The data of its `ret` event, with secrets: `fun`, `jid`, `user`, `return`, `success`.
     pub record: BoxFuture<'static, Result<Value, FunctionError>>,
+    /// Once the record is there, this has its `return` if that was too large for it.
+    pub whole: Option<oneshot::Receiver<Returned>>,
 }
 
 pub(crate) struct Functions {
@@ -133,6 +146,8 @@ pub(crate) struct Functions {
     pub workers: Workers,
     /// The runners that can be cancelled.
     stops: cancel::Stops,
+    reads: FairSemaphore,
+    large_records: FairSemaphore,
     /// Runner events before their secrets are taken out, for the callers who wait on the master.
     runner_events: broadcast::Sender<Arc<BusEvent>>,
 }
@@ -156,6 +171,8 @@ impl Functions {
             tasks,
             workers,
             stops: cancel::Stops::default(),
+            reads: reads::turns(),
+            large_records: kept::turns(),
             runner_events: broadcast::Sender::new(256),
         }
     }
@@ -164,7 +181,7 @@ impl Functions {
     pub async fn prepare(
         &self,
         who: &Principal,
-        mut call: FunctionCall,
+        call: FunctionCall,
         mode: Mode,
     ) -> Result<Prepared, FunctionError> {
         self.policy.may_name(who, &call)?;
@@ -177,8 +194,18 @@ impl Functions {
         self.master.joined().await?;
         let is_delegated = matches!(who.rights, Rights::Master(_));
         let assessment = self.assess(&call, mode, is_delegated).await?;
+        self.approve(who, call, mode, assessment).await
+    }
+
+    async fn approve(
+        &self,
+        who: &Principal,
+        mut call: FunctionCall,
+        mode: Mode,
+        assessment: Assessment,
+    ) -> Result<Prepared, FunctionError> {
         let (mut executor, signature) = self.choose_executor(&call, &assessment).await?;
-        if is_delegated {
+        if matches!(who.rights, Rights::Master(_)) {
             executor = Executor::Master;
         }
         if let Some(reason) = assessment.objection {
@@ -195,6 +222,7 @@ impl Functions {
         self.policy.check_job_listing(who, &call, signature.as_ref(), is_native)?;
         Ok(Prepared {
             call: self.policy.approve_function(who, call, signature.as_ref()).await?,
+            is_read: matches!(executor, Executor::Native(native) if self.is_read(native, mode)),
             executor,
             mode,
         })
@@ -253,20 +281,12 @@ impl Functions {
     pub async fn start(self: &Arc<Self>, prepared: Prepared) -> Result<Started, FunctionError> {
         let exists = !matches!(prepared.executor, Executor::Master);
         METRICS.function_call(exists.then(|| prepared.call.qualified_name()), prepared.served_by());
-        let Prepared { call, executor, mode } = prepared;
+        let Prepared { call, executor, mode, .. } = prepared;
         match executor {
             Executor::Native(native) => self.start_in_process(native, call, mode).await,
             Executor::Worker(install) => self.start_on_worker(&install, call).await,
             Executor::Master => self.start_on_master(call).await,
         }
-    }
-
-    /// Runs the call if it is an unrecorded listing, and returns its value as JSON text, since it
-    /// may be large. `None` for any other call, which is then not started.
-    pub async fn listing(&self, prepared: &Prepared) -> Option<Returned> {
-        let native = self.as_listing(prepared)?;
-        METRICS.function_call(Some(prepared.call.qualified_name()), prepared.served_by());
-        Some(self.list(native, &prepared.call).await)
     }
 
     /// Starts a call without waiting, and has the job tracker follow it like any other job.
@@ -285,7 +305,7 @@ impl Functions {
             return Err(FunctionError::UnknownKeyword(dropped.clone()));
         }
         let call = prepared.call.clone();
-        let Started { jid, job, record } = self.start(prepared).await?;
+        let Started { jid, job, record, .. } = self.start(prepared).await?;
         if job.is_some() {
             return Ok((jid, job));
         }

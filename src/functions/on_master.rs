@@ -67,6 +67,7 @@ impl Functions {
         Ok(Started {
             jid,
             job: None,
+            whole: None,
             record: async move { functions.await_runner(own_jid, events).await }.boxed(),
         })
     }
@@ -147,6 +148,6 @@ impl Functions {
             secrets::clean_function_record(&mut told);
             self.jobs.call_ended(outer, told);
         }
-        Ok(Started { jid, job: None, record: std::future::ready(Ok(record)).boxed() })
+        Ok(Started { jid, job: None, record: std::future::ready(Ok(record)).boxed(), whole: None })
     }
 }

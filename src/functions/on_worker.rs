@@ -78,7 +78,12 @@ impl Functions {
             }
         });
         let lost = FunctionError::NoResult(jid.clone());
-        Ok(Started { jid, job, record: task.map(|ran| ran.unwrap_or(Err(lost))).boxed() })
+        Ok(Started {
+            jid,
+            job,
+            record: task.map(|ran| ran.unwrap_or(Err(lost))).boxed(),
+            whole: None,
+        })
     }
 
     /// Ends the call after its worker failed. The worker fired no `ret`, so anyone following the

@@ -99,6 +99,11 @@ impl Functions {
             ran.map_err(|source| FunctionError::Worker { jid: own_jid, source })
         });
         let lost = FunctionError::NoResult(jid.clone());
-        Ok(Started { jid, job: None, record: task.map(|ran| ran.unwrap_or(Err(lost))).boxed() })
+        Ok(Started {
+            jid,
+            job: None,
+            record: task.map(|ran| ran.unwrap_or(Err(lost))).boxed(),
+            whole: None,
+        })
     }
 }

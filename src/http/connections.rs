@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -81,7 +82,8 @@ impl Connections {
         let sender = sender_of(from.to_canonical());
         let evicted = CancellationToken::new();
         let state = State::Idle { ticket: self.idle.lock().add(sender, &evicted) }.into();
-        (Connection { idle: Arc::clone(&self.idle), sender, evicted, state }.into(), permit)
+        let idle = Arc::clone(&self.idle);
+        (Connection { idle, sender, evicted, state, is_mid_answer: false.into() }.into(), permit)
     }
 }
 
@@ -91,6 +93,7 @@ pub(super) struct Connection {
     /// Cancelled on eviction, to tell the serving task to close the connection.
     pub evicted: CancellationToken,
     state: Mutex<State>,
+    is_mid_answer: AtomicBool,
 }
 
 enum State {
@@ -107,6 +110,15 @@ enum State {
 pub(super) struct Busy(Arc<Connection>);
 
 impl Connection {
+    /// Says whether an answer without a `Content-Length` has begun and not ended.
+    pub fn set_mid_answer(&self, is_mid_answer: bool) {
+        self.is_mid_answer.store(is_mid_answer, Relaxed);
+    }
+
+    pub fn is_mid_answer(&self) -> bool {
+        self.is_mid_answer.load(Relaxed)
+    }
+
     /// Marks the connection busy. `None` if it has been evicted: no work may start then, since the
     /// response could not be delivered.
     pub fn busy(self: &Arc<Self>) -> Option<Busy> {
@@ -124,7 +136,7 @@ impl Connection {
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let Connection { idle, sender, evicted, state } = &*self.0;
+        let Connection { idle, sender, evicted, state, .. } = &*self.0;
         let mut state = state.lock();
         *state = match *state {
             State::Busy { guards } if guards > 1 => State::Busy { guards: guards - 1 },

@@ -9,7 +9,6 @@ use std::time::Duration;
 use axum::Extension;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
 
 use crate::auth::AuthError;
 use crate::dispatch::{Cause, DispatchError};
@@ -17,7 +16,7 @@ use crate::fleet::FleetError;
 use crate::functions::FunctionError;
 use crate::jobs::JobError;
 use crate::metrics::METRICS;
-use crate::model::{Jid, TargetError};
+use crate::model::{Jid, Returned, TargetError};
 use crate::policy::Refusal;
 use crate::rollouts::RolloutError;
 use crate::salt::{CommandError, RequestError};
@@ -38,7 +37,7 @@ pub(super) struct ApiError {
     pub message: String,
     pub jid: Option<Jid>,
     /// The answers of the commands of a list that ran before this one.
-    pub completed: Option<Vec<Value>>,
+    pub completed: Option<Vec<Returned>>,
     pub retry_after: Option<Duration>,
 }
 
@@ -246,6 +245,10 @@ impl From<FunctionError> for ApiError {
             FunctionError::Destructive
             | FunctionError::SecretResult(_)
             | FunctionError::Unsafe(_) => Self::bad_request(error),
+            FunctionError::TooManyReads => {
+                METRICS.limited.count("reads");
+                Self::unavailable("busy", error)
+            }
             FunctionError::Replayed(_) => Self::conflict(error),
             FunctionError::UnknownKeyword(_) => Self::invalid_field(error),
             FunctionError::NoPython(_) | FunctionError::NoWorker(_) => {

@@ -16,7 +16,7 @@ use super::observe::{note_route, observe};
 use super::paths::{METRICS_PATH, SentPath, V1_PREFIX, is_probe, normalize};
 use super::peer::Peer;
 use super::place::RequestPermit;
-use super::{ApiError, AppState, compat, v1};
+use super::{ApiError, AppState, answer, compat, v1};
 
 pub(super) fn around(routes: Router, app: Arc<AppState>) -> Router {
     // Around the router and not on its routes, because the path must be normalised before routing.
@@ -40,7 +40,7 @@ async fn write_error(State(app): State<Arc<AppState>>, request: Request, next: N
     let mut response = if is_v1 {
         v1::as_problem(response, &origin)
     } else {
-        compat::as_salt_api_error(response, &origin)
+        compat::as_salt_api_error(response, &origin).await
     };
     // `observe` logs and audits it.
     if let Some(error) = error {
@@ -125,5 +125,11 @@ async fn admit(
     let sender = Peer::of(request.extensions()).origin.sender();
     let place =
         RequestPermit::enter(&app.limits, app.config.own.max_in_flight, connection, sender)?;
-    Ok(place.around(next.run(request)).await)
+    place.set_has_acted(!request.method().is_safe());
+    let mut response = Arc::clone(&place).around(next.run(request)).await;
+    // The answers that come with an error are written further out.
+    if response.extensions().get::<ApiError>().is_some_and(|error| error.completed.is_some()) {
+        response.extensions_mut().insert(Arc::clone(&place));
+    }
+    answer::pace(place, response).await
 }

@@ -1,5 +1,6 @@
 //! The HTTP layer: parses requests, passes them to the gateway's services, and writes responses.
 
+mod answer;
 mod body;
 mod compat;
 mod connections;

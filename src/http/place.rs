@@ -3,11 +3,13 @@
 //! A request counts against its address until its user is known, and then against the user. So
 //! users behind one proxy do not share a limit.
 
+mod answers;
 #[cfg(test)]
 mod tests;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -31,6 +33,7 @@ pub(super) struct RequestPermit {
     limits: Arc<Limits>,
     connection: Arc<Connection>,
     held: Mutex<Held>,
+    has_acted: AtomicBool,
 }
 
 struct Held {
@@ -39,6 +42,7 @@ struct Held {
     in_flight: Option<Part>,
     in_use: Option<InUse>,
     body: Part,
+    answer: Part,
 }
 
 /// A connection that is in use, and counts against a share.
@@ -57,9 +61,10 @@ impl RequestPermit {
         limits.in_flight.resize(max_in_flight);
         let holder = Holder::Address(sender);
         let body = limits.bodies.part_for(&holder);
-        let held = Held { holder, in_flight: None, in_use: None, body }.into();
+        let answer = limits.answers.part_for(&holder);
+        let held = Held { holder, in_flight: None, in_use: None, body, answer }.into();
         METRICS.in_flight.inc();
-        let place = Self { limits: Arc::clone(limits), connection, held };
+        let place = Self { limits: Arc::clone(limits), connection, held, has_acted: false.into() };
         place.resume().map(|()| place.into())
     }
 
@@ -73,6 +78,15 @@ impl RequestPermit {
         PLACE.try_with(Arc::clone).ok()
     }
 
+    /// [`Self::current`], for a handler that cannot do without.
+    pub fn required() -> Result<Arc<Self>, ApiError> {
+        Self::current().ok_or_else(ApiError::crashed)
+    }
+
+    pub fn connection(&self) -> Arc<Connection> {
+        Arc::clone(&self.connection)
+    }
+
     /// Counts the current request against `user`, unless it already counts against a user. Also
     /// resumes it if it is paused.
     pub fn charge(user: &Identity) -> Result<(), ApiError> {
@@ -82,7 +96,7 @@ impl RequestPermit {
     }
 
     fn pass_to(&self, user: &Identity) -> Result<(), ApiError> {
-        let Held { holder, in_flight, in_use, body } = &mut *self.held.lock();
+        let Held { holder, in_flight, in_use, body, answer } = &mut *self.held.lock();
         if matches!(holder, Holder::User(_)) {
             return Ok(());
         }
@@ -95,6 +109,7 @@ impl RequestPermit {
             let passed = part.map_or(Ok(()), |part| part.pass_to(&user));
             passed.map_err(|cause| pool.refusal(cause, &user))?;
         }
+        *answer = self.limits.answers.part_for(&user);
         *holder = user;
         Ok(())
     }

@@ -54,6 +54,11 @@ impl Server {
         Ok(Self { socket, tls, settings })
     }
 
+    #[cfg(test)]
+    pub fn address(&self) -> SocketAddr {
+        self.socket.local_addr().unwrap()
+    }
+
     /// Serves until the gateway is closing.
     pub fn start(self, gateway: &Arc<Gateway>, limits: Arc<Limits>) -> io::Result<Arc<Serving>> {
         let listener = TcpListener::from_std(self.socket)?;
@@ -153,12 +158,13 @@ async fn serve(
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL_TIMEOUT / 2))?;
     SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
     let time_limit = gateway.config().own.read_timeout;
-    let (lent, mut returned) = socket::lend(match &serving.tls {
+    let stream = match &serving.tls {
         Some(tls) => {
             Either::Right(timeout(time_limit, tls.acceptor().accept(stream)).await??.into())
         }
         None => Either::Left(stream),
-    });
+    };
+    let (lent, mut returned) = socket::lend(stream, Arc::clone(&counted));
     let for_requests = Arc::clone(&counted);
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));

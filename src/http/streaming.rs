@@ -12,7 +12,7 @@ use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::watch;
 use tracing::Instrument;
 
@@ -20,6 +20,7 @@ use super::place::{InUse, RequestPermit};
 use super::{ApiError, AppState};
 use crate::auth::{Principal, Session};
 use crate::events::{Event, Subscription};
+use crate::idle_memory;
 use crate::metrics::METRICS;
 use crate::policy::{Policy, Viewer};
 
@@ -121,9 +122,8 @@ pub(super) async fn upgrade(parts: &mut Parts) -> Result<WebSocketUpgrade, ApiEr
 pub(super) fn spawn_on_stream_runtime(
     stream: impl Future<Output = ()> + Send + 'static,
 ) -> Ready<()> {
-    static STREAMS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
-        Builder::new_multi_thread().thread_name("streams").enable_all().build().ok()
-    });
+    static STREAMS: LazyLock<Option<Runtime>> =
+        LazyLock::new(|| idle_memory::runtime("streams").ok());
     STREAMS
         .as_ref()
         .map_or_else(Handle::current, |own| own.handle().clone())

@@ -2,13 +2,15 @@
 //! `jobs.lookup_jid`, its caller gets those of others in outline.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::lazy_listings::Outliner;
 use super::outline::emptied;
 use super::{HIDDEN_FIELD, JobCall, Outline, Policy, Refusal, Scope, Viewer, Visibility, denied};
 use crate::auth::Principal;
-use crate::model::{Family, FunctionCall, Map, Owner, Signature, as_list};
+use crate::model::{Family, FunctionCall, Map, Owner, Returned, Signature, as_list};
 use crate::python;
 use crate::salt::MinionData;
 
@@ -72,26 +74,26 @@ impl Policy {
     pub async fn outline_listing(
         &self,
         viewer: &Viewer,
-        mut value: Value,
-    ) -> Result<Value, Refusal> {
+        listing: Returned,
+    ) -> Result<Returned, Refusal> {
         let owners = self.store.jobs_of(viewer.identity()).await?;
         let viewer = viewer.clone();
         let outlining = self.master.files(move |files| {
-            outline_jobs(&viewer, &files.minion_data(), &owners, &mut value);
-            value
+            Arc::new(Outliner { viewer, data: files.minion_data(), owners }).listing(listing)
         });
         Ok(outlining.await?)
     }
 }
 
 /// A listing is one job, a list of them or a map by jid, and may be wrapped for an outputter.
-fn outline_jobs(
+pub(super) fn outline_jobs(
     viewer: &Viewer,
     data: &MinionData,
     owners: &HashMap<String, Owner>,
     listing: &mut Value,
 ) {
-    let outline = |jid: &str, job: &mut Value| outline_job(viewer, data, owners.get(jid), job);
+    let outline =
+        |jid: &str, job: &mut Value| drop(outline_job(viewer, data, owners.get(jid), job));
     if listing.as_object().is_some_and(|map| map.keys().eq(["outputter", "data"])) {
         return outline_jobs(viewer, data, owners, &mut listing["data"]);
     }
@@ -119,9 +121,15 @@ fn named_minions(job: &Value) -> Vec<String> {
     ids.into_iter().map(String::from).collect()
 }
 
-fn outline_job(viewer: &Viewer, data: &MinionData, owner: Option<&Owner>, job: &mut Value) {
+/// Returns the outline, unless the viewer sees the whole job.
+pub(super) fn outline_job(
+    viewer: &Viewer,
+    data: &MinionData,
+    owner: Option<&Owner>,
+    job: &mut Value,
+) -> Option<Outline> {
     if viewer.sees_whole_job(owner) {
-        return;
+        return None;
     }
     let function = &job["Function"];
     let arguments = &job["Arguments"];
@@ -129,7 +137,7 @@ fn outline_job(viewer: &Viewer, data: &MinionData, owner: Option<&Owner>, job: &
         .or_else(|| JobCall::minions(function, arguments, named_minions(job)));
     let seen = asked.map_or(Visibility::Hidden, |call| viewer.others_job(Some(data), &call, None));
     let outline = match seen {
-        Visibility::Whole => return,
+        Visibility::Whole => return None,
         Visibility::Outline(outline) => outline,
         // The rule that allows the listing also allows knowing that the job ran.
         Visibility::Hidden => {
@@ -158,18 +166,21 @@ fn outline_job(viewer: &Viewer, data: &MinionData, owner: Option<&Owner>, job: &
     }
     shown.insert(HIDDEN_FIELD.into(), hidden.into());
     *job = shown.into();
+    Some(outline)
 }
 
 fn outline_results(outline: &Outline, results: &Value) -> Value {
     let results = results.as_object().into_iter().flatten();
-    let outlined = results.filter(|(id, _)| outline.scope.contains(id)).map(|(id, stored)| {
-        let mut shown = json!({"return": outline.returned(&stored["return"])});
-        for field in ["retcode", "success", "out"] {
-            if let Some(value) = stored.get(field) {
-                shown[field] = value.clone();
-            }
+    let visible = results.filter(|(id, _)| outline.scope.contains(id));
+    visible.map(|(id, stored)| (id, outline_result(outline, stored))).collect()
+}
+
+pub(super) fn outline_result(outline: &Outline, stored: &Value) -> Value {
+    let mut shown = json!({"return": outline.returned(&stored["return"])});
+    for field in ["retcode", "success", "out"] {
+        if let Some(value) = stored.get(field) {
+            shown[field] = value.clone();
         }
-        (id.clone(), shown)
-    });
-    outlined.collect::<Map>().into()
+    }
+    shown
 }

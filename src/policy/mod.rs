@@ -9,6 +9,7 @@ pub(crate) mod invariants;
 mod inventory;
 mod job_listings;
 mod job_options;
+mod lazy_listings;
 mod minions;
 mod outline;
 mod reach;

@@ -52,7 +52,14 @@ pub(crate) fn repr(value: &Value) -> String {
 
 /// JSON with Python's spaces after `,` and `:`, which scripts that search Salt's output rely on.
 pub(crate) fn json(value: &impl Serialize) -> String {
-    large::json(|out| value.serialize(&mut serde_json::Serializer::with_formatter(out, Spaced)))
+    large::json(|out| write_json(out, value))
+}
+
+pub(crate) fn write_json(
+    out: &mut impl io::Write,
+    value: &impl Serialize,
+) -> serde_json::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(out, Spaced))
 }
 
 struct Spaced;

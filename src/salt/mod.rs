@@ -32,6 +32,7 @@ pub(crate) use files::minion_data::{Clearing, MinionData};
 pub(crate) use files::peers::{Peers, Presence};
 pub(crate) use files::resources::Resources;
 pub(crate) use files::roots::{RootKind, TEXT_SAMPLE, walk};
+pub(crate) use files::stored_returns::StoredReturns;
 pub(crate) use files::syndics::Announcement;
 pub(crate) use install::exceptions::exception_name;
 pub(crate) use install::module_docs::{Definition, Definitions};

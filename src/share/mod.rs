@@ -73,8 +73,12 @@ impl Ledger {
         self.by_holder.get(holder).copied().unwrap_or(0)
     }
 
-    /// Whoever holds nothing may take the last of it.
     fn take(&mut self, holder: &Holder, amount: usize) -> Result<(), NoRoom> {
+        self.check(holder, amount).map(|()| self.add(holder, amount))
+    }
+
+    /// Whoever holds nothing may take the last of it.
+    fn check(&self, holder: &Holder, amount: usize) -> Result<(), NoRoom> {
         let (held, free) = (self.held_by(holder), self.size.saturating_sub(self.in_all));
         if amount > free {
             return Err(NoRoom::Full);
@@ -82,7 +86,6 @@ impl Ledger {
         if self.has_reserve && amount > 0 && held > 0 && held + amount > share_of(held + free) {
             return Err(NoRoom::ShareTaken);
         }
-        self.add(holder, amount);
         Ok(())
     }
 
@@ -145,6 +148,30 @@ impl Part {
             self.amount = amount;
         }
         Ok(())
+    }
+
+    pub fn could_grow_by(&self, amount: usize) -> Result<(), NoRoom> {
+        self.ledger.lock().check(&self.holder, amount)
+    }
+
+    /// Shrinks, or grows as far as the holder's share allows. Returns its new size.
+    pub fn resize_within_share(&mut self, amount: usize) -> usize {
+        if amount == self.amount {
+            return amount;
+        }
+        let mut ledger = self.ledger.lock();
+        if amount < self.amount {
+            ledger.give_back(&self.holder, self.amount - amount);
+            self.amount = amount;
+        } else {
+            let held = ledger.held_by(&self.holder);
+            let free = ledger.size.saturating_sub(ledger.in_all);
+            let more =
+                share_of(held + free).saturating_sub(held).min(free).min(amount - self.amount);
+            ledger.add(&self.holder, more);
+            self.amount += more;
+        }
+        self.amount
     }
 
     /// Counts it against another's share. If that has no room, it stays where it was.

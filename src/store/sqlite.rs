@@ -56,7 +56,8 @@ impl SqliteFile {
         let file = Self {
             log: log.into(),
             writer: pool(1).connect_with(options.clone()).await?,
-            readers: pool(4).connect_lazy_with(options),
+            // Any commit empties a reader's cache, so a large one only holds memory.
+            readers: pool(4).connect_lazy_with(options.pragma("cache_size", "-256")),
         };
         if let Err(error) = file.rebuild_once().await {
             tracing::warn!(path = %path.display(), %error, "deleted data may stay in this file's free pages until a later start");

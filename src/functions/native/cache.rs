@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::Run::{self, Blocking, Listing};
 use super::matching::{BY_CACHE, UNRESOLVED_TARGET};
 use super::{FallbackCondition, Native};
-use crate::functions::context::{Answer, Args, Failure, FileContext};
-use crate::model::{Bank, WrittenMap};
+use crate::functions::context::{Answer, Args, Failure, FileContext, LargeAnswer};
+use crate::model::{Bank, Lazy, Returned};
 use crate::salt::{CacheBank, Clearing, MasterFiles, Source};
 
 const TARGET: &str = "tgt=, tgt_type=";
@@ -16,7 +16,7 @@ const PILLAR: Clearing = Clearing::Bank(Bank::Pillar);
 pub(super) const FUNCTIONS: &[Native] = &[
     by_target("cache.grains", "tgt, tgt_type=, **kwargs", Listing(grains)),
     by_target("cache.pillar", "tgt=, tgt_type=, **kwargs", Listing(pillar)),
-    of_minions("cache.mine", "tgt=, tgt_type=, **kwargs", mine),
+    by_target("cache.mine", "tgt=, tgt_type=, **kwargs", Listing(mine)),
     of_minions("cache.clear_grains", TARGET, |context| clear(context, &[GRAINS])).always_recorded(),
     of_minions("cache.clear_pillar", TARGET, |context| clear(context, &[PILLAR])).always_recorded(),
     of_minions("cache.clear_mine", TARGET, |context| clear(context, &[Clearing::Mine]))
@@ -56,42 +56,35 @@ fn targeted(context: &FileContext) -> Result<Vec<String>, Failure> {
     Ok(context.files.accepted()?.forecast(target.matcher())?)
 }
 
-fn read(context: &FileContext, bank: Bank) -> Result<String, Failure> {
+fn read(context: &FileContext, bank: Bank) -> LargeAnswer {
     let cache = context.files.minion_data();
-    let ids = targeted(context)?;
-    let mut listing = WrittenMap::new(ids.len());
-    for id in ids {
-        listing.insert(&id, cache.read_json(bank, &id)?.as_deref().unwrap_or("{}"));
-    }
-    Ok(listing.finish())
+    let read = move |id: &str| {
+        Ok(Some(Returned::Json(cache.read_json(bank, id)?.unwrap_or_else(|| "{}".into()))))
+    };
+    Ok(Lazy::by_id(targeted(context)?, read).changing().into())
 }
 
-fn grains(context: &FileContext) -> Result<String, Failure> {
+fn grains(context: &FileContext) -> LargeAnswer {
     read(context, Bank::Grains)
 }
 
 /// Without a target, every pillar that is cached and not empty.
-fn pillar(context: &FileContext) -> Result<String, Failure> {
+fn pillar(context: &FileContext) -> LargeAnswer {
     if context.args.given("tgt").is_some() {
         return read(context, Bank::Pillar);
     }
     let cache = context.files.minion_data();
     let ids = cache.ids()?;
-    let mut listing = WrittenMap::new(ids.len());
-    for id in ids {
-        if let Some(pillar) = cache.read_json(Bank::Pillar, &id)? {
-            listing.insert(&id, &pillar);
-        }
-    }
-    Ok(listing.finish())
+    let read = move |id: &str| Ok(cache.read_json(Bank::Pillar, id)?.map(Returned::Json));
+    Ok(Lazy::by_id(ids, read).changing().into())
 }
 
 /// Salt answers for every cached minion when the target matches none.
-fn mine(context: &FileContext) -> Answer {
+fn mine(context: &FileContext) -> LargeAnswer {
     let cache = context.files.minion_data();
     let ids = targeted(context)?;
     let ids = if ids.is_empty() { cache.ids()? } else { ids };
-    ids.iter().map(|id| Ok((id, cache.mine(id)?))).collect()
+    Ok(Lazy::by_id(ids, move |id| Ok(Some(Value::from(cache.mine(id)?).into()))).changing().into())
 }
 
 fn clear(context: &FileContext, parts: &[Clearing]) -> Answer {

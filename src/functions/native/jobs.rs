@@ -1,5 +1,7 @@
 //! The `jobs` runner.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 
 use jiff::civil::DateTime;
@@ -7,18 +9,19 @@ use serde_json::{Value, json};
 
 use super::Run::{self, Blocking, Listing};
 use super::{FallbackCondition, Native, task};
-use crate::functions::context::{Answer, Args, Context, Failure, FileContext};
-use crate::model::{
-    Jid, Map, MinionCall, Target, Work, WrittenMap, as_list, secrets, wrapped, written_list,
-};
+use crate::functions::context::{Answer, Args, Context, Failure, FileContext, LargeAnswer};
+use crate::model::{Jid, Lazy, Map, MinionCall, Returned, Target, Work, as_list, secrets};
 use crate::python::{self, Glob};
 use crate::salt::files::calls;
 use crate::salt::wire::markers::FIND_JOB;
-use crate::salt::{ListedJob, MasterFiles, Source, summarize};
+use crate::salt::{ListedJob, MasterFiles, Source, StoredReturns, summarize};
 
 const LIST_JOBS: &str = "ext_source=, outputter=, search_metadata=, search_function=, search_target=, start_time=, end_time=, display_progress=";
 const QUERYING_ONE: &str = "Querying returner: local_cache";
 const QUERYING_ALL: &str = "Querying returner local_cache for jobs.";
+/// Returns of up to this many bytes, and listings of up to this many jobs, are read at once.
+const FEW_BYTES: u64 = 64 << 10;
+const FEW_JOBS: usize = 500;
 
 pub(super) const FUNCTIONS: &[Native] = &[
     Native::runner("jobs.active", "display_progress=", task!(active)).needs(&[Source::Jobs]),
@@ -26,9 +29,9 @@ pub(super) const FUNCTIONS: &[Native] = &[
     of_cache(
         "jobs.last_run",
         "ext_source=, outputter=, metadata=, function=, target=, display_progress=",
-        Blocking(last_run),
+        Listing(last_run),
     ),
-    of_cache("jobs.list_job", "jid, ext_source=, display_progress=", Blocking(list_job)),
+    of_cache("jobs.list_job", "jid, ext_source=, display_progress=", Listing(list_job)),
     of_cache("jobs.list_jobs", LIST_JOBS, Listing(list_jobs))
         .unless(&[OTHER_RETURNER, FREE_FORM_TIME]),
     of_cache(
@@ -39,9 +42,9 @@ pub(super) const FUNCTIONS: &[Native] = &[
     of_cache(
         "jobs.lookup_jid",
         "jid, ext_source=, returned=, missing=, display_progress=",
-        Blocking(lookup_jid),
+        Listing(lookup_jid),
     ),
-    of_cache("jobs.print_job", "jid, ext_source=", Blocking(print_job)),
+    of_cache("jobs.print_job", "jid, ext_source=", Listing(print_job)),
     Native::runner("jobs.master", "", Blocking(running_on_master)),
 ];
 
@@ -87,91 +90,134 @@ fn start_time(jid: &str) -> Value {
     Jid::parse(jid).map(|jid| jid.start_time()).unwrap_or_default().into()
 }
 
-/// A job with its results.
-fn record(files: &MasterFiles, jid: &str) -> Result<Map, Failure> {
-    let cache = files.job_cache()?;
-    let load = cache.load(jid)?;
-    let mut job = match &load {
+/// A job in the job cache, with its returns unread.
+struct CachedJob {
+    load: Option<Value>,
+    expected: BTreeSet<String>,
+    returns: StoredReturns,
+}
+
+impl CachedJob {
+    fn open(files: &MasterFiles, jid: &str) -> Result<Arc<Self>, Failure> {
+        let cache = files.job_cache()?;
+        let load = cache.load(jid)?;
+        let (mut expected, returns) = cache.minions_and_returns(jid)?;
+        if load.is_none() {
+            expected.clear();
+        }
+        Ok(Self { load, expected, returns }.into())
+    }
+
+    fn is_small(&self) -> bool {
+        self.returns.bytes <= FEW_BYTES
+    }
+
+    /// Reads one minion's stored return, or `None` if it has none.
+    fn reader(self: &Arc<Self>) -> impl Fn(&str) -> io::Result<Option<Returned>> + use<> {
+        let job = Arc::clone(self);
+        // Salt stores generated keys and tokens with the call that made them.
+        let has_secrets = self.load.as_ref().is_some_and(calls::is_call);
+        move |minion| match job.returns.has(minion).then(|| job.returns.read(minion)) {
+            Some(Ok(Some(stored))) if has_secrets => {
+                let mut stored = stored.into_value();
+                secrets::clean_function_record(&mut stored["return"]);
+                Ok(Some(stored.into()))
+            }
+            read => read.unwrap_or(Ok(None)),
+        }
+    }
+
+    /// What a reader keeps alive: the ids of those that were expected, and of those that returned.
+    fn weight(&self) -> usize {
+        let ids = self.expected.iter().chain(&self.returns.minions);
+        ids.map(|id| size_of::<String>() + id.len()).sum()
+    }
+}
+
+/// The fields of a job with its results.
+fn record(files: &MasterFiles, jid: &str) -> Result<Vec<(String, Returned)>, Failure> {
+    let job = CachedJob::open(files, jid)?;
+    let mut summary = match &job.load {
         Some(load) => summarize(load),
         None => Map::from_iter([(
             "Error".into(),
             "Cannot contact returner or no job with this jid".into(),
         )]),
     };
-    let minions = cache.minions(jid)?;
-    if load.is_some() && !minions.is_empty() {
-        job.insert("Minions".into(), minions.into_iter().collect());
+    if !job.expected.is_empty() {
+        summary.insert("Minions".into(), job.expected.iter().cloned().collect());
     }
-    job.insert("StartTime".into(), start_time(jid));
-    let mut returns = cache.returns(jid)?;
-    // Salt stores generated keys and tokens with the call that made them.
-    if load.as_ref().is_some_and(calls::is_call) {
-        returns
-            .values_mut()
-            .for_each(|stored| secrets::clean_function_record(&mut stored["return"]));
-    }
-    job.insert("Result".into(), returns.into());
-    job.extend(cache.end_time(jid).map(|time| ("EndTime".into(), time.into())));
-    Ok(job)
+    summary.insert("StartTime".into(), start_time(jid));
+    let results = Lazy::by_id(job.returns.minions.clone(), job.reader()).holding(job.weight());
+    let end_time = files.job_cache()?.end_time(jid);
+    Ok((summary.into_iter().map(|(name, value)| (name, value.into())))
+        .chain([("Result".into(), results.read_if(job.is_small())?)])
+        .chain(end_time.map(|time| ("EndTime".into(), Value::from(time).into())))
+        .collect())
 }
 
-fn list_job(context: &FileContext) -> Answer {
+fn list_job(context: &FileContext) -> LargeAnswer {
     display(context, [QUERYING_ONE])?;
     let jid = context.args.text("jid")?;
-    let mut job = Map::from_iter([("jid".into(), jid.as_str().into())]);
-    job.extend(record(context.files, &jid)?);
-    Ok(job.into())
+    let mut job = record(context.files, &jid)?;
+    job.insert(0, ("jid".into(), Value::from(jid).into()));
+    Ok(Returned::Map(job))
 }
 
-fn print_job(context: &FileContext) -> Answer {
-    let jid = context.args.text("jid")?;
-    Ok(json!({&jid: record(context.files, &jid)?}))
+fn by_jid(files: &MasterFiles, jid: &str) -> LargeAnswer {
+    Ok(Returned::map([(jid, Returned::Map(record(files, jid)?))]))
 }
 
-/// The ids that a job was for, and the stored returns.
-fn results(context: &FileContext) -> Result<(Vec<String>, Map), Failure> {
-    let mut job = record(context.files, &context.args.text("jid")?)?;
-    let mut take = |field| job.swap_remove(field).unwrap_or_default();
-    let expected = serde_json::from_value(take("Minions")).unwrap_or_default();
-    Ok((expected, if let Value::Object(returns) = take("Result") { returns } else { Map::new() }))
+fn print_job(context: &FileContext) -> LargeAnswer {
+    by_jid(context.files, &context.args.text("jid")?)
 }
 
-fn with_outputter(outputter: Option<&Value>, data: impl Into<Value>) -> Value {
+fn with_outputter(outputter: Option<&Value>, data: Returned) -> Returned {
     match outputter {
-        Some(outputter) => {
-            Map::from_iter([("outputter".into(), outputter.clone()), ("data".into(), data.into())])
-                .into()
-        }
-        None => data.into(),
+        Some(outputter) => Returned::map([("outputter", outputter.clone().into()), ("data", data)]),
+        None => data,
     }
 }
 
-fn lookup_jid(context: &FileContext) -> Answer {
+fn lookup_jid(context: &FileContext) -> LargeAnswer {
     display(context, [QUERYING_ONE])?;
-    let (mut missing, returns) = results(context)?;
-    display(context, returns.keys())?;
-    missing.retain(|minion| context.args.flag("missing", false) && !returns.contains_key(minion));
-    let outputter = returns
-        .values()
-        .next()
-        .and_then(|first| first.get("out"))
-        .filter(|out| python::truthy(out))
-        .cloned();
-    let returned = returns.into_iter().filter(|_| context.args.flag("returned", true));
-    let mut values: Map =
-        returned.map(|(minion, mut stored)| (minion, stored["return"].take())).collect();
-    values.extend(missing.into_iter().map(|minion| (minion, "Minion did not return".into())));
-    Ok(with_outputter(outputter.as_ref(), values))
+    let job = CachedJob::open(context.files, &context.args.text("jid")?)?;
+    let (stored, read) = (&job.returns.minions, job.reader());
+    display(context, stored)?;
+    let first = stored.iter().find_map(|minion| read(minion).transpose()).transpose()?;
+    let outputter = first.and_then(|first| first.field("out")).map(Returned::into_value);
+    let returned = stored.iter().filter(|_| context.args.flag("returned", true));
+    let expected = job.expected.iter().filter(|_| context.args.flag("missing", false));
+    // Only reading a file shows whether it is damaged, which makes its minion a missing one.
+    let entries =
+        returned.map(|id| (id.clone(), true)).chain(expected.map(|id| (id.clone(), false)));
+    let values = Lazy::map(
+        entries.collect(),
+        |(id, _)| id,
+        move |(id, wants_return)| {
+            Ok(match (read(id)?, wants_return) {
+                (Some(stored), true) => stored.field("return"),
+                (None, false) => Some(json!("Minion did not return").into()),
+                _ => None,
+            })
+        },
+    );
+    let values = values.holding(job.weight()).read_if(job.is_small())?;
+    Ok(with_outputter(outputter.filter(python::truthy).as_ref(), values))
 }
 
 fn exit_success(context: &FileContext) -> Answer {
-    let (expected, returns) = results(context)?;
-    let truthy = returns.into_iter().filter(|(_, stored)| python::truthy(&stored["return"]));
-    Ok(expected
-        .into_iter()
-        .map(|minion| (minion, false))
-        .chain(truthy.map(|(minion, _)| (minion, true)))
-        .collect())
+    let job = CachedJob::open(context.files, &context.args.text("jid")?)?;
+    let mut verdicts: Map = job.expected.iter().map(|id| (id.clone(), false.into())).collect();
+    let read = job.reader();
+    for minion in &job.returns.minions {
+        context.check_wanted()?;
+        let value = read(minion)?.and_then(|stored| stored.field("return"));
+        if value.is_some_and(|value| python::truthy(&value.into_value())) {
+            verdicts.insert(minion.clone(), true.into());
+        }
+    }
+    Ok(verdicts.into())
 }
 
 /// The filters that `list_jobs` and `last_run` share under different names.
@@ -223,12 +269,7 @@ impl<'a> Search<'a> {
     }
 }
 
-fn listing_with_outputter(args: &Args, listing: String) -> String {
-    let Some(outputter) = args.given("outputter") else { return listing };
-    wrapped(&format!(r#"{{"outputter": {}, "data": "#, python::json(outputter)), listing, "}")
-}
-
-fn list_jobs(context: &FileContext) -> Result<String, Failure> {
+fn list_jobs(context: &FileContext) -> LargeAnswer {
     display(context, [QUERYING_ALL])?;
     let args = context.args;
     let cache = context.files.job_cache()?;
@@ -240,50 +281,65 @@ fn list_jobs(context: &FileContext) -> Result<String, Failure> {
             || parse_time(&start_time(&job.jid)).is_some_and(|time| period.contains(&time))
     };
     let jobs = cache.list()?;
-    let mut listing = WrittenMap::new(jobs.len());
     // A change of `hash_type` can leave one jid in two folders.
-    for same in jobs.chunk_by(|a, b| a.jid == b.jid) {
-        if let Some(job) = same.iter().find(|job| in_period(job) && search.finds(job)) {
-            listing
-                .insert(&job.jid, &job.json_with("EndTime", cache.end_time(&job.jid).as_deref()));
-        }
-    }
-    Ok(listing_with_outputter(args, listing.finish()))
+    let found: Vec<_> = (jobs.chunk_by(|a, b| a.jid == b.jid))
+        .filter_map(|same| same.iter().find(|job| in_period(job) && search.finds(job)).cloned())
+        .collect();
+    let is_small = found.len() <= FEW_JOBS;
+    let files = context.files.for_lazy_reads();
+    let listing = Lazy::map(
+        found,
+        |job| &job.jid,
+        move |job| {
+            let end_time = files.job_cache()?.end_time(&job.jid);
+            Ok(Some(Returned::Json(job.json_with("EndTime", end_time.as_deref()).into())))
+        },
+    );
+    Ok(with_outputter(args.given("outputter"), listing.read_if(is_small)?))
 }
 
-fn list_jobs_filter(context: &FileContext) -> Result<String, Failure> {
+fn list_jobs_filter(context: &FileContext) -> LargeAnswer {
     display(context, [QUERYING_ALL])?;
     let args = context.args;
     let count =
         usize::try_from(args.optional_count("count")?.unwrap_or_default()).unwrap_or(usize::MAX);
     let hides_probes = args.flag("filter_find_job", true);
     let jobs = context.files.job_cache()?.list()?;
-    let newest: Vec<_> = (jobs.iter().rev())
+    let mut newest: Vec<_> = (jobs.iter().rev())
         .filter(|job| !hides_probes || &*job.function != FIND_JOB)
         .take(count)
+        .cloned()
         .collect();
-    let listing = newest.iter().rev().map(|job| job.json_with("JID", Some(&job.jid)).into_owned());
-    Ok(listing_with_outputter(args, written_list(listing)))
+    newest.reverse();
+    let is_small = newest.len() <= FEW_JOBS;
+    let listing = Lazy::map(
+        newest,
+        |job| &job.jid,
+        |job| Ok(Some(Returned::Json(job.json_with("JID", Some(&job.jid)).into()))),
+    );
+    Ok(with_outputter(args.given("outputter"), listing.into_list().read_if(is_small)?))
 }
 
-fn last_run(context: &FileContext) -> Answer {
+fn last_run(context: &FileContext) -> LargeAnswer {
     display(context, [QUERYING_ALL])?;
     let search = Search::new(context.args, "")?;
     match context.files.job_cache()?.list()?.iter().rev().find(|job| search.finds(job)) {
-        Some(job) => Ok(json!({&job.jid: record(context.files, &job.jid)?})),
-        None => Ok(false.into()),
+        Some(job) => by_jid(context.files, &job.jid),
+        None => Ok(json!(false).into()),
     }
 }
 
 async fn active(context: Arc<Context>) -> Answer {
     let everywhere = MinionCall::new(Target::glob("*"), Work::one("saltutil.running", Vec::new()));
-    let answers = context.returns_of(everywhere).await?;
+    let answers = context.returns_of(everywhere, false).await?;
     let listing = move |context: &FileContext| {
-        let asked = python::repr(&answers.keys().cloned().collect());
+        let asked = python::repr(&answers.keys().collect());
         display(context, [format!("Attempting to contact minions: {asked}")])?;
         display(context, answers.keys().map(|id| format!("Received reply from minion {id}")))?;
         let mut active = Map::new();
-        for (minion, processes) in &answers {
+        for answer in answers.entries() {
+            let (minion, processes) = answer?;
+            let processes = processes.into_value();
             for process in processes
                 .as_array()
                 .into_iter()
@@ -295,17 +351,12 @@ async fn active(context: Arc<Context>) -> Answer {
                     let mut job = Value::from(summarize(process));
                     job["StartTime"] = start_time(&jid);
                     job["Running"] = json!([]);
-                    job["Returned"] = context
-                        .files
-                        .job_cache()?
-                        .returns(&jid)?
-                        .into_iter()
-                        .map(|(minion, _)| minion)
-                        .collect();
+                    let (_, returns) = context.files.job_cache()?.minions_and_returns(&jid)?;
+                    job["Returned"] = returns.minions.into();
                     active.insert(jid.clone(), job);
                 }
                 if let Some(running) = active[&jid]["Running"].as_array_mut() {
-                    running.push(json!({minion: process["pid"]}));
+                    running.push(json!({&minion: process["pid"]}));
                 }
             }
         }

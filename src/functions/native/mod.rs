@@ -23,7 +23,7 @@ use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::context::{Answer, Args, Context, Failure, FileContext};
+use super::context::{Answer, Args, Context, Failure, FileContext, LargeAnswer};
 use crate::model::{Arguments, Family, FunctionCall, Signature, typed};
 use crate::salt::{MasterFiles, Source};
 
@@ -50,15 +50,17 @@ const MODULES: &[&[Native]] = &[
 pub(super) enum Run {
     /// Only reads or writes files.
     Blocking(fn(&FileContext) -> Answer),
-    /// Only reads files, and may find so much that it answers in JSON text.
-    Listing(fn(&FileContext) -> Result<String, Failure>),
-    Async(fn(Context) -> BoxFuture<'static, Answer>),
+    /// Only reads files, and may find so much that it leaves some to be read as it is sent.
+    Listing(fn(&FileContext) -> LargeAnswer),
+    Async(fn(Context) -> BoxFuture<'static, LargeAnswer>),
 }
 
-/// Makes a table entry of an `async fn(Arc<Context>) -> Answer`.
+/// Makes a table entry of an `async fn(Arc<Context>) -> Answer`, or `-> LargeAnswer`.
 macro_rules! task {
     ($function:path) => {
-        $crate::functions::native::Run::Async(|context| Box::pin($function(context.into())))
+        $crate::functions::native::Run::Async(|context| {
+            Box::pin(async { $function(context.into()).await.map(Into::into) })
+        })
     };
 }
 use task;
@@ -128,6 +130,16 @@ impl Native {
 
     const fn guard(self, guard: Guard) -> Self {
         Self { guard, ..self }
+    }
+
+    /// Runs a function that is not [`Run::Async`].
+    pub fn run_blocking(&self, context: &FileContext) -> LargeAnswer {
+        context.check_wanted()?;
+        match self.run {
+            Run::Blocking(function) => function(context).map(Into::into),
+            Run::Listing(function) => function(context),
+            Run::Async(_) => unreachable!("`{}` runs as a task", self.name),
+        }
     }
 
     pub fn signature(&self) -> Signature {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::matching::MALFORMED_TARGET;
 use super::{FallbackCondition, Native, task};
-use crate::functions::context::{Answer, Args, Context, Failure};
+use crate::functions::context::{Args, Context, Failure, LargeAnswer};
 use crate::model::{Arguments, JOB_OPTIONS, Jid, MinionCall, Signature, Work};
 use crate::python;
 
@@ -40,7 +40,7 @@ fn work(args: &Args) -> Option<Work> {
     Work::from_wire(args.value("fun"), &Value::from(Arguments { positional, keywords }.into_wire()))
 }
 
-async fn execute(context: Arc<Context>) -> Answer {
+async fn execute(context: Arc<Context>) -> LargeAnswer {
     let args = &context.args;
     let wrong = |problem: &str| Failure::Arguments(problem.into());
     let work = work(args).ok_or_else(|| wrong("'fun' must name a function"))?;
@@ -57,8 +57,5 @@ async fn execute(context: Arc<Context>) -> Answer {
         gather_timeout: args.seconds("gather_job_timeout")?,
         ..MinionCall::new(args.target(&context.master, "")?, work)
     };
-    let release = context.master.release();
-    let full = args.flag("full_return", false);
-    let job = context.run_on_minions(call).await?;
-    Ok(job.map(|job| job.as_salt_reports(release, full)).unwrap_or_default().into())
+    Ok(context.returns_of(call, args.flag("full_return", false)).await?.into())
 }

@@ -39,12 +39,18 @@ fn job(master: &Master, args: &Args) -> Option<MinionCall> {
 async fn pools(context: Arc<Context>) -> Answer {
     let call = job(&context.master, &context.args)
         .ok_or_else(|| Failure::Arguments("a target and a function must be given".into()))?;
-    let mut returns = context.returns_of(call).await?;
-    returns.sort_keys();
-    let mut pools = IndexMap::<String, Vec<String>>::new();
-    for (id, value) in returns {
-        pools.entry(python::text(&value).into()).or_default().push(id);
-    }
+    let returns = context.returns_of(call, false).await?.entries();
+    let grouping = context.with_files(|_| {
+        let mut pools = IndexMap::<String, Vec<String>>::new();
+        for entry in returns {
+            let (id, value) = entry?;
+            pools.entry(python::text(&value.into_value()).into()).or_default().push(id);
+        }
+        pools.values_mut().for_each(|pool| pool.sort());
+        pools.sort_by(|_, one, _, other| one[0].cmp(&other[0]));
+        Ok(pools)
+    });
+    let mut pools = grouping.await?;
     if context.args.value("survey_sort") == "up" {
         pools.sort_by_cached_key(|_, pool| pool.len());
     } else {

@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 use super::execute::{Answers, run_all};
 use super::lowstate::{self, CREDENTIALS};
 use super::payload::Payload;
-use super::reply::{Format, json_reply};
+use super::reply::Format;
 use super::session::LoggedIn;
 use crate::auth::{AuthError, Principal};
 use crate::http::error::FORBIDDEN;
 use crate::http::peer::Peer;
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
-use crate::model::{Map, Origin, Returned, wrapped, written_list};
+use crate::model::{Map, Origin, Returned};
 use crate::python;
 
 const SERVED_BY: &str = "x-saltgate-served-by";
@@ -60,23 +60,19 @@ impl FromRequestParts<Arc<AppState>> for Named {
 
 impl Answers {
     /// Builds the response from `body(entries)`.
-    pub(super) fn reply(
-        mut self,
+    pub(super) async fn reply(
+        self,
         format: Format,
-        body: impl FnOnce(Vec<Value>) -> Value,
-    ) -> Response {
-        let executors = self.served_by.join(", ");
-        let refusal = self.refusal.take().map(Extension);
-        served_by(executors, (refusal, format.reply(&body(self.into_values()))).into_response())
+        body: impl FnOnce(Vec<Returned>) -> Returned,
+    ) -> Reply {
+        let response = format.stream(body(self.entries)).await?;
+        let refusal = self.refusal.map(Extension);
+        Ok(served_by(self.served_by.join(", "), (refusal, response).into_response()))
     }
 
     /// Answers with the entries under `return`.
-    fn reply_plainly(self, format: Format) -> Response {
-        if format != Format::Json || self.refusal.is_some() {
-            return self.reply(format, returning);
-        }
-        let entries = written_list(self.entries.into_iter().map(Returned::into_json));
-        served_by(self.served_by.join(", "), json_reply(wrapped(r#"{"return": "#, entries, "}")))
+    async fn reply_plainly(self, format: Format) -> Reply {
+        self.reply(format, |entries| returning(Returned::List(entries))).await
     }
 }
 
@@ -89,8 +85,8 @@ fn served_by(executors: String, mut response: Response) -> Response {
     response
 }
 
-fn returning(value: impl Into<Value>) -> Value {
-    [("return", value.into())].into_iter().collect()
+fn returning(value: impl Into<Returned>) -> Returned {
+    Returned::map([("return", value)])
 }
 
 /// rest_tornado answers a refusal with a 200.
@@ -105,8 +101,7 @@ fn in_flavor(app: &AppState, ran: Result<Answers, ApiError>) -> Result<Answers, 
                 .take()
                 .into_iter()
                 .flatten()
-                .chain(["Failed to authenticate".into()])
-                .map(Returned::Value)
+                .chain([json!("Failed to authenticate").into()])
                 .collect();
             Ok(Answers { entries, refusal: Some(error), ..Answers::default() })
         }
@@ -198,7 +193,7 @@ pub(super) async fn run_in_session(
     format: Format,
     payload: Payload,
 ) -> Reply {
-    Ok(run_as(&app, &session.principal, payload.commands()?).await?.reply_plainly(format))
+    run_as(&app, &session.principal, payload.commands()?).await?.reply_plainly(format).await
 }
 
 pub(super) async fn run(
@@ -225,7 +220,7 @@ pub(super) async fn run(
         session.as_ref().filter(|_| !has_own).map(|(session, _)| &session.principal)
     };
     let ran = run_with_credentials(&app, &from.origin, commands, without_own).await;
-    Ok(in_flavor(&app, ran)?.reply_plainly(format))
+    in_flavor(&app, ran)?.reply_plainly(format).await
 }
 
 pub(super) async fn minions(
@@ -236,7 +231,7 @@ pub(super) async fn minions(
 ) -> Reply {
     let command =
         json!({"client": "local", "fun": "grains.items", "tgt": glob.as_deref().unwrap_or("*")});
-    Ok(run_one(&app, &session.principal, command).await?.reply_plainly(format))
+    run_one(&app, &session.principal, command).await?.reply_plainly(format).await
 }
 
 pub(super) async fn start_jobs(
@@ -254,17 +249,18 @@ pub(super) async fn start_jobs(
     }
     let answers = run_as(&app, &session.principal, commands).await?;
     if app.is_tornado() {
-        return Ok(answers.reply_plainly(format));
+        return answers.reply_plainly(format).await;
     }
-    let with_links = |jobs: Vec<Value>| {
+    let with_links = |jobs: Vec<Returned>| {
+        let jobs: Vec<_> = jobs.into_iter().map(Returned::into_value).collect();
         let links: Vec<_> = jobs
             .iter()
             .filter_map(|job| job["jid"].as_str())
             .map(|jid| json!({"href": format!("/jobs/{jid}")}))
             .collect();
-        json!({"return": jobs, "_links": {"jobs": links}})
+        json!({"return": jobs, "_links": {"jobs": links}}).into()
     };
-    Ok((StatusCode::ACCEPTED, answers.reply(format, with_links)).into_response())
+    Ok((StatusCode::ACCEPTED, answers.reply(format, with_links).await?).into_response())
 }
 
 pub(super) async fn jobs(
@@ -279,18 +275,19 @@ pub(super) async fn jobs(
     };
     let answers = run_one(&app, &session.principal, command).await?;
     if jid.is_none() || app.is_tornado() {
-        return Ok(answers.reply_plainly(format));
+        return answers.reply_plainly(format).await;
     }
-    Ok(answers.reply(format, |info| {
-        let results = info.iter().filter_map(|job| job["Result"].as_object()).flatten();
-        let returns: Value =
-            results.map(|(minion, stored)| (minion, stored["return"].clone())).collect();
-        [("info", info), ("return", vec![returns])].into_iter().collect()
-    }))
+    let with_returns = |info: Vec<Returned>| {
+        let value = |stored: Returned| stored.field("return").unwrap_or(Value::Null.into());
+        let returns = info.first().and_then(|job| job.field("Result")?.map_values(value));
+        let returns = vec![returns.unwrap_or(json!({}).into())];
+        Returned::map([("info", Returned::List(info)), ("return", Returned::List(returns))])
+    };
+    answers.reply(format, with_returns).await
 }
 
-fn wheel_value(mut entries: Vec<Value>) -> Value {
-    entries.pop().map(|mut entry| entry["data"]["return"].take()).unwrap_or_default()
+fn wheel_value(mut entries: Vec<Returned>) -> Value {
+    entries.pop().map(|entry| entry.into_value()["data"]["return"].take()).unwrap_or_default()
 }
 
 pub(super) async fn keys(
@@ -303,9 +300,8 @@ pub(super) async fn keys(
         Some(glob) => json!({"client": "wheel", "fun": "key.finger", "match": glob}),
         None => json!({"client": "wheel", "fun": "key.list_all"}),
     };
-    Ok(run_one(&app, &session.principal, command)
-        .await?
-        .reply(format, |entries| returning(wheel_value(entries))))
+    let answers = run_one(&app, &session.principal, command).await?;
+    answers.reply(format, |entries| returning(wheel_value(entries))).await
 }
 
 /// Answers with a tar file of the new pair. For an id that is taken, both files are empty.
@@ -329,7 +325,7 @@ pub(super) async fn generate_key(
         ("id_".into(), id),
     ]);
     let pair = wheel_value(
-        run_with_credentials(&app, &from.origin, vec![command], |_| None).await?.into_values(),
+        run_with_credentials(&app, &from.origin, vec![command], |_| None).await?.entries,
     );
     if let Some(failure) = pair.as_str() {
         return Err(ApiError::bad_request(failure.trim().lines().last().unwrap_or_default()));

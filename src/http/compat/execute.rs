@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::batch::{Batch, survey};
 use super::expr_form;
+use super::list_memory::ListMemory;
 use super::lowstate::{Command, Delivery};
 use super::spare_fields::ReportStyle;
 use super::subset::choose_subset;
@@ -19,7 +20,7 @@ use crate::functions::{Mode, Prepared};
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
 use crate::jobs::{Job, MinionResult};
-use crate::model::{Family, Jid, MinionCall, Returned};
+use crate::model::{Family, Jid, Lazy, MinionCall, Returned};
 use crate::policy::{Approved, Publication, SshRun};
 use crate::python;
 
@@ -33,12 +34,6 @@ pub(super) struct Answers {
     pub served_by: Vec<&'static str>,
     /// A refusal that rest_tornado answers with a 200. It is kept for the log and the audit trail.
     pub refusal: Option<ApiError>,
-}
-
-impl Answers {
-    pub fn into_values(self) -> Vec<Value> {
-        self.entries.into_iter().map(Returned::into_value).collect()
-    }
 }
 
 enum Ready {
@@ -58,48 +53,108 @@ enum Ready {
     Ssh(Approved<SshRun>),
 }
 
+impl Ready {
+    fn is_read(&self) -> bool {
+        matches!(self, Self::Function { prepared, .. } if prepared.is_read())
+    }
+
+    /// Whether its answer is no more than a jid and ids.
+    fn is_async(&self) -> bool {
+        matches!(
+            self,
+            Self::Minions { delivery: Delivery::Async, .. }
+                | Self::Function { mode: Mode::Async, .. }
+        )
+    }
+}
+
+fn time_limit(app: &AppState, command: &Command) -> Duration {
+    match command {
+        Command::Function { timeout: Some(own), .. } => *own,
+        _ => app.config.master.rest_timeout,
+    }
+}
+
 /// Runs the commands in order, but none unless all are allowed.
 pub(super) async fn run_all(
     app: &Arc<AppState>,
     commands: Vec<(Principal, Command)>,
 ) -> Result<Answers, ApiError> {
+    let place = RequestPermit::required()?;
+    place.set_has_acted(false);
+    if let [(who, command)] = &commands[..]
+        && let Command::Function { call, mode: Mode::Sync, full_return: false, .. } = command
+    {
+        let reading = app.dispatch.read(who, call);
+        let read = within(app, time_limit(app, command), reading).await;
+        if let Some(entry) = read.map_err(|cause| ApiError::timeout(cause, None))?? {
+            return Ok(Answers { entries: vec![entry], served_by: vec!["native"], refusal: None });
+        }
+    }
     let mut first = None;
+    let mut only_reads = true;
     for (who, command) in &commands {
         let ready = approve(app, who, command.clone()).await?;
+        if !ready.is_read() && !ready.is_async() {
+            place.require_room_for_answer()?;
+        }
+        only_reads &= ready.is_read();
         first.get_or_insert(ready);
     }
-    let own_app = Arc::clone(app);
-    let place = RequestPermit::current();
+    // The list keeps the request's place in the limits, so hanging up does not free it.
+    let running = run_list(Arc::clone(app), place, commands, first);
+    if only_reads {
+        return running.await;
+    }
     // In a task, so that a caller who hangs up does not stop the list half way.
-    let running = app.tasks.spawn(async move {
-        // The task keeps the request's place in the limits, so hanging up does not free it.
-        let _place = place;
-        let app = own_app;
-        let mut answers = Answers::default();
-        for (index, (who, command)) in commands.into_iter().enumerate() {
-            let limit = if let Command::Function { timeout: Some(own), .. } = command {
-                own
-            } else {
-                app.config.master.rest_timeout
-            };
-            // Approved again, since the commands before it may have changed the minions,
-            // and the caller may have been logged out or lost rights meanwhile.
-            let ready = match first.take() {
-                Some(ready) => Ok(ready),
-                None => {
-                    async { approve(&app, &app.auth.refreshed(&who).await?, command).await }.await
-                }
-            };
-            let ran = async { run_within(&app, &who, ready?, limit, &mut answers.served_by).await };
-            match ran.await {
-                Ok(entries) => answers.entries.extend(entries),
-                Err(error) if index == 0 => return Err(error),
-                Err(error) => return Err(error.after(answers.into_values())),
-            }
+    app.tasks.spawn(running).await.map_err(|_| ApiError::crashed())?
+}
+
+/// `first` is the first command as it was approved.
+async fn run_list(
+    app: Arc<AppState>,
+    place: Arc<RequestPermit>,
+    commands: Vec<(Principal, Command)>,
+    mut first: Option<Ready>,
+) -> Result<Answers, ApiError> {
+    let mut answers = Answers::default();
+    let mut memory = ListMemory::default();
+    for (index, (who, command)) in commands.into_iter().enumerate() {
+        let limit = time_limit(&app, &command);
+        // Approved again, since the commands before it may have changed the minions,
+        // and the caller may have been logged out or lost rights meanwhile.
+        let ready = match first.take() {
+            Some(ready) => Ok(ready),
+            None => async { approve(&app, &app.auth.refreshed(&who).await?, command).await }.await,
+        };
+        let acts = ready.as_ref().is_ok_and(|ready| !ready.is_read());
+        match memory.hold(&place, &mut answers.entries, acts).await {
+            Ok(()) => place.set_has_acted(acts || place.has_acted()),
+            Err(error) if place.has_acted() => return Err(error.after(answers.entries)),
+            Err(error) => return Err(error),
         }
-        Ok(answers)
-    });
-    running.await.map_err(|_| ApiError::crashed())?
+        let ran = async { run_within(&app, &who, ready?, limit, &mut answers.served_by).await };
+        match ran.await {
+            Ok(entries) => answers.entries.extend(entries),
+            Err(error) if index == 0 => return Err(error),
+            Err(error) => return Err(error.after(answers.entries)),
+        }
+    }
+    Ok(answers)
+}
+
+/// Waits for `work` until the time limit or the end of a shutdown. The error says which.
+async fn within<T>(
+    app: &AppState,
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, String> {
+    tokio::select! {
+        biased;
+        done = work => Ok(done),
+        () = tokio::time::sleep(limit) => Err(format!("the call did not finish within {} seconds, and goes on", limit.as_secs_f64())),
+        () = app.giving_up.cancelled() => Err(STOPPING.into()),
+    }
 }
 
 async fn approve(app: &AppState, who: &Principal, command: Command) -> Result<Ready, ApiError> {
@@ -173,11 +228,9 @@ async fn run_within(
     let _answered = run.abandoned.drop_guard_ref();
     // The deadline ends the wait and nothing else: a batch goes on to its last minion.
     let running = background::spawn(Arc::clone(&run).answer(ready));
-    let cause = tokio::select! {
-        biased;
-        answer = running => return answer.map_err(|_| ApiError::crashed())?,
-        () = tokio::time::sleep(limit) => format!("the call did not finish within {} seconds, and goes on", limit.as_secs_f64()),
-        () = app.giving_up.cancelled() => STOPPING.into(),
+    let cause = match within(app, limit, running).await {
+        Ok(answer) => return answer.map_err(|_| ApiError::crashed())?,
+        Err(cause) => cause,
     };
     let jid = run.jid.lock().clone();
     Err(ApiError::timeout(
@@ -199,17 +252,12 @@ impl Run {
     async fn answer(self: Arc<Self>, ready: Ready) -> Result<Vec<Returned>, ApiError> {
         let entry = match ready {
             Ready::Function { prepared, family, mode, full_return } => {
-                if !full_return
-                    && let Some(listing) = self.app.dispatch.run_listing(&prepared).await
-                {
-                    return Ok(vec![listing]);
-                }
                 self.function(prepared, family, mode, full_return).await?
             }
             Ready::Ssh(run) => {
                 let started = self.app.dispatch.start_ssh(run).await?;
                 self.note(&started.jid);
-                started.record.await?
+                started.record.await?.into()
             }
             Ready::Minions { job, survey, delivery, .. } => {
                 let surveyed = match survey {
@@ -220,13 +268,16 @@ impl Run {
                     (Delivery::Wait(style), _) => {
                         self.returns(self.start_first(*job).await?, style).await
                     }
-                    (Delivery::Async, _) => self.start_first(*job).await?.map_or(
-                        json!({}),
-                        |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),
-                    ),
+                    (Delivery::Async, _) => self
+                        .start_first(*job)
+                        .await?
+                        .map_or(
+                            json!({}),
+                            |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),
+                        )
+                        .into(),
                     (Delivery::Batch { batch, raw }, Some(ping)) => {
-                        let entries = self.batch(batch, raw, &ping, &job).await?;
-                        return Ok(entries.into_iter().map(Into::into).collect());
+                        return self.batch(batch, raw, &ping, &job).await;
                     }
                     (Delivery::Batch { .. }, None) => return Ok(Vec::new()),
                     (Delivery::Subset { count, style }, listing) => {
@@ -238,7 +289,7 @@ impl Run {
                 }
             }
         };
-        Ok(vec![entry.into()])
+        Ok(vec![entry])
     }
 
     async fn start(&self, job: Approved<Publication>) -> Result<Option<Arc<Job>>, ApiError> {
@@ -269,16 +320,12 @@ impl Run {
         Ok(job)
     }
 
-    async fn returns(&self, job: Option<Arc<Job>>, style: ReportStyle) -> Value {
+    async fn returns(&self, job: Option<Arc<Job>>, style: ReportStyle) -> Returned {
         match (done(job).await, self.app.is_tornado()) {
             (Some(job), false) => style.report(&job, self.app.salt_release()).into(),
-            (None, false) => json!({}),
-            (Some(job), true) => job
-                .settled(0)
-                .into_iter()
-                .filter_map(|(minion, result)| Some((minion, result.value()?.clone())))
-                .collect(),
-            (None, true) => NO_MATCH.into(),
+            (None, false) => json!({}).into(),
+            (Some(job), true) => job.lazy_results(|result| result.value().cloned()).into(),
+            (None, true) => json!(NO_MATCH).into(),
         }
     }
 
@@ -288,18 +335,10 @@ impl Run {
         raw: bool,
         ping: &Job,
         job: &Approved<Publication>,
-    ) -> Result<Vec<Value>, ApiError> {
+    ) -> Result<Vec<Returned>, ApiError> {
         let mut entries = Vec::new();
         let finished = |jid: &Jid, minion: String, result: MinionResult| {
-            entries.push(match (result.answer.as_deref(), raw) {
-                (Some(event), true) => {
-                    json!({"data": event, "tag": format!("salt/job/{jid}/ret/{minion}")})
-                }
-                (None, true) => json!({"ret": {}}),
-                (answer, false) => {
-                    json!({minion: answer.map_or(&json!({}), |answer| &answer["return"])})
-                }
-            });
+            entries.push(batch_entry(jid, minion, result, raw));
         };
         // A batch may take days, so each part needs the rights that the caller has then.
         let send = |minions: Vec<String>| async move {
@@ -320,26 +359,57 @@ impl Run {
         family: Family,
         mode: Mode,
         full_return: bool,
-    ) -> Result<Value, ApiError> {
-        let started = self.app.dispatch.start_call(prepared).await?;
+    ) -> Result<Returned, ApiError> {
+        let is_read = prepared.is_read();
+        let started = tokio::select! {
+            started = self.app.dispatch.start_call(prepared) => started?,
+            () = self.abandoned.cancelled(), if is_read => return Ok(Value::Null.into()),
+        };
         self.note(&started.jid);
         let tag = family.tag(started.jid.as_str());
         if mode == Mode::Async {
-            return Ok(json!({"tag": tag, "jid": started.jid.as_str()}));
+            return Ok(json!({"tag": tag, "jid": started.jid.as_str()}).into());
         }
         let Some(record) = self.abandoned.run_until_cancelled(started.record).await else {
-            return Ok(Value::Null);
+            return Ok(Value::Null.into());
         };
         let mut record = record?;
-        let envelope =
-            |tag: String, data: Value| [("tag", tag.into()), ("data", data)].into_iter().collect();
+        let whole = started.whole.and_then(|mut whole| whole.try_recv().ok());
         Ok(match family {
-            Family::Runner if full_return => envelope(format!("{tag}/ret"), record),
-            Family::Runner => record.get_mut("return").map(Value::take).unwrap_or_default(),
+            Family::Runner => {
+                let kept = record.get_mut("return").map(Value::take).unwrap_or_default();
+                let value = whole.unwrap_or(kept.into());
+                if !full_return {
+                    return Ok(value);
+                }
+                let data = Returned::from(record).with_field("return", value);
+                Returned::map([("tag", json!(format!("{tag}/ret")).into()), ("data", data)])
+            }
             Family::Wheel => {
                 let jid = python::text(&record["jid"]).into_owned();
-                envelope(family.tag(&jid), self.app.salt_release().wheel_reply(&jid, record))
+                let data = self.app.salt_release().wheel_reply(&jid, record);
+                Returned::map([("tag", family.tag(&jid).into()), ("data", data)])
             }
         })
+    }
+}
+
+/// One minion's entry in the answer of a batch.
+fn batch_entry(jid: &Jid, minion: String, result: MinionResult, raw: bool) -> Returned {
+    let weight = result.weight();
+    match (result.answer.clone(), raw) {
+        (None, true) => json!({"ret": {}}).into(),
+        (None, false) => json!({minion: {}}).into(),
+        (Some(_), false) => {
+            let read = move |_: &str| Ok(Some(result.value().cloned().unwrap_or_default().into()));
+            Lazy::by_id(vec![minion], read).holding(weight).into()
+        }
+        (Some(event), true) => {
+            let tag = json!(format!("salt/job/{jid}/ret/{minion}"));
+            let read = move |field: &str| {
+                Ok(Some(if field == "data" { Value::clone(&event) } else { tag.clone() }.into()))
+            };
+            Lazy::by_id(vec!["data".into(), "tag".into()], read).holding(weight).into()
+        }
     }
 }

@@ -18,7 +18,7 @@ use crate::http::credentials::TOKEN_HEADER;
 use crate::http::peer::Peer;
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
-use crate::model::Map;
+use crate::model::{Map, Returned};
 use crate::python;
 
 pub(super) async fn invite(State(app): State<Arc<AppState>>, format: Format) -> Response {
@@ -139,5 +139,6 @@ pub(super) async fn make_token(
         ApiError::bad_request(r#"Require "username", "password", and "eauth" params"#)
     })?;
     let answers = run_with_credentials(&app, &from.origin, commands, |_| None).await?;
-    Ok(([(header::CACHE_CONTROL, "no-store")], answers.reply(format, Value::from)).into_response())
+    Ok(([(header::CACHE_CONTROL, "no-store")], answers.reply(format, Returned::List).await?)
+        .into_response())
 }

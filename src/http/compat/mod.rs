@@ -8,6 +8,7 @@ mod expr_form;
 mod files;
 mod formatted;
 mod hook;
+mod list_memory;
 mod login;
 mod lowstate;
 mod payload;
@@ -19,6 +20,8 @@ mod spare_fields;
 mod stats;
 mod streams;
 mod subset;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

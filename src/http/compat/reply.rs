@@ -1,14 +1,17 @@
 //! Answers in JSON, or in YAML where `Accept` prefers it.
 
+use axum::body::Body;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
-use crate::http::ApiError;
 use crate::http::body::parse_media_type;
 use crate::http::headers::header_text;
+use crate::http::place::RequestPermit;
+use crate::http::{ApiError, answer};
+use crate::model::{Returned, Syntax};
 use crate::python;
 use crate::yaml;
 
@@ -18,17 +21,28 @@ pub(super) enum Format {
     Yaml,
 }
 
-pub(super) fn json_reply(body: String) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
-}
-
 impl Format {
     pub fn reply(self, body: &Value) -> Response {
-        match self {
-            Self::Json => json_reply(python::json(body)),
-            Self::Yaml => ([(header::CONTENT_TYPE, "application/x-yaml")], yaml::to_string(body))
-                .into_response(),
+        self.with_type(match self {
+            Self::Json => python::json(body).into(),
+            Self::Yaml => yaml::to_string(body).into(),
+        })
+    }
+
+    /// For an answer of any size.
+    pub async fn stream(self, body: Returned) -> Result<Response, ApiError> {
+        let syntax = if self == Self::Json { Syntax::Json } else { Syntax::Yaml };
+        let place = RequestPermit::required()?;
+        match answer::write(&place, body, syntax).await {
+            Ok(body) => Ok(self.with_type(body)),
+            Err(error) if place.has_acted() => Err(error.not_to_be_retried()),
+            Err(error) => Err(error),
         }
+    }
+
+    fn with_type(self, body: Body) -> Response {
+        let name = if self == Self::Json { "application/json" } else { "application/x-yaml" };
+        ([(header::CONTENT_TYPE, HeaderValue::from_static(name))], body).into_response()
     }
 
     fn preferred(accept: &str) -> Option<Self> {

@@ -3,33 +3,58 @@
 use serde_json::{Value, json};
 
 use crate::jobs::{Job, MinionResult};
-use crate::model::{Jid, Map, Outcome};
+use crate::model::{Jid, Lazy, Map, Outcome, Returned};
 use crate::salt::Release;
 
 impl Job {
     /// `{minion: value}`, or with `full`, `{minion: {ret, retcode, jid, out}}`.
-    pub fn as_salt_reports(&self, release: Release, full: bool) -> Map {
-        let targeted = self
-            .settled(0)
-            .into_iter()
-            .filter(|(_, result)| result.outcome != Outcome::NotTargeted);
-        targeted
-            .map(|(minion, result)| (minion, entry(&result, &self.jid, release, full)))
-            .collect()
+    pub fn as_salt_reports(&self, release: Release, full: bool) -> Lazy {
+        let jid = self.jid.clone();
+        self.lazy_results(move |result| Some(entry(result, &jid, release, full, false)))
+    }
+
+    /// The targeted minions' results as they are now, each unpacked by `read` when it is written.
+    pub fn lazy_results(
+        &self,
+        read: impl Fn(&MinionResult) -> Option<Value> + Send + Sync + 'static,
+    ) -> Lazy {
+        let mut results = self.settled(0);
+        results.retain(|(_, result)| result.outcome != Outcome::NotTargeted);
+        let weight = results.iter().map(|(_, result)| result.weight()).sum();
+        let read = move |(_, result): &(_, MinionResult)| Ok(read(result).map(Returned::Value));
+        Lazy::map(results, |(minion, _): &(String, _)| minion, read).holding(weight)
     }
 }
 
-fn entry(result: &MinionResult, jid: &Jid, release: Release, full: bool) -> Value {
+impl MinionResult {
+    /// The bytes that its return takes in memory.
+    pub fn weight(&self) -> usize {
+        0 // WEIGHT
+    }
+}
+
+/// `with_event` adds the fields of a full return's event.
+pub(super) fn entry(
+    result: &MinionResult,
+    jid: &Jid,
+    release: Release,
+    full: bool,
+    with_event: bool,
+) -> Value {
     match (&result.answer, full) {
-        (Some(answer), false) => answer["return"].clone(),
+        (Some(_), false) => result.value().cloned().unwrap_or_default(),
         (Some(answer), true) => {
-            let mut entry = json!({"ret": answer["return"]});
-            for field in ["out", "retcode"].into_iter().filter(|field| answer.get(field).is_some())
-            {
-                entry[field] = answer[field].clone();
+            let mut event = Value::clone(answer);
+            let value = if with_event { event["return"].clone() } else { event["return"].take() };
+            let mut entry = Map::from_iter([("ret".into(), value)]);
+            for field in ["out", "retcode"] {
+                entry.extend(event.get(field).map(|value| (field.into(), value.clone())));
             }
-            entry["jid"] = jid.as_str().into();
-            entry
+            entry.insert("jid".into(), jid.as_str().into());
+            if let (Value::Object(event), true) = (event, with_event) {
+                entry.extend(event);
+            }
+            entry.into()
         }
         (None, _) if !result.keyless && !release.explains_silence() => false.into(),
         (None, false) => placeholder(result, jid).into(),

@@ -1,13 +1,16 @@
 //! What salt-api's clients expect of every answer on the port.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::Response;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::http::error::{ADDRESS_REFUSED, FORBIDDEN};
-use crate::http::{ApiError, AppState};
-use crate::model::Origin;
+use crate::http::place::RequestPermit;
+use crate::http::{ApiError, AppState, answer};
+use crate::model::{Origin, Returned, Syntax};
 use crate::python;
 
 /// The body of a 408. It has salt-api's shape on every route, since the path is not known yet.
@@ -52,24 +55,32 @@ impl AppState {
 }
 
 impl ApiError {
-    /// Adds the answers of the commands that have already run. A 500 or 503 becomes a 502, so that
-    /// clients do not retry and run them twice.
-    pub(super) fn after(mut self, completed: Vec<Value>) -> Self {
+    /// Makes a 502 of an error that says that nothing ran, so that clients do not run it twice.
+    pub(super) fn not_to_be_retried(mut self) -> Self {
         if matches!(
             self.status,
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::INTERNAL_SERVER_ERROR
+            StatusCode::SERVICE_UNAVAILABLE
+                | StatusCode::INTERNAL_SERVER_ERROR
+                | StatusCode::UNPROCESSABLE_ENTITY
         ) {
             self.status = StatusCode::BAD_GATEWAY;
+            self.retry_after = None;
         }
+        self
+    }
+
+    /// Adds the answers of the commands that have already run.
+    pub(super) fn after(mut self, completed: Vec<Returned>) -> Self {
         self.completed =
             Some(completed.into_iter().chain(self.completed.into_iter().flatten()).collect());
-        self
+        self.not_to_be_retried()
     }
 }
 
 /// Writes an error of any layer in salt-api's shape, where a refusal is a 401 like a failed login.
-pub(in crate::http) fn as_salt_api_error(response: Response, from: &Origin) -> Response {
+pub(in crate::http) async fn as_salt_api_error(response: Response, from: &Origin) -> Response {
     let (mut parts, body) = response.into_parts();
+    let place = parts.extensions.remove::<Arc<RequestPermit>>();
     // rest_tornado answers some refusals with a redirect or a 200, which keep their own bodies.
     let error = parts.extensions.remove::<ApiError>().filter(|error| error.status == parts.status);
     let Some(error) = error else { return Response::from_parts(parts, body) };
@@ -83,12 +94,25 @@ pub(in crate::http) fn as_salt_api_error(response: Response, from: &Origin) -> R
     if let Some(jid) = error.jid {
         body["jid"] = jid.as_str().into();
     }
-    if let Some(completed) = error.completed {
-        body["completed"] = completed.into();
+    if error.completed.is_some() {
+        body["completed"] = json!([]);
     }
     body["request_id"] = from.request_id().into();
     parts.status = status;
     parts.headers.remove(header::CONTENT_LENGTH);
     parts.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Response::from_parts(parts, Body::from(python::json(&body)))
+    let Some((completed, place)) = error.completed.zip(place) else {
+        return Response::from_parts(parts, Body::from(python::json(&body)));
+    };
+    place.set_has_acted(true);
+    let whole = Returned::from(body.clone()).with_field("completed", Returned::List(completed));
+    let written = async {
+        let written = answer::write(&place, whole, Syntax::Json).await?;
+        answer::pace(place, Response::from_parts(parts.clone(), written)).await
+    };
+    written.await.unwrap_or_else(|_| {
+        // An empty list would say that nothing ran.
+        body.as_object_mut().map(|body| body.shift_remove("completed"));
+        Response::from_parts(parts, Body::from(python::json(&body)))
+    })
 }

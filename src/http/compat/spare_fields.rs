@@ -4,9 +4,10 @@
 use serde_json::Value;
 
 use super::lowstate::Delivery;
+use super::report::entry;
 use crate::http::{ApiError, AppState};
 use crate::jobs::Job;
-use crate::model::{self, JOB_OPTIONS, Map};
+use crate::model::{self, JOB_OPTIONS, Lazy, Map};
 use crate::python;
 use crate::salt::Release;
 
@@ -112,23 +113,13 @@ impl ReportStyle {
         })
     }
 
-    pub fn report(self, job: &Job, release: Release) -> Map {
-        let mut report = job.as_salt_reports(release, self.full_return);
-        if !(self.bare_silence || self.with_event) {
-            return report;
-        }
-        for (minion, result) in job.settled(0) {
-            let Some(entry) = report.get_mut(&minion) else { continue };
-            match result.answer.as_deref().and_then(Value::as_object) {
-                None if self.bare_silence && !result.keyless => *entry = false.into(),
-                Some(event) if self.with_event && self.full_return => {
-                    if let Some(entry) = entry.as_object_mut() {
-                        entry.extend(event.clone());
-                    }
-                }
-                _ => {}
-            }
-        }
-        report
+    pub fn report(self, job: &Job, release: Release) -> Lazy {
+        let jid = job.jid.clone();
+        job.lazy_results(move |result| {
+            Some(match result.answer {
+                None if self.bare_silence && !result.keyless => false.into(),
+                _ => entry(result, &jid, release, self.full_return, self.with_event),
+            })
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,12 +18,17 @@ use super::job_schemas::{Job, JobList, MinionResult, Target, TargetType};
 use super::paging;
 use crate::auth::Principal;
 use crate::dispatch::{Submission, Submitted, exact_work};
+use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
 use crate::jobs::{self, JobSummary, ResultFilter};
+use crate::large;
 use crate::model::{Arguments, FunctionCall, Jid, JobKind, Map, MinionCall, Outcome};
-use crate::store::JobFilter;
+use crate::store::{JobFilter, ResultRow};
 
 const RESULTS_PER_PAGE: u32 = 1000;
+/// About the JSON of a job without its results, and of a result without its return.
+const JOB_BYTES: usize = 1024;
+const RESULT_BYTES: usize = 256;
 /// Long enough for minions to confirm a kill.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
@@ -181,7 +186,7 @@ async fn view(
     jid: &Jid,
     live: Option<Arc<jobs::Job>>,
     params: ResultParams,
-) -> Result<Json<Job>, ApiError> {
+) -> Result<Response, ApiError> {
     let wait = paging::wait(params.wait_seconds)?;
     let limit = paging::limit(params.limit, RESULTS_PER_PAGE)?;
     let after = paging::from_cursor(params.cursor)?;
@@ -197,9 +202,27 @@ async fn view(
         minions: params.minion.into_iter().collect(),
         after,
     };
-    let page = app.history.results(&mut job, live.as_deref(), &filter, limit).await?;
-    let results = page.items.into_iter().map(|row| MinionResult::new(row, &job)).collect();
-    Ok(Json(Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) }))
+    let place = RequestPermit::required()?;
+    let _turn = place.turn_to_read_page().await?;
+    let mut page = app.history.results(&mut job, live.as_deref(), &filter, limit).await?;
+    let size = |rows: &[ResultRow]| {
+        rows.iter().map(|row| RESULT_BYTES + row.return_json.as_ref().map_or(0, String::len)).sum()
+    };
+    place.hold_answer(size(&page.items))?;
+    // After a job has gone out nothing is refused, so its page ends early.
+    while !place.count_answer(size(&page.items)) && page.items.len() > 1 {
+        page.items.truncate(page.items.len() / 2);
+        page.next = page.items.last().map(|last| last.minion.clone());
+    }
+    let bytes = size(&page.items);
+    let body = large::work_on(bytes, || {
+        let results = page.items.into_iter().map(|row| MinionResult::new(row, &job)).collect();
+        let job = Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) };
+        let mut body = Vec::with_capacity(bytes + JOB_BYTES);
+        serde_json::to_writer(&mut body, &job).map(|()| body)
+    });
+    let body = body.map_err(|_| ApiError::crashed())?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 /// Get a job
@@ -212,7 +235,7 @@ pub(super) async fn get_job(
     Caller(session): Caller,
     Id(jid): Id,
     Params(params): Params<ResultParams>,
-) -> Result<Json<Job>, ApiError> {
+) -> Result<Response, ApiError> {
     view(&app, &session.principal, &parse_jid(&jid)?, None, params).await
 }
 
@@ -256,7 +279,7 @@ pub(super) async fn cancel_job(
     Caller(session): Caller,
     Id(jid): Id,
     _: Body<Nothing>,
-) -> Result<Json<Job>, ApiError> {
+) -> Result<Response, ApiError> {
     let who = &session.principal;
     let jid = parse_jid(&jid)?;
     let job = summary(&app, who, &jid).await?;

@@ -52,6 +52,11 @@ impl Deref for MasterFiles {
 }
 
 impl MasterFiles {
+    /// For a [`Lazy`](crate::model::Lazy) answer, which is read later on a blocking thread.
+    pub fn for_lazy_reads(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
     pub fn keys(&self) -> Result<Keys<'_>, Moved> {
         Moved::check(&self.settings(), Data::Keys).map(|()| Keys::new(self))
     }

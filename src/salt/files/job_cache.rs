@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::disk::{self, read_packed};
 use super::hash;
 use super::job_index::JobIndex;
+use super::stored_returns::StoredReturns;
 use crate::config::MasterSettings;
 use crate::json;
 use crate::model::{Jid, KEYWORD_MARK, Map, is_file_name, secrets};
@@ -144,19 +145,15 @@ impl JobCache {
     /// The lists of expected ids: the master's own, and one under the name of each syndic.
     pub fn minion_lists(&self, jid: &str) -> io::Result<Vec<(Option<String>, Vec<String>)>> {
         let folder = self.folder(jid);
-        let mut lists = Vec::new();
-        for (name, _) in disk::entries(&folder)? {
-            let Some(syndic) =
-                name.strip_prefix(".minions").and_then(|rest| rest.strip_suffix(".p"))
-            else {
-                continue;
-            };
-            let list = read_packed(&folder.join(&name))?.unwrap_or_default();
-            let ids =
-                list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from);
-            lists.push((syndic.strip_prefix('.').map(String::from), ids.collect()));
-        }
-        Ok(lists)
+        read_minion_lists(&folder, &disk::entries(&folder)?)
+    }
+
+    /// [`Self::minions`], and the returns without their values, from one look at the job's folder.
+    pub fn minions_and_returns(&self, jid: &str) -> io::Result<(BTreeSet<String>, StoredReturns)> {
+        let folder = self.folder(jid);
+        let entries = disk::entries(&folder)?;
+        let expected = read_minion_lists(&folder, &entries)?.into_iter().flat_map(|(_, ids)| ids);
+        Ok((expected.collect(), StoredReturns::list(folder, entries)?))
     }
 
     /// All expected ids, sorted.
@@ -193,10 +190,12 @@ impl JobCache {
     /// Stores a finished runner or wheel call, as a job whose only minion is the master.
     pub fn store_call(&self, jid: &Jid, master_id: &str, mut record: Value) -> io::Result<()> {
         secrets::clean_function_record(&mut record);
-        let load = json!({
-            "id": master_id, "tgt": master_id, "jid": jid.as_str(), "return": record,
+        let mut load = json!({
+            "id": master_id, "tgt": master_id, "jid": jid.as_str(), "return": null,
             "fun": record["fun"], "user": record["user"],
         });
+        // Moved in and out, since `json!` would copy it.
+        load["return"] = record;
         // Built aside: the master's sweep removes a job's folder that has no `jid` file yet.
         disk::create_dirs(&self.root)?;
         let aside = tempfile::Builder::new()
@@ -208,7 +207,8 @@ impl JobCache {
         put("jid", jid.as_str().as_bytes())?;
         put(LOAD_FILE, &pack::encode(&load))?;
         put(".minions.p", &pack::encode(&json!([])))?;
-        put(&format!("{master_id}/return.p"), &pack::encode(&json!({"return": record})))?;
+        let stored = Value::from_iter([("return", load["return"].take())]);
+        put(&format!("{master_id}/return.p"), &pack::encode(&stored))?;
         if self.store_endtime {
             put("endtime", Jid::generate().start_time().as_bytes())?;
         }
@@ -218,7 +218,24 @@ impl JobCache {
     }
 }
 
-fn read_return(folder: &Path) -> io::Result<Option<Value>> {
+fn read_minion_lists(
+    folder: &Path,
+    entries: &[(String, fs::FileType)],
+) -> io::Result<Vec<(Option<String>, Vec<String>)>> {
+    let mut lists = Vec::new();
+    for (name, _) in entries {
+        let Some(syndic) = name.strip_prefix(".minions").and_then(|rest| rest.strip_suffix(".p"))
+        else {
+            continue;
+        };
+        let list = read_packed(&folder.join(name))?.unwrap_or_default();
+        let ids = list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from);
+        lists.push((syndic.strip_prefix('.').map(String::from), ids.collect()));
+    }
+    Ok(lists)
+}
+
+pub(super) fn read_return(folder: &Path) -> io::Result<Option<Value>> {
     let Some(mut stored) = read_packed(&folder.join("return.p"))? else { return Ok(None) };
     if stored.get("return").is_none() {
         stored = json!({"return": stored});

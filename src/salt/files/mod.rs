@@ -27,4 +27,5 @@ mod presence;
 mod processes;
 pub(super) mod resources;
 pub(super) mod roots;
+pub(super) mod stored_returns;
 pub(super) mod syndics;
