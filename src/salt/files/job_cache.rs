@@ -148,17 +148,12 @@ impl JobCache {
         read_minion_lists(&folder, &disk::entries(&folder)?)
     }
 
-    /// [`Self::minions`], and the returns without their values, from one look at the job's folder.
+    /// All expected ids, and the returns without their values.
     pub fn minions_and_returns(&self, jid: &str) -> io::Result<(BTreeSet<String>, StoredReturns)> {
         let folder = self.folder(jid);
         let entries = disk::entries(&folder)?;
         let expected = read_minion_lists(&folder, &entries)?.into_iter().flat_map(|(_, ids)| ids);
         Ok((expected.collect(), StoredReturns::list(folder, entries)?))
-    }
-
-    /// All expected ids, sorted.
-    pub fn minions(&self, jid: &str) -> io::Result<BTreeSet<String>> {
-        Ok(self.minion_lists(jid)?.into_iter().flat_map(|(_, ids)| ids).collect())
     }
 
     /// `{return, retcode, success, out}` by minion; only `return` is always there.
