@@ -1,5 +1,7 @@
 //! Wires the gateway's parts together.
 
+mod sweep;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +19,8 @@ use crate::jobs::{History, Jobs, Owners};
 use crate::policy::Policy;
 use crate::rollouts::Rollouts;
 use crate::salt::{BusEvent, BusItem, Master, Release};
-use crate::store::{self, Ages, Store, StoreError};
+use crate::store::{self, Store, StoreError};
 
-const SWEEP_EVERY: Duration = Duration::from_secs(30);
 /// The pause between two saves of a clock that keeps jumping.
 const JUMP_PAUSE: Duration = Duration::from_millis(200);
 
@@ -145,6 +146,7 @@ impl Gateway {
         supervisor.spawn_until("rollout leases", self.closing.clone(), rollouts);
         supervisor.spawn_until("bus reader", self.closed_bus.clone(), self.clone().read_bus());
         supervisor.spawn_forever("sweep", self.clone().sweep());
+        supervisor.spawn_forever("store upkeep", self.clone().keep_up_store());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());
     }
@@ -215,50 +217,14 @@ impl Gateway {
         self.closing.cancel();
     }
 
-    async fn sweep(self: Arc<Self>) {
-        let mut ticks = tokio::time::interval(SWEEP_EVERY);
-        let mut did_disagree = false;
-        loop {
-            ticks.tick().await;
-            let own = &self.master.config().own;
-            let (swept, ages) = match self.store.save_clock().await {
-                Ok(ages) => (self.store.sweep(own, &ages).await, ages),
-                // With default ages nothing is old, but the journal is still trimmed to its size
-                // limit.
-                Err(error) => (Err(error), Ages::default()),
-            };
-            if let Some(gap) = ages.disagreement.filter(|_| !did_disagree) {
-                tracing::warn!(
-                    seconds = gap.round() as i64,
-                    "the clock differs from the last run's or another gateway's; whether that is downtime or a wrong clock, no record is removed sooner for it"
-                );
-            }
-            did_disagree = ages.disagreement.is_some();
-            let swept = swept.and(self.events.journal.sweep(own.journal, &ages).await);
-            if let Err(error) = swept.and(self.store.sweep_spare_journals(own.journal.age, &ages)) {
-                tracing::error!(%error, "old records could not be removed");
-            }
-            if let Err(error) = self.events.follow_deletions().await {
-                tracing::error!(%error, "the deleted data of jobs could not be removed from the journal");
-            }
-            let census = Arc::clone(&self.fleet.census);
-            let sweeping = self.master.files(move |files| {
-                census.sweep(files);
-                files.sweep_call_files(|date, age| ages.is_older(date, age))
-            });
-            if let Err(error) = sweeping.await.flatten() {
-                tracing::warn!(%error, "the files of old runner calls could not be removed");
-            }
-        }
-    }
-
     fn deliver(&self, item: BusItem) {
         match item {
             BusItem::Connected => self.events.note_gap(),
             BusItem::Event { tag, data } => {
                 let mut event = BusEvent::new(tag, data);
                 self.functions.observe(&event);
-                self.events.ingest(&mut event);
+                let is_return_stored = self.jobs.will_store(&event);
+                self.events.ingest(&mut event, is_return_stored);
                 self.jobs.observe(event);
             }
         }

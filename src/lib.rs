@@ -48,6 +48,8 @@ mod python;
 
 mod yaml;
 
+mod compression;
+
 mod json;
 
 mod idle_memory;

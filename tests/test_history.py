@@ -1,6 +1,7 @@
 """The history outlasts Salt's job cache, and is cut by age and by size."""
 
 import json
+import secrets
 import time
 from datetime import UTC, datetime
 
@@ -63,7 +64,7 @@ def test_old_jobs_go_and_running_ones_stay(lab, restart, mark, release_file):
 
 def test_past_its_size_the_oldest_jobs_go_and_are_not_fetched_again(lab, restart):
     api = restart()
-    made = [api.call("runner", "test.arg", "x" * 10_000)["jid"] for _ in range(80)]
+    made = [api.call("runner", "test.arg", secrets.token_hex(7000))["jid"] for _ in range(80)]
     api = restart(history_megabytes=1)
     wait_until(lambda: made[25] not in jids(api), "the sweep")
 

@@ -5,10 +5,11 @@ import json
 import re
 import shutil
 import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 import pytest
+import zstandard
 
 from lab import Api, Gateway, refusal, results, wait_until
 from lab.environment import REPOSITORY
@@ -29,7 +30,8 @@ complain:
   test.configurable_test_state:
     - result: False
     - changes: False
-    - comment: {{{{ pillar.get('says', '{PRINTED}') }}}}
+    # Long enough for the return to be stored compressed.
+    - comment: {{{{ pillar.get('says', '{PRINTED}') }}}}{" and so on" * 120}
 """
 HOOK_SECRET = "lab-hook-secret"
 HOOK_BODY = b'{"planted": true}'
@@ -55,8 +57,23 @@ def state_dir(lab, gateway):
     return lab.folder / f"state-{gateway.port}"
 
 
+def decompressed(frames):
+    """The text of each zstd frame. One that fails alone needs another's text as its dictionary."""
+    texts = []
+    for frame in sorted(frames, key=len, reverse=True) * 2:
+        for dictionary in (b"", *texts):
+            reader = zstandard.ZstdDecompressor(zstandard.ZstdCompressionDict(dictionary))
+            with suppress(zstandard.ZstdError):
+                texts.append(reader.decompress(frame))
+                frames = [other for other in frames if other != frame]
+                break
+    assert not frames, "a binary cell cannot be read"
+    return b"".join(texts).decode()
+
+
 def in_files(*files):
-    """Their raw bytes, free pages included. Only text is stored, so nothing hides from that."""
+    """Their raw bytes, free pages included, and the text of each compressed cell."""
+    frames = []
     for file in (file for file in files if file.suffix == ".db"):
         with closing(sqlite3.connect(file)) as database:
             tables = (
@@ -64,14 +81,17 @@ def in_files(*files):
             )
             for (table,) in database.execute(tables).fetchall():
                 cells = (cell for row in database.execute(f"SELECT * FROM {table}") for cell in row)
-                assert not any(isinstance(cell, bytes) for cell in cells), f"unpack {table} here"
-    return "".join(file.read_bytes().decode(errors="replace") for file in files)
+                frames += [cell for cell in cells if isinstance(cell, bytes)]
+    raw = "".join(file.read_bytes().decode(errors="replace") for file in files)
+    return raw + decompressed(frames)
 
 
 def in_postgres(server):
-    """Every row. The server unpacks what it has compressed."""
+    """Every row, and the text of each cell that starts as a zstd frame does."""
     tables = server.query("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").split()
-    return server.query(" UNION ALL ".join(f"SELECT it::text FROM {name} it" for name in tables))
+    rows = server.query(" UNION ALL ".join(f"SELECT it::text FROM {name} it" for name in tables))
+    frames = re.findall(rf"\\x({zstandard.FRAME_HEADER.hex()}[0-9a-f]+)", rows)
+    return rows + decompressed([bytes.fromhex(frame) for frame in frames])
 
 
 def journalled(folder, text):

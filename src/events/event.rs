@@ -11,7 +11,7 @@ use crate::model::{Identity, Map, Owner};
 use crate::policy::Topic;
 use crate::python;
 use crate::salt::Tag;
-use crate::store::EventRow;
+use crate::store::{self, EventRow};
 
 /// The prefix of the gateway's own tags. Bus events with it are dropped, since minions can fire any
 /// tag.
@@ -33,6 +33,10 @@ pub(crate) struct Event {
     pub(super) stored_json: Option<String>,
     /// For an event from the journal, the fields whose secrets it lacks.
     pub(super) withheld: Vec<String>,
+    /// For an event from the journal whose return is in the history, that return's digest.
+    pub(super) return_digest: Option<i64>,
+    /// For an event from the journal, when it was written there, in Unix seconds.
+    pub(super) written_at: f64,
     /// Cached outlines of an event about one minion: `[0]` for users who see some minions, `[1]`
     /// for users who see all.
     pub(super) outlines: [OnceLock<Arc<Event>>; 2],
@@ -45,6 +49,8 @@ struct Envelope<'a, Data> {
     /// Only in the journal.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     withheld: Vec<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    return_digest: Option<i64>,
 }
 
 impl Event {
@@ -52,12 +58,14 @@ impl Event {
         Self {
             json: envelope(&tag, data),
             number: 0,
+            written_at: 0.0,
             stands_in: false,
             topic: Topic::of(&tag, data),
             tag,
             source_jid: None,
             stored_json: None,
             withheld: Vec::new(),
+            return_digest: None,
             outlines: Default::default(),
         }
     }
@@ -79,6 +87,7 @@ impl Event {
             source_jid: self.source_jid.clone(),
             stored_json: None,
             withheld: Vec::new(),
+            return_digest: None,
             outlines: Default::default(),
             ..*self
         }
@@ -92,13 +101,18 @@ impl Event {
     }
 
     /// Sets the journal's copy of the event to `data`, with the fields in `replaced` substituted.
-    pub(super) fn store_as(&mut self, data: &Value, replaced: &Map) {
+    /// With a digest, it also leaves the return to the history.
+    pub(super) fn store_as(&mut self, data: &Value, replaced: &Map, return_digest: Option<i64>) {
         let fields = data.as_object().into_iter().flatten();
-        let data: IndexMap<_, _> =
-            fields.map(|(name, value)| (name, replaced.get(name).unwrap_or(value))).collect();
+        let mut data: IndexMap<_, _> = fields
+            .map(|(name, value)| (name.as_str(), replaced.get(name).unwrap_or(value)))
+            .collect();
+        if return_digest.is_some() {
+            data.insert("return", &Value::Null);
+        }
         let earlier = self.withheld.iter().filter(|name| !replaced.contains_key(*name));
         let withheld = earlier.chain(replaced.keys()).collect();
-        let stored = Envelope { tag: &self.tag, data, withheld };
+        let stored = Envelope { tag: &self.tag, data, withheld, return_digest };
         self.stored_json = Some(python::json(&stored));
     }
 
@@ -140,6 +154,7 @@ impl Event {
             self.owner().map(|owner| (owner.identity.eauth, owner.identity.name)).unzip();
         EventRow {
             number: self.number,
+            at: store::now(),
             tag: self.tag.to_string(),
             jid: jid.or(self.is_gap().then_some("")).map(String::from),
             owner_eauth,
@@ -151,15 +166,19 @@ impl Event {
     pub(super) fn from_row(row: EventRow) -> Self {
         let stored = json::parse(&row.json).unwrap_or_default();
         let withheld = Vec::deserialize(&stored["withheld"]).unwrap_or_default();
+        let return_digest = stored["return_digest"].as_i64();
+        let is_whole = withheld.is_empty() && return_digest.is_none();
         let tag = Tag::parse(row.tag);
         let topic = Topic::of(&tag, &stored["data"]);
         let mut event = Self {
-            json: if withheld.is_empty() { row.json } else { envelope(&tag, &stored["data"]) },
+            json: if is_whole { row.json } else { envelope(&tag, &stored["data"]) },
             tag,
             source_jid: row.jid.filter(|jid| !jid.is_empty()),
             stored_json: None,
             withheld,
+            return_digest,
             number: row.number,
+            written_at: row.at,
             stands_in: false,
             topic,
             outlines: Default::default(),
@@ -172,7 +191,7 @@ impl Event {
 }
 
 fn envelope(tag: &str, data: &Value) -> String {
-    python::json(&Envelope { tag, data, withheld: Vec::new() })
+    python::json(&Envelope { tag, data, withheld: Vec::new(), return_digest: None })
 }
 
 fn data_of(json: &str) -> Value {

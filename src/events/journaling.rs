@@ -13,6 +13,7 @@ use crate::salt::TagKind;
 use crate::store::EventRow;
 
 const BATCH: usize = 1000;
+const BATCH_BYTES: usize = 4 << 20;
 /// Lets a burst gather into one write.
 const GATHER: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
@@ -55,7 +56,13 @@ impl Events {
                 .into()
         });
         let skip = usize::try_from(from - ring.first).unwrap_or(0);
-        lost.into_iter().chain(ring.events.iter().skip(skip).take(BATCH).cloned()).collect()
+        let mut bytes = 0;
+        let batch = ring.events.iter().skip(skip).take(BATCH).take_while(|event| {
+            let has_room = bytes < BATCH_BYTES;
+            bytes += event.stored_json.as_ref().unwrap_or(&event.json).len();
+            has_room
+        });
+        lost.into_iter().chain(batch.cloned()).collect()
     }
 
     /// Completes when every event so far is in the journal.
@@ -112,6 +119,6 @@ fn without_returns(row: EventRow) -> EventRow {
         fields.retain(|name, _| !RETURN_FIELDS.contains(&name.as_str()));
     }
     event.withheld.retain(|name| data.get(name).is_some());
-    event.store_as(&data, &Map::new());
+    event.store_as(&data, &Map::new(), None);
     event.to_row()
 }

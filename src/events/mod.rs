@@ -7,6 +7,7 @@ mod event;
 mod journaling;
 mod owners;
 mod recent_calls;
+mod returns;
 mod stored_form;
 mod subscription;
 mod visibility;
@@ -36,7 +37,7 @@ use crate::store::{Journal, Store, StoreError};
 const KEPT: (usize, usize) = (2048, 4 << 20);
 /// Events and bytes that stay in memory while not yet in the journal. Past this, the oldest are
 /// lost and leave a gap.
-const KEPT_UNWRITTEN: (usize, usize) = (131_072, 128 << 20);
+const KEPT_UNWRITTEN: (usize, usize) = (131_072, 64 << 20);
 
 const LAG_SAMPLE: u64 = 64;
 
@@ -126,7 +127,9 @@ impl Events {
     }
 
     /// Takes the credentials out of an event of the bus, and hands it to every subscriber. Never waits.
-    pub fn ingest(&self, bus_event: &mut BusEvent) {
+    ///
+    /// `is_return_stored` says that the history is to get the event's return.
+    pub fn ingest(&self, bus_event: &mut BusEvent, is_return_stored: bool) {
         let BusEvent { tag, data } = bus_event;
         METRICS.bus_events.inc();
         // Sampled, since parsing a time costs as much as all else here.
@@ -139,7 +142,8 @@ impl Events {
         }
         secrets::clean_event(tag, data);
         let mut event = Event::new(tag.clone(), data);
-        self.secrets.lock().apply(&self.master.config().own.masks, &mut event, data);
+        let digest = is_return_stored.then(|| returns::digest_if_large(&event, data)).flatten();
+        self.secrets.lock().apply(&self.master.config().own.masks, &mut event, data, digest);
         // Held until the event is in the ring, so that a concurrent deletion cannot miss it.
         let deleted = self.deleted.lock();
         if event.source_jid.as_ref().is_some_and(|jid| deleted.all.contains(jid)) {

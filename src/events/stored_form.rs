@@ -37,7 +37,14 @@ impl SecretFilter {
     }
 
     /// Sets the event's `source_jid`, and removes the secrets from its copy for the journal.
-    pub fn apply(&mut self, settings: &MaskSettings, event: &mut Event, data: &Value) {
+    /// `return_digest` is given if that copy can leave the return to the history.
+    pub fn apply(
+        &mut self,
+        settings: &MaskSettings,
+        event: &mut Event,
+        data: &Value,
+        return_digest: Option<i64>,
+    ) {
         self.attribute(event, data);
         let mut replaced = Map::new();
         let secrets = self.secrets_of(settings, event.source_jid.as_deref(), data, &mut replaced);
@@ -64,8 +71,10 @@ impl SecretFilter {
                 }
             }
         }
-        if !replaced.is_empty() {
-            event.store_as(data, &replaced);
+        // The history does not keep a secret return either.
+        let return_digest = return_digest.filter(|_| !replaced.contains_key("return"));
+        if !replaced.is_empty() || return_digest != event.return_digest {
+            event.store_as(data, &replaced, return_digest);
         }
     }
 
@@ -75,8 +84,8 @@ impl SecretFilter {
 
     fn attribute(&mut self, event: &mut Event, data: &Value) {
         let Some(jid) = event.jid().or_else(|| event.tag.find_jid()).map(String::from) else {
-            event.source_jid =
-                state_key(data).and_then(|key| self.failed_states.get(&key).cloned());
+            let of_state = state_key(data).and_then(|key| self.failed_states.get(&key).cloned());
+            event.source_jid = of_state.or(event.source_jid.take());
             return;
         };
         if data["retcode"] != 0 {
@@ -198,7 +207,8 @@ pub(crate) async fn forget_secrets(
     let rewriting = store.rewrite_events(None, |row| {
         let mut event = Event::from_row(row);
         let data = event.data();
-        filter.apply(settings, &mut event, &data);
+        let return_digest = event.return_digest;
+        filter.apply(settings, &mut event, &data, return_digest);
         event.stored_json.is_some().then(|| event.to_row())
     });
     rewriting.await

@@ -16,8 +16,6 @@ use crate::python::Glob;
 use crate::salt::Tag;
 use crate::store::StoreError;
 
-/// Few, since an event may be a megabyte and a subscriber holds its page.
-const PAGE: i64 = 64;
 const FLUSH_WAIT: Duration = Duration::from_secs(10);
 /// How long a job counts as just started: long enough for a new worker to start a runner.
 const NEW_JOB_AGE: Duration = Duration::from_secs(60);
@@ -193,9 +191,8 @@ impl Subscription {
             ));
         }
         let until = until.min(written);
-        let (rows, floor) = journal
-            .read(self.cursor, until, self.filter.jid.as_ref().map(Jid::as_str), PAGE)
-            .await?;
+        let (rows, floor) =
+            journal.read(self.cursor, until, self.filter.jid.as_ref().map(Jid::as_str)).await?;
         if self.cursor < floor {
             let floor = floor.min(until);
             return Ok((

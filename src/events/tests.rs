@@ -50,7 +50,7 @@ impl Run {
 
     async fn fire(&self, numbers: std::ops::Range<usize>) {
         numbers.for_each(|number| {
-            self.events.ingest(&mut BusEvent::new(format!("n/{number}"), json!({})))
+            self.events.ingest(&mut BusEvent::new(format!("n/{number}"), json!({})), false)
         });
         self.events.flushed().await;
     }
@@ -121,7 +121,7 @@ async fn the_bus_cannot_forge_our_own_events() {
     let root = TempDir::new().unwrap();
     let run = Run::start(root.path()).await;
     let mut subscription = run.events.resume(None, Vec::new());
-    run.events.ingest(&mut BusEvent::new("saltgate/job/1/done", json!({})));
+    run.events.ingest(&mut BusEvent::new("saltgate/job/1/done", json!({})), false);
     run.fire(0..1).await;
     assert_eq!(run.next(&mut subscription).await.0, "n/0");
 }
@@ -134,7 +134,7 @@ async fn live_and_replayed(settings: Value, events: Value) -> [Vec<String>; 2] {
     let mut run = Run::with(settings.clone()).await;
     let start = run.events.subscribe().position();
     for (tag, data) in &events {
-        run.events.ingest(&mut BusEvent::new(tag.replace("JID", JID), data.clone()));
+        run.events.ingest(&mut BusEvent::new(tag.replace("JID", JID), data.clone()), false);
     }
     run.fire(0..1).await;
     let mut seen = [Vec::new(), Vec::new()];

@@ -9,6 +9,8 @@ use crate::salt::{Tag, TagKind};
 
 const SECRET_GONE: &str =
     "an event held a secret, which the journal does not keep and Salt's job cache does not give";
+const RETURN_GONE: &str =
+    "an event's return is no longer whole in the history or in Salt's job cache";
 
 impl Events {
     /// `None` if it is hidden from them. Safe to cancel.
@@ -29,6 +31,19 @@ impl Events {
         {
             visibility = Visibility::Whole;
         }
+        let shows_return = match &visibility {
+            Visibility::Outline(outline) => outline.shows_states,
+            other => *other == Visibility::Whole,
+        };
+        let event = match event.return_digest.filter(|_| shows_return) {
+            None => event,
+            Some(digest) => match Box::pin(self.with_return(&event, digest)).await {
+                Some(whole) => whole.into(),
+                None => {
+                    return Some(Event::gap(RETURN_GONE).into_stand_in(event.number + 1).into());
+                }
+            },
+        };
         match visibility {
             Visibility::Hidden => None,
             Visibility::Whole if event.withheld.is_empty() => {

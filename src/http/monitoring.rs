@@ -69,7 +69,9 @@ async fn metrics(
         app.policy.require_metrics(&session.principal).map_err(refused)?;
     }
     METRICS.master_up.set(app.is_master_connected().into());
-    METRICS.store_up.set(app.ping_store().await.is_ok().into());
+    let is_store_up = app.ping_store().await.is_ok();
+    METRICS.store_up.set(is_store_up.into());
+    app.measure_retention(is_store_up).await;
     METRICS.journal_backlog.set(app.events.backlog());
     let workers = app.worker_stats();
     for (state, count) in

@@ -11,7 +11,8 @@
 //!    have not returned are probed in rounds, by `tracker::round`.
 //! 3. **It is stored** by `history::record` after each change. Each change raises the job's
 //!    version, and [`Job::saved`] waits until the store has that version. An outcome's event is
-//!    announced only once it is stored.
+//!    announced only once it is stored. A return is held compressed until then, and afterwards only
+//!    if a caller waits for it or the history may not keep it.
 //! 4. **It is done** when the master's forecast is in, every minion has an outcome, and no hold is
 //!    left. A hold is a reason to expect more minions, such as a syndic that has yet to answer. A
 //!    return that the job cache disproves makes the job not done again.
@@ -34,14 +35,18 @@
 //! with no other lock taken meanwhile. The bus reader takes only locks that are never held across
 //! an `await`.
 
+mod answer;
+mod cached_returns;
 mod history;
 mod outcome;
+mod overload;
 mod owners;
 mod spec;
 mod tracker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub(crate) use history::queries::JobSummary;
 pub(crate) use history::reader::History;
@@ -90,6 +95,12 @@ pub(crate) struct Jobs {
     kills: tracker::kill::Kills,
     /// Limits how many returns of jobs that are not live are being verified at once.
     stray_returns: Arc<Semaphore>,
+    /// These three limit work that holds whole returns in memory.
+    cache_reads: Semaphore,
+    saves: Semaphore,
+    stray_imports: Semaphore,
+    /// Whether a job or a return has been left in the job cache since the last catch-up.
+    has_deferred: AtomicBool,
     /// The earliest time at which deleted job data may next be erased from the database files.
     next_erasure: tokio::sync::Mutex<Instant>,
 }
@@ -149,6 +160,10 @@ impl Jobs {
             silent_syndics: Mutex::default(),
             kills: tracker::kill::Kills::default(),
             stray_returns: Semaphore::new(tracker::observe::MAX_LIVE).into(),
+            cache_reads: Semaphore::new(cached_returns::CONCURRENT_READS),
+            saves: Semaphore::new(history::record::CONCURRENT_SAVES),
+            stray_imports: Semaphore::new(tracker::observe::CONCURRENT_STRAY_IMPORTS),
+            has_deferred: AtomicBool::new(false),
             next_erasure: Instant::now().into(),
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::answer::Answer;
 use crate::model::{Jid, Outcome};
 use crate::salt::minion_queue::Queue;
 use crate::salt::returns;
@@ -14,8 +15,7 @@ pub(crate) struct MinionResult {
     pub outcome: Outcome,
     /// The evidence, in plain words, for any outcome without a return.
     pub reason: Option<String>,
-    /// The return as Salt has it: `return`, `retcode`, and whatever else its event or file holds.
-    pub answer: Option<Arc<Value>>,
+    pub answer: Option<Arc<Answer>>,
     /// The job's process, if a probe has seen one.
     pub pid: Option<u64>,
     /// Whether this is a listed name that has no accepted key.
@@ -25,15 +25,6 @@ pub(crate) struct MinionResult {
 
 pub(super) const NOTHING_YET: &str = "Nothing has come from the minion yet.";
 pub(super) const NO_KEY: &str = "The master has no accepted key of this name.";
-
-/// A list of functions has a value for each, by name or under `multifunc_ordered` in order.
-fn per_function(field: &Value) -> Vec<&Value> {
-    match field {
-        Value::Object(by_function) => by_function.values().collect(),
-        Value::Array(in_order) => in_order.iter().collect(),
-        single => vec![single],
-    }
-}
 
 impl MinionResult {
     pub(super) fn without_return(outcome: Outcome, reason: impl Into<String>) -> Self {
@@ -76,18 +67,9 @@ impl MinionResult {
         if returns::is_queue_notice(&answer["return"]) {
             return Self::queued(Queue::State, None);
         }
-        // A function of a list that raises has no retcode.
-        let has_failed = per_function(&answer["success"]).into_iter().any(|it| it == false)
-            || (!returns::has_verdict(&answer) && returns::has_failed_state(&answer["return"]));
-        let mut result = Self {
-            reason: None,
-            answer: Some(answer.into()),
-            ..Self::without_return(Outcome::Succeeded, "")
-        };
-        if has_failed || result.retcode().is_some_and(|code| code != 0) {
-            result.outcome = Outcome::Failed;
-        }
-        result
+        let answer = Answer::new(answer);
+        let outcome = if answer.facts.has_failed { Outcome::Failed } else { Outcome::Succeeded };
+        Self { reason: None, answer: Some(answer.into()), ..Self::without_return(outcome, "") }
     }
 
     /// Marks a result as coming from the job cache, so that it replaces even an earlier return.
@@ -100,20 +82,28 @@ impl MinionResult {
         self.precedence == Precedence::Placeholder
     }
 
-    pub fn value(&self) -> Option<&Value> {
-        self.answer.as_ref()?.get("return")
+    /// The function's value. Each call decompresses and parses it.
+    pub fn value(&self) -> Option<Value> {
+        self.answer.as_ref()?.value()
     }
 
-    /// For a list of functions, the first that is not zero; 1 if one of them raised.
+    /// The bytes that its return takes in memory.
+    pub fn weight(&self) -> usize {
+        self.answer.as_ref().map_or(0, |answer| answer.held_bytes())
+    }
+
     pub fn retcode(&self) -> Option<i64> {
-        let answer = self.answer.as_ref()?;
-        let retcode = &answer["retcode"];
-        if !retcode.is_object() && !retcode.is_array() {
-            return retcode.as_i64();
-        }
-        let has_raised = per_function(&answer["success"]).into_iter().any(|it| it == false);
-        let mut codes = per_function(retcode).into_iter().filter_map(Value::as_i64);
-        Some(codes.find(|code| *code != 0).unwrap_or(has_raised.into()))
+        self.answer.as_ref()?.facts.retcode
+    }
+
+    /// Whether it is a return that came with a `retcode` or `success`.
+    pub(super) fn has_verdict(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.facts.has_verdict)
+    }
+
+    /// Whether it is a return that Salt cut down.
+    pub(super) fn is_trimmed(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.facts.is_trimmed)
     }
 }
 

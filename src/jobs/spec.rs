@@ -20,6 +20,7 @@ impl JobSpec {
             done: false,
             confirmed: true,
             data_deleted: false,
+            scheduled: self.schedule().is_some(),
             warnings_json: "[]".into(),
         }
     }

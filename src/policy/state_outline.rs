@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::secrets::MASK;
-use crate::model::{Arguments, Map, as_list};
+use crate::model::{Arguments, Map, STATE_KEY_SEPARATOR as SEPARATOR, as_list};
 use crate::python;
 use crate::salt::returns::is_trimmed;
 
@@ -19,8 +19,6 @@ const FROM_FILES: [(&str, usize); 6] = [
 ];
 const OPEN_FIELDS: [&str; 7] =
     ["__id__", "__sls__", "__run_num__", "result", "comment", "start_time", "duration"];
-/// Separates the module, id, name and function in a state's key.
-const SEPARATOR: &str = "_|-";
 
 fn naming_arguments(function: &str) -> Option<usize> {
     FROM_FILES.iter().find(|(name, _)| *name == function).map(|(_, count)| *count)

@@ -42,10 +42,12 @@ pub(crate) fn has_verdict(cached: &Value) -> bool {
     cached.get("retcode").is_some() || cached.get("success").is_some()
 }
 
-/// Whether this is a state run in which a state failed.
-pub(crate) fn has_failed_state(value: &Value) -> bool {
-    let mut states = value.as_object().into_iter().flatten();
-    states.any(|(key, state)| key.contains("_|-") && state["result"] == false)
+/// Takes out of a cached value what the master added to its failed states after firing it.
+pub(crate) fn remove_additions(value: &mut Value) {
+    let states = value.as_object_mut().into_iter().flat_map(Map::values_mut);
+    for state in states.filter(|state| state["result"] == false).filter_map(Value::as_object_mut) {
+        state.retain(|name, _| !ADDED_TO_STATES.contains(&name.as_str()));
+    }
 }
 
 /// A returner's entry in the shape of the local job cache's. Some give the value alone, and some

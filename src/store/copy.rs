@@ -20,7 +20,7 @@ use crate::json;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 19] = [
+pub(super) const TABLES: [(&str, &[&str]); 20] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -30,6 +30,7 @@ pub(super) const TABLES: [(&str, &[&str]); 19] = [
     ("api_keys", &["id"]),
     ("job_owners", &["jid"]),
     ("jobs", &["jid"]),
+    ("return_dictionaries", &["id"]),
     ("results", &["jid", "minion"]),
     ("cancel_requests", &["jid", "minion"]),
     ("syndic_minions", &["minion"]),
@@ -57,15 +58,32 @@ enum Purpose {
 }
 
 impl Purpose {
+    fn copies(self, table: &str) -> bool {
+        match table {
+            "rollout_secrets" => self == Self::Move,
+            "return_dictionaries" => self != Self::Backup(JobData::LeftOut),
+            _ => true,
+        }
+    }
+
     /// Takes out of a cell what the copy must not hold.
     fn edit(self, table: &str, column: &str, cell: &mut Param) -> Result<(), StoreError> {
+        if self == Self::Backup(JobData::LeftOut) && table == "results" {
+            match column {
+                "return_bytes" | "return_digest" | "return_dictionary" => {
+                    *cell = Param::Whole(None)
+                }
+                "return_compressed" => *cell = Param::Bytes(None),
+                "return_json" => *cell = Param::Text(None),
+                _ => {}
+            }
+        }
         let (Self::Backup(job_data), Param::Text(text)) = (self, cell) else { return Ok(()) };
         match (table, column) {
             // An identity provider's tokens are usable outside the gateway, so no backup holds
             // them.
             ("sign_ons", "grant_json") => *text = None,
             _ if job_data == JobData::Included => {}
-            ("results", "return_json") => *text = None,
             ("jobs" | "rollouts", "call_json") => {
                 *text = text.as_deref().map(without_arguments).transpose()?
             }
@@ -103,6 +121,7 @@ fn cells(row: &RawRow) -> Result<Vec<(String, Param)>, sqlx::Error> {
                         "TEXT" => (&$row.try_get::<Option<String>, _>(at)?).into(),
                         "INTEGER" | "INT8" => Param::Whole($row.try_get(at)?),
                         "BOOLEAN" | "BOOL" => Param::Flag($row.try_get(at)?),
+                        "BLOB" | "BYTEA" => Param::Bytes($row.try_get(at)?),
                         _ => Param::Real($row.try_get(at)?),
                     };
                     Ok((column.name().to_owned(), value))
@@ -116,9 +135,13 @@ fn cells(row: &RawRow) -> Result<Vec<(String, Param)>, sqlx::Error> {
     }
 }
 
-fn text_bytes(row: &[(String, Param)]) -> usize {
-    let bytes = |value: &Param| if let Param::Text(Some(text)) = value { text.len() } else { 0 };
-    row.iter().map(|(_, value)| bytes(value)).sum()
+fn row_bytes(row: &[(String, Param)]) -> usize {
+    let bytes = row.iter().map(|(_, value)| match value {
+        Param::Text(Some(text)) => text.len(),
+        Param::Bytes(Some(bytes)) => bytes.len(),
+        _ => 0,
+    });
+    bytes.sum()
 }
 
 async fn copy_table(
@@ -145,7 +168,7 @@ async fn copy_table(
         let in_key = newest.iter().filter(|(name, _)| key.contains(&name.as_str()));
         last = Some(in_key.map(|(_, value)| value.clone()).collect());
         let columns: Vec<_> = newest.iter().map(|(name, _)| &**name).collect();
-        for part in per_statement(&rows, PAGE as usize, |row| text_bytes(row)) {
+        for part in per_statement(&rows, PAGE as usize, |row| row_bytes(row)) {
             let values =
                 (part.iter()).map(|row| row.iter().map(|(_, value)| value.clone()).collect());
             let insert = sql(format!("INSERT INTO {table} ({}) VALUES", columns.join(", ")));
@@ -160,8 +183,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
     let mut from = from.snapshot().await?;
     let mut to = to.begin().await?;
     let mut added = 0;
-    let is_copied = |(name, _): &(&str, _)| purpose == Purpose::Move || *name != "rollout_secrets";
-    for table in TABLES.into_iter().filter(is_copied) {
+    for table in TABLES.into_iter().filter(|(name, _)| purpose.copies(name)) {
         added += copy_table(&mut from, &mut to, table, purpose).await?;
     }
     // A gateway that started on an empty store has imported the job cache, which names no owner.
@@ -171,8 +193,15 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
     adopt.run(&mut to).await?;
     // The copy may be older than a user's revocation.
     revoke_keys_of_revoked_users(&mut to).await?;
-    let floor: Option<String> = sql("SELECT jid FROM history_floor").value(&mut from).await?;
-    sql("UPDATE history_floor SET jid = $1 WHERE jid < $1").bind(&floor).run(&mut to).await?;
+    // It may also be older than the deletion of a job's data.
+    let retire = "UPDATE return_dictionaries SET retired = TRUE WHERE jid IN (SELECT jid FROM jobs WHERE data_deleted)";
+    sql(retire).run(&mut to).await?;
+    for column in ["jid", "routine_jid"] {
+        let floor = sql(format!("SELECT {column} FROM history_floor"));
+        let floor: Option<String> = floor.value(&mut from).await?;
+        let raise = sql(format!("UPDATE history_floor SET {column} = $1 WHERE {column} < $1"));
+        raise.bind(&floor).run(&mut to).await?;
+    }
     to.commit().await.map(|()| added)
 }
 

@@ -64,13 +64,15 @@ impl Server {
 async fn migrate(pool: &PgPool) -> Result<(), StoreError> {
     let mut connection = pool.acquire().await?.detach();
     sqlx::query("SET statement_timeout = 0").execute(&mut connection).await?;
-    Ok(bytewise(&MIGRATIONS).run_direct(None, &mut connection, false).await?)
+    Ok(for_postgres(&MIGRATIONS).run_direct(None, &mut connection, false).await?)
 }
 
-/// SQLite orders text by its bytes, and cursors rely on that. PostgreSQL must be told to.
-fn bytewise(migrator: &Migrator) -> Migrator {
+/// SQLite orders text by its bytes, and cursors rely on that. PostgreSQL must be told to, and has
+/// its own name for a BLOB.
+fn for_postgres(migrator: &Migrator) -> Migrator {
     let adapted = migrator.iter().map(|one| {
         let sql = one.sql.as_str().replace(" TEXT", r#" TEXT COLLATE "C""#);
+        let sql = sql.replace(" BLOB", " BYTEA");
         let sql = AssertSqlSafe(sql).into_sql_str();
         Migration::new(one.version, one.description.clone(), one.migration_type, sql, one.no_tx)
     });

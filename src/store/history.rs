@@ -1,21 +1,10 @@
 //! Jobs, and the outcome on each minion.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::ops::Range;
+use super::results::{EncodedResults, ResultRow};
+use super::sql::{Sql, sql};
+use super::{Ages, Store, StoreError, now};
+use crate::model::{CallSpec, Counts, Identity, JobKind, JobSpec, LONGEST_ID, Outcome, Owner};
 
-use super::database::Transaction;
-use super::sql::{Sql, per_statement, sql};
-use super::{Ages, Store, StoreError, now, timestamp};
-use crate::config::Retention;
-use crate::model::{CallSpec, Counts, Identity, Jid, JobKind, JobSpec, LONGEST_ID, Outcome, Owner};
-
-const SWEEP_CHUNK: i64 = 20;
-/// The jobs that a sweep may drop at the given time.
-const REMOVABLE: &str =
-    " WHERE done AND jid NOT IN (SELECT jid FROM cancel_requests WHERE expires_at > ?)";
-/// Results in one statement.
-const SAVE_CHUNK: usize = 128;
 /// About what a row and its indexes take beside its text.
 pub(super) const ROW_BYTES: usize = 256;
 /// How long a minion counts as last known behind a syndic.
@@ -35,6 +24,8 @@ pub(crate) struct JobRow {
     pub confirmed: bool,
     pub warnings_json: String,
     pub data_deleted: bool,
+    /// Whether a minion's schedule started it.
+    pub scheduled: bool,
 }
 
 impl JobRow {
@@ -48,19 +39,6 @@ impl JobRow {
             Identity { eauth: self.owner_eauth.clone()?, name: self.owner_name.clone()? };
         Some(Owner { identity, api_key: self.owner_api_key.clone() })
     }
-}
-
-#[derive(Clone, sqlx::FromRow)]
-pub(crate) struct ResultRow {
-    pub minion: String,
-    pub outcome: Outcome,
-    pub reason: Option<String>,
-    pub retcode: Option<i64>,
-    pub pid: Option<i64>,
-    pub truncated: bool,
-    pub return_json: Option<String>,
-    #[sqlx(skip)]
-    pub precedence: Precedence,
 }
 
 #[derive(Clone, Debug, PartialEq, sqlx::FromRow)]
@@ -81,47 +59,6 @@ pub(crate) struct MissingReturn {
 pub(crate) struct BehindSyndic {
     pub minion: String,
     pub syndic: String,
-}
-
-/// Which stored result a new one replaces.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Precedence {
-    /// Replaces nothing: it only says that the minion is expected.
-    Placeholder,
-    /// Replaces anything but a return. Only a return replaces `lost`, and `pending` replaces only
-    /// `pending` or `running`.
-    #[default]
-    Normal,
-    /// Replaces any result.
-    Override,
-}
-
-impl Precedence {
-    /// The end of the statement that adds results.
-    fn on_conflict(self) -> String {
-        let condition = match self {
-            Self::Placeholder => return " ON CONFLICT DO NOTHING".into(),
-            Self::Normal => {
-                "results.outcome NOT IN ('succeeded', 'failed')
-                AND (results.outcome <> 'lost' OR excluded.outcome IN ('succeeded', 'failed'))
-                AND (excluded.outcome <> 'pending' OR results.outcome IN ('pending', 'running'))
-                AND (results.outcome <> excluded.outcome
-                    OR (results.outcome IN ('pending', 'running') AND results.reason <> excluded.reason))"
-            }
-            Self::Override => {
-                "results.outcome <> excluded.outcome
-                OR results.reason IS DISTINCT FROM excluded.reason
-                OR results.retcode IS DISTINCT FROM excluded.retcode
-                OR results.return_json IS DISTINCT FROM excluded.return_json"
-            }
-        };
-        format!(
-            " ON CONFLICT (jid, minion) DO UPDATE SET outcome = excluded.outcome, reason = excluded.reason,
-                 retcode = excluded.retcode, pid = coalesce(excluded.pid, results.pid), truncated = excluded.truncated,
-                 updated_at = excluded.updated_at, return_json = excluded.return_json
-             WHERE {condition}"
-        )
-    }
 }
 
 /// What a save changed.
@@ -166,56 +103,6 @@ impl JobFilter {
     }
 }
 
-/// Adds or updates results, and gives the indexes of those that changed anything.
-async fn save_results(
-    transaction: &mut Transaction,
-    master: Option<&str>,
-    jid: &str,
-    results: &[ResultRow],
-) -> Result<Vec<usize>, StoreError> {
-    // One statement may not touch a row twice, so choose one result for each minion: its first
-    // return, or else its last result.
-    let mut latest = HashMap::new();
-    // Skip overlong ids. No real minion has one, and PostgreSQL's index would fail the whole save.
-    for (index, result) in
-        results.iter().enumerate().filter(|(_, one)| one.minion.len() <= LONGEST_ID)
-    {
-        let chosen = latest.entry(result.minion.replace('\0', "\u{2400}")).or_insert(index);
-        if !results[*chosen].outcome.is_return() {
-            *chosen = index;
-        }
-    }
-    let mut indexes: Vec<_> = latest.values().copied().collect();
-    indexes.sort_unstable_by_key(|index| (results[*index].precedence as u8, *index));
-    let alike = indexes.chunk_by(|one, next| results[*one].precedence == results[*next].precedence);
-    let mut changed = Vec::new();
-    let bytes_of = |index: &usize| results[*index].return_json.as_ref().map_or(0, String::len);
-    for chunk in alike.flat_map(|alike| per_statement(alike, SAVE_CHUNK, bytes_of)) {
-        let rows = chunk.iter().map(|index| &results[*index]).map(|result| {
-            vec![
-                jid.into(),
-                (&result.minion).into(),
-                result.outcome.into(),
-                (&result.reason).into(),
-                result.retcode.into(),
-                result.pid.into(),
-                result.truncated.into(),
-                now().into(),
-                (&result.return_json).into(),
-                master.into(),
-            ]
-        });
-        let upsert = sql("INSERT INTO results (jid, minion, outcome, reason, retcode, pid, truncated, updated_at, return_json, master) VALUES")
-            .then_rows(rows)
-            .then(&results[chunk[0]].precedence.on_conflict())
-            .then(" RETURNING minion");
-        let minions: Vec<String> = upsert.column(&mut *transaction).await?;
-        changed.extend(minions.iter().filter_map(|minion| latest.get(minion)));
-    }
-    changed.sort_unstable();
-    Ok(changed)
-}
-
 impl Store {
     /// Adds the job if it is new, and its results. Each replaces what its precedence lets it.
     ///
@@ -226,15 +113,30 @@ impl Store {
         follows: bool,
         results: &[ResultRow],
     ) -> Result<Saved, StoreError> {
+        loop {
+            let encoded = self.encode_results(&job.jid, results.to_vec()).await?;
+            if let Some(saved) = self.try_save_job(job, follows, encoded).await? {
+                return Ok(saved);
+            }
+        }
+    }
+
+    /// `None`, with nothing saved, if a dictionary that the results use has gone.
+    async fn try_save_job(
+        &self,
+        job: &JobRow,
+        follows: bool,
+        mut results: EncodedResults,
+    ) -> Result<Option<Saved>, StoreError> {
         let mut transaction = self.database.begin().await?;
         let was_done = sql("SELECT done FROM jobs WHERE jid = $1").bind(&job.jid);
         let was_done: Option<bool> = was_done.value(&mut transaction).await?;
         // This locks the job's row, so two gateways that save one job take turns.
         let upsert = sql(
             "INSERT INTO jobs (jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
-                 done, confirmed, warnings_json, recorded_at, bytes, master)
+                 done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted)
              VALUES ($1, $2, $3, $4, $5, (SELECT api_key FROM job_owners WHERE jid = $1),
-                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11)
+                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE)
              ON CONFLICT (jid) DO UPDATE SET
                  owner_eauth = coalesce(jobs.owner_eauth, excluded.owner_eauth), owner_name = coalesce(jobs.owner_name, excluded.owner_name),
                  owner_api_key = coalesce(jobs.owner_api_key, excluded.owner_api_key),
@@ -247,27 +149,19 @@ impl Store {
         let upsert = upsert.bind(&job.user_name).bind(job.done).bind(job.confirmed);
         let upsert = upsert.bind(&job.warnings_json).bind(now());
         let upsert = upsert.bind((ROW_BYTES + job.call_json.len()) as i64);
-        let upsert = upsert.bind(self.master()).bind(follows);
-        let mut results = Cow::Borrowed(results);
+        let upsert = upsert.bind(self.master()).bind(follows).bind(job.scheduled);
         if upsert.value(&mut transaction).await? == Some(true) {
-            results.to_mut().iter_mut().for_each(|result| result.return_json = None);
+            results.drop_returns();
         }
-        let changed = save_results(&mut transaction, self.master(), &job.jid, &results).await?;
-        let ended = changed
-            .iter()
-            .map(|index| &results[*index])
-            .filter(|row| row.outcome != Outcome::Pending);
-        let bytes: usize =
-            ended.map(|row| ROW_BYTES + row.return_json.as_ref().map_or(0, String::len)).sum();
-        if bytes > 0 {
-            let grow = sql("UPDATE jobs SET bytes = bytes + $2 WHERE jid = $1");
-            grow.bind(&job.jid).bind(bytes as i64).run(&mut transaction).await?;
-        }
+        let Some(changed) = self.save_results(&mut transaction, job, &results).await? else {
+            return Ok(None);
+        };
         transaction.commit().await?;
-        Ok(Saved {
+        results.committed(self);
+        Ok(Some(Saved {
             results: changed,
             became_done: job.done && was_done.is_none_or(|was_done| follows && !was_done),
-        })
+        }))
     }
 
     pub async fn job(&self, jid: &str) -> Result<Option<JobRow>, StoreError> {
@@ -306,11 +200,6 @@ impl Store {
         Ok(counts.into_iter().map(|(outcome, count)| (outcome, count as u64)).collect())
     }
 
-    pub async fn result(&self, jid: &str, minion: &str) -> Result<Option<ResultRow>, StoreError> {
-        let select = sql("SELECT * FROM results WHERE jid = $1 AND minion = $2");
-        select.bind(jid).bind(minion).first(&self.database).await
-    }
-
     /// The jids and minions, from a jid on, that ended without a return and could yet give one.
     pub async fn missing_returns_since(&self, jid: &str) -> Result<Vec<MissingReturn>, StoreError> {
         let select = "SELECT jid, minion FROM results WHERE jid >= $1 AND outcome IN ('lost', 'unresponsive', 'offline') ORDER BY jid DESC LIMIT 100000";
@@ -327,13 +216,6 @@ impl Store {
     pub async fn last_returned(&self, minion: &str) -> Result<Option<String>, StoreError> {
         let select = "SELECT jid FROM results WHERE minion = $1 AND outcome IN ('succeeded', 'failed') ORDER BY jid DESC LIMIT 1";
         sql(select).bind(minion).value(&self.database).await
-    }
-
-    /// The jid up to which jobs have been swept. A floor in the future, from a wrong clock, is
-    /// ignored.
-    pub async fn history_floor(&self) -> Result<String, StoreError> {
-        let select = sql("SELECT jid FROM history_floor WHERE jid <= $1");
-        Ok(select.bind(Jid::generate().as_str()).value(&self.database).await?.unwrap_or_default())
     }
 
     pub async fn note_behind_syndics(&self, minions: &[BehindSyndic]) -> Result<(), StoreError> {
@@ -366,55 +248,5 @@ impl Store {
             .run(&self.database)
             .await
             .map(drop)
-    }
-
-    /// Drops the oldest finished jobs, a few at a time so that other writers get their turn.
-    pub(super) async fn sweep_history(
-        &self,
-        retention: Retention,
-        ages: &Ages,
-    ) -> Result<(), StoreError> {
-        let present_jid = Jid::at(timestamp(ages.time));
-        let total = sql("SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM jobs");
-        let mut used = total.value::<i64>(&self.database).await?.unwrap_or_default() as u64;
-        let add_bytes = |sum: Sql, dates: &Range<f64>| {
-            sum.then("SELECT coalesce(sum(bytes), 0) FROM jobs")
-                .then_if(REMOVABLE, Some(ages.time))
-                .then_if(" AND recorded_at >= ?", Some(dates.start))
-                .then_if(" AND recorded_at < ?", Some(dates.end))
-        };
-        let expired = ages.older_than(retention.age.as_secs_f64());
-        let evictable = match used.saturating_sub(retention.bytes) {
-            0 => None,
-            surplus => Some(self.dates_to_evict(ages, surplus, add_bytes).await?),
-        };
-        loop {
-            let is_full = used > retention.bytes;
-            let old = evictable.as_ref().filter(|_| is_full).unwrap_or(&expired);
-            let oldest = sql("SELECT jid, bytes FROM jobs").then_if(REMOVABLE, Some(ages.time));
-            let oldest = oldest.then(" AND").then_among("recorded_at", old);
-            let oldest: Vec<(String, i64)> = oldest
-                .then_if(" ORDER BY jid LIMIT ?", Some(SWEEP_CHUNK))
-                .all(&self.database)
-                .await?;
-            if oldest.is_empty() {
-                return Ok(());
-            }
-            let mut transaction = self.database.begin().await?;
-            for (jid, bytes) in oldest {
-                if is_full && used <= retention.bytes {
-                    break;
-                }
-                used = used.saturating_sub(bytes as u64);
-                sql("DELETE FROM jobs WHERE jid = $1").bind(&jid).run(&mut transaction).await?;
-                // Never raise the floor to a jid in the future, which would block the import of
-                // earlier jobs.
-                let raise = sql(
-                    "UPDATE history_floor SET jid = $1 WHERE $1 <= $2 AND (jid < $1 OR jid > $2)",
-                );
-                raise.bind(&jid).bind(present_jid.as_str()).run(&mut transaction).await?;
-            }
-            transaction.commit().await?;
-        }
     }
 }

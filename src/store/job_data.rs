@@ -1,6 +1,7 @@
 //! Removes arguments and returns from what is stored.
 
 use super::history::ROW_BYTES;
+use super::results::{CLEAR_RETURN, STORED_BYTES};
 use super::sql::sql;
 use super::{Database, Rebuild, Store, StoreError};
 use crate::model::CallSpec;
@@ -20,11 +21,15 @@ impl Store {
         let Some(call) = mark.bind(jid).value::<String>(&mut transaction).await? else {
             return Ok(());
         };
-        let clear = sql("UPDATE results SET return_json = NULL, truncated = FALSE WHERE jid = $1");
+        let clear =
+            sql(format!("UPDATE results SET {CLEAR_RETURN}, truncated = FALSE WHERE jid = $1"));
         let results = clear.bind(jid).run(&mut transaction).await?;
         let call = without_arguments(&call)?;
         let bytes = (results as usize + 1) * ROW_BYTES + call.len();
-        let update = sql("UPDATE jobs SET call_json = $2, bytes = $3 WHERE jid = $1");
+        self.retire_dictionaries(&mut transaction, jid).await?;
+        // Not routine: if it were dropped early, its data could be imported again from the job cache.
+        let update =
+            sql("UPDATE jobs SET call_json = $2, bytes = $3, routine = FALSE WHERE jid = $1");
         update.bind(jid).bind(&call).bind(bytes as i64).run(&mut transaction).await?;
         let rollouts = sql("SELECT id, call_json FROM rollouts
             WHERE id IN (SELECT rollout FROM rollout_minions WHERE jid = $1)");
@@ -32,7 +37,8 @@ impl Store {
         for (id, call) in rollouts {
             Self::mask_rollout_in(&mut transaction, &id, &without_arguments(&call)?).await?;
         }
-        transaction.commit().await
+        transaction.commit().await?;
+        self.replace_retired_dictionaries().await
     }
 
     pub async fn jobs_with_deleted_data(&self) -> Result<Vec<String>, StoreError> {
@@ -45,16 +51,20 @@ impl Store {
         Ok(select.bind(id).value::<String>(&self.database).await?.is_some())
     }
 
+    /// Call [`Self::replace_retired_dictionaries`] after the last of these.
     pub async fn forget_return(&self, jid: &str, minion: &str) -> Result<(), StoreError> {
         let mut transaction = self.database.begin().await?;
         for statement in [
-            "UPDATE jobs SET bytes = bytes - coalesce(
-                (SELECT length(return_json) FROM results WHERE jid = $1 AND minion = $2), 0)
-             WHERE jid = $1",
-            "UPDATE results SET return_json = NULL WHERE jid = $1 AND minion = $2",
+            format!(
+                "UPDATE jobs SET bytes = bytes - coalesce(
+                    (SELECT {STORED_BYTES} FROM results WHERE jid = $1 AND minion = $2), 0)
+                 WHERE jid = $1"
+            ),
+            format!("UPDATE results SET {CLEAR_RETURN} WHERE jid = $1 AND minion = $2"),
         ] {
             sql(statement).bind(jid).bind(minion).run(&mut transaction).await?;
         }
+        self.retire_dictionaries(&mut transaction, jid).await?;
         transaction.commit().await
     }
 

@@ -8,12 +8,15 @@ use std::time::{Duration, UNIX_EPOCH};
 use sqlx::QueryBuilder;
 
 use super::sqlite::SqliteFile;
-use super::{Ages, Rebuild, Store, StoreError, at, now};
+use super::{Ages, Rebuild, Store, StoreError, at};
 use crate::config::Retention;
 
 /// Gateways that share a state folder each take a journal of their own.
 const JOURNALS: usize = 16;
 const NUMBERS_PER_RUN: i64 = 1 << 40;
+/// A stalled subscriber holds its page, so a page ends with the event that passes these bytes.
+const PAGE_BYTES: i64 = 32 << 10;
+const PAGE_EVENTS: i64 = 64;
 const SWEEP_CHUNK: i64 = 500;
 /// Few, since an event may be a megabyte.
 const REWRITE_CHUNK: i64 = 64;
@@ -21,6 +24,7 @@ const REWRITE_CHUNK: i64 = 64;
 #[derive(sqlx::FromRow)]
 pub(crate) struct EventRow {
     pub number: i64,
+    pub at: f64,
     pub tag: String,
     pub jid: Option<String>,
     pub owner_eauth: Option<String>,
@@ -160,33 +164,33 @@ impl Journal {
             "INSERT OR IGNORE INTO events (number, at, tag, jid, owner_eauth, owner_name, json) ",
         );
         insert.push_values(rows, |mut values, row| {
-            values.push_bind(row.number).push_bind(now()).push_bind(&row.tag).push_bind(&row.jid);
+            values.push_bind(row.number).push_bind(row.at).push_bind(&row.tag).push_bind(&row.jid);
             values.push_bind(&row.owner_eauth).push_bind(&row.owner_name).push_bind(&row.json);
         });
         insert.build().persistent(false).execute(&self.database.writer).await?;
         Ok(())
     }
 
-    /// Up to `limit` events from `from` on and before `until`, of one job if `jid` is given;
-    /// and the number below which events had been dropped by then.
+    /// A page of events from `from` on and before `until`, of one job if `jid` is given; and the
+    /// number below which events had been dropped by then.
     pub async fn read(
         &self,
         from: i64,
         until: i64,
         jid: Option<&str>,
-        limit: i64,
     ) -> Result<(Vec<EventRow>, i64), StoreError> {
-        let mut select = QueryBuilder::new("SELECT * FROM events WHERE number >= ");
+        let mut select = QueryBuilder::new(
+            "SELECT * FROM events WHERE number IN (SELECT number FROM (
+                 SELECT number, sum(bytes) OVER (ORDER BY number) - bytes AS earlier
+                 FROM (SELECT number, octet_length(json) AS bytes FROM events WHERE number >= ",
+        );
         select.push_bind(from).push(" AND number < ").push_bind(until);
         if let Some(jid) = jid {
             select.push(" AND jid IN ('', ").push_bind(jid).push(")");
         }
-        let rows = select
-            .push(" ORDER BY number LIMIT ")
-            .push_bind(limit)
-            .build_query_as()
-            .fetch_all(&self.database.readers)
-            .await?;
+        select.push(" ORDER BY number LIMIT ").push_bind(PAGE_EVENTS);
+        select.push(")) WHERE earlier < ").push_bind(PAGE_BYTES).push(") ORDER BY number");
+        let rows = select.build_query_as().fetch_all(&self.database.readers).await?;
         Ok((
             rows,
             sqlx::query_scalar("SELECT floor FROM journal")
@@ -215,17 +219,27 @@ impl Journal {
         Ok(select.bind(jid).fetch_optional(&self.database.readers).await?)
     }
 
-    /// Drops the oldest events, a few at a time so that appending goes on meanwhile.
-    pub async fn sweep(&self, retention: Retention, ages: &Ages) -> Result<(), StoreError> {
+    /// When the oldest event was written, in Unix seconds.
+    pub async fn oldest_date(&self) -> Result<Option<f64>, StoreError> {
+        let select = sqlx::query_scalar("SELECT at FROM events ORDER BY number LIMIT 1");
+        Ok(select.fetch_optional(&self.database.readers).await?)
+    }
+
+    /// Drops the oldest events, a few at a time so that appending goes on meanwhile. Counts those
+    /// that went for lack of room, before their time.
+    pub async fn sweep(&self, retention: Retention, ages: &Ages) -> Result<u64, StoreError> {
+        let mut cut = 0;
         loop {
             let is_full = self.database.used_bytes().await? > retention.bytes;
             let oldest = sqlx::query_as("SELECT number, at FROM events ORDER BY number LIMIT $1");
             let oldest: Vec<(i64, f64)> =
                 oldest.bind(SWEEP_CHUNK).fetch_all(&self.database.readers).await?;
-            let goes = |date| is_full || ages.is_older(date, retention.age.as_secs_f64());
-            let Some((last, _)) = oldest.into_iter().rfind(|(_, date)| goes(*date)) else {
-                return Ok(());
+            let is_old = |date| ages.is_older(date, retention.age.as_secs_f64());
+            let Some(&(last, _)) = oldest.iter().rfind(|(_, date)| is_full || is_old(*date)) else {
+                self.database.shrink().await?;
+                return Ok(cut);
             };
+            cut += oldest.iter().filter(|(_, date)| is_full && !is_old(*date)).count() as u64;
             let mut transaction = self.database.begin().await?;
             for sql in
                 ["UPDATE journal SET floor = $1 + 1", "DELETE FROM events WHERE number <= $1"]

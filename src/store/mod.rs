@@ -10,6 +10,7 @@ mod clock_spans;
 mod copy;
 mod countdown;
 mod database;
+mod dictionaries;
 mod enums;
 mod eviction;
 mod function_filter;
@@ -21,6 +22,9 @@ mod job_data;
 mod journal;
 mod owners;
 mod postgres;
+mod results;
+mod retention;
+mod rewriting;
 mod rollouts;
 mod sessions;
 mod sign_ons;
@@ -36,6 +40,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use ages::Ages;
 pub(crate) use api_keys::ApiKeyRow;
@@ -45,9 +50,12 @@ pub(crate) use clock::{clock_jump, now};
 pub(crate) use copy::JobData;
 pub(crate) use countdown::Countdown;
 use database::Database;
-pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Precedence, ResultRow};
+use dictionaries::DictionaryCache;
+pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use journal::{EventRow, Journal};
+pub(crate) use results::{DigestLookup, Precedence, ResultRow};
+pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutWithWork};
 use secrecy::{ExposeSecret, SecretString};
 pub(crate) use sessions::SessionRow;
@@ -79,6 +87,8 @@ pub(crate) enum StoreError {
     StillRead,
     #[error(transparent)]
     Call(#[from] CallSpecError),
+    #[error("a stored return cannot be compressed or read back: {0}")]
+    Return(io::Error),
     #[error("the audit record cannot be written")]
     Audit,
     #[error("a repeat of the request has taken over its `Idempotency-Key`")]
@@ -121,6 +131,7 @@ pub(crate) struct Store {
     database: Database,
     /// Written on each new job, result, job owner and audit record.
     master: Option<MasterName>,
+    dictionaries: Arc<DictionaryCache>,
 }
 
 /// Converts the store's Unix seconds to a timestamp.
@@ -149,7 +160,7 @@ impl Store {
             Some(url) => Database::on_server(url)?,
             None => Database::in_file(&dir.join(FILE)).await?,
         };
-        let store = Self { dir: dir.into(), database, master: None };
+        let store = Self { dir: dir.into(), database, master: None, dictionaries: Arc::default() };
         // Unlike a ping, this waits for the migrations.
         match store.history_floor().await {
             Err(error) if error.is_outage() => {
@@ -202,9 +213,8 @@ impl Store {
         self.database.sync().await
     }
 
-    /// Drops what has expired.
+    /// Drops what has expired, apart from jobs.
     pub async fn sweep(&self, settings: &OwnSettings, ages: &Ages) -> Result<(), StoreError> {
-        self.sweep_history(settings.history, ages).await?;
         self.sweep_rollouts(&ages.older_than(settings.history.age.as_secs_f64())).await?;
         let old_records = ages.older_than(settings.audit.age.as_secs_f64());
         self.sweep_audit(&old_records, audit::ROWS_PER_CLASS, ages).await?;
@@ -216,6 +226,15 @@ impl Store {
         self.sweep_signing_keys(ages).await?;
         self.sweep_owners(ages).await?;
         self.forget_rollout_secrets().await
+    }
+
+    /// Gives free space back to the file system. PostgreSQL leaves that to its own vacuum.
+    pub async fn shrink(&self) -> Result<(), StoreError> {
+        match &self.database {
+            // A file that is still being converted would be rebuilt at its largest.
+            Database::Sqlite(file) if self.is_converted().await? => file.shrink().await,
+            _ => Ok(()),
+        }
     }
 
     pub async fn close(&self) {

@@ -24,6 +24,7 @@ pub(super) enum Param {
     Whole(Option<i64>),
     Real(Option<f64>),
     Flag(bool),
+    Bytes(Option<Vec<u8>>),
 }
 
 macro_rules! params {
@@ -47,6 +48,7 @@ params! {
     Option<f64> => Param::Real,
     f64 => |value| Param::Real(Some(value)),
     bool => Param::Flag,
+    Option<Vec<u8>> => Param::Bytes,
 }
 
 /// PostgreSQL refuses NUL in text, so it becomes U+2400. JSON columns never hold one.
@@ -138,6 +140,12 @@ impl Sql {
         self
     }
 
+    /// Adds ` AND column IN (…)`. There must be at least one value.
+    pub fn and_in(self, column: &str, values: impl IntoIterator<Item: Into<Param>>) -> Self {
+        let values = values.into_iter().map(Into::into).collect();
+        self.then(&format!(" AND {column} IN")).then_rows([values])
+    }
+
     /// SQLite finds each `$n` by a search through all of them, but a `?` by its position.
     fn for_sqlite(mut self) -> Query<'static, Sqlite, SqliteArguments> {
         if self.values.len() > FEW_VALUES
@@ -154,6 +162,7 @@ impl Sql {
         Option<i64>: Encode<'static, DB> + Type<DB>,
         Option<f64>: Encode<'static, DB> + Type<DB>,
         bool: Encode<'static, DB> + Type<DB>,
+        Option<Vec<u8>>: Encode<'static, DB> + Type<DB>,
     {
         let query = sqlx::query(AssertSqlSafe(self.text));
         self.values.into_iter().fold(query, |query, value| match value {
@@ -161,6 +170,7 @@ impl Sql {
             Param::Whole(value) => query.bind(value),
             Param::Real(value) => query.bind(value),
             Param::Flag(value) => query.bind(value),
+            Param::Bytes(value) => query.bind(value),
         })
     }
 

@@ -1,6 +1,8 @@
 //! One SQLite file.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
@@ -14,6 +16,13 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// The largest file that `Rebuild::IfSmall` rebuilds. A rebuild blocks all writers, but only
 /// briefly at this size.
 const REBUILT_AT_ONCE: u64 = 64 << 20;
+
+/// What the write-ahead log is cut back to after a burst.
+const KEPT_LOG_BYTES: u64 = 8 << 20;
+/// A file is shrunk once a tenth of it is free, and at least this many pages: 1 MiB.
+const FEWEST_FREED_PAGES: i64 = 256;
+/// The value of `PRAGMA auto_vacuum` for a file that can be shrunk a little at a time.
+const INCREMENTAL: i64 = 2;
 
 /// Whether to `VACUUM` the file. SQLite can leave a copy of a moved row in the unused part of a
 /// page, and only a `VACUUM` removes it.
@@ -30,6 +39,8 @@ pub(super) struct SqliteFile {
     pub writer: SqlitePool,
     pub readers: SqlitePool,
     log: PathBuf,
+    /// Set once a rebuild has been tried, since one that fails is costly to repeat.
+    has_tried_rebuild: Arc<AtomicBool>,
 }
 
 impl SqliteFile {
@@ -44,6 +55,7 @@ impl SqliteFile {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Normal)
             .pragma("secure_delete", "ON")
+            .pragma("journal_size_limit", KEPT_LOG_BYTES.to_string())
             .busy_timeout(BUSY_TIMEOUT);
         let pool = |size| {
             SqlitePoolOptions::new()
@@ -55,22 +67,53 @@ impl SqliteFile {
         log.push("-wal");
         let file = Self {
             log: log.into(),
+            has_tried_rebuild: Arc::default(),
             writer: pool(1).connect_with(options.clone()).await?,
             // Any commit empties a reader's cache, so a large one only holds memory.
             readers: pool(4).connect_lazy_with(options.pragma("cache_size", "-256")),
         };
-        if let Err(error) = file.rebuild_once().await {
-            tracing::warn!(path = %path.display(), %error, "deleted data may stay in this file's free pages until a later start");
+        // A large file waits for `shrink`, so that the start does not.
+        if file.used_bytes().await? <= REBUILT_AT_ONCE {
+            file.rebuild_once().await;
         }
         Ok(file)
     }
 
-    /// Clears the free pages of a file that was written without `secure_delete`.
-    async fn rebuild_once(&self) -> Result<(), sqlx::Error> {
-        if !sqlx::query_scalar::<_, bool>("PRAGMA user_version").fetch_one(&self.writer).await? {
-            let rebuild = "VACUUM; PRAGMA user_version = 1; PRAGMA wal_checkpoint(TRUNCATE)";
-            sqlx::raw_sql(rebuild).execute(&self.writer).await?;
+    /// Makes a new file, or one of 0.1.0, one that can shrink. This also clears the free pages that
+    /// were written without `secure_delete`.
+    async fn rebuild_once(&self) {
+        if self.has_tried_rebuild.swap(true, Ordering::Relaxed) {
+            return;
         }
+        let rebuilding = async {
+            let mode: i64 =
+                sqlx::query_scalar("PRAGMA auto_vacuum").fetch_one(&self.writer).await?;
+            if mode != INCREMENTAL {
+                let rebuild =
+                    "PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)";
+                sqlx::raw_sql(rebuild).execute(&self.writer).await?;
+            }
+            Ok::<_, sqlx::Error>(())
+        };
+        if let Err(error) = rebuilding.await {
+            tracing::warn!(log = %self.log.display(), %error, "until a later start, this database's file cannot shrink, and deleted data may stay in its free pages");
+        }
+    }
+
+    /// Gives free pages back to the file system, a few at a time so that writers get their turn.
+    pub async fn shrink(&self) -> Result<(), StoreError> {
+        self.rebuild_once().await;
+        let pages =
+            "SELECT page_count, freelist_count FROM pragma_page_count, pragma_freelist_count";
+        let (all, free): (i64, i64) = sqlx::query_as(pages).fetch_one(&self.writer).await?;
+        if free < FEWEST_FREED_PAGES.max(all / 10) {
+            return Ok(());
+        }
+        for _ in 0..=free / 1024 {
+            sqlx::raw_sql("PRAGMA incremental_vacuum(1024)").execute(&self.writer).await?;
+        }
+        // The file is cut at a checkpoint. A passive one waits for no reader.
+        sqlx::raw_sql("PRAGMA wal_checkpoint(PASSIVE)").execute(&self.writer).await?;
         Ok(())
     }
 
@@ -95,7 +138,12 @@ impl SqliteFile {
         let options = SqliteConnectOptions::new().filename(path).read_only(true);
         let pool =
             SqlitePoolOptions::new().acquire_timeout(BUSY_TIMEOUT).connect_lazy_with(options);
-        Self { writer: pool.clone(), readers: pool, log: PathBuf::new() }
+        Self {
+            writer: pool.clone(),
+            readers: pool,
+            log: PathBuf::new(),
+            has_tried_rebuild: Arc::default(),
+        }
     }
 
     pub async fn begin(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
@@ -111,7 +159,7 @@ impl SqliteFile {
 
     pub async fn used_bytes(&self) -> Result<u64, StoreError> {
         let used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        Ok(sqlx::query_scalar(used).fetch_one(&self.readers).await?)
+        Ok(sqlx::query_scalar(used).fetch_one(&self.writer).await?)
     }
 
     pub async fn close(&self) {

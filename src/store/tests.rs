@@ -47,6 +47,7 @@ macro_rules! on_both {
     )*};
 }
 
+mod returns;
 mod wrong_clocks;
 
 on_both! {
@@ -103,6 +104,7 @@ fn job(jid: &str, function: &str) -> JobRow {
         confirmed: true,
         warnings_json: "[]".into(),
         data_deleted: false,
+        scheduled: false,
     }
 }
 
@@ -115,8 +117,15 @@ fn result(minion: &str, outcome: &str) -> ResultRow {
         pid: None,
         truncated: false,
         return_json: Some("1".into()),
+        states: None,
+        thinned: false,
         precedence: Precedence::Normal,
     }
+}
+
+/// A JSON string that takes about this many bytes once it is compressed.
+fn noise(bytes: usize) -> String {
+    format!("\"{}\"", hex::encode((0..bytes).map(|_| rand::random()).collect::<Vec<u8>>()))
 }
 
 fn session(id: &str, signing_key: String) -> SessionRow {
@@ -335,7 +344,7 @@ async fn jobs_are_found_by_a_glob(store: Store) {
 }
 
 async fn history_is_cut_to_size_from_its_old_end(store: Store) {
-    let large = ResultRow { return_json: Some("1".repeat(10_000)), ..result("a", "failed") };
+    let large = ResultRow { return_json: Some(noise(10_000)), ..result("a", "failed") };
     for (jid, done) in [("11", false), ("12", true), ("13", true)] {
         store
             .save_job(&JobRow { done, ..job(jid, "a.b") }, true, std::slice::from_ref(&large))
@@ -348,7 +357,7 @@ async fn history_is_cut_to_size_from_its_old_end(store: Store) {
         .unwrap();
     assert_eq!(jids(&store, JobFilter::default()).await, ["13", "11"]);
     assert_eq!(store.outcomes("12").await.unwrap(), []);
-    assert_eq!(store.history_floor().await.unwrap(), "12");
+    assert_eq!(store.history_floor().await.unwrap().jid, "12");
 }
 
 async fn one_of_many_takes_a_jid_or_an_idempotency_key(store: Store) {
@@ -601,6 +610,8 @@ async fn a_delivery_is_claimed_once_and_for_one_tag(store: Store) {
 }
 
 async fn a_backup_holds_every_table(store: Store) {
+    let run = Jid::generate();
+    returns::save_run(&store, &run, false, &[("a", 0, 0)]).await;
     let results: Vec<_> = (0..200).map(|number| result(&format!("m{number}"), "failed")).collect();
     store.save_job(&job("1", "a.b"), true, &results).await.unwrap();
     store.request_cancel("1", &["m0".into()], "ann", now()).await.unwrap();
@@ -621,7 +632,7 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 218);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 221);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
@@ -635,13 +646,14 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (214, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (217, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);
     assert!(restored.session("s").await.unwrap().is_none());
     assert_eq!(restored.rollout("r1").await.unwrap().unwrap().state, RolloutState::Halted);
     assert_eq!(restored.counts("1").await.unwrap(), Counts::from([(Outcome::Failed, 200)]));
+    assert_eq!(returns::read(&restored, &run).await, returns::read(&store, &run).await);
 }
 
 /// The bytes of every file in the folder, free pages included.
@@ -658,7 +670,7 @@ async fn deleted_data_leaves_no_trace_and_does_not_come_back(store: Store) {
         ..job(&jid.to_string(), "a.b")
     };
     let returned = |jid: usize, minion: usize| ResultRow {
-        return_json: Some(text(jid, (jid * 31 + minion * 97) % 200 * (1 + minion % 3 * 3))),
+        return_json: Some(text(jid, (jid * 31 + minion * 97) % 20 * (1 + minion % 3 * 3))),
         ..result(&minion.to_string(), "succeeded")
     };
     let (jobs, minions) = (if store.is_shared() { 4 } else { 40 }, 12);
@@ -787,7 +799,7 @@ async fn large_returns_are_saved_a_few_at_a_time() {
         sql(statement).run(&store.database).await.unwrap();
     }
     let large = |number: u32| ResultRow {
-        return_json: Some("1".repeat(1 << 20)),
+        return_json: Some(noise(1 << 20)),
         ..result(&number.to_string(), "failed")
     };
     let results: Vec<_> = (0..10).map(large).collect();

@@ -1,5 +1,6 @@
 //! Whole gateways beside a fake master, for tests on a paused clock.
 
+pub(crate) mod highstates;
 mod shared_cases;
 mod simulation;
 

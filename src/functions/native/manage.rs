@@ -103,14 +103,14 @@ async fn versions(context: Arc<Context>) -> Answer {
     let mut groups = json!({});
     for (id, result) in ask(&context, call).await? {
         let version = result.value().filter(|_| result.outcome == Outcome::Succeeded);
-        let parsed = version.map(|version| parse(&python::text(version))).transpose()?;
+        let parsed = version.as_ref().map(|version| parse(&python::text(version))).transpose()?;
         let label = match parsed.map(|version| version.cmp(&own)) {
             None => "Minion offline",
             Some(Ordering::Less) => "Minion requires update",
             Some(Ordering::Equal) => "Up to date",
             Some(Ordering::Greater) => "Minion newer than master",
         };
-        groups[label][id] = version.cloned().unwrap_or(Value::Bool(false));
+        groups[label][id] = version.unwrap_or(Value::Bool(false));
     }
     groups["Master"] = install.version.as_str().into();
     Ok(groups)

@@ -271,6 +271,7 @@ impl Run {
                     (Delivery::Async, _) => self
                         .start_first(*job)
                         .await?
+                        .inspect(|job| job.keep_returns(false))
                         .map_or(
                             json!({}),
                             |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),
@@ -324,7 +325,7 @@ impl Run {
         match (done(job).await, self.app.is_tornado()) {
             (Some(job), false) => style.report(&job, self.app.salt_release()).into(),
             (None, false) => json!({}).into(),
-            (Some(job), true) => job.lazy_results(|result| result.value().cloned()).into(),
+            (Some(job), true) => job.lazy_results(MinionResult::value).into(),
             (None, true) => json!(NO_MATCH).into(),
         }
     }
@@ -401,13 +402,13 @@ fn batch_entry(jid: &Jid, minion: String, result: MinionResult, raw: bool) -> Re
         (None, true) => json!({"ret": {}}).into(),
         (None, false) => json!({minion: {}}).into(),
         (Some(_), false) => {
-            let read = move |_: &str| Ok(Some(result.value().cloned().unwrap_or_default().into()));
+            let read = move |_: &str| Ok(Some(result.value().unwrap_or_default().into()));
             Lazy::by_id(vec![minion], read).holding(weight).into()
         }
         (Some(event), true) => {
             let tag = json!(format!("salt/job/{jid}/ret/{minion}"));
             let read = move |field: &str| {
-                Ok(Some(if field == "data" { Value::clone(&event) } else { tag.clone() }.into()))
+                Ok(Some(if field == "data" { event.to_value() } else { tag.clone() }.into()))
             };
             Lazy::by_id(vec!["data".into(), "tag".into()], read).holding(weight).into()
         }

@@ -26,13 +26,6 @@ impl Job {
     }
 }
 
-impl MinionResult {
-    /// The bytes that its return takes in memory.
-    pub fn weight(&self) -> usize {
-        0 // WEIGHT
-    }
-}
-
 /// `with_event` adds the fields of a full return's event.
 pub(super) fn entry(
     result: &MinionResult,
@@ -42,9 +35,9 @@ pub(super) fn entry(
     with_event: bool,
 ) -> Value {
     match (&result.answer, full) {
-        (Some(_), false) => result.value().cloned().unwrap_or_default(),
+        (Some(_), false) => result.value().unwrap_or_default(),
         (Some(answer), true) => {
-            let mut event = Value::clone(answer);
+            let mut event = answer.to_value();
             let value = if with_event { event["return"].clone() } else { event["return"].take() };
             let mut entry = Map::from_iter([("ret".into(), value)]);
             for field in ["out", "retcode"] {

@@ -16,7 +16,8 @@ pub(super) fn choose_subset(listing: &Job, job: &Publication, count: usize) -> V
             .all(|one| listed.iter().any(|name| *name == one.function))
     };
     let able = listing.settled(0).into_iter().filter(|(minion, result)| {
-        job.may_reach(minion) && result.value().and_then(Value::as_array).is_some_and(has_all)
+        job.may_reach(minion)
+            && result.value().as_ref().and_then(Value::as_array).is_some_and(has_all)
     });
     let mut minions: Vec<_> = able.map(|(minion, _)| minion).collect();
     minions.shuffle(&mut rand::rng());

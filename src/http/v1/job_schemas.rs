@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::http::{ApiError, AppState};
 use crate::jobs::JobSummary;
-use crate::model::{self, Counts, JobKind, JobSpec, Map, Outcome};
+use crate::model::{self, Counts, JobKind, JobSpec, Map, Outcome, StateCounts};
 use crate::store::ResultRow;
 
 /// An expression, or for the type `list`, also a list of ids.
@@ -217,6 +217,12 @@ pub(super) struct MinionResult {
     r#return: Option<Returned>,
     /// Whether Salt cut the value down to `max_event_size`, and the job cache has no more of it.
     truncated: bool,
+    /// For a state run, how many of its states ended in each way.
+    #[schema(required)]
+    states: Option<StateCounts>,
+    /// Whether `return` lacks the run's unchanged states, which were dropped to keep the history
+    /// within `history_megabytes`. `states` still counts them.
+    thinned: bool,
     /// The job's process, if a probe has seen one.
     #[schema(required)]
     pid: Option<i64>,
@@ -256,6 +262,8 @@ impl MinionResult {
                 .return_json
                 .and_then(|json| crate::large::work_on(json.len(), || Returned::read(&json).ok())),
             truncated: row.truncated,
+            states: row.states,
+            thinned: row.thinned,
             pid: row.pid,
             age_seconds: (outcome == Outcome::Running)
                 .then(|| started_at.duration_until(Timestamp::now()).as_secs_f64().max(0.0)),

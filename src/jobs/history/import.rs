@@ -1,6 +1,6 @@
 //! Learns from the job cache what happened while the gateway was not on the bus.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +9,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::record::next_batch;
 use super::secrets::StoredJob;
 use crate::background;
+use crate::jobs::answer::is_history_behind;
+use crate::jobs::overload::history_has_room;
 use crate::jobs::tracker::follow::Plan;
 use crate::jobs::tracker::master_calls::{call_result, stored_call_result};
 use crate::jobs::tracker::probe;
@@ -28,10 +31,13 @@ const STORE_RETRY: Duration = Duration::from_secs(5);
 const EXTERNAL_LOOK_BACK: Duration = Duration::from_secs(86_400);
 const EXTERNAL_LOOK_UPS: usize = 200;
 
-/// A job as the job cache has it.
+/// A job as the job cache has it, without its minions' returns.
 struct Cached {
     spec: JobSpec,
-    results: Vec<(String, MinionResult)>,
+    /// The result of a runner or wheel call.
+    call_result: Option<(String, MinionResult)>,
+    expected: Vec<String>,
+    returned: Vec<String>,
     behind_syndics: Vec<BehindSyndic>,
 }
 
@@ -45,16 +51,16 @@ fn read_cached(files: &MasterFiles, jid: &Jid) -> std::io::Result<Option<Cached>
     {
         secrets::clean_function_record(record);
         if let Some(spec) = JobSpec::function(record) {
-            let results = vec![(files.id().into(), call_result(record))];
             return Ok((!calls::is_echo(record)).then(|| Cached {
                 spec,
-                results,
+                call_result: Some((files.id().into(), call_result(record))),
+                expected: Vec::new(),
+                returned: Vec::new(),
                 behind_syndics: Vec::new(),
             }));
         }
     }
-    let mut returns = cache.returns(jid.as_str())?;
-    let mut results = Vec::new();
+    let mut expected = Vec::new();
     let mut behind_syndics = Vec::new();
     for (syndic, minions) in cache.minion_lists(jid.as_str())? {
         behind_syndics.extend(syndic.iter().flat_map(|syndic| {
@@ -62,17 +68,17 @@ fn read_cached(files: &MasterFiles, jid: &Jid) -> std::io::Result<Option<Cached>
                 .iter()
                 .map(|minion| BehindSyndic { minion: minion.clone(), syndic: syndic.clone() })
         }));
-        let silent = minions
-            .into_iter()
-            .filter(|minion| !returns.contains_key(minion) && !files.is_syndic(minion));
-        results.extend(silent.map(|minion| (minion, MinionResult::pending())));
+        expected.extend(minions.into_iter().filter(|minion| !files.is_syndic(minion)));
     }
-    results.extend(
-        returns
-            .iter_mut()
-            .map(|(minion, stored)| (minion.clone(), MinionResult::returned(Value::take(stored)))),
-    );
-    Ok(Some(Cached { spec: JobSpec::minion_job(&load), results, behind_syndics }))
+    let returned = cache.minions_and_returns(jid.as_str())?.1.minions;
+    let spec = JobSpec::minion_job(&load);
+    Ok(Some(Cached { spec, call_result: None, expected, returned, behind_syndics }))
+}
+
+fn pending(
+    minions: impl IntoIterator<Item = String>,
+) -> impl Iterator<Item = (String, MinionResult)> {
+    minions.into_iter().map(|minion| (minion, MinionResult::pending()))
 }
 
 fn stored_result(spec: &JobSpec, stored: Value) -> MinionResult {
@@ -133,12 +139,17 @@ impl Jobs {
             let known: HashSet<_> = self.store.jids_since(oldest).await?.into_iter().collect();
             // Read after `known`, so that a job swept in between is either in `known` or below the
             // floor, and is not imported again.
-            let floor = self.store.history_floor().await?.max(too_old.unwrap_or_default());
+            let floor = self.store.history_floor().await?;
+            let too_old = too_old.unwrap_or_default();
             for missing in self.store.missing_returns_since(oldest).await? {
+                history_has_room().await.map_err(std::io::Error::other)?;
                 self.find_late_return(missing.jid, missing.minion).await?;
             }
             let missed = listed.iter().rev().filter(|job| {
-                job.jid > floor && !known.contains(&job.jid) && &*job.function != FIND_JOB
+                let is_dropped = job.jid <= floor.jid
+                    || job.jid <= too_old
+                    || (job.is_scheduled && job.jid <= floor.routine_jid);
+                !is_dropped && !known.contains(&job.jid) && &*job.function != FIND_JOB
             });
             for jid in missed.filter_map(|job| Jid::parse(&job.jid)).collect::<Vec<_>>() {
                 let _guard = self.resume_lock.lock().await;
@@ -242,10 +253,13 @@ impl Jobs {
         keyless.await.unwrap_or_default()
     }
 
-    /// Copies a job from the job cache to the history. Emits no events, since the job is in the
-    /// past.
+    /// Copies a job from the job cache to the history, a few returns at a time. If that is cut short,
+    /// the job is left unfinished there, and resuming it reads the rest. Emits no events, since the
+    /// job is in the past.
     async fn import(&self, jid: &Jid) -> Result<(), JobError> {
-        let Some(Cached { spec, mut results, behind_syndics }) = self.cached(jid).await else {
+        let Some(Cached { spec, call_result, expected, mut returned, behind_syndics }) =
+            self.cached(jid).await
+        else {
             return Ok(());
         };
         let live = self.live(jid.as_str());
@@ -254,32 +268,90 @@ impl Jobs {
         {
             return Ok(());
         }
+        // Leave a live job's returns for it to save, so that their events are emitted. They may be
+        // all that the job has.
+        let is_ours = |minion: &String| live.as_ref().is_none_or(|it| it.result(minion).is_none());
+        let mut silent: BTreeSet<_> = expected.into_iter().filter(is_ours).collect();
+        returned.retain(is_ours);
+        let mut results = Vec::from_iter(call_result.filter(|(master, _)| is_ours(master)));
+        let is_empty = silent.is_empty() && returned.is_empty() && results.is_empty();
+        if is_empty && live.is_some() {
+            return Ok(());
+        }
         let stored = StoredJob::new(self.master.config(), &spec);
         let mut row = stored.row(jid);
-        if let Some(stray) = live {
-            // Leave the live job's returns for it to save, so that their events are emitted. They
-            // may be all that the job has.
-            results.retain(|(minion, _)| stray.result(minion).is_none());
-            if results.is_empty() {
-                return Ok(());
+        if !behind_syndics.is_empty() {
+            self.store.note_behind_syndics(&behind_syndics).await?;
+        }
+        if returned.len() > self.minions_per_read() {
+            // First, so that the job's counts never leave a minion out.
+            results.extend(pending(silent.iter().cloned()));
+        }
+        let mut is_queued = false;
+        for minions in returned.chunks(self.minions_per_read()) {
+            if !results.is_empty() {
+                self.save_imported(&stored, jid, &row, std::mem::take(&mut results)).await?;
             }
-        } else if results.is_empty() {
-            row.done = true;
+            results = match self.read_cached_results(jid, minions).await {
+                Ok(results) => results,
+                Err(error) => {
+                    tracing::warn!(%jid, %error, "a job in the job cache cannot be read");
+                    return Ok(());
+                }
+            };
+            for (minion, _) in &results {
+                silent.remove(minion);
+            }
+            is_queued |= results.iter().any(|(_, result)| result.outcome == Outcome::Pending);
+        }
+        row.done = live.is_none() && silent.is_empty() && !is_queued;
+        results.extend(pending(silent));
+        if is_empty {
             row.warnings_json =
                 r#"["The job cache names no minion for this job, and holds no return."]"#.into();
-        } else if results.iter().all(|(_, result)| result.outcome != Outcome::Pending) {
-            row.done = true;
+        } else if row.done {
             // Last, since the history keeps a return over any other outcome.
             results.extend(
                 self.keyless(&spec).await.into_iter().map(|name| (name, MinionResult::keyless())),
             );
         }
-        if !behind_syndics.is_empty() {
-            self.store.note_behind_syndics(&behind_syndics).await?;
+        self.save_imported(&stored, jid, &row, results).await
+    }
+
+    /// Saves the results in batches. The job is done only with the last.
+    async fn save_imported(
+        &self,
+        stored: &StoredJob,
+        jid: &Jid,
+        row: &JobRow,
+        results: Vec<(String, MinionResult)>,
+    ) -> Result<(), JobError> {
+        let mut results = results.into_iter();
+        loop {
+            let batch = next_batch(&mut results);
+            let is_last = results.len() == 0;
+            let row = JobRow { done: row.done && is_last, ..row.clone() };
+            self.save_batch(stored, jid, &row, true, &batch).await?;
+            if is_last {
+                return Ok(());
+            }
         }
-        let results = stored.result_rows(&self.master, jid, &results).await;
-        self.store.save_job(&row, true, &results).await?;
-        Ok(())
+    }
+
+    /// Gives a resumed job the returns that the history lacks or contradicts. While the history is
+    /// behind, the minions are only expected, and their returns are recovered later.
+    async fn learn_cached_returns(&self, job: &Job, returned: Vec<String>) {
+        for minions in returned.chunks(self.minions_per_read()) {
+            let results = match is_history_behind() {
+                true => None,
+                false => self.read_cached_results(&job.jid, minions).await.ok(),
+            };
+            let mut results = results.unwrap_or_else(|| pending(minions.to_vec()).collect());
+            results.retain(|(minion, result)| {
+                job.result(minion).is_none_or(|known| known.outcome != result.outcome)
+            });
+            job.learn(results);
+        }
     }
 
     /// Returns the live job, resuming it if it is unfinished. A job that is only in the job cache
@@ -362,7 +434,8 @@ impl Jobs {
             let cached = self.master.cached_returns(jid).await.unwrap_or_default().into_iter();
             job.learn(cached.map(|(minion, it)| (minion, MinionResult::returned(it))).collect());
         } else if let Some(cached) = self.cached(jid).await {
-            job.learn(cached.results);
+            self.learn_cached_returns(&job, cached.returned).await;
+            job.learn(cached.call_result.into_iter().chain(pending(cached.expected)).collect());
             for BehindSyndic { minion, syndic } in cached.behind_syndics {
                 job.expect_behind(&syndic, vec![minion]);
             }

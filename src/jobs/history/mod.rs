@@ -6,4 +6,6 @@ pub(super) mod reader;
 pub(super) mod record;
 pub(super) mod results;
 pub(super) mod secrets;
+#[cfg(test)]
+mod tests;
 pub(super) mod trend;

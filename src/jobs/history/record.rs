@@ -12,13 +12,15 @@ use super::secrets::StoredJob;
 use crate::events::{OWN_TAGS, done_tag};
 use crate::jobs::tracker::job::Changes;
 use crate::jobs::{Job, Jobs, LiveJobGuard, MinionResult};
-use crate::large;
 use crate::metrics::METRICS;
-use crate::model::{Counts, Outcome};
-use crate::salt::returns::is_trimmed;
-use crate::store::{ResultRow, StoreError};
+use crate::model::{Counts, Jid, Outcome};
+use crate::store::{JobRow, ResultRow, Saved, StoreError};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// A batch is one transaction, and its returns are in memory as JSON until it is committed.
+const BATCH_BYTES: usize = 2 << 20;
+const BATCH_RESULTS: usize = 2000;
+pub(in crate::jobs) const CONCURRENT_SAVES: usize = 4;
 
 /// The data of `saltgate/job/<jid>/outcome/<minion>`. The value itself is in Salt's `ret` event.
 #[derive(Serialize, ToSchema)]
@@ -42,20 +44,36 @@ pub(crate) struct DoneEventData {
 
 impl MinionResult {
     pub(in crate::jobs) fn to_row(&self, minion: &str, with_return: bool) -> ResultRow {
+        let answer = self.answer.as_ref();
         ResultRow {
             minion: minion.into(),
             outcome: self.outcome,
             reason: self.reason.clone(),
             retcode: self.retcode(),
             pid: self.pid.and_then(|pid| pid.try_into().ok()),
-            truncated: self.value().is_some_and(is_trimmed),
-            return_json: self
-                .value()
-                .filter(|_| with_return)
-                .map(|value| large::json(|out| serde_json::to_writer(out, value))),
+            truncated: self.is_trimmed(),
+            return_json: answer.filter(|_| with_return).and_then(|answer| answer.value_json()),
+            states: answer.and_then(|answer| answer.facts.states),
+            thinned: false,
             precedence: self.precedence,
         }
     }
+}
+
+/// Takes the results for the next transaction.
+pub(super) fn next_batch(
+    results: &mut impl Iterator<Item = (String, MinionResult)>,
+) -> Vec<(String, MinionResult)> {
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    while bytes < BATCH_BYTES
+        && batch.len() < BATCH_RESULTS
+        && let Some((minion, result)) = results.next()
+    {
+        bytes += result.answer.as_ref().map_or(0, |answer| answer.facts.value_bytes);
+        batch.push((minion, result));
+    }
+    batch
 }
 
 /// Retries until the database is back, since a job's `done` event is emitted only once.
@@ -83,8 +101,9 @@ impl Jobs {
         loop {
             job.changed_or_finished().await;
             if let Some(changes) = job.take_changes() {
-                persist(job, || self.save(job, &stored, &changes)).await;
-                job.mark_saved(changes.version);
+                let version = changes.version;
+                self.save(job, &stored, changes).await;
+                job.mark_saved(version);
             }
             // Returns are applied under this lock, so none can arrive between the check and the
             // removal.
@@ -95,53 +114,52 @@ impl Jobs {
         }
     }
 
-    async fn save(
-        &self,
-        job: &Job,
-        stored: &StoredJob,
-        changes: &Changes,
-    ) -> Result<(), StoreError> {
+    async fn save(&self, job: &Job, stored: &StoredJob, changes: Changes) {
         let jid = &job.jid;
-        let results = stored.result_rows(&self.master, jid, &changes.results).await;
         let mut row = stored.row(jid);
-        (row.done, row.confirmed, row.warnings_json) =
-            (changes.done, changes.confirmed, json!(changes.warnings).to_string());
+        row.confirmed = changes.confirmed;
+        row.warnings_json = json!(changes.warnings).to_string();
         if !changes.behind_syndics.is_empty() {
-            self.store.note_behind_syndics(&changes.behind_syndics).await?;
+            persist(job, || self.store.note_behind_syndics(&changes.behind_syndics)).await;
         }
-        let saved = self.store.save_job(&row, job.is_followed, &results).await?;
-        if job.is_followed {
-            self.cache_call(job, row.call_json.len());
-        }
-        // Another gateway on this store may have saved a result first. A followed job still emits
-        // the event, because each gateway has its own journal.
-        let needs_event = |(index, (minion, result)): &(usize, &(String, MinionResult))| {
-            !result.is_placeholder()
-                && (saved.results.binary_search(index).is_ok()
-                    || (job.is_followed && changes.newly_settled.contains(minion)))
-        };
-        for (_, (minion, result)) in changes.results.iter().enumerate().filter(needs_event) {
-            if !result.outcome.is_open() {
-                METRICS.outcomes.count(result.outcome.name());
+        let mut results = changes.results.into_iter();
+        let mut became_done = changes.became_done && job.is_followed;
+        loop {
+            let batch = next_batch(&mut results);
+            // A job must not be done in the history while some of its results are missing there.
+            let is_last = results.len() == 0;
+            row.done = changes.done && (is_last || !job.is_followed);
+            let follows = job.is_followed && is_last;
+            let (saved, with_return) =
+                persist(job, || self.save_batch(stored, jid, &row, follows, &batch)).await;
+            if job.is_followed {
+                self.cache_call(job, row.call_json.len());
             }
-            let data = OutcomeEventData {
-                jid: jid.to_string(),
-                minion: minion.clone(),
-                outcome: result.outcome,
-                reason: result.reason.clone(),
-                retcode: result.retcode(),
-            };
-            self.events.announce(
-                &format!("{OWN_TAGS}job/{jid}/outcome/{minion}"),
-                &json!(data),
-                None,
-            );
+            for (index, (minion, result)) in batch.iter().enumerate() {
+                // Another gateway on this store may have saved a result first. A followed job still
+                // emits the event, because each gateway has its own journal.
+                let is_news = saved.results.binary_search(&index).is_ok()
+                    || (job.is_followed && changes.newly_settled.contains(minion));
+                if is_news && !result.is_placeholder() {
+                    self.announce_outcome(jid, minion, result);
+                }
+                let Some(answer) = &result.answer else { continue };
+                answer.mark_saved();
+                // A stray job hands its returns to the job that is resumed for it.
+                if with_return[index] && job.is_followed && answer.is_large() {
+                    job.release(minion, answer);
+                }
+            }
+            became_done |= saved.became_done;
+            if is_last {
+                break;
+            }
         }
-        if saved.became_done || (changes.became_done && job.is_followed) {
+        if became_done {
             let counts = persist(job, || self.store.counts(jid.as_str())).await;
             let cancel = persist(job, || self.store.cancel_requests(jid.as_str())).await;
             let cancel = persist(job, || self.cancel_warning(jid, &cancel)).await;
-            let warnings = cancel.into_iter().chain(changes.warnings.clone());
+            let warnings = cancel.into_iter().chain(changes.warnings);
             self.events.announce(
                 &done_tag(jid),
                 &json!(DoneEventData {
@@ -152,7 +170,38 @@ impl Jobs {
                 None,
             );
         }
-        Ok(())
+    }
+
+    /// Saves the job with these results. Also tells, for each, whether its return was among what
+    /// may be stored.
+    pub(super) async fn save_batch(
+        &self,
+        stored: &StoredJob,
+        jid: &Jid,
+        row: &JobRow,
+        follows: bool,
+        batch: &[(String, MinionResult)],
+    ) -> Result<(Saved, Vec<bool>), StoreError> {
+        let has_large =
+            batch.iter().any(|(_, it)| it.answer.as_ref().is_some_and(|it| it.is_large()));
+        let _turn = if has_large { self.saves.acquire().await.ok() } else { None };
+        let rows = stored.result_rows(&self.master, jid, batch).await;
+        let with_return = rows.iter().map(|row| row.return_json.is_some()).collect();
+        Ok((self.store.save_job(row, follows, &rows).await?, with_return))
+    }
+
+    fn announce_outcome(&self, jid: &Jid, minion: &str, result: &MinionResult) {
+        if !result.outcome.is_open() {
+            METRICS.outcomes.count(result.outcome.name());
+        }
+        let data = OutcomeEventData {
+            jid: jid.to_string(),
+            minion: minion.into(),
+            outcome: result.outcome,
+            reason: result.reason.clone(),
+            retcode: result.retcode(),
+        };
+        self.events.announce(&format!("{OWN_TAGS}job/{jid}/outcome/{minion}"), &json!(data), None);
     }
 
     /// Puts the job's call back in the events' cache, from which newer jobs may have evicted it.

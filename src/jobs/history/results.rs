@@ -16,6 +16,8 @@ const PAGE_BYTES: usize = 16 << 20;
 
 fn outline_result(outline: &Outline, row: &mut ResultRow) {
     row.reason = outline.reason(row.reason.take());
+    row.states = row.states.filter(|_| outline.shows_states);
+    row.thinned &= outline.shows_states;
     row.return_json = row.return_json.take().filter(|_| outline.shows_states).and_then(|text| {
         large::work_on(text.len(), || Some(outline.returned(&json::parse(&text).ok()?).to_string()))
     });
@@ -51,25 +53,23 @@ impl Jobs {
                 && filter.outcome.is_none_or(|only| only == *outcome)
                 && (filter.minions.is_empty() || filter.minions.contains(minion))
         });
+        let asked: Vec<_> = wanted.iter().take(limit).map(|it| it.minion.as_str()).collect();
+        let rows = self.store.results(job.jid.as_str(), &asked, PAGE_BYTES).await?;
         let mut page = Page { items: Vec::<ResultRow>::new(), next: None };
         let mut bytes = 0;
         let mut unstored = UnstoredReturns::new(self, live);
-        for (place, MinionOutcome { minion, .. }) in wanted.iter().enumerate() {
-            if page.items.len() == limit || bytes > PAGE_BYTES {
-                page.next = page.items.last().map(|last| last.minion.clone());
+        for (place, mut row) in rows.into_iter().enumerate() {
+            if bytes > PAGE_BYTES {
                 break;
             }
-            let Some(mut row) = self.store.result(job.jid.as_str(), minion).await? else {
-                continue;
-            };
             if row.return_json.is_none() {
-                let rest = wanted[place..].iter().take(limit - page.items.len());
-                row.return_json = unstored.read(job, &row, rest.map(|next| &next.minion)).await;
+                let rest = wanted[place..asked.len()].iter().map(|next| &next.minion);
+                row.return_json = unstored.read(job, &row, rest).await;
             }
             if let Some(outline) = &job.outline {
                 outline_result(outline, &mut row);
             }
-            if let Ok(at) = job.cancel.binary_search_by(|request| request.minion.cmp(minion)) {
+            if let Ok(at) = job.cancel.binary_search_by(|request| request.minion.cmp(&row.minion)) {
                 let request = CancelRow { outcome: row.outcome, ..job.cancel[at].clone() };
                 let reason = row.reason.as_mut().zip(cancel::remark(&request));
                 if let Some((reason, remark)) = reason {
@@ -79,6 +79,8 @@ impl Jobs {
             bytes += row.return_json.as_ref().map_or(0, String::len);
             page.items.push(row);
         }
+        let last = page.items.last().map(|last| &last.minion);
+        page.next = last.filter(|last| wanted.last().is_some_and(|it| it.minion > **last)).cloned();
         Ok(page)
     }
 }

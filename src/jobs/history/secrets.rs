@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
 use crate::config::{Config, MaskSettings};
+use crate::jobs::answer::json_of;
 use crate::jobs::{Job, JobSummary, Jobs, MinionResult};
 use crate::json;
 use crate::large;
@@ -54,12 +55,15 @@ impl StoredJob {
     ) -> Vec<ResultRow> {
         let jid = jid.clone();
         let is_kept = (self.spec.kind != JobKind::Runner || self.config.master.runner_returns)
-            && results.iter().any(|(_, result)| result.value().is_some())
+            && results.iter().any(|(_, it)| it.answer.as_ref().is_some_and(|it| it.has_value()))
             && master.files(move |files| files.keeps_returns(jid.as_str())).await.unwrap_or(false);
-        let has_no_secret = |value: &Value| !self.secrets.is_in(&self.config.own.masks, value);
-        let rows = results.iter().map(|(minion, result)| {
-            result.to_row(minion, is_kept && result.value().is_some_and(has_no_secret))
-        });
+        let has_no_secret = |result: &MinionResult| {
+            self.secrets.has_open_returns()
+                || result.value().is_some_and(|it| !self.secrets.is_in(&self.config.own.masks, &it))
+        };
+        let rows = results
+            .iter()
+            .map(|(minion, result)| result.to_row(minion, is_kept && has_no_secret(result)));
         rows.collect()
     }
 }
@@ -95,7 +99,7 @@ pub(in crate::jobs) struct UnstoredReturns<'a> {
     jobs: &'a Jobs,
     live: Option<&'a Job>,
     /// Returns read ahead from the job cache, by minion. `None` if the cache has none.
-    cached: HashMap<String, Option<Value>>,
+    cached: HashMap<String, Option<String>>,
     has_failed: bool,
 }
 
@@ -111,14 +115,13 @@ impl<'a> UnstoredReturns<'a> {
         row: &ResultRow,
         rest: impl Iterator<Item = &String>,
     ) -> Option<String> {
-        let text = |value: &Value| large::json(|out| serde_json::to_writer(out, value));
         if job.data_deleted {
             return None;
         }
         if let Some(result) = self.live.and_then(|live| live.result(&row.minion))
-            && let Some(value) = result.value()
+            && let Some(json) = result.answer.and_then(|answer| answer.value_json())
         {
-            return Some(text(value));
+            return Some(json);
         }
         if self.has_failed || !job.may_be_restored() || !row.outcome.is_return() {
             return None;
@@ -133,20 +136,21 @@ impl<'a> UnstoredReturns<'a> {
                 job.warnings.push(unreadable_cache(&error));
             }
         }
-        self.cached.remove(&row.minion)?.as_ref().map(text)
+        self.cached.remove(&row.minion)?
     }
 
     async fn fetch(&mut self, job: &JobSummary, minions: Vec<String>) -> Result<(), JobCacheError> {
-        let master = &self.jobs.master;
-        let mut found = match job.spec.kind {
-            JobKind::Minion => master.cached_returns_of(&job.jid, minions.clone()).await?,
+        let value_of = |_: &str, stored: Value| stored.get("return").map(json_of);
+        let found = match job.spec.kind {
+            JobKind::Minion => {
+                self.jobs.read_cached_returns(&job.jid, minions.clone(), value_of).await?
+            }
             JobKind::Runner | JobKind::Wheel => {
-                let record = master.cached_job(&job.jid, &job.spec.call.function).await?;
-                minions.iter().cloned().zip(record).collect()
+                let record = self.jobs.master.cached_job(&job.jid, &job.spec.call.function).await?;
+                minions.iter().cloned().zip(record.map(|record| value_of("", record))).collect()
             }
         };
-        let mut value_of = |minion: &str| Some(found.get_mut(minion)?.get_mut("return")?.take());
-        self.cached = minions.iter().map(|minion| (minion.clone(), value_of(minion))).collect();
+        self.cached = minions.into_iter().map(|minion| (minion, None)).chain(found).collect();
         Ok(())
     }
 }
@@ -218,7 +222,10 @@ pub(crate) async fn forget_secrets(
     let mut changed = 0;
     loop {
         let rows = store.jobs(&filter, PAGE).await?;
-        let Some(last) = rows.last() else { return Ok(changed) };
+        let Some(last) = rows.last() else {
+            store.replace_retired_dictionaries().await?;
+            return Ok(changed);
+        };
         filter.before = Some(last.jid.clone());
         for row in &rows {
             changed += u64::from(forget_secrets_of(store, settings, row).await?);

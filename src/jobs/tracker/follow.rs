@@ -9,6 +9,8 @@ use super::job::Hold;
 use super::round::Rounds;
 use crate::background;
 use crate::config::MasterSettings;
+use crate::jobs::answer::is_history_behind;
+use crate::jobs::overload::history_has_room;
 use crate::jobs::{Job, Jobs, LiveJobGuard, MinionResult};
 use crate::model::{Outcome, Target};
 use crate::salt::{CommandError, JobCacheError, Published};
@@ -158,15 +160,21 @@ impl Jobs {
         job: &Job,
         minions: Vec<String>,
     ) -> Result<(), JobCacheError> {
-        let cached = self.master.cached_returns_of(&job.jid, minions).await?;
-        let found: Vec<_> = cached
-            .into_iter()
-            .map(|(minion, stored)| (minion, MinionResult::returned(stored)))
-            .filter(|(minion, result)| result.outcome.is_return() && job.is_open(minion))
-            .collect();
-        if !found.is_empty() {
-            wait_for_returns_on_bus(job).await;
-            job.learn(found);
+        let mut found = Vec::new();
+        let mut chunks = minions.chunks(self.minions_per_read()).peekable();
+        while let Some(chunk) = chunks.next() {
+            let cached = self.read_cached_results(&job.jid, chunk).await?.into_iter();
+            found.extend(
+                cached.filter(|(minion, it)| it.outcome.is_return() && job.is_open(minion)),
+            );
+            let is_last = chunks.peek().is_none();
+            if !found.is_empty() && (is_last || is_history_behind()) {
+                wait_for_returns_on_bus(job).await;
+                job.learn(std::mem::take(&mut found));
+                if !is_last {
+                    history_has_room().await?;
+                }
+            }
         }
         Ok(())
     }

@@ -11,8 +11,9 @@ use tokio::sync::watch;
 
 pub(in crate::jobs) use super::job::unverified::UnverifiedReturn;
 use crate::jobs::MinionResult;
+use crate::jobs::answer::Answer;
 use crate::model::{Jid, JobSpec, Outcome};
-use crate::salt::{Published, returns};
+use crate::salt::Published;
 use crate::store::{BehindSyndic, Precedence};
 
 pub(crate) struct Job {
@@ -47,6 +48,8 @@ struct State {
     /// The forecast of its `new` event, where that came before the master's reply.
     seen_published: Option<Published>,
     is_unconfirmed: bool,
+    /// Whether a caller will read the returns from here, so that they stay once they are stored.
+    keeps_returns: bool,
     /// Counts the changes. The history has them up to `saved_version`.
     version: u64,
     saved_version: u64,
@@ -193,7 +196,7 @@ impl Job {
                 let is_contradicted =
                     known.is_some_and(|it| it.is_return() && it != result.outcome);
                 match &result.answer {
-                    Some(answer) if is_contradicted && returns::has_verdict(answer) => {
+                    Some(_) if is_contradicted && result.has_verdict() => {
                         state.set(&minion, result.overriding())
                     }
                     Some(_) if is_contradicted => {}
@@ -385,6 +388,25 @@ impl Job {
             done: state.done,
             became_done: !std::mem::replace(&mut state.was_taken_done, state.done) && state.done,
         })
+    }
+
+    /// Says whether a caller will read the returns from this job. Each that the gateway publishes
+    /// starts out keeping them.
+    pub fn keep_returns(&self, keeps_returns: bool) {
+        self.state.lock().keeps_returns = keeps_returns;
+    }
+
+    pub(in crate::jobs) fn keeps_returns(&self) -> bool {
+        self.state.lock().keeps_returns
+    }
+
+    /// Lets go of a return that the history now has, unless a caller is still to read it.
+    pub(in crate::jobs) fn release(&self, minion: &str, stored: &Arc<Answer>) {
+        let state = &mut *self.state.lock();
+        let held = state.results.get_mut(minion).and_then(|result| result.answer.as_mut());
+        if let Some(held) = held.filter(|held| !state.keeps_returns && Arc::ptr_eq(held, stored)) {
+            *held = stored.released().into();
+        }
     }
 
     pub(in crate::jobs) fn mark_saved(&self, version: u64) {

@@ -13,6 +13,7 @@ use super::follow::wait_for_returns_on_bus;
 use super::observe::MAX_LIVE;
 use super::own_calls::Own;
 use crate::background;
+use crate::jobs::overload::Overload;
 use crate::jobs::{Job, Jobs, MinionResult};
 use crate::model::{Jid, JobSpec, Outcome, secrets};
 use crate::salt::CallStep;
@@ -108,7 +109,10 @@ impl Jobs {
         // Before 3008 a wheel call's events have no arguments, and large ones are cut in any event.
         let own = self.calls.own.lock().get(jid.as_str()).map(|own| own.spec.clone());
         let spec = own.or_else(|| JobSpec::function(record))?;
-        let Ok(place) = self.place_for(&spec.user) else { return self.live(jid.as_str()) };
+        let Ok(place) = self.place_for(&spec.user) else {
+            self.defer(Overload::LiveJobs);
+            return self.live(jid.as_str());
+        };
         let job = Job::new(jid.clone(), Some(spec));
         job.set(self.master.id(), MinionResult::without_return(Outcome::Running, RUNNING));
         // The bus and the call's own request may both get here, at the same time.

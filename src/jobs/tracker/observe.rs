@@ -7,15 +7,49 @@ use serde_json::Value;
 use super::follow::Plan;
 use super::probe;
 use crate::background;
+use crate::jobs::overload::Overload;
 use crate::jobs::{Job, JobError, Jobs, MinionResult};
 use crate::model::{Jid, JobSpec};
-use crate::salt::{BusEvent, CallStep, Published, TagKind};
+use crate::salt::files::calls;
+use crate::salt::{BusEvent, CallStep, Published, TagKind, returns};
 
 /// Past this or a user's share of it, our own jobs are refused, and those of others are left to be
 /// read from the job cache.
 pub(in crate::jobs) const MAX_LIVE: usize = 20_000;
+/// A schedule gives each minion's run a jid of its own, and thousands come at once. Few of them may
+/// queue for `resume_lock`, so that a request for a job does not wait behind them all.
+pub(in crate::jobs) const CONCURRENT_STRAY_IMPORTS: usize = 2;
+
+fn is_return_of(minion: &str, data: &Value) -> bool {
+    data.get("return").is_some() && (data["id"] == minion || data["resource_id"] == minion)
+}
 
 impl Jobs {
+    /// Whether the history is to get this event's return, so that the journal need not copy it.
+    pub fn will_store(&self, event: &BusEvent) -> bool {
+        let BusEvent { tag, data } = event;
+        let (jid, minion) = match tag.kind() {
+            TagKind::JobReturn { jid, minion } if is_return_of(minion, data) => {
+                (jid, data["resource_id"].as_str().unwrap_or(minion))
+            }
+            TagKind::Call { jid, step: CallStep::Return, .. }
+                if data["jid"] == *jid && !calls::is_echo(data) =>
+            {
+                (jid, self.master.id())
+            }
+            _ => return false,
+        };
+        // The history keeps a minion's first return, and what the job cache has of one that was cut.
+        let is_first = |job: Arc<Job>| {
+            job.spec.is_some() && job.result(minion).is_none_or(|it| !it.outcome.is_return())
+        };
+        Jid::parse(jid).is_some()
+            && !probe::is_probe(data)
+            && !returns::is_queue_notice(&data["return"])
+            && !returns::is_trimmed(&data["return"])
+            && self.live(jid).is_none_or(is_first)
+    }
+
     /// Called by the bus reader for every event, so no return is ever missed. Never waits.
     pub fn observe(self: &Arc<Self>, event: BusEvent) {
         let BusEvent { tag, data } = event;
@@ -23,10 +57,7 @@ impl Jobs {
             // Check that the data agrees with the tag, since minions can fire events too. The
             // master wraps a minion's single event under its id, but passes a batch on unchanged.
             TagKind::JobNew { jid } if data["jid"] == *jid => self.announced(jid, &data),
-            TagKind::JobReturn { jid, minion }
-                if data.get("return").is_some()
-                    && (data["id"] == *minion || data["resource_id"] == *minion) =>
-            {
+            TagKind::JobReturn { jid, minion } if is_return_of(minion, &data) => {
                 self.unanswered.lock().remove(minion);
                 let minion = data["resource_id"].as_str().unwrap_or(minion).to_owned();
                 self.kills.observe(&minion, &data);
@@ -44,8 +75,13 @@ impl Jobs {
         }
     }
 
-    fn has_room(&self) -> bool {
-        self.live.lock().len() < MAX_LIVE
+    /// Whether one more job can be live. If not, it is noted as deferred.
+    fn admits_job(&self) -> bool {
+        let has_room = self.live.lock().len() < MAX_LIVE;
+        if !has_room {
+            self.defer(Overload::LiveJobs);
+        }
+        has_room
     }
 
     fn announced(self: &Arc<Self>, jid: &str, data: &Value) {
@@ -53,12 +89,12 @@ impl Jobs {
         if let Some(job) = self.live(jid).filter(|job| !job.is_done()) {
             return job.seen_published(self.minions_of(&forecast), forecast);
         }
-        let Some(jid) = Jid::parse(jid).filter(|_| !probe::is_probe(data) && self.has_room())
+        let Some(jid) = Jid::parse(jid).filter(|_| !probe::is_probe(data) && self.admits_job())
         else {
             return;
         };
         let spec = JobSpec::minion_job(data);
-        let Ok(place) = self.place_for(&spec.user) else { return };
+        let Ok(place) = self.place_for(&spec.user) else { return self.defer(Overload::LiveJobs) };
         let mut plan = Plan::new(
             &self.master.settings(),
             spec.target(&self.master.settings().nodegroups),
@@ -70,7 +106,7 @@ impl Jobs {
     }
 
     /// Records a minion's result. If the job is not live, the return is late or comes from
-    /// `salt-call` or a schedule, and `spec` describes the job from it.
+    /// `salt-call` or a schedule, and `spec` describes the job from the return's other fields.
     pub(in crate::jobs) fn returned(
         self: &Arc<Self>,
         jid: &str,
@@ -83,8 +119,8 @@ impl Jobs {
             return job.set(minion, result);
         }
         let Some((jid, spec)) = Jid::parse(jid)
-            .filter(|_| self.has_room())
-            .zip(result.answer.as_deref().and_then(spec))
+            .filter(|_| self.admits_job())
+            .zip(result.answer.as_ref().and_then(|answer| spec(&answer.fields())))
         else {
             return;
         };
@@ -135,9 +171,11 @@ impl Jobs {
         background::spawn(async move {
             // The job may have begun while the gateway was away, and have other minions.
             let jid = &listening.job.jid;
+            let turn = jobs.stray_imports.acquire().await;
             if let Err(error) = jobs.resume_if_local(jid).await {
                 tracing::warn!(%jid, %error, "the job of a return could not be resumed");
             }
+            drop(turn);
             jobs.record(listening).await;
         });
         job

@@ -116,9 +116,8 @@ impl Probe {
     pub fn take_answers(&mut self) -> Vec<(String, Value)> {
         let fresh = self.listening.job.settled(self.taken);
         self.taken += fresh.len();
-        let answers = fresh
-            .into_iter()
-            .filter_map(|(minion, result)| Some((minion, result.value()?.clone())));
+        let answers =
+            fresh.into_iter().filter_map(|(minion, result)| Some((minion, result.value()?)));
         match &mut self.route {
             Some(route) => answers
                 .flat_map(|(minion, value)| route.hand_out(&minion, &self.question, &value))

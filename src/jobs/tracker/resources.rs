@@ -45,7 +45,7 @@ impl Jobs {
     /// returns.
     pub(in crate::jobs) fn dropped_for_resources(&self, job: &Job, minion: &str) -> Option<String> {
         let function = job.spec.as_ref()?.call.function.as_str()?;
-        let has_returned = |id: &String| job.result(id).is_some_and(|it| it.answer.is_some());
+        let has_returned = |id: &String| job.result(id).is_some_and(|it| it.outcome.is_return());
         let is_dropped = Resources::replace_own_return(function)
             && self.master.resources().managed_by(minion).iter().any(has_returned);
         is_dropped.then(|| {

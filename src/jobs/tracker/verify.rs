@@ -4,6 +4,7 @@
 //! one there. Such an event does not reach the job cache. A return counts at once, so that
 //! no caller waits, and is checked a moment later.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +17,11 @@ use super::locate::{Location, Locator};
 use super::probe;
 use super::prober::Prober;
 use crate::background;
+use crate::compression;
+use crate::jobs::answer::{Answer, json_of};
+use crate::jobs::overload::Overload;
 use crate::jobs::{Job, JobError, Jobs, MinionResult};
-use crate::model::{Jid, JobKind, JobSpec, Map, Outcome};
+use crate::model::{Jid, JobKind, JobSpec, Outcome};
 use crate::salt::returns::{self, Agreement};
 use crate::store::MinionOutcome;
 
@@ -26,8 +30,6 @@ const STORE_GRACE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const EXTERNAL_PAUSE: Duration = Duration::from_secs(2);
-/// How many returns are read from the cache at once, which bounds the memory that they take.
-const CHUNK: usize = 64;
 
 pub(in crate::jobs) enum Verdict {
     /// The cache holds the same return.
@@ -41,7 +43,28 @@ pub(in crate::jobs) enum Verdict {
     Withdrawn,
 }
 
-fn compare(claimed: &Value, cached: Value) -> Verdict {
+fn compare(answer: &Answer, mut cached: Value) -> Verdict {
+    let has_same_value =
+        |cached: &Value| compression::digest(&json_of(&cached["return"])) == answer.facts.digest;
+    if answer.is_released() {
+        // A second return has come, and the first is only in the history.
+        returns::remove_additions(&mut cached["return"]);
+        let is_believed = has_same_value(&cached)
+            || !returns::has_verdict(&cached)
+            || returns::is_queue_notice(&cached["return"]);
+        return match is_believed {
+            true => Verdict::Believed,
+            false => Verdict::Contradicted(MinionResult::returned(cached).overriding()),
+        };
+    }
+    let fields = answer.fields();
+    // The usual case, which spares parsing the return again.
+    if ["retcode", "success"].iter().all(|name| fields[name] == cached[name])
+        && has_same_value(&cached)
+    {
+        return Verdict::Confirmed;
+    }
+    let claimed = &answer.to_value();
     let whole = |cached| MinionResult::returned(returns::overlay(claimed, cached)).overriding();
     match returns::compare(claimed, &cached) {
         Agreement::Same => Verdict::Confirmed,
@@ -57,22 +80,27 @@ fn compare(claimed: &Value, cached: Value) -> Verdict {
 impl Jobs {
     /// Handles a minion's return from the bus. Never waits.
     pub(in crate::jobs) fn heard_return(self: &Arc<Self>, jid: &str, minion: &str, data: Value) {
+        let is_probe = probe::is_probe(&data);
         let result = MinionResult::returned(data);
         // Hold the lock, so that the job cannot leave `live` between the lookup and the change.
         if let Some(job) = self.live.lock().get(jid).filter(|job| job.is_followed) {
             return match job.spec.as_ref().map(|spec| spec.kind) {
                 None => job.set(minion, result),
+                Some(JobKind::Minion) if !job.keeps_returns() && self.defers(&result) => {}
                 Some(JobKind::Minion) => {
                     job.set_unverified(minion, result, self.master.connection().ok())
                 }
                 Some(JobKind::Runner | JobKind::Wheel) => {}
             };
         }
-        let is_wanted = result.answer.as_ref().is_some_and(|answer| !probe::is_probe(answer));
-        let Some(jid) = Jid::parse(jid).filter(|_| is_wanted) else { return };
-        // If too many are being checked, drop this one. It can still be read from the job cache.
-        let Ok(permit) = Arc::clone(&self.stray_returns).try_acquire_owned() else { return };
-        let claim = UnverifiedReturn::new(minion, &result, self.master.connection().ok());
+        let Some((jid, answer)) = Jid::parse(jid).zip(result.answer.clone()) else { return };
+        if is_probe || self.defers(&result) {
+            return;
+        }
+        let Ok(permit) = Arc::clone(&self.stray_returns).try_acquire_owned() else {
+            return self.defer(Overload::LiveJobs);
+        };
+        let claim = UnverifiedReturn::new(minion, answer, self.master.connection().ok());
         let jobs = Arc::clone(self);
         background::spawn(async move {
             jobs.take_stray_return(&jid, claim, result).await;
@@ -114,8 +142,8 @@ impl Jobs {
             }
             Verdict::Withdrawn => return log_contradiction(jid, &claim.minion),
         };
-        self.returned(jid.as_str(), &claim.minion, result, |answer| {
-            Some(JobSpec::minion_job(answer))
+        self.returned(jid.as_str(), &claim.minion, result, |fields| {
+            Some(JobSpec::minion_job(fields))
         });
     }
 
@@ -130,11 +158,11 @@ impl Jobs {
             let claims = job.unverified();
             let takes_a_worker =
                 self.master.is_job_cache_external() && claims.iter().any(|it| it.is_suspect());
-            // An external cache gives all of a job's returns in each answer.
-            let chunk =
-                if self.master.is_job_cache_external() { claims.len().max(1) } else { CHUNK };
-            for claims in claims.chunks(chunk) {
-                for (claim, verdict) in self.check(&job.jid, claims.to_vec()).await {
+            // Consumed as it goes, so that each return can be freed once it is checked.
+            let mut claims = claims.into_iter();
+            while claims.len() > 0 {
+                let some = claims.by_ref().take(self.minions_per_read()).collect();
+                for (claim, verdict) in self.check(&job.jid, some).await {
                     pause = FIRST_PAUSE;
                     if matches!(verdict, Verdict::Contradicted(_) | Verdict::Withdrawn) {
                         log_contradiction(&job.jid, &claim.minion);
@@ -163,16 +191,16 @@ impl Jobs {
         let mut verdicts: Vec<_> =
             believed.into_iter().map(|claim| (claim, Verdict::Believed)).collect();
         let minions = checked.iter().map(|claim| claim.minion.clone()).collect();
-        let cached = self.master.cached_returns_of(jid, minions).await;
-        let is_readable = cached.is_ok();
-        let mut cached: Map = cached.unwrap_or_default();
+        let answers: HashMap<_, _> =
+            checked.iter().map(|claim| (claim.minion.clone(), Arc::clone(&claim.answer))).collect();
+        let judge = move |minion: &str, stored| Some(compare(answers.get(minion)?, stored));
+        let judged = self.read_cached_returns(jid, minions, judge).await;
+        let is_readable = judged.is_ok();
+        let mut judged: HashMap<_, _> = judged.unwrap_or_default().into_iter().collect();
         let mut absent = Vec::new();
         for claim in checked {
-            match cached.swap_remove(&claim.minion) {
-                Some(stored) => {
-                    let verdict = compare(&claim.answer, stored);
-                    verdicts.push((claim, verdict));
-                }
+            match judged.remove(&claim.minion).flatten() {
+                Some(verdict) => verdicts.push((claim, verdict)),
                 None => absent.push(claim),
             }
         }
@@ -245,17 +273,19 @@ impl Jobs {
     /// Corrects the stored outcomes that the job cache contradicts. Returns the minions that have a
     /// return in the history and none in the cache.
     async fn correct_from_cache(self: &Arc<Self>, jid: &Jid) -> Result<Vec<String>, JobError> {
-        let mut cached = self.master.cached_returns(jid).await.unwrap_or_default();
         let mut unconfirmed = Vec::new();
-        for MinionOutcome { minion, outcome } in self.store.outcomes(jid.as_str()).await? {
-            let Some(stored) = cached.swap_remove(&minion) else {
-                unconfirmed.extend(outcome.is_return().then_some(minion));
-                continue;
-            };
-            let has_verdict = returns::has_verdict(&stored);
-            let result = MinionResult::returned(stored);
-            if has_verdict && result.outcome.is_return() && result.outcome != outcome {
-                self.settle(jid, &minion, result.overriding()).await?;
+        for stored in self.store.outcomes(jid.as_str()).await?.chunks(self.minions_per_read()) {
+            let minions: Vec<_> = stored.iter().map(|row| row.minion.clone()).collect();
+            let cached = self.read_cached_results(jid, &minions).await.unwrap_or_default();
+            let mut cached: HashMap<_, _> = cached.into_iter().collect();
+            for MinionOutcome { minion, outcome } in stored {
+                match cached.remove(minion) {
+                    None => unconfirmed.extend(outcome.is_return().then(|| minion.clone())),
+                    Some(result) if result.has_verdict() && result.outcome != *outcome => {
+                        self.settle(jid, minion, result.overriding()).await?
+                    }
+                    Some(_) => {}
+                }
             }
         }
         Ok(unconfirmed)

@@ -154,8 +154,29 @@ impl FakeMaster {
         self.jobs_folder.join(&digest[..2]).join(&digest[2..])
     }
 
+    /// Stores a job that has been published to these minions, and gives its load. No event tells of it.
+    pub fn store_job(&self, jid: &str, function: &str, minions: &[String]) -> Value {
+        let load = json!({"jid": jid, "fun": function, "arg": [], "tgt": "*", "user": "root"});
+        write(&self.job_folder(jid).join("jid"), jid.as_bytes());
+        write(&self.job_folder(jid).join(".minions.p"), &pack::encode(&json!(minions)));
+        write(&self.job_folder(jid).join(".load.p"), &pack::encode(&load));
+        load
+    }
+
+    /// As the master's sweep does after `keep_jobs_seconds`.
+    pub fn expire_job(&self, jid: &str) {
+        fs::remove_dir_all(self.job_folder(jid)).unwrap();
+    }
+
     /// Fires a minion's return and then stores it, in Salt's order.
-    fn take_return(&self, minion: &str, load: &Value, answer: Value, retcode: i64, is_fired: bool) {
+    pub fn take_return(
+        &self,
+        minion: &str,
+        load: &Value,
+        answer: Value,
+        retcode: i64,
+        is_fired: bool,
+    ) {
         if !*self.is_up.borrow() {
             return;
         }

@@ -45,6 +45,8 @@ pub(crate) struct ListedJob {
     pub jid: String,
     /// Empty for a list of functions.
     pub function: Box<str>,
+    /// Whether a minion's schedule started it.
+    pub is_scheduled: bool,
     /// The summary as text, which takes a tenth of the memory and is what a listing needs.
     json: Box<str>,
 }
@@ -56,7 +58,8 @@ impl ListedJob {
         let start_time = Jid::parse(&jid).map(|jid| jid.start_time()).unwrap_or_default();
         summary.insert("StartTime".into(), start_time.into());
         let function = load["fun"].as_str().unwrap_or_default().into();
-        Some(Self { jid, function, json: python::json(&summary).as_str().into() })
+        let is_scheduled = !load["schedule"].is_null();
+        Some(Self { jid, function, is_scheduled, json: python::json(&summary).as_str().into() })
     }
 
     pub fn summary(&self) -> Value {

@@ -75,6 +75,7 @@ impl Run {
         let ages = self.store.save_spans(|| self.watch.spans()).await.unwrap();
         let config = crate::config::tests::config_with(&serde_json::json!({}));
         self.store.sweep(&config.own, &ages).await.unwrap();
+        self.store.sweep_history(config.own.history, &ages).await.unwrap();
         ages
     }
 
@@ -147,7 +148,7 @@ async fn a_jump_removes_nothing_and_stops_no_sweep(store: Store) {
         run.pass(35.0).await;
         expect_age(&store, 0.0).await;
     }
-    assert_eq!(store.history_floor().await.unwrap(), "");
+    assert_eq!(store.history_floor().await.unwrap().jid, "");
     run.expect_each_to_go_on_time(5.0 * 35.0).await;
 }
 
@@ -336,7 +337,7 @@ async fn a_floor_that_is_dated_ahead_bars_no_job(store: Store) {
         let jid = Jid::at(timestamp(made));
         store.save_job(&job(jid.as_str(), "a.b"), true, &[]).await.unwrap();
         store.sweep_history(full, &at_time(swept)).await.unwrap();
-        assert_eq!(store.history_floor().await.unwrap(), if floor { jid.as_str() } else { "" });
+        assert_eq!(store.history_floor().await.unwrap().jid, if floor { jid.as_str() } else { "" });
     }
 }
 
@@ -363,7 +364,15 @@ async fn the_journals_age_as_the_store_does() {
     spare.close().await;
     drop(spare);
     let (tag, json) = ("a".into(), "{}".into());
-    let event = EventRow { number: 1, tag, jid: None, owner_eauth: None, owner_name: None, json };
+    let event = EventRow {
+        at: now(),
+        number: 1,
+        tag,
+        jid: None,
+        owner_eauth: None,
+        owner_name: None,
+        json,
+    };
     held.append(&[event]).await.unwrap();
     let day = Retention { age: Duration::from_secs_f64(DAY), bytes: u64::MAX };
     let mut run = Run::start(&store, now().round() + 2.0 * YEAR).await;
@@ -371,7 +380,7 @@ async fn the_journals_age_as_the_store_does() {
         let ages = run.pass(0.6 * DAY).await;
         held.sweep(day, &ages).await.unwrap();
         store.sweep_spare_journals(day.age, &ages).unwrap();
-        assert_eq!(held.read(0, 9, None, 9).await.unwrap().0.len(), usize::from(are_kept));
+        assert_eq!(held.read(0, 9, None).await.unwrap().0.len(), usize::from(are_kept));
         assert_eq!(folder.path().join("journal-2.db").exists(), are_kept);
         assert!(folder.path().join("journal-1.db").exists());
     }

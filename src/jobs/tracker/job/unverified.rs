@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Job;
 use crate::jobs::MinionResult;
+use crate::jobs::answer::Answer;
 use crate::jobs::outcome::NOTHING_YET;
 use crate::jobs::tracker::verify::Verdict;
 use crate::model::Outcome;
-use crate::salt::returns;
 
 /// A return from the bus, as it is checked against the job cache.
 #[derive(Clone)]
 pub(in crate::jobs) struct UnverifiedReturn {
     pub minion: String,
-    pub answer: Arc<Value>,
+    pub answer: Arc<Answer>,
     pub heard_at: Instant,
     /// The connection to the master on which it came.
     pub connection: Option<u64>,
@@ -31,13 +30,13 @@ pub(in crate::jobs) struct UnverifiedReturn {
 }
 
 impl UnverifiedReturn {
-    pub fn new(minion: &str, result: &MinionResult, connection: Option<u64>) -> Self {
+    pub fn new(minion: &str, answer: Arc<Answer>, connection: Option<u64>) -> Self {
         Self {
             minion: minion.into(),
-            answer: result.answer.clone().unwrap_or_default(),
             heard_at: Instant::now(),
             connection,
-            is_cut: result.value().is_some_and(returns::is_trimmed),
+            is_cut: answer.facts.is_trimmed,
+            answer,
             is_second: false,
             version: 0,
             replaced: None,
@@ -56,17 +55,17 @@ impl Job {
         result: MinionResult,
         connection: Option<u64>,
     ) {
-        if result.answer.is_none() {
-            return self.set(minion, result);
-        }
-        let mut claim = UnverifiedReturn::new(minion, &result, connection);
+        let Some(answer) = result.answer.clone() else { return self.set(minion, result) };
+        let mut claim = UnverifiedReturn::new(minion, answer, connection);
         self.update(|state| {
             let before = state.unverified.swap_remove(minion);
             let old = state.results.get(minion).cloned();
             claim.version = state.version;
             claim.is_second = old.as_ref().is_some_and(|old| old.outcome.is_return());
             // The first return stays in force, so that is the one to check.
-            claim.answer = old.as_ref().and_then(|old| old.answer.clone()).unwrap_or(claim.answer);
+            let first = before.as_ref().map(|before| Arc::clone(&before.answer));
+            let first = first.or_else(|| old.as_ref()?.answer.clone());
+            claim.answer = first.unwrap_or(claim.answer);
             claim.heard_at = before.as_ref().map_or(claim.heard_at, |before| before.heard_at);
             claim.replaced = before.map_or(old.clone(), |before| before.replaced);
             // A second return must not replace the first, even one from before a restart, whose

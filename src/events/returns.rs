@@ -1,0 +1,94 @@
+//! A large return is on disk once. The journal has its digest, and a replay reads it from the history.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{Event, Events};
+use crate::compression::{self, SHORTEST_COMPRESSED};
+use crate::json;
+use crate::large;
+use crate::model::Jid;
+use crate::salt::{TagKind, returns};
+use crate::store::DigestLookup;
+
+/// How long after its event a return may still be on its way into the history.
+const SAVE_WAIT: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(100);
+
+fn json_of(value: &Value) -> String {
+    large::json(|out| serde_json::to_writer(out, value))
+}
+
+/// The digest of the event's return, if the history would store it with one.
+pub(super) fn digest_if_large(event: &Event, data: &Value) -> Option<i64> {
+    let json = (event.json.len() >= SHORTEST_COMPRESSED).then(|| json_of(&data["return"]))?;
+    (json.len() >= SHORTEST_COMPRESSED).then(|| compression::digest(&json))
+}
+
+impl Events {
+    /// The event with its return. `None` if neither the history nor the job cache has that very one.
+    pub(super) async fn with_return(&self, event: &Event, digest: i64) -> Option<Event> {
+        let jid = Jid::parse(event.source_jid.as_deref()?)?;
+        let mut data = event.data();
+        let minion = match event.tag.kind() {
+            TagKind::JobReturn { minion, .. } => {
+                Some(data["resource_id"].as_str().unwrap_or(minion))
+            }
+            _ => None,
+        };
+        let age = Duration::try_from_secs_f64(crate::store::now() - event.written_at);
+        let deadline = Instant::now() + SAVE_WAIT.saturating_sub(age.unwrap_or(SAVE_WAIT));
+        let value = loop {
+            let stored = self.store.return_by_digest(jid.as_str(), minion, digest).await;
+            if let Ok(DigestLookup::Found(text)) = stored {
+                break large::work_on(text.len(), || json::parse(&text)).ok()?;
+            }
+            if let Some(cached) = self.cached_return(&jid, minion, &data["fun"], digest).await {
+                break cached;
+            }
+            if matches!(stored, Ok(DigestLookup::Other)) || Instant::now() >= deadline {
+                return None;
+            }
+            sleep(POLL).await;
+        };
+        data["return"] = value;
+        Some(Event { withheld: event.withheld.clone(), ..event.with_data(&data) })
+    }
+
+    async fn cached_return(
+        &self,
+        jid: &Jid,
+        minion: Option<&str>,
+        fun: &Value,
+        digest: i64,
+    ) -> Option<Value> {
+        // An external cache takes a Python worker for each read.
+        if self.master.is_job_cache_external() || self.is_data_deleted(jid).await {
+            return None;
+        }
+        let mut stored = match minion {
+            Some(minion) => self
+                .master
+                .cached_returns_of(jid, vec![minion.into()])
+                .await
+                .ok()?
+                .swap_remove(minion)?,
+            None => self.master.cached_job(jid, fun).await.ok()??,
+        };
+        let mut value = stored.get_mut("return")?.take();
+        let is_same = |value: &Value| compression::digest(&json_of(value)) == digest;
+        if !is_same(&value) {
+            returns::remove_additions(&mut value);
+            return Some(value).filter(is_same);
+        }
+        Some(value)
+    }
+
+    /// While the store is down, only the deletions that this gateway has heard of count.
+    async fn is_data_deleted(&self, jid: &Jid) -> bool {
+        let is_known = self.deleted.lock().all.contains(jid.as_str());
+        is_known || matches!(self.store.job(jid.as_str()).await, Ok(Some(job)) if job.data_deleted)
+    }
+}

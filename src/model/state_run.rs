@@ -1,0 +1,118 @@
+//! The return of a state run: a map from each state's key to its result.
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::python;
+
+/// Separates the module, id, name and function in a state's key.
+pub(crate) const STATE_KEY_SEPARATOR: &str = "_|-";
+
+/// How many of a run's states ended in each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+pub(crate) struct StateCounts {
+    pub total: u32,
+    pub failed: u32,
+    /// States that succeeded and changed something.
+    pub changed: u32,
+    /// States of a dry run that would change something.
+    pub would_change: u32,
+}
+
+impl StateCounts {
+    pub fn unchanged(self) -> u32 {
+        self.total.saturating_sub(self.failed + self.changed + self.would_change)
+    }
+
+    /// Whether nothing failed, changed or would change.
+    pub fn is_clean(self) -> bool {
+        self.unchanged() == self.total
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum StateResult {
+    Unchanged,
+    Changed,
+    WouldChange,
+    Failed,
+}
+
+struct State<'a> {
+    key: &'a str,
+    result: StateResult,
+    fields: &'a Value,
+}
+
+pub(crate) struct StateRun<'a> {
+    states: Vec<State<'a>>,
+}
+
+impl<'a> StateRun<'a> {
+    /// `None` for any other return, such as the list or text of a render error.
+    pub fn parse(value: &'a Value) -> Option<Self> {
+        let states = value.as_object()?.iter().map(|(key, fields)| {
+            let result = match fields.get("result").filter(|_| key.contains(STATE_KEY_SEPARATOR))? {
+                Value::Null => StateResult::WouldChange,
+                result if !python::truthy(result) => StateResult::Failed,
+                _ if python::truthy(&fields["changes"]) => StateResult::Changed,
+                _ => StateResult::Unchanged,
+            };
+            Some(State { key, result, fields })
+        });
+        let states: Vec<_> = states.collect::<Option<_>>()?;
+        (!states.is_empty()).then_some(Self { states })
+    }
+
+    pub fn counts(&self) -> StateCounts {
+        let count = |result| self.states.iter().filter(|it| it.result == result).count() as u32;
+        StateCounts {
+            total: self.states.len() as u32,
+            failed: count(StateResult::Failed),
+            changed: count(StateResult::Changed),
+            would_change: count(StateResult::WouldChange),
+        }
+    }
+
+    /// The run without its unchanged states.
+    pub fn thinned(&self) -> Value {
+        let kept = self.states.iter().filter(|state| state.result != StateResult::Unchanged);
+        kept.map(|state| (state.key, state.fields.clone())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_state_counts_once_and_only_the_unchanged_are_thinned_out() {
+        let kept = json!({
+            "a_|-1_|-1_|-f": {"result": false, "changes": {"pid": 1}},
+            "a_|-2_|-2_|-f": {"result": true, "changes": {"diff": "x"}},
+            "a_|-3_|-3_|-f": {"result": null, "changes": {}},
+        });
+        let mut value = kept.clone();
+        value["a_|-4_|-4_|-f"] = json!({"result": true, "changes": {}});
+        value["a_|-5_|-5_|-f"] = json!({"result": true});
+        let run = StateRun::parse(&value).unwrap();
+        assert_eq!(run.counts(), StateCounts { total: 5, failed: 1, changed: 1, would_change: 1 });
+        assert_eq!(run.thinned(), kept);
+    }
+
+    #[test]
+    fn other_returns_are_no_state_run() {
+        let others = json!([
+            ["Rendering SLS 'base:app' failed"], "already running", {}, null,
+            {"nginx": {"result": true}},
+            {"a_|-1_|-1_|-f": {"state": "a"}},
+            {"a_|-1_|-1_|-f": {"result": true}, "note": "thinning would lose this"},
+        ]);
+        for value in others.as_array().unwrap() {
+            assert!(StateRun::parse(value).is_none(), "{value}");
+        }
+    }
+}
