@@ -9,7 +9,7 @@ pub(super) const OWN: &[Setting] = &[
     ("database", "SQLite", "A `postgres://` address, for gateways that share their state. It may name several servers"),
     ("database_file", "", "A file that holds that address"),
     ("history_seconds", "2592000 (30 days)", "How long jobs and rollouts are kept, not counting downtime"),
-    ("history_megabytes", "2048", "Past this size, the oldest jobs go"),
+    ("history_megabytes", "2048", "Past this size, old runs are thinned, and then [jobs go early](outcomes.md#when-space-is-short)"),
     ("journal_seconds", "86400 (a day)", "How far back a stream can resume, not counting downtime"),
     ("journal_megabytes", "512", "Past this size, the oldest events go"),
     ("event_visibility", "`by_right`", "`all` shows every event to every user"),

@@ -18,11 +18,15 @@ async fn held_job(site: &Site) -> (Jid, Value) {
     (jid, load)
 }
 
-/// Each return or gap in a replay of the job's events.
+/// Each return or gap in a replay of the job's events, once they have left memory.
 async fn replayed(site: &Site, jid: &Jid) -> Vec<Value> {
+    for _ in 0..3000 {
+        site.gateway.events.announce("filler", &json!({}), None);
+    }
+    pass(1).await;
     let viewer = site.gateway.policy.viewer(&user("ann"));
-    let _clock = crate::testing::hold_clock();
     let replay = site.gateway.events.replay(jid, None, Vec::new(), Some(json!({})));
+    let _clock = crate::testing::hold_clock();
     let mut events = replay.await.unwrap().unwrap();
     let mut seen = Vec::new();
     while let Some(event) = events.next_for(&viewer).await {
@@ -44,7 +48,7 @@ async fn journal_bytes(site: &Site, jid: &Jid) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn a_run_is_stored_once_and_replayed_exactly() {
-    let mut site = Site::start().await;
+    let site = Site::start().await;
     let (jid, load) = held_job(&site).await;
     let runs = [highstate("web1", 0, 2), highstate("web2", 1, 0)];
     site.master.take_return("web1", &load, runs[0].clone(), 0, true);
@@ -52,8 +56,6 @@ async fn a_run_is_stored_once_and_replayed_exactly() {
     assert_eq!(site.finished(&jid).await, "web1:succeeded web2:failed");
     pass(5).await;
     site.master.expire_job(jid.as_str());
-    site.restart_after(1).await;
-    pass(1).await;
 
     let stored = site.results(&jid).await.into_iter().map(|row| row.return_json.unwrap());
     assert_eq!(stored.collect::<Vec<_>>(), runs.each_ref().map(Value::to_string));
@@ -63,7 +65,7 @@ async fn a_run_is_stored_once_and_replayed_exactly() {
 
 #[tokio::test(start_paused = true)]
 async fn a_live_job_lets_go_of_a_stored_return_and_a_forged_second_one_changes_nothing() {
-    let mut site = Site::start().await;
+    let site = Site::start().await;
     let (jid, load) = held_job(&site).await;
     let [real, forged] = [highstate("web1", 0, 0), highstate("web1", 0, 1)];
     site.master.take_return("web1", &load, real.clone(), 0, true);
@@ -77,14 +79,12 @@ async fn a_live_job_lets_go_of_a_stored_return_and_a_forged_second_one_changes_n
     assert_eq!(site.finished(&jid).await, "web1:succeeded web2:succeeded");
     pass(5).await;
     assert_eq!(site.results(&jid).await[0].return_json, Some(real.to_string()));
-    site.restart_after(1).await;
-    pass(1).await;
     assert_eq!(replayed(&site, &jid).await, [real, forged, true.into()]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_replay_never_gives_another_return_in_place_of_the_one_that_was_fired() {
-    let mut site = Site::start().await;
+    let site = Site::start().await;
     let (jid, load) = held_job(&site).await;
     let [real, forged] = [highstate("web1", 1, 0), highstate("web1", 0, 0)];
     site.master.take_return("web1", &load, real.clone(), 2, false);
@@ -94,8 +94,6 @@ async fn a_replay_never_gives_another_return_in_place_of_the_one_that_was_fired(
     site.master.take_return("web2", &load, true.into(), 0, true);
     assert_eq!(site.finished(&jid).await, "web1:failed web2:succeeded");
     pass(5).await;
-    site.restart_after(1).await;
-    pass(1).await;
     assert_eq!(replayed(&site, &jid).await, [json!("gap"), true.into()]);
 }
 

@@ -290,7 +290,7 @@ async fn a_cap_takes_the_oldest_after_the_clock_is_set_back(store: Store) {
             }
             let id = Jid::at(timestamp(run.time)).to_string();
             store.save_job(&job(&id, "a.b"), true, &[]).await.unwrap();
-            let date = sql("UPDATE jobs SET recorded_at = $1, bytes = 1 WHERE jid = $2");
+            let date = sql("UPDATE jobs SET recorded_at = $1, bytes = 1000 WHERE jid = $2");
             date.bind(run.time).bind(&id).run(&store.database).await.unwrap();
             let record = AuditRow { at: run.time, ..audit_row(&id, RetentionClass::Reads) };
             store.add_audit_rows(&[record]).await.unwrap();
@@ -298,7 +298,7 @@ async fn a_cap_takes_the_oldest_after_the_clock_is_set_back(store: Store) {
         }
         let ages = run.pass(1.0).await;
         for most in [2, 1, 0] {
-            let cap = Retention { age: Duration::MAX, bytes: most.into() };
+            let cap = Retention { age: Duration::MAX, bytes: u64::from(most) * 1000 };
             store.sweep_history(cap, &ages).await.unwrap();
             store.sweep_audit(&Dates(Vec::new()), most, &ages).await.unwrap();
             for select in ["SELECT jid FROM jobs ORDER BY jid", "SELECT id FROM audit ORDER BY id"]
@@ -314,8 +314,8 @@ async fn a_cap_takes_imported_jobs_by_their_jids(store: Store) {
     for jid in ["13", "12", "11"] {
         store.save_job(&job(jid, "a.b"), true, &[]).await.unwrap();
     }
-    sql("UPDATE jobs SET bytes = 1").run(&store.database).await.unwrap();
-    let cap = Retention { age: Duration::MAX, bytes: 2 };
+    sql("UPDATE jobs SET bytes = 1000").run(&store.database).await.unwrap();
+    let cap = Retention { age: Duration::MAX, bytes: 2000 };
     store.sweep_history(cap, &store.save_clock().await.unwrap()).await.unwrap();
     assert_eq!(jids(&store, JobFilter::default()).await, ["13", "12"]);
 }

@@ -36,6 +36,12 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
           Salt cut this return down to its <code>max_event_size</code>.
         </Notice>
       )}
+      {result.thinned && result.states && (
+        <Notice tone="warn">
+          This run had {result.states.total} states. To save space, the history has kept only those
+          that failed or changed something.
+        </Notice>
+      )}
       {result.return_hidden && (
         <p class="muted">
           {states ? "The states' names and changes are" : "The return is"} hidden, since this is

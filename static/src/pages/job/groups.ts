@@ -65,7 +65,8 @@ export function toEntry(result: MinionResult): [Entry, number] {
   const said = JSON.stringify(states?.map(essence) ?? result.return ?? null);
   const stored = result.return_gone ? "(not stored)" : oneLine(result.return);
   const value = result.return_hidden ? "(hidden)" : stored;
-  const line = states ? gist(states) : value;
+  const unchanged = result.thinned ? "Nothing failed or changed" : value;
+  const line = states ? gist(states) : unchanged;
   return [
     { minion, outcome, line, group: `${outcome} ${retcode ?? ""} ${digest(said)}` },
     said.length,
