@@ -146,7 +146,7 @@ impl Gateway {
         supervisor.spawn_until("rollout leases", self.closing.clone(), rollouts);
         supervisor.spawn_until("bus reader", self.closed_bus.clone(), self.clone().read_bus());
         supervisor.spawn_forever("sweep", self.clone().sweep());
-        supervisor.spawn_forever("store upkeep", self.clone().keep_up_store());
+        supervisor.spawn_forever("history upkeep", self.clone().keep_history());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());
     }
@@ -223,7 +223,7 @@ impl Gateway {
             BusItem::Event { tag, data } => {
                 let mut event = BusEvent::new(tag, data);
                 self.functions.observe(&event);
-                let is_return_stored = self.jobs.will_store(&event);
+                let is_return_stored = self.jobs.expects_to_store(&event);
                 self.events.ingest(&mut event, is_return_stored);
                 self.jobs.observe(event);
             }

@@ -17,6 +17,16 @@ pub(crate) fn parse(text: &str) -> serde_json::Result<Value> {
     serde_json::from_str(text).map(|Literal(value)| value)
 }
 
+/// About the size of the value's JSON, without writing it.
+pub(crate) fn text_bytes(value: &Value) -> usize {
+    match value {
+        Value::String(text) => 1 + text.len(),
+        Value::Object(fields) => fields.iter().map(|(name, it)| name.len() + text_bytes(it)).sum(),
+        Value::Array(items) => 1 + items.iter().map(text_bytes).sum::<usize>(),
+        _ => 1,
+    }
+}
+
 struct Literal(Value);
 
 impl<'de> Deserialize<'de> for Literal {

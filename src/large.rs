@@ -28,6 +28,11 @@ pub(crate) fn json(write: impl Fn(&mut Buffer) -> serde_json::Result<()>) -> Str
         .expect("serde_json writes UTF-8")
 }
 
+/// The value as compact JSON.
+pub(crate) fn json_of(value: &serde_json::Value) -> String {
+    json(|out| serde_json::to_writer(out, value))
+}
+
 pub(crate) struct Buffer {
     bytes: Vec<u8>,
     limit: usize,

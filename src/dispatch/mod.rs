@@ -91,7 +91,7 @@ impl Dispatch {
                 let approved = self.approve_job(who, *call, JobClient::Single).await?;
                 let job = self.publish(approved.under_key(claim)).await?.ok_or(Cause::NoMinions)?;
                 // The caller reads its results from the history.
-                job.keep_returns(false);
+                job.set_has_waiter(false);
                 Ok(Submitted { jid: job.jid.clone(), job: Some(job) })
             }
             Submission::Function(call) => {

@@ -128,7 +128,7 @@ impl Events {
 
     /// Takes the credentials out of an event of the bus, and hands it to every subscriber. Never waits.
     ///
-    /// `is_return_stored` says that the history is to get the event's return.
+    /// `is_return_stored` says that the history is expected to get the event's return.
     pub fn ingest(&self, bus_event: &mut BusEvent, is_return_stored: bool) {
         let BusEvent { tag, data } = bus_event;
         METRICS.bus_events.inc();

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{Event, Events};
 use crate::compression::{self, SHORTEST_COMPRESSED};
 use crate::json;
-use crate::large;
+use crate::large::{self, json_of};
 use crate::model::Jid;
 use crate::salt::{TagKind, returns};
 use crate::store::DigestLookup;
@@ -16,10 +16,6 @@ use crate::store::DigestLookup;
 /// How long after its event a return may still be on its way into the history.
 const SAVE_WAIT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
-
-fn json_of(value: &Value) -> String {
-    large::json(|out| serde_json::to_writer(out, value))
-}
 
 /// The digest of the event's return, if the history would store it with one.
 pub(super) fn digest_if_large(event: &Event, data: &Value) -> Option<i64> {
@@ -48,7 +44,7 @@ impl Events {
             if let Some(cached) = self.cached_return(&jid, minion, &data["fun"], digest).await {
                 break cached;
             }
-            if matches!(stored, Ok(DigestLookup::Other)) || Instant::now() >= deadline {
+            if matches!(stored, Ok(DigestLookup::NotKept)) || Instant::now() >= deadline {
                 return None;
             }
             sleep(POLL).await;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Event, Events};
 use crate::config::MaskSettings;
+use crate::json::text_bytes;
 use crate::masking::CallSecrets;
 use crate::model::secrets::masked_whole;
 use crate::model::{Family, Jid, Map};
@@ -143,15 +144,6 @@ fn is_custom_event_with_secret(settings: &MaskSettings, data: &Value) -> bool {
         || (sent.get("__pub_fun").is_some()
             && text_bytes(sent) <= LARGEST_SEARCHED
             && has_masked_part())
-}
-
-fn text_bytes(value: &Value) -> usize {
-    match value {
-        Value::String(text) => 1 + text.len(),
-        Value::Object(fields) => fields.iter().map(|(name, it)| name.len() + text_bytes(it)).sum(),
-        Value::Array(items) => 1 + items.iter().map(text_bytes).sum::<usize>(),
-        _ => 1,
-    }
 }
 
 fn values(value: &Value) -> impl Iterator<Item = &Value> {

@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::Gateway;
-use crate::config::OwnSettings;
 use crate::metrics::METRICS;
-use crate::store::{self, Ages, SizeCuts, StoreError};
+use crate::store::{self, Ages, Rebuild, SizeCuts, StoreError};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 const LOG_EVERY: Duration = Duration::from_secs(3600);
@@ -66,7 +65,7 @@ impl Gateway {
             ticks.tick().await;
             let own = &self.master.config().own;
             let (swept, ages) = match self.store.save_clock().await {
-                Ok(ages) => (self.sweep_store(own, &ages, &mut log).await, ages),
+                Ok(ages) => (self.store.sweep(own, &ages).await, ages),
                 // With default ages nothing is old, but the journal is still trimmed to its size
                 // limit.
                 Err(error) => (Err(error), Ages::default()),
@@ -98,34 +97,37 @@ impl Gateway {
         }
     }
 
-    async fn sweep_store(
-        &self,
-        own: &OwnSettings,
-        ages: &Ages,
-        log: &mut CutLog,
-    ) -> Result<(), StoreError> {
-        self.store.sweep(own, ages).await?;
-        log.history(self.store.sweep_history(own.history, ages).await?);
-        self.store.shrink().await
-    }
-
-    /// Rewrites the returns that need it. It is apart from the sweep, since it can take minutes.
-    pub(super) async fn keep_up_store(self: Arc<Self>) {
+    /// Keeps the history within its limits, and rewrites the returns that need it. It is apart from
+    /// the sweep, since it can take minutes.
+    pub(super) async fn keep_history(self: Arc<Self>) {
+        let mut log = CutLog::default();
         loop {
             if let Err(error) = self.rewrite_returns().await {
                 tracing::error!(%error, "stored returns could not be compressed");
+            }
+            if let Err(error) = self.sweep_history(&mut log).await {
+                tracing::error!(%error, "old jobs could not be removed");
             }
             sleep(SWEEP_EVERY).await;
         }
     }
 
     async fn rewrite_returns(&self) -> Result<(), StoreError> {
+        // Left by a deletion that was cut short, or by a restore.
+        if self.store.replace_retired_dictionaries().await? {
+            self.store.erase_deleted(Rebuild::IfSmall).await?;
+        }
         let jobs = self.store.convert_returns().await?;
         if jobs > 0 {
             tracing::info!(jobs, "the returns of older jobs are now compressed");
-            self.store.shrink().await?;
         }
-        self.store.replace_retired_dictionaries().await
+        Ok(())
+    }
+
+    async fn sweep_history(&self, log: &mut CutLog) -> Result<(), StoreError> {
+        let ages = self.store.save_clock().await?;
+        log.history(self.store.sweep_history(self.master.config().own.history, &ages).await?);
+        self.store.shrink().await
     }
 
     /// Sets the metrics of how far back the history and the journal reach. An empty one gives 0.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::compression::{self, SHORTEST_COMPRESSED};
 use crate::json;
-use crate::large;
+use crate::large::{self, json_of};
 use crate::model::{StateCounts, StateRun};
 use crate::salt::returns;
 
@@ -19,10 +19,6 @@ static UNSAVED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn is_history_behind() -> bool {
     UNSAVED_BYTES.load(Ordering::Relaxed) > MAX_UNSAVED_BYTES
-}
-
-pub(super) fn json_of(value: &Value) -> String {
-    large::json(|out| serde_json::to_writer(out, value))
 }
 
 #[derive(Debug)]

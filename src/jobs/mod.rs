@@ -99,8 +99,8 @@ pub(crate) struct Jobs {
     cache_reads: Semaphore,
     saves: Semaphore,
     stray_imports: Semaphore,
-    /// Whether a job or a return has been left in the job cache since the last catch-up.
-    has_deferred: AtomicBool,
+    /// Whether a job or a return has been left in the job cache since the last catch-up, by `Overload`.
+    has_deferred: [AtomicBool; 2],
     /// The earliest time at which deleted job data may next be erased from the database files.
     next_erasure: tokio::sync::Mutex<Instant>,
 }
@@ -163,7 +163,7 @@ impl Jobs {
             cache_reads: Semaphore::new(cached_returns::CONCURRENT_READS),
             saves: Semaphore::new(history::record::CONCURRENT_SAVES),
             stray_imports: Semaphore::new(tracker::observe::CONCURRENT_STRAY_IMPORTS),
-            has_deferred: AtomicBool::new(false),
+            has_deferred: Default::default(),
             next_erasure: Instant::now().into(),
         }
     }

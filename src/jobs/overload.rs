@@ -1,7 +1,7 @@
 //! What the gateway does when it cannot follow a job or hold a return: it says so, leaves that to
 //! Salt's job cache, and reads it from there later.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -45,7 +45,7 @@ impl Jobs {
             }
         };
         METRICS.deferred.count(limit);
-        if !self.has_deferred.swap(true, Ordering::Relaxed) {
+        if !self.has_deferred[cause as usize].swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 most_live_jobs = MAX_LIVE,
                 "{why}; what is left out will be read from Salt's job cache"
@@ -53,20 +53,20 @@ impl Jobs {
         }
     }
 
-    /// Whether this return is to be left in the job cache for now. If so, that is noted.
-    pub(super) fn defers(&self, result: &MinionResult) -> bool {
-        let defers = is_history_behind()
+    /// Whether this return is better left in the job cache for now. Only a cache that this gateway
+    /// can list, and that gets every return, is sure to give it back.
+    pub(super) fn has_no_room_for(&self, result: &MinionResult) -> bool {
+        is_history_behind()
+            && result.answer.as_ref().is_some_and(|answer| answer.is_large())
             && self.master.settings().job_cache
-            && result.answer.as_ref().is_some_and(|answer| answer.is_large());
-        if defers {
-            self.defer(Overload::UnsavedReturns);
-        }
-        defers
+            && !self.master.settings().is_clustered
+            && !self.master.is_job_cache_external()
     }
 
     /// Reads what was deferred from the job cache, if there is room again.
     pub fn catch_up_on_deferred(&self) {
-        if !is_history_behind() && self.has_deferred.swap(false, Ordering::Relaxed) {
+        let take = |flag: &AtomicBool| flag.swap(false, Ordering::Relaxed);
+        if !is_history_behind() && self.has_deferred.iter().filter(|flag| take(flag)).count() > 0 {
             self.catch_up_again();
         }
     }

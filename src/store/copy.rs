@@ -208,6 +208,8 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
 impl Store {
     /// Writes the store as it is at one moment to a new SQLite file.
     pub async fn back_up(&self, file: &Path, job_data: JobData) -> Result<u64, StoreError> {
+        // A retired dictionary holds data that has been deleted.
+        self.replace_retired_dictionaries().await?;
         let beside =
             file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let scratch = tempfile::tempdir_in(beside).map_err(at(beside))?;

@@ -13,7 +13,7 @@ pub(super) fn without_arguments(call_json: &str) -> Result<String, StoreError> {
 
 impl Store {
     /// Deletes a job's arguments and returns, and masks its rollout's call. An unfinished rollout
-    /// keeps the real call in `rollout_secrets`.
+    /// keeps the real call in `rollout_secrets`. Call [`Self::replace_retired_dictionaries`] next.
     pub async fn delete_job_data(&self, jid: &str) -> Result<(), StoreError> {
         let mut transaction = self.database.begin().await?;
         // This locks the job's row, so a save of more returns comes before it or sees the mark.
@@ -37,8 +37,7 @@ impl Store {
         for (id, call) in rollouts {
             Self::mask_rollout_in(&mut transaction, &id, &without_arguments(&call)?).await?;
         }
-        transaction.commit().await?;
-        self.replace_retired_dictionaries().await
+        transaction.commit().await
     }
 
     pub async fn jobs_with_deleted_data(&self) -> Result<Vec<String>, StoreError> {

@@ -15,10 +15,10 @@ use crate::model::{LONGEST_ID, Outcome, STATE_KEY_SEPARATOR, StateCounts, StateR
 
 /// Results in one statement.
 const SAVE_CHUNK: usize = 128;
-/// The columns that [`EncodedResult::return_values`] fills.
-pub(super) const RETURN_COLUMNS: &str =
-    "states_total, states_failed, states_changed, states_would_change,
-    thinned, return_json, return_bytes, return_digest, return_dictionary, return_compressed";
+/// For rows of [`EncodedResult::values`].
+pub(super) const INSERT_RESULTS: &str = "INSERT INTO results (jid, minion, outcome, reason, retcode, pid,
+    truncated, updated_at, master, states_total, states_failed, states_changed, states_would_change,
+    thinned, return_json, return_bytes, return_digest, return_dictionary, return_compressed) VALUES";
 const SET_RETURN: &str = "states_total = excluded.states_total, states_failed = excluded.states_failed,
     states_changed = excluded.states_changed, states_would_change = excluded.states_would_change,
     thinned = excluded.thinned, return_json = excluded.return_json, return_bytes = excluded.return_bytes,
@@ -178,8 +178,17 @@ impl EncodedResult {
         })
     }
 
-    pub fn return_values(&self) -> Vec<Param> {
+    pub fn values(&self, jid: &str, master: Option<&str>) -> Vec<Param> {
         vec![
+            jid.into(),
+            (&self.minion).into(),
+            self.outcome.into(),
+            (&self.reason).into(),
+            self.retcode.into(),
+            self.pid.into(),
+            self.truncated.into(),
+            self.updated_at.into(),
+            master.into(),
             self.states_total.into(),
             self.states_failed.into(),
             self.states_changed.into(),
@@ -323,26 +332,9 @@ impl Store {
         let mut changed = Vec::new();
         let bytes_of = |index: &usize| results[*index].stored_bytes();
         for chunk in alike.flat_map(|alike| per_statement(alike, SAVE_CHUNK, bytes_of)) {
-            let rows = chunk.iter().map(|index| &results[*index]).map(|result| {
-                let mut values = vec![
-                    jid.into(),
-                    (&result.minion).into(),
-                    result.outcome.into(),
-                    (&result.reason).into(),
-                    result.retcode.into(),
-                    result.pid.into(),
-                    result.truncated.into(),
-                    result.updated_at.into(),
-                    self.master().into(),
-                ];
-                values.extend(result.return_values());
-                values
-            });
-            let upsert = sql(format!(
-                "INSERT INTO results (jid, minion, outcome, reason, retcode, pid, truncated,
-                     updated_at, master, {RETURN_COLUMNS}) VALUES"
-            ));
-            let upsert = upsert.then_rows(rows).then(&results[chunk[0]].precedence.on_conflict());
+            let rows = chunk.iter().map(|index| results[*index].values(jid, self.master()));
+            let on_conflict = results[chunk[0]].precedence.on_conflict();
+            let upsert = sql(INSERT_RESULTS).then_rows(rows).then(&on_conflict);
             let minions: Vec<String> =
                 upsert.then(" RETURNING minion").column(&mut *transaction).await?;
             changed.extend(minions.iter().filter_map(|minion| latest.get(minion)));
@@ -420,9 +412,9 @@ impl Store {
             Some((minion, _, stored)) if stored == Some(digest) => {
                 let json = self.result(jid, &minion).await?.and_then(|row| row.return_json);
                 let json = json.filter(|json| compression::digest(json) == digest);
-                json.map_or(DigestLookup::Other, DigestLookup::Found)
+                json.map_or(DigestLookup::NotKept, DigestLookup::Found)
             }
-            Some((_, outcome, _)) if outcome.is_return() => DigestLookup::Other,
+            Some((_, outcome, _)) if outcome.is_return() => DigestLookup::NotKept,
             _ => DigestLookup::NoReturn,
         })
     }
@@ -430,8 +422,8 @@ impl Store {
 
 pub(crate) enum DigestLookup {
     Found(String),
-    /// The history has another return for the minion, or has let this one go.
-    Other,
+    /// The minion has returned, but the history has another value, a thinned one, or none.
+    NotKept,
     NoReturn,
 }
 

@@ -184,7 +184,7 @@ impl Store {
         let evictable = self.dates_to_evict(ages, surplus as u64, add_bytes).await?;
         let mut dropped = 0;
         while surplus > 0 {
-            // The sum keeps the database from sorting all that the index of dates finds.
+            // `+ 0` rules out the index of dates, after which every job would have to be sorted.
             let jobs = removable_jobs(ages).then(" AND").then_among("recorded_at + 0", &evictable);
             let jobs = jobs.then_if(" ORDER BY jid LIMIT ?", Some(SWEEP_CHUNK));
             let jobs = just_enough(jobs.all(&self.database).await?, &mut surplus);

@@ -3,7 +3,7 @@
 //! Each page of a job's results is one transaction, so the work can be killed at any point, and
 //! readers always find every return in one form or the other.
 
-use super::results::{RETURN_COLUMNS, STORED_BYTES, offload};
+use super::results::{INSERT_RESULTS, STORED_BYTES, offload};
 use super::sql::sql;
 use super::{ResultRow, Store, StoreError};
 use crate::compression::SHORTEST_COMPRESSED;
@@ -57,10 +57,12 @@ impl Store {
         Ok(select.value::<String>(&self.database).await?.is_none())
     }
 
-    /// Compresses anew the returns that use a retired dictionary, and removes it.
-    pub async fn replace_retired_dictionaries(&self) -> Result<(), StoreError> {
+    /// Compresses anew the returns that use a retired dictionary, and removes it. False if there
+    /// was none.
+    pub async fn replace_retired_dictionaries(&self) -> Result<bool, StoreError> {
         let retired = sql("SELECT id FROM return_dictionaries WHERE retired");
-        for id in retired.column::<i64>(&self.database).await? {
+        let retired: Vec<i64> = retired.column(&self.database).await?;
+        for &id in &retired {
             let users =
                 "SELECT jid, minion FROM results WHERE return_dictionary = $1 ORDER BY jid, minion";
             self.rewrite_by_job(sql(users).bind(id).all(&self.database).await?).await?;
@@ -69,7 +71,7 @@ impl Store {
                 .run(&self.database)
                 .await?;
         }
-        Ok(())
+        Ok(!retired.is_empty())
     }
 
     /// Drops the unchanged states of a job's runs, and gives the bytes that this frees.
@@ -79,10 +81,18 @@ impl Store {
                 AND states_total > states_failed + states_changed + states_would_change
             ORDER BY minion");
         let minions: Vec<String> = minions.bind(jid).column(&self.database).await?;
-        let grown = self.rewrite(jid, minions.iter().map(String::as_str).collect(), thin).await?;
+        let freed =
+            match self.rewrite(jid, minions.iter().map(String::as_str).collect(), thin).await {
+                // A damaged return must not keep every later job from its turn.
+                Err(StoreError::Return(error)) => {
+                    tracing::error!(jid, %error, "a job cannot be thinned");
+                    0
+                }
+                other => other?,
+            };
         let mark = sql("UPDATE jobs SET thinnable = FALSE WHERE jid = $1");
         mark.bind(jid).run(&self.database).await?;
-        Ok(-grown)
+        Ok(freed)
     }
 
     /// Encodes these returns again as they are. Each is a jid and a minion, sorted within its job.
@@ -94,7 +104,7 @@ impl Store {
         Ok(())
     }
 
-    /// Edits the results of these minions, which are sorted. Gives the bytes that the job grows by.
+    /// Edits the results of these minions, which are sorted. Gives the bytes that this frees.
     async fn rewrite(
         &self,
         jid: &str,
@@ -102,23 +112,23 @@ impl Store {
         edit: fn(&mut ResultRow),
     ) -> Result<i64, StoreError> {
         let mut left = &minions[..];
-        let mut grown = 0;
+        let mut freed = 0;
         while !left.is_empty() {
             let asked = &left[..left.len().min(PAGE_ROWS)];
             let page = self.dated_results(jid, asked, PAGE_BYTES).await?;
-            let read = match page.last() {
+            let finished = match page.last() {
                 Some((last, _)) => asked.partition_point(|minion| **minion <= *last.minion),
                 None => asked.len(),
             };
             if let Some(bytes) = self.rewrite_page(jid, page, edit).await? {
-                grown += bytes;
-                left = &left[read..];
+                freed += bytes;
+                left = &left[finished..];
             }
         }
-        Ok(grown)
+        Ok(freed)
     }
 
-    /// `None`, with nothing written, if a dictionary that it chose has gone.
+    /// `None`, with nothing written, if a row or a dictionary has changed since it was read.
     async fn rewrite_page(
         &self,
         jid: &str,
@@ -132,7 +142,7 @@ impl Store {
             rows.iter_mut().for_each(edit);
             rows
         });
-        let encoded = self.encode_results(jid, editing.await?).await?;
+        let mut encoded = self.encode_results(jid, editing.await?).await?;
         let mut transaction = self.database.begin().await?;
         // This locks the job's row, so a save or a deletion comes wholly before or after.
         let lock = sql("UPDATE jobs SET bytes = bytes WHERE jid = $1 RETURNING data_deleted");
@@ -144,27 +154,28 @@ impl Store {
         {
             return Ok(None);
         }
-        let mut grown = 0;
-        for ((row, date), was_thinned) in encoded.rows.iter().zip(dates).zip(were_thinned) {
-            // Finds nothing, or no bytes, if the row has been replaced, thinned or cleared meanwhile.
-            let before = sql(format!(
-                "SELECT CAST({STORED_BYTES} AS BIGINT) FROM results
-                 WHERE jid = $1 AND minion = $2 AND updated_at = $3 AND thinned = $4"
+        let mut freed = 0;
+        for ((row, date), was_thinned) in encoded.rows.iter_mut().zip(dates).zip(were_thinned) {
+            // Not an update: SQLite gives back the space of a row that is deleted, and not of one
+            // that shrinks.
+            let delete = sql(format!(
+                "DELETE FROM results WHERE jid = $1 AND minion = $2 AND updated_at = $3 AND thinned = $4
+                 RETURNING CAST({STORED_BYTES} AS BIGINT), master"
             ));
-            let before = before.bind(jid).bind(&row.minion).bind(date).bind(was_thinned);
-            let Some(before @ 1..) = before.value::<i64>(&mut transaction).await? else { continue };
-            let update = sql(format!("UPDATE results SET ({RETURN_COLUMNS}) ="));
-            let update =
-                update.then_rows([row.return_values()]).then_if(" WHERE jid = ?", Some(jid));
-            update.then_if(" AND minion = ?", Some(&row.minion)).run(&mut transaction).await?;
-            grown += row.stored_bytes() as i64 - before;
+            let delete = delete.bind(jid).bind(&row.minion).bind(date).bind(was_thinned);
+            let old: Option<(i64, Option<String>)> = delete.first(&mut transaction).await?;
+            let Some((old_bytes @ 1.., master)) = old else { return Ok(None) };
+            row.updated_at = date;
+            let insert = sql(INSERT_RESULTS).then_rows([row.values(jid, master.as_deref())]);
+            insert.run(&mut transaction).await?;
+            freed += old_bytes - row.stored_bytes() as i64;
         }
         let update =
-            sql("UPDATE jobs SET bytes = bytes + $2, thinnable = thinnable OR $3 WHERE jid = $1");
+            sql("UPDATE jobs SET bytes = bytes - $2, thinnable = thinnable OR $3 WHERE jid = $1");
         let is_thinnable = encoded.rows.iter().any(|row| row.is_thinnable());
-        update.bind(jid).bind(grown).bind(is_thinnable).run(&mut transaction).await?;
+        update.bind(jid).bind(freed).bind(is_thinnable).run(&mut transaction).await?;
         transaction.commit().await?;
         encoded.committed(self);
-        Ok(Some(grown))
+        Ok(Some(freed))
     }
 }

@@ -17,6 +17,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// briefly at this size.
 const REBUILT_AT_ONCE: u64 = 64 << 20;
 
+/// The largest file of 0.1.0 that is rebuilt unasked. Writers wait for it, well within their timeout.
+const REBUILT_WHILE_SERVING: u64 = 256 << 20;
 /// What the write-ahead log is cut back to after a burst.
 const KEPT_LOG_BYTES: u64 = 8 << 20;
 /// A file is shrunk once a tenth of it is free, and at least this many pages: 1 MiB.
@@ -79,8 +81,8 @@ impl SqliteFile {
         Ok(file)
     }
 
-    /// Makes a new file, or one of 0.1.0, one that can shrink. This also clears the free pages that
-    /// were written without `secure_delete`.
+    /// Turns on `auto_vacuum`, without which a file cannot shrink. For a file of 0.1.0, this also
+    /// clears the free pages that were written without `secure_delete`.
     async fn rebuild_once(&self) {
         if self.has_tried_rebuild.swap(true, Ordering::Relaxed) {
             return;
@@ -102,7 +104,9 @@ impl SqliteFile {
 
     /// Gives free pages back to the file system, a few at a time so that writers get their turn.
     pub async fn shrink(&self) -> Result<(), StoreError> {
-        self.rebuild_once().await;
+        if self.used_bytes().await? <= REBUILT_WHILE_SERVING {
+            self.rebuild_once().await;
+        }
         let pages =
             "SELECT page_count, freelist_count FROM pragma_page_count, pragma_freelist_count";
         let (all, free): (i64, i64) = sqlx::query_as(pages).fetch_one(&self.writer).await?;
@@ -126,7 +130,7 @@ impl SqliteFile {
             Rebuild::Always => true,
         };
         if is_rebuilt {
-            sqlx::query("VACUUM").execute(&self.writer).await?;
+            sqlx::raw_sql("PRAGMA auto_vacuum = INCREMENTAL; VACUUM").execute(&self.writer).await?;
         }
         let checkpoint = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)");
         let is_blocked: bool = checkpoint.fetch_one(&self.writer).await?;

@@ -271,7 +271,7 @@ impl Run {
                     (Delivery::Async, _) => self
                         .start_first(*job)
                         .await?
-                        .inspect(|job| job.keep_returns(false))
+                        .inspect(|job| job.set_has_waiter(false))
                         .map_or(
                             json!({}),
                             |job| json!({"jid": job.jid.as_str(), "minions": job.forecast()}),

@@ -13,7 +13,7 @@ use super::record::next_batch;
 use super::secrets::StoredJob;
 use crate::background;
 use crate::jobs::answer::is_history_behind;
-use crate::jobs::overload::history_has_room;
+use crate::jobs::overload::{Overload, history_has_room};
 use crate::jobs::tracker::follow::Plan;
 use crate::jobs::tracker::master_calls::{call_result, stored_call_result};
 use crate::jobs::tracker::probe;
@@ -142,7 +142,10 @@ impl Jobs {
             let floor = self.store.history_floor().await?;
             let too_old = too_old.unwrap_or_default();
             for missing in self.store.missing_returns_since(oldest).await? {
-                history_has_room().await.map_err(std::io::Error::other)?;
+                if history_has_room().await.is_err() {
+                    self.defer(Overload::UnsavedReturns);
+                    return Ok(());
+                }
                 self.find_late_return(missing.jid, missing.minion).await?;
             }
             let missed = listed.iter().rev().filter(|job| {
@@ -270,10 +273,11 @@ impl Jobs {
         }
         // Leave a live job's returns for it to save, so that their events are emitted. They may be
         // all that the job has.
-        let is_ours = |minion: &String| live.as_ref().is_none_or(|it| it.result(minion).is_none());
-        let mut silent: BTreeSet<_> = expected.into_iter().filter(is_ours).collect();
-        returned.retain(is_ours);
-        let mut results = Vec::from_iter(call_result.filter(|(master, _)| is_ours(master)));
+        let is_not_live =
+            |minion: &String| live.as_ref().is_none_or(|it| it.result(minion).is_none());
+        let mut silent: BTreeSet<_> = expected.into_iter().filter(is_not_live).collect();
+        returned.retain(is_not_live);
+        let mut results = Vec::from_iter(call_result.filter(|(master, _)| is_not_live(master)));
         let is_empty = silent.is_empty() && returned.is_empty() && results.is_empty();
         if is_empty && live.is_some() {
             return Ok(());

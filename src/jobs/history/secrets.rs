@@ -10,10 +10,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
 use crate::config::{Config, MaskSettings};
-use crate::jobs::answer::json_of;
 use crate::jobs::{Job, JobSummary, Jobs, MinionResult};
 use crate::json;
-use crate::large;
+use crate::large::{self, json_of};
 use crate::masking::CallSecrets;
 use crate::model::{Jid, JobKind, JobSpec};
 use crate::salt::{JobCacheError, Master};
@@ -73,7 +72,7 @@ impl JobSpec {
     pub fn masked(&self, settings: &MaskSettings) -> (Self, CallSecrets) {
         let mut masked = self.clone();
         masked.call = masked.call.without_options();
-        let mut secrets = large::work_on(self.call.arguments.to_string().len(), || {
+        let mut secrets = large::work_on(json::text_bytes(&self.call.arguments), || {
             CallSecrets::of(settings, &self.call.function, &self.call.arguments)
         });
         if let Some(arguments) = secrets.masked_arguments.take() {
@@ -205,6 +204,7 @@ impl Jobs {
         let began = Instant::now();
         let erasing = async {
             self.events.delete_job_data(&[jid.to_string()]).await?;
+            self.store.replace_retired_dictionaries().await?;
             self.store.erase_deleted(Rebuild::IfSmall).await
         };
         let erased = erasing.await;

@@ -49,7 +49,7 @@ struct State {
     seen_published: Option<Published>,
     is_unconfirmed: bool,
     /// Whether a caller will read the returns from here, so that they stay once they are stored.
-    keeps_returns: bool,
+    has_waiter: bool,
     /// Counts the changes. The history has them up to `saved_version`.
     version: u64,
     saved_version: u64,
@@ -391,20 +391,20 @@ impl Job {
     }
 
     /// Says whether a caller will read the returns from this job. Each that the gateway publishes
-    /// starts out keeping them.
-    pub fn keep_returns(&self, keeps_returns: bool) {
-        self.state.lock().keeps_returns = keeps_returns;
+    /// starts out with such a caller.
+    pub fn set_has_waiter(&self, has_waiter: bool) {
+        self.state.lock().has_waiter = has_waiter;
     }
 
-    pub(in crate::jobs) fn keeps_returns(&self) -> bool {
-        self.state.lock().keeps_returns
+    pub(in crate::jobs) fn has_waiter(&self) -> bool {
+        self.state.lock().has_waiter
     }
 
     /// Lets go of a return that the history now has, unless a caller is still to read it.
     pub(in crate::jobs) fn release(&self, minion: &str, stored: &Arc<Answer>) {
         let state = &mut *self.state.lock();
         let held = state.results.get_mut(minion).and_then(|result| result.answer.as_mut());
-        if let Some(held) = held.filter(|held| !state.keeps_returns && Arc::ptr_eq(held, stored)) {
+        if let Some(held) = held.filter(|held| !state.has_waiter && Arc::ptr_eq(held, stored)) {
             *held = stored.released().into();
         }
     }

@@ -25,8 +25,9 @@ fn is_return_of(minion: &str, data: &Value) -> bool {
 }
 
 impl Jobs {
-    /// Whether the history is to get this event's return, so that the journal need not copy it.
-    pub fn will_store(&self, event: &BusEvent) -> bool {
+    /// Whether the history is expected to get this event's return, so that the journal need not copy
+    /// it. A secret return, or one that the master does not store, stays out of both anyway.
+    pub fn expects_to_store(&self, event: &BusEvent) -> bool {
         let BusEvent { tag, data } = event;
         let (jid, minion) = match tag.kind() {
             TagKind::JobReturn { jid, minion } if is_return_of(minion, data) => {

@@ -156,7 +156,7 @@ impl Jobs {
         let listening = self
             .listen(Job::new(jid.clone(), Some(JobSpec::of_call(&job.call, &job.owner().name))))
             .holding(place);
-        listening.job.keep_returns(true);
+        listening.job.set_has_waiter(true);
         let mut published = self.publish(jid, &job, &plan).await;
         if matches!(published, Ok(None)) {
             // The master expected no minion and sent nothing. But minions for which it has no data

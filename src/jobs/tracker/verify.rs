@@ -18,9 +18,10 @@ use super::probe;
 use super::prober::Prober;
 use crate::background;
 use crate::compression;
-use crate::jobs::answer::{Answer, json_of};
+use crate::jobs::answer::Answer;
 use crate::jobs::overload::Overload;
 use crate::jobs::{Job, JobError, Jobs, MinionResult};
+use crate::large::json_of;
 use crate::model::{Jid, JobKind, JobSpec, Outcome};
 use crate::salt::returns::{self, Agreement};
 use crate::store::MinionOutcome;
@@ -48,8 +49,10 @@ fn compare(answer: &Answer, mut cached: Value) -> Verdict {
         |cached: &Value| compression::digest(&json_of(&cached["return"])) == answer.facts.digest;
     if answer.is_released() {
         // A second return has come, and the first is only in the history.
+        let is_as_cached = has_same_value(&cached);
         returns::remove_additions(&mut cached["return"]);
-        let is_believed = has_same_value(&cached)
+        let is_believed = is_as_cached
+            || has_same_value(&cached)
             || !returns::has_verdict(&cached)
             || returns::is_queue_notice(&cached["return"]);
         return match is_believed {
@@ -81,12 +84,20 @@ impl Jobs {
     /// Handles a minion's return from the bus. Never waits.
     pub(in crate::jobs) fn heard_return(self: &Arc<Self>, jid: &str, minion: &str, data: Value) {
         let is_probe = probe::is_probe(&data);
+        let is_scheduled = !data["schedule"].is_null();
         let result = MinionResult::returned(data);
         // Hold the lock, so that the job cannot leave `live` between the lookup and the change.
         if let Some(job) = self.live.lock().get(jid).filter(|job| job.is_followed) {
             return match job.spec.as_ref().map(|spec| spec.kind) {
                 None => job.set(minion, result),
-                Some(JobKind::Minion) if !job.keeps_returns() && self.defers(&result) => {}
+                // The follower looks in the job cache only for the minions that are open.
+                Some(JobKind::Minion)
+                    if self.has_no_room_for(&result)
+                        && !job.has_waiter()
+                        && job.is_open(minion) =>
+                {
+                    self.defer(Overload::UnsavedReturns)
+                }
                 Some(JobKind::Minion) => {
                     job.set_unverified(minion, result, self.master.connection().ok())
                 }
@@ -94,8 +105,12 @@ impl Jobs {
             };
         }
         let Some((jid, answer)) = Jid::parse(jid).zip(result.answer.clone()) else { return };
-        if is_probe || self.defers(&result) {
+        if is_probe {
             return;
+        }
+        // A catch-up imports the jobs that the history lacks, and each scheduled run is a new one.
+        if is_scheduled && self.has_no_room_for(&result) {
+            return self.defer(Overload::UnsavedReturns);
         }
         let Ok(permit) = Arc::clone(&self.stray_returns).try_acquire_owned() else {
             return self.defer(Overload::LiveJobs);

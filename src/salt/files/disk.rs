@@ -28,9 +28,16 @@ pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// The value of a `.p` file. A damaged one counts as absent, so that it does not fail a whole
 /// listing.
 pub(crate) fn read_packed(path: &Path) -> io::Result<Option<Value>> {
+    read_packed_with(path, pack::decode)
+}
+
+pub(super) fn read_packed_with(
+    path: &Path,
+    decode: impl FnOnce(&[u8]) -> Result<Value, pack::PackError>,
+) -> io::Result<Option<Value>> {
     let value = match unless_absent(fs::read(path)) {
         Ok(None) => return Ok(None),
-        Ok(Some(bytes)) => pack::decode(&bytes).map_err(io::Error::other),
+        Ok(Some(bytes)) => decode(&bytes).map_err(io::Error::other),
         Err(error) if is_per_file_error(&error) => Err(error),
         Err(error) => return Err(error),
     };

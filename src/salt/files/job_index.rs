@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fs, io, mem};
 
-use super::disk::{self, read_packed, unless_absent};
+use super::disk::{self, read_packed_with, unless_absent};
 use super::job_cache::{LOAD_FILE, ListedJob, Listing};
+use crate::salt::wire::pack;
 
 /// File times move in ticks, so a time this recent may hide a second change.
 const TICK: Duration = Duration::from_secs(2);
@@ -133,7 +134,9 @@ impl Shard {
 impl Entry {
     fn refresh(&mut self, file: &Path, now: SystemTime, changes: &mut Changes) -> io::Result<()> {
         let Some(seen) = self.seen.changed(file, now)? else { return Ok(()) };
-        let job = read_packed(file)?.and_then(|load| ListedJob::of_load(&load));
+        // The load of a scheduled job holds its whole return, which no listing shows.
+        let load = read_packed_with(file, |bytes| pack::decode_without(bytes, "return"))?;
+        let job = load.and_then(|load| ListedJob::of_load(&load));
         if job.as_ref() != self.job.as_deref() {
             changes.gone.extend(mem::replace(&mut self.job, job.map(Arc::new)));
             changes.added.extend(self.job.clone());
@@ -148,7 +151,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::salt::wire::pack;
 
     #[test]
     fn each_change_on_disk_shows_in_the_next_listing() {

@@ -86,6 +86,11 @@ fn first_item(bytes: &[u8]) -> Option<(u64, u64)> {
     })
 }
 
+/// What follows the first msgpack value, which is not decoded. `None` if that is incomplete.
+pub(super) fn skip_value(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(Frames::new().measure(bytes).ok()??..)
+}
+
 fn malformed() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a message is malformed, or larger than 256 MiB")
 }

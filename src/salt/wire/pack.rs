@@ -10,6 +10,8 @@ use rmpv::ValueRef;
 use serde::{Serialize, Serializer};
 use serde_json::{Number, Value};
 
+use super::frames::skip_value;
+
 /// Deeper than any real return, and shallow enough for recursive code on a worker thread's stack.
 /// rmpv counts each level of nesting twice.
 const MAX_DEPTH: usize = 2 * 120;
@@ -22,6 +24,24 @@ pub(crate) struct PackError(#[from] rmpv::decode::Error);
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<Value, PackError> {
     Ok(to_json(&decode_exact(bytes)?))
+}
+
+/// A map without one of its fields, which costs little however large it is. Like [`decode`] for
+/// anything but a whole map.
+pub(crate) fn decode_without(bytes: &[u8], left_out: &str) -> Result<Value, PackError> {
+    let fields = |mut rest: &[u8]| {
+        let mut fields = serde_json::Map::new();
+        for _ in 0..rmp::decode::read_map_len(&mut rest).ok()? {
+            let name = key_text(&decode_exact(rest).ok()?);
+            rest = skip_value(rest)?;
+            if name != left_out {
+                fields.insert(name, decode(rest).ok()?);
+            }
+            rest = skip_value(rest)?;
+        }
+        Some(Value::Object(fields))
+    };
+    fields(bytes).map_or_else(|| decode(bytes), Ok)
 }
 
 /// Keeps every msgpack type, for code that rewrites a file of Salt's.
@@ -165,6 +185,13 @@ mod tests {
     fn a_jid_sent_as_a_number_keeps_its_digits() {
         let sent = serde_json::from_str("[20261224210243142170, 1.5, -1]").unwrap();
         assert_eq!(decode(&encode(&sent)).unwrap(), json!(["20261224210243142170", 1.5, -1]));
+    }
+
+    #[test]
+    fn a_field_is_skipped_and_a_cut_map_is_still_an_error() {
+        let load = encode(&json!({"fun": "a.b", "return": {"k": [1, {"x": "y"}]}, "jid": "1"}));
+        assert_eq!(decode_without(&load, "return").unwrap(), json!({"fun": "a.b", "jid": "1"}));
+        assert!((0..load.len()).all(|end| decode_without(&load[..end], "return").is_err()));
     }
 
     #[test]

@@ -146,6 +146,7 @@ async fn no_dictionary_keeps_a_deleted_jobs_text(store: Store) {
     assert_eq!((templates(&bare).await, read(&bare, &other).await), (vec![], vec![None, None]));
 
     store.delete_job_data(deleted.as_str()).await.unwrap();
+    assert!(store.replace_retired_dictionaries().await.unwrap());
     store
         .save_job(&deleted_job, false, &[ResultRow { minion: "b".into(), ..planted }])
         .await
@@ -248,4 +249,23 @@ async fn the_file_shrinks_when_its_jobs_go() {
     store.sweep_history(retention, &at_time(now())).await.unwrap();
     store.shrink().await.unwrap();
     assert!(size() < 1_000_000, "{}", size());
+}
+
+#[tokio::test]
+async fn thinning_frees_pages_of_the_file() {
+    let folder = TempDir::new().unwrap();
+    let store = Store::open(folder.path(), None).await.unwrap();
+    let Database::Sqlite(file) = &store.database else { unreachable!() };
+    let empty = file.used_bytes().await.unwrap();
+    let row = [run_row("a", &highstate("a", 0, 0))];
+    let jids: Vec<_> = (0..40).map(|_| Jid::generate()).collect();
+    for jid in &jids {
+        store.save_job(&job(jid.as_str(), "state.apply"), true, &row).await.unwrap();
+    }
+    let whole = file.used_bytes().await.unwrap() - empty;
+    for jid in &jids {
+        store.thin_job(jid.as_str()).await.unwrap();
+    }
+    let thinned = file.used_bytes().await.unwrap() - empty;
+    assert!(thinned < whole / 3, "{thinned} of {whole}");
 }
