@@ -11,7 +11,10 @@ tools=$cache/tools/bin
 requirements=tests/lab/requirements
 uv_version=0.13.15
 # The newest Python that all three releases of Salt run on. uv fetches it if the host has none.
-python_version=3.11
+python=3.11
+# A distribution's is built with profile-guided optimisation. One that is earlier on PATH, such as
+# pyenv's, is often built without, and runs Salt much more slowly.
+! /usr/bin/python$python -c 'import sqlite3, ssl' &>/dev/null || python=/usr/bin/python$python
 
 export PYTHONPATH=$PWD/tests
 export PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin
@@ -90,8 +93,13 @@ install_uv() {
 }
 
 install_environment() {
-    "$cache/uv/bin/uv" venv --quiet --no-project --allow-existing --python "$python_version" "$2"
+    "$cache/uv/bin/uv" venv --quiet --no-project --allow-existing --python "$python" "$2"
     "$cache/uv/bin/uv" pip install --quiet --python "$2" --requirement "$1"
+}
+
+# Compiled now, since PYTHONDONTWRITEBYTECODE would have each process compile them again.
+install_tools() {
+    UV_COMPILE_BYTECODE=1 install_environment "$@"
 }
 
 # set_up_lab RELEASE...: what a lab needs, with these releases of Salt.
@@ -100,6 +108,7 @@ set_up_lab() {
     # Salt 3008 has a dependency that is built from C.
     need gcc command -v cc
     need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    [[ $python != /* ]] || need python3.11-dev test -e /usr/include/python3.11/Python.h
     need util-linux command -v nsenter
     need mount command -v mount
     need iproute2 command -v ss
@@ -108,7 +117,7 @@ set_up_lab() {
     install_missing_packages
 
     once uv "$uv_version" install_uv
-    once tools "$(cksum <$requirements/tools.txt)" install_environment $requirements/tools.txt
+    once tools "$(cksum <$requirements/tools.txt)" install_tools $requirements/tools.txt
     local release install installs=()
     for release; do
         once "salt-$release" "$(cat $requirements/salt-{"$release",common,constraints}.txt | cksum)" \
@@ -168,7 +177,7 @@ set_up_api_tools() {
     need npm command -v npm
     need default-jre-headless command -v java
     install_missing_packages
-    once api-tools "$(cksum <$requirements/api-tools.txt)" install_environment $requirements/api-tools.txt
+    once api-tools "$(cksum <$requirements/api-tools.txt)" install_tools $requirements/api-tools.txt
     once node-clients "$(cksum <tests/clients/package-lock.json)" install_node_packages tests/clients
 }
 
@@ -188,6 +197,8 @@ set_up_console() {
     need nodejs command -v node
     need npm command -v npm
     need chromium command -v chromium chromium-browser
+    # Only Debian packages it. Elsewhere the tests use the whole browser.
+    ! grep -qx ID=debian /etc/os-release || need chromium-headless-shell command -v chromium-headless-shell
     need fonts-inter test -d /usr/share/fonts/opentype/inter
     need fonts-dejavu-core test -d /usr/share/fonts/truetype/dejavu
     install_missing_packages

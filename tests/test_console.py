@@ -47,7 +47,7 @@ def api(gateway):
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as browser:
+    with chromium(prefer_shell=True) as browser:
         yield browser
 
 

@@ -43,8 +43,10 @@ RUN_AXE = """async () => {
 
 
 @contextmanager
-def chromium() -> Iterator[Browser]:
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+def chromium(*, prefer_shell: bool = False) -> Iterator[Browser]:
+    """The headless shell is the same engine without the browser's own windows, at half the cost."""
+    names = ["chromium-headless-shell"] if prefer_shell else []
+    program = next(filter(None, map(shutil.which, [*names, "chromium", "chromium-browser"])), None)
     if not program:
         raise LabError("there is no chromium on PATH; scripts/test installs it")
     expect.set_options(timeout=DEADLINE_MILLISECONDS)
