@@ -20,6 +20,7 @@ import pytest
 
 from lab import Api, refusal, results, wait_until
 from lab.clock import Clock
+from lab.environment import FULL_SIZE
 from lab.relay import BusRelay, HangUpRelay, ReplyRelay
 
 PONG = {"web1": True}
@@ -337,7 +338,8 @@ def test_clients_that_stall_drip_or_vanish_leave_nothing_behind(new_gateway):
     assert "saltgate_subscribers 0\n" in admin.get("/metrics").body.decode()
 
 
-def test_a_return_of_100_mb_holds_up_no_other_call(make_lab, in_background):
+def test_a_huge_return_holds_up_no_other_call(make_lab, in_background):
+    megabytes = 100 if FULL_SIZE else 50
     roomy = {"max_event_size": 200 << 20}
     # Or the minion sends it again while the master is still reading it.
     patient = {"return_retry_timer": 250, "return_retry_timer_max": 250}
@@ -348,7 +350,7 @@ def test_a_return_of_100_mb_holds_up_no_other_call(make_lab, in_background):
         admin, process = replace(gateway.login(), seconds=280), gateway.process
 
         def fetch():
-            call = {"client": "local", "tgt": "web1", "fun": "lab.lines", "arg": [100]}
+            call = {"client": "local", "tgt": "web1", "fun": "lab.lines", "arg": [megabytes]}
             headers = {"X-Auth-Token": admin.token, "Content-Type": "application/json"}
             with closing(admin.connect()) as connection:
                 connection.request("POST", "/", json.dumps(call | {"timeout": 280}), headers)
@@ -361,6 +363,7 @@ def test_a_return_of_100_mb_holds_up_no_other_call(make_lab, in_background):
             assert accepted(admin) == ["web1"]
             waits.append(process.cpu_times().user - before)
         (result,) = json.loads(large.result())["return"]
-        assert (len(result["web1"]), result["web1"].count("x")) == (100_000_000, 99_000_000)
+        assert len(result["web1"]) == megabytes * 1_000_000
+        assert result["web1"].count("x") == megabytes * 990_000
         assert admin.local("web1", "test.ping").result == PONG
-        assert max(waits) < 1, sorted(waits)[-5:]
+        assert max(waits) < megabytes / 100, sorted(waits)[-5:]

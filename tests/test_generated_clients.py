@@ -22,6 +22,8 @@ def shell(gateway, tmp_path):
     """Runs a command that must succeed, as a rule without a warning, and gives what it printed."""
     path = os.pathsep.join(map(str, [API_TOOLS, NODE_MODULES / ".bin", os.environ["PATH"]]))
     environment = {"PATH": path, "HOME": str(tmp_path), "SALTGATE": gateway.url}
+    # Java would spend most of a short run on optimising its code.
+    environment["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
     def run(command, may_warn=False):
         ran = subprocess.run(

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lab import Api, crowd, refusal, results, wait_until
+from lab.settings import FULL_RIGHTS
 
 EXPIRE_ALL = """
 import salt.loader
@@ -102,3 +103,19 @@ def test_what_minions_answer_is_stored_only_where_salt_stores_it(lab, new_gatewa
     assert secret in str(job)
     gateway.stop()
     assert any(secret.encode() in file.read_bytes() for file in state.iterdir()) == job_cache
+
+
+def test_a_long_jobs_end_reaches_those_who_could_have_run_it(lab, new_gateway, mark, release_file):
+    users = {"labadmin": FULL_RIGHTS, "labops": [{"web*": ["lab.*"]}]}
+    gateway = new_gateway({"external_auth": {"pam": users}}).start()
+    api = Api(gateway.login())
+    with Api(gateway.login("labops")).sse() as stream:
+        jid = api.start("web1", "lab.hold", mark, str(release_file))["jid"]
+        stream.until(f"salt/job/{jid}/new")
+        # More than the 8 MiB of calls that a gateway keeps in memory.
+        for _ in range(12):
+            api.run("db1", "test.arg_type", "a" * 800_000)
+        release_file.touch()
+        assert stream.until(f"saltgate/job/{jid}/done")["data"]["jid"] == jid
+    # Or later tests' gateways would copy them.
+    lab.master.expire_jobs(seconds=0)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lab import wait_until
+from lab.environment import FULL_SIZE
 
 
 def processes_started(daemon):
@@ -16,7 +17,7 @@ def processes_started(daemon):
     return {process.pid: page_faults_of_reaped_children(process) for process in daemon.family()}
 
 
-def test_a_thousand_job_listings_start_no_process_where_salt_api_leaves_zombies(spare_lab):
+def test_job_listings_start_no_process_where_salt_api_leaves_zombies(spare_lab):
     master = spare_lab.master
     with spare_lab.new_gateway() as gateway, spare_lab.new_salt_api() as salt_api:
         admin, theirs = gateway.start().login(), salt_api.start().login()
@@ -24,7 +25,7 @@ def test_a_thousand_job_listings_start_no_process_where_salt_api_leaves_zombies(
         before = [processes_started(daemon) for daemon in (master, gateway)]
         zombies = master.zombies()
 
-        for _ in range(1000):
+        for _ in range(1000 if FULL_SIZE else 100):
             assert admin.runner("jobs.list_jobs").result
 
         assert [processes_started(daemon) for daemon in (master, gateway)] == before

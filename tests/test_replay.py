@@ -11,9 +11,10 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from lab import PASSWORD, Api, refusal, wait_until
+from lab.environment import FULL_SIZE
 
 GAP = "saltgate/gap"
-BURST, BURSTS = 2000, 10
+BURST, BURSTS = 2000 if FULL_SIZE else 300, 10
 
 # Each burst waits for a file, so that the test can cut in while it is being fired.
 FIRE_IN_BURSTS = """
@@ -88,7 +89,7 @@ class Subscriber:
         self.seen.extend(self.stream.seen)
 
 
-def test_cut_off_ten_times_in_20000_events(lab, new_gateway, in_background, mark):
+def test_cut_off_ten_times_in_thousands_of_events(lab, new_gateway, in_background, mark):
     gates = lab.folder / mark
     gates.mkdir()
     gateway = new_gateway({"saltgate": {"state_dir": gates / "state"}}).start()
@@ -108,7 +109,7 @@ def test_cut_off_ten_times_in_20000_events(lab, new_gateway, in_background, mark
 
     for turn in range(4):
         (gates / f"go{turn}").touch()
-        cut_at(turn * BURST + 700)
+        cut_at(turn * BURST + BURST // 3)
         resume()
 
     # The subscribers are behind when the gateway stops, and a whole burst passes without it.
@@ -122,9 +123,9 @@ def test_cut_off_ten_times_in_20000_events(lab, new_gateway, in_background, mark
 
     for turn in range(6, BURSTS):
         (gates / f"go{turn}").touch()
-        cut_at(turn * BURST + 700)
+        cut_at(turn * BURST + BURST // 3)
         resume()
-    cut_at(BURST * BURSTS - 300)
+    cut_at(BURST * BURSTS - 100)
     resume()
     cut_at(BURST * BURSTS - 1)
     firing.result()
@@ -285,14 +286,3 @@ def test_an_idle_stream_gets_heartbeats(api, idle_streams):
         assert b" 101 " in answer.readline()
         assert b"\r\n" in iter(answer.readline, b"")
         assert answer.read(2) == b"\x89\x00", "a ping"
-
-
-def test_a_long_jobs_end_reaches_those_who_could_have_run_it(api, login_with, mark, release_file):
-    with Api(login_with([{"web*": ["lab.*"]}])).sse() as stream:
-        jid = api.start("web1", "lab.hold", mark, str(release_file))["jid"]
-        stream.until(f"salt/job/{jid}/new")
-        # More than the 8 MiB of calls that a gateway keeps in memory.
-        for _ in range(12):
-            api.run("db1", "test.arg_type", "a" * 800_000)
-        release_file.touch()
-        assert stream.until(f"saltgate/job/{jid}/done")["data"]["jid"] == jid

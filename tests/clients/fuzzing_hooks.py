@@ -1,5 +1,6 @@
 """Schemathesis loads this. It steers generated requests to real jobs, and keeps them short."""
 
+import gc
 import json
 import os
 import zlib
@@ -11,6 +12,9 @@ URL, TOKEN = os.environ["SALTGATE"], os.environ["SALTGATE_TOKEN"]
 LOGIN = json.loads(os.environ["SALTGATE_LOGIN"])
 LOGOUTS = {"DELETE /api/v1/session", "POST /logout"}
 LONGEST_WAIT = 0.05
+
+# Schemathesis holds many objects, and Python would go through them again and again.
+gc.set_threshold(100_000)
 
 
 @schemathesis.auth(refresh_interval=None)

@@ -20,6 +20,8 @@ PYTHON_LDAP = CACHE / "python-ldap"
 API_TOOLS = CACHE / "api-tools/bin"
 NODE_MODULES = CACHE / "node-clients/node_modules"
 PEPPER = CACHE / "tools/bin/pepper"
+#: Whether tests of bulk use their largest inputs, which take minutes and reach the same code.
+FULL_SIZE = bool(os.environ.get("SALTGATE_FULL_SIZE"))
 
 # Below the kernel's ephemeral range, so that no outgoing connection takes a stopped daemon's port.
 PORTS = range(20000, 32000)

@@ -11,10 +11,15 @@ from lab.accounts import PASSWORD
 #: Salt's tokens look like any digest, so each one that was handed out is kept.
 _salt_tokens: set[str] = set()
 SALT_TOKEN = re.compile(r"\b[0-9a-f]{64}\b")
-SECRETS = re.compile(
-    rf"{PASSWORD}|lab-(?:database-|client.{{1,3}}|hook-)secret|lab-refresh-"
-    r"|sgk_[0-9a-f]+_[0-9a-f]{64}|eyJ[\w-]+\.eyJ[\w-]+\.|PRIVATE KEY-----"
-)
+# Each starts with plain text, which is found far faster than one of several alternatives.
+SECRETS = [
+    re.compile(PASSWORD),
+    re.compile(r"lab-(?:(?:database-|client.{1,3}|hook-)secret|refresh-)"),
+    re.compile(r"sgk_[0-9a-f]+_[0-9a-f]{64}"),
+    re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\."),
+    re.compile(r"PRIVATE KEY-----"),
+]
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 
 
 def note_tokens(body: bytes) -> None:
@@ -23,8 +28,9 @@ def note_tokens(body: bytes) -> None:
 
 def leaks_in(text: str) -> list[str]:
     """Each secret, with what stands before it."""
-    tokens = [found for found in SALT_TOKEN.finditer(text) if found[0] in _salt_tokens]
-    found = [*SECRETS.finditer(text), *tokens]
+    found = [one for secret in SECRETS for one in secret.finditer(text)]
+    if b"0" * 64 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS):
+        found += [one for one in SALT_TOKEN.finditer(text) if one[0] in _salt_tokens]
     return [text[max(0, one.start() - 200) : one.end()] for one in found]
 
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +74,13 @@ class Master(Daemon):
     def job_folder(self, jid: str) -> Path:
         digest = hashlib.sha256(jid.encode()).hexdigest()
         return self.cache_dir / "jobs" / digest[:2] / digest[2:]
+
+    def expire_jobs(self, seconds: float) -> None:
+        """Takes out of the job cache each job that has had no new return for this long."""
+        for folder in list(self.cache_dir.glob("jobs/*/*")):
+            with suppress(FileNotFoundError):
+                if folder.stat().st_mtime < time.time() - seconds:
+                    shutil.rmtree(folder.rename(self.root / f"expired-{folder.name}"))
 
     @contextmanager
     def stale_grains(self, minion: str, grains: Settings) -> Iterator[None]:
