@@ -8,8 +8,17 @@ import pytest
 
 from lab import DEFAULT_RELEASE, RELEASES, Api, Gateway, Lab, wait_until
 from lab.leaks import leaks_in, records
+from lab.shortcuts import take_shortcuts
 
 OPEN_LABS = pytest.StashKey[list]()
+#: The longest of the files that use the shared lab.
+LONG_FILES = {
+    "test_like_salt_api",
+    "test_runner_jobs",
+    "test_ssh",
+    "test_faults",
+    "test_queued_runs",
+}
 
 
 def pytest_addoption(parser):
@@ -41,10 +50,11 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
-    """Groups and orders the tests so that no process starts the same lab twice.
+    """Groups and orders the tests so that as few labs as possible are started.
 
     One process runs a whole group. Releases come one after another. The long groups go first, which
-    are the smoke tests and those with labs of their own, so that the processes end together.
+    are the smoke tests, those with other labs than the shared one, and `LONG_FILES`, so that the
+    processes end together.
     """
     smoke_only = not (config.getoption("release") or config.getoption("all_releases"))
     turns, groups = {}, {}
@@ -55,10 +65,14 @@ def pytest_collection_modifyitems(config, items):
             group = release
         elif "spare_lab" in item.fixturenames:
             group = f"{release}-spare"
+        elif "rough_lab" in item.fixturenames:
+            group = f"{release}-rough"
         else:
             group = f"{release}-{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
-        place = groups.setdefault(group, ("lab" in item.fixturenames, position))
+        is_in_shared_lab = "lab" in item.fixturenames and not hasattr(item.module, "lab")
+        is_short = is_in_shared_lab and item.path.stem not in LONG_FILES
+        place = groups.setdefault(group, (is_in_shared_lab, is_short, position))
         turns[item] = release == DEFAULT_RELEASE, release, place, position
     result = yield
     items.sort(key=turns.get)
@@ -128,6 +142,7 @@ def make_lab(release, pytestconfig):
 
     def make(**options):
         lab = WatchedLab(release, **options)
+        take_shortcuts(lab)
         pytestconfig.stash[OPEN_LABS].append(lab)
         return lab
 
@@ -150,7 +165,10 @@ def spare_lab(make_lab):
     """A lab for tests that disturb the master. Leave it running, with its minion answering."""
     settings = {"loop_interval": 1}
     # With the default of 0, a 3007 minion that once lost its master forks a check every second.
-    options = {"master_settings": settings, "minion_settings": {"master_alive_interval": 3600}}
+    of_minion = {"master_alive_interval": 3600}
+    # Salt's defaults, since here a return may have to wait for the master.
+    of_minion |= {"return_retry_tries": 3, "return_retry_timer": 5}
+    options = {"master_settings": settings, "minion_settings": of_minion}
     with make_lab(minions=("web1",), master_is_pid1=True, **options) as lab:
         yield lab
 
@@ -163,6 +181,13 @@ def rough_lab(make_lab):
     lab.minions["db2"].configure({"state_queue": True})
     with lab:
         yield lab
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_job_caches(pytestconfig):
+    """Each new gateway copies the job cache into its history, so earlier files' jobs must go."""
+    for lab in pytestconfig.stash[OPEN_LABS]:
+        lab.master.expire_jobs(seconds=2)
 
 
 @pytest.fixture(scope="session")
