@@ -44,9 +44,8 @@ def take_shortcuts(lab: Lab) -> None:
     site = lab.folder / "site"
     site.mkdir()
     (site / "sitecustomize.py").write_text(RARE_COLLECTIONS)
-    path = f"{lab.sandbox.environment['PYTHONPATH']}:{site}"
-    for owner in (lab.sandbox, *lab.daemons):
-        owner.environment["PYTHONPATH"] = path
+    for environment in (lab.sandbox.environment, *(daemon.environment for daemon in lab.daemons)):
+        environment["PYTHONPATH"] += f":{site}"
     for master in (daemon for daemon in lab.daemons if isinstance(daemon, Master)):
         # Or it collects its own grains a dozen times at its start, and again for each runner.
         master.configure({"grains_cache": True, "grains_cache_expiration": 86_400})
