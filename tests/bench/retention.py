@@ -89,7 +89,7 @@ def _troubled(bed: Testbed, subject: Subject) -> Cost:
     before = _sizes(bed, subject)
     jobs = _schedule(subject, runs)
     cost = _cost(before, _sizes(bed, subject), len(jobs))
-    for size in _lower_limit(bed, subject, 0.5) if bed.is_full else ():
+    for _, size in _lower_limit(bed, subject, 0.5) if bed.is_full else ():
         kept = _kept(subject, jobs)
         if kept and _is_thinned(subject, kept[-1]):
             return replace(cost, thinned=_thinned_cost(subject, kept, size - before[0], cost))
@@ -111,20 +111,20 @@ def _clean(bed: Testbed, subject: Subject) -> Cost:
     if not bed.is_full:
         return cost
 
-    kept, size = clean, whole[0]
-    for size in _lower_limit(bed, subject, 0.7):  # noqa: B007
+    kept, limit, size = clean, HISTORY_BYTES // MEGABYTE, whole[0]
+    for limit, size in _lower_limit(bed, subject, 0.7):  # noqa: B007
         if len(kept := _kept(subject, clean)) < len(clean):
             break
     outliving = _kept(subject, [oldest, *troubled])
     is_whole = oldest in outliving and not _is_thinned(subject, oldest)
     are_thinned = [_is_thinned(subject, job) for job in outliving if job is not oldest]
     bed.add(
-        f"`history_megabytes` lowered, with {len(clean):,} clean scheduled runs the newest",
+        f"`history_megabytes` cut to {limit}, with {len(clean):,} clean runs the newest",
         f"{len(clean) - len(kept):,} of those dropped. Kept: {len(are_thinned)} of "
         f"{len(troubled)} that changed or failed, {sum(are_thinned)} of them thinned; a person's "
         f"job, {'whole' if is_whole else 'not whole'}. The file went from "
         f"{rounded(whole[0] / 1e6)} MB to {rounded(size / 1e6)}",
-        "clean runs go first, the file shrinks",
+        "clean runs go first, the file halves",
         len(kept) < len(clean)
         and len(are_thinned) == len(troubled)
         and is_whole
@@ -147,8 +147,8 @@ def _schedule(subject: Subject, runs: Sequence[Run]) -> list[Highstate]:
     return jobs
 
 
-def _lower_limit(bed: Testbed, subject: Subject, factor: float) -> Iterator[int]:
-    """Lowers `history_megabytes` step by step, and gives the file's size after each sweep."""
+def _lower_limit(bed: Testbed, subject: Subject, factor: float) -> Iterator[tuple[int, int]]:
+    """Lowers `history_megabytes` step by step, and gives each with the size after the sweep."""
     limit = math.ceil(subject.store.history_bytes() / MEGABYTE)
     while limit > 1:
         limit = max(1, min(limit - 1, round(limit * factor)))
@@ -157,7 +157,7 @@ def _lower_limit(bed: Testbed, subject: Subject, factor: float) -> Iterator[int]
         subject.stop()
         subject.gateway.start()
         subject.wait_idle(0.5)
-        yield _sizes(bed, subject)[0]
+        yield limit, _sizes(bed, subject)[0]
 
 
 def _kept(subject: Subject, jobs: Sequence[Highstate]) -> list[Highstate]:

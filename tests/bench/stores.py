@@ -24,9 +24,10 @@ class Store:
             return int(database.execute(query).fetchone()[0])
 
     def history_bytes(self) -> int:
-        """PostgreSQL's write-ahead log is not counted: it belongs to the whole server."""
+        """Of PostgreSQL, the tables with their indexes, and not its catalogs or its log."""
         if self.server:
-            return self.count("SELECT pg_database_size(current_database())")
+            size = "coalesce(sum(pg_total_relation_size(relid)), 0)"
+            return self.count(f"SELECT {size} FROM pg_stat_user_tables")
         return self._bytes_of("saltgate.db*")
 
     def journal_bytes(self) -> int:
