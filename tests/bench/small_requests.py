@@ -116,8 +116,10 @@ def _stalled_streams(subject: Subject, job: Highstate) -> Seen:
         pieces = subject.fleet.returns.condense(iter(lambda: streams[0].recv(CHUNK), b""))
         runs = job.runs[:100]
         found = {event["id"]: event["return"] for event in islice(_returns(pieces), len(runs))}
-        subject.fleet.returns.require_exact(found, runs, "a stream that had stalled")
-    return Seen(f"{statuses}; one that reads again gets its returns")
+    subject.fleet.returns.require_exact(found, runs[: len(found)], "a stream that had stalled")
+    goes_on = len(found) == len(runs)
+    then = "gets its returns" if goes_on else f"finds it ended after {len(found)} returns"
+    return Seen(f"{statuses}; one that reads again {then}", ", the streams go on", goes_on)
 
 
 def _returns(pieces: Iterable[bytes]) -> Iterator[dict[str, str]]:
