@@ -93,6 +93,20 @@ impl Event {
         }
     }
 
+    /// The event with this compact JSON as the `return` in `data`. That is not parsed, since it is
+    /// large and every subscriber who catches up needs it.
+    pub(super) fn with_return_json(&self, data: &Value, return_json: &str) -> Self {
+        let fields = data.as_object().into_iter().flatten().map(|(name, value)| {
+            let value =
+                if name == "return" { python::respaced(return_json) } else { python::json(value) };
+            format!("{}: {value}", python::json(name))
+        });
+        let fields = fields.collect::<Vec<_>>().join(", ");
+        let json =
+            format!(r#"{{"tag": {}, "data": {{{fields}}}}}"#, python::json(&self.tag.as_str()));
+        Self { json, withheld: self.withheld.clone(), ..self.with_data(&Value::Null) }
+    }
+
     /// Like [`Self::with_data`], but also rebuilds the topic, which holds the call's arguments.
     pub(super) fn replaced_by(&self, data: &Value) -> Self {
         let mut event = Self { topic: Topic::of(&self.tag, data), ..self.with_data(data) };

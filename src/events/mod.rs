@@ -25,7 +25,7 @@ use serde_json::Value;
 use stored_form::SecretFilter;
 pub(crate) use stored_form::forget_secrets;
 pub(crate) use subscription::{Subscription, done_tag};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::metrics::METRICS;
 use crate::model::{Jid, Owner, cursor, secrets};
@@ -90,6 +90,8 @@ pub(crate) struct Events {
     calls: Mutex<RecentCalls>,
     secrets: Mutex<SecretFilter>,
     deleted: Mutex<DeletedJobs>,
+    /// Turns at reading a return for a replay.
+    return_reads: Semaphore,
     /// When the bus was last joined. No event since then has been missed.
     joined: Mutex<Timestamp>,
 }
@@ -108,6 +110,7 @@ impl Events {
             ring: Ring { events: VecDeque::new(), bytes: 0, first }.into(),
             secrets: SecretFilter::new().into(),
             deleted: Mutex::default(),
+            return_reads: Semaphore::new(returns::CONCURRENT_READS),
             joined: Timestamp::MAX.into(),
             next: watch::Sender::new(first),
             written: watch::Sender::new(first),

@@ -1,18 +1,22 @@
 //! A large return is on disk once. The journal has its digest, and a replay reads it from the history.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Event, Events};
+use crate::background;
 use crate::compression::{self, SHORTEST_COMPRESSED};
-use crate::json;
 use crate::large::{self, json_of};
 use crate::model::Jid;
 use crate::salt::{TagKind, returns};
 use crate::store::DigestLookup;
 
+/// Fewer than SQLite has readers, so that many streams that catch up leave some for requests.
+pub(super) const CONCURRENT_READS: usize = 2;
 /// How long after its event a return may still be on its way into the history.
 const SAVE_WAIT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
@@ -25,9 +29,23 @@ pub(super) fn digest_if_large(event: &Event, data: &Value) -> Option<i64> {
 
 impl Events {
     /// The event with its return. `None` if neither the history nor the job cache has that very one.
-    pub(super) async fn with_return(&self, event: &Event, digest: i64) -> Option<Event> {
+    pub(super) async fn with_return(
+        self: &Arc<Self>,
+        event: Arc<Event>,
+        digest: i64,
+    ) -> Option<Event> {
+        let events = Arc::clone(self);
+        // In a task, so that a stream which is not being read holds no turn and no connection.
+        let restoring = background::spawn(async move {
+            let data = event.data();
+            let json = events.find_return(&event, &data, digest).await?;
+            Some(large::work_on(json.len(), || event.with_return_json(&data, &json)))
+        });
+        AbortOnDropHandle::new(restoring).await.ok()?
+    }
+
+    async fn find_return(&self, event: &Event, data: &Value, digest: i64) -> Option<String> {
         let jid = Jid::parse(event.source_jid.as_deref()?)?;
-        let mut data = event.data();
         let minion = match event.tag.kind() {
             TagKind::JobReturn { minion, .. } => {
                 Some(data["resource_id"].as_str().unwrap_or(minion))
@@ -36,21 +54,22 @@ impl Events {
         };
         let age = Duration::try_from_secs_f64(crate::store::now() - event.written_at);
         let deadline = Instant::now() + SAVE_WAIT.saturating_sub(age.unwrap_or(SAVE_WAIT));
-        let value = loop {
+        loop {
+            let turn = self.return_reads.acquire().await;
             let stored = self.store.return_by_digest(jid.as_str(), minion, digest).await;
-            if let Ok(DigestLookup::Found(text)) = stored {
-                break large::work_on(text.len(), || json::parse(&text)).ok()?;
+            if let Ok(DigestLookup::Found(json)) = stored {
+                return Some(json);
             }
-            if let Some(cached) = self.cached_return(&jid, minion, &data["fun"], digest).await {
-                break cached;
+            let cached = self.cached_return(&jid, minion, &data["fun"], digest).await;
+            if cached.is_some()
+                || matches!(stored, Ok(DigestLookup::NotKept))
+                || Instant::now() >= deadline
+            {
+                return cached;
             }
-            if matches!(stored, Ok(DigestLookup::NotKept)) || Instant::now() >= deadline {
-                return None;
-            }
+            drop(turn);
             sleep(POLL).await;
-        };
-        data["return"] = value;
-        Some(Event { withheld: event.withheld.clone(), ..event.with_data(&data) })
+        }
     }
 
     async fn cached_return(
@@ -59,27 +78,25 @@ impl Events {
         minion: Option<&str>,
         fun: &Value,
         digest: i64,
-    ) -> Option<Value> {
+    ) -> Option<String> {
         // An external cache takes a Python worker for each read.
         if self.master.is_job_cache_external() || self.is_data_deleted(jid).await {
             return None;
         }
         let mut stored = match minion {
-            Some(minion) => self
-                .master
-                .cached_returns_of(jid, vec![minion.into()])
-                .await
-                .ok()?
-                .swap_remove(minion)?,
+            Some(minion) => {
+                let found = self.master.cached_returns_of(jid, vec![minion.into()]).await;
+                found.ok()?.swap_remove(minion)?
+            }
             None => self.master.cached_job(jid, fun).await.ok()??,
         };
-        let mut value = stored.get_mut("return")?.take();
-        let is_same = |value: &Value| compression::digest(&json_of(value)) == digest;
-        if !is_same(&value) {
-            returns::remove_additions(&mut value);
-            return Some(value).filter(is_same);
-        }
-        Some(value)
+        let value = stored.get_mut("return")?;
+        let if_same =
+            |value: &Value| Some(json_of(value)).filter(|it| compression::digest(it) == digest);
+        if_same(value).or_else(|| {
+            returns::remove_additions(value);
+            if_same(value)
+        })
     }
 
     /// While the store is down, only the deletions that this gateway has heard of count.

@@ -101,10 +101,7 @@ impl Events {
             && jid.time().duration_until(Timestamp::now()).unsigned_abs() < NEW_JOB_AGE;
         if after.is_some() && resumed.is_none() {
             subscription.stand_in(Event::gap(FOREIGN_ID));
-        } else if resumed.is_none()
-            && !is_new
-            && self.journal.opening_of(jid.as_str()).await?.is_none()
-        {
+        } else if resumed.is_none() && !is_new && !self.has_start_of(jid, first).await? {
             subscription.stand_in(Event::gap("the journal does not have this job from its start"));
         }
         // Set this even if the journal has the `done` event now: a sweep may remove it before it is
@@ -117,6 +114,20 @@ impl Events {
             subscription.ending = Some((at, gap.into_iter().chain([done]).collect()));
         }
         Ok(Some(subscription))
+    }
+
+    /// Whether the journal has the job's first event, given the number of the first that it has. A
+    /// job of a schedule or of `salt-call` has no `new` event, and starts with its return.
+    async fn has_start_of(&self, jid: &Jid, first: Option<i64>) -> Result<bool, StoreError> {
+        let Some(first) = first else { return Ok(false) };
+        if self.journal.opening_of(jid.as_str()).await?.is_some() {
+            return Ok(true);
+        }
+        let (rows, _) = self.journal.read(first, first + 1, None).await?;
+        Ok(rows.into_iter().map(Event::from_row).any(|event| {
+            let data = event.data();
+            event.tag.may_be_return() && data["id"].is_string() && data["tgt"] == data["id"]
+        }))
     }
 }
 

@@ -15,7 +15,7 @@ const RETURN_GONE: &str =
 impl Events {
     /// `None` if it is hidden from them. Safe to cancel.
     pub(super) async fn as_seen_by(
-        &self,
+        self: &Arc<Self>,
         viewer: &Viewer,
         event: Arc<Event>,
     ) -> Option<Arc<Event>> {
@@ -37,7 +37,7 @@ impl Events {
         };
         let event = match event.return_digest.filter(|_| shows_return) {
             None => event,
-            Some(digest) => match Box::pin(self.with_return(&event, digest)).await {
+            Some(digest) => match Box::pin(self.with_return(Arc::clone(&event), digest)).await {
                 Some(whole) => whole.into(),
                 None => {
                     return Some(Event::gap(RETURN_GONE).into_stand_in(event.number + 1).into());

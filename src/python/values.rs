@@ -62,6 +62,28 @@ pub(crate) fn write_json(
     value.serialize(&mut serde_json::Serializer::with_formatter(out, Spaced))
 }
 
+/// What [`json`] gives for the value of this compact JSON.
+pub(crate) fn respaced(compact: &str) -> String {
+    let mut spaced = String::with_capacity(compact.len() + compact.len() / 8);
+    let mut done = 0;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    for (at, byte) in compact.bytes().enumerate() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_in_string = !is_in_string,
+            b',' | b':' if !is_in_string => {
+                spaced.push_str(&compact[done..=at]);
+                spaced.push(' ');
+                done = at + 1;
+            }
+            _ => {}
+        }
+    }
+    spaced + &compact[done..]
+}
+
 struct Spaced;
 
 impl Formatter for Spaced {
@@ -120,6 +142,12 @@ fn quoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn compact_json_gets_its_spaces_outside_of_strings() {
+        let value = json!({"a,b:\"": [1, "\\", {}, [], {"é:": "\\\",:"}], "": null});
+        assert_eq!(super::respaced(&value.to_string()), super::json(&value));
+    }
 
     #[test]
     fn values_read_as_in_python() {

@@ -154,9 +154,6 @@ class Subject:
 
     def check_replay(self, job: Highstate, is_scheduled: bool = False) -> None:
         events = list(self.replay(job.jid, tag="salt/job/*/ret/*"))
-        # The gateway takes the lack of a `new` event for a gap.
-        if is_scheduled and events[0]["tag"] == "saltgate/gap":
-            del events[0]
         gaps = [event["data"] for event in events if event["tag"] == "saltgate/gap"]
         require(not gaps, f"the replay has the gap {gaps[:1]}")
         require(len(events) == len(job.runs), f"the replay has {len(events)} returns")

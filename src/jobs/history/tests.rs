@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::jobs::ResultFilter;
 use crate::model::Jid;
+use crate::python;
 use crate::salt::fake::Script;
 use crate::testing::highstates::highstate;
 use crate::testing::{Site, command, eventually, pass, user};
@@ -31,6 +32,10 @@ async fn replayed(site: &Site, jid: &Jid) -> Vec<Value> {
     let mut seen = Vec::new();
     while let Some(event) = events.next_for(&viewer).await {
         if event.tag.contains("/ret/") {
+            assert_eq!(
+                event.json,
+                python::json(&json!({"tag": event.tag.as_str(), "data": event.data()}))
+            );
             seen.push(event.data()["return"].take());
         } else if event.tag.ends_with("/gap") {
             seen.push("gap".into());
@@ -127,4 +132,22 @@ async fn a_job_of_many_reads_is_imported_whole_and_paged_without_a_hole() {
     for (row, minion) in pages.concat().into_iter().zip(&minions) {
         assert!(row.minion == *minion && row.return_json == Some(format!("{}", value(minion))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scheduled_run_is_replayed_without_a_gap() {
+    let site = Site::start().await;
+    pass(1).await;
+    let jid = Jid::generate();
+    let run = highstate("web1", 0, 1);
+    let load = site.master.store_job(jid.as_str(), "state.apply", &["web1".into()]);
+    site.master.take_return("web1", &load, run.clone(), 0, false);
+    let event = json!({
+        "id": "web1", "tgt": "web1", "jid": jid.as_str(), "fun": "state.apply", "fun_args": [],
+        "schedule": "nightly", "return": run, "retcode": 0, "success": true,
+    });
+    site.master.fire(format!("salt/job/{jid}/ret/web1"), event);
+    pass(5).await;
+    assert_eq!(site.job(&jid).await.spec.schedule(), Some("nightly"));
+    assert_eq!(replayed(&site, &jid).await, [run]);
 }
