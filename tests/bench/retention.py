@@ -107,7 +107,7 @@ def _clean(bed: Testbed, subject: Subject) -> Cost:
     cost = _cost(before, whole := _sizes(bed, subject), len(clean))
     for job in clean[::AT_ONCE]:
         subject.check_results(job)
-        subject.check_replay(job, is_scheduled=True)
+        subject.check_replay(job)
     if not bed.is_full:
         return cost
 

@@ -152,7 +152,7 @@ class Subject:
         """A finished job's events, with their runs condensed."""
         return events_in(self.read(self.admin.path("/events", jid=jid, **query))[0])
 
-    def check_replay(self, job: Highstate, is_scheduled: bool = False) -> None:
+    def check_replay(self, job: Highstate) -> None:
         events = list(self.replay(job.jid, tag="salt/job/*/ret/*"))
         gaps = [event["data"] for event in events if event["tag"] == "saltgate/gap"]
         require(not gaps, f"the replay has the gap {gaps[:1]}")
