@@ -191,7 +191,9 @@ impl MasterSettings {
             .chain([self.extension_modules.join(kind), self.cachedir.join("extmods").join(kind)]);
         let spellings =
             |dir: &Path| [dir.join(format!("{name}.py")), dir.join(name).join("__init__.py")];
-        own.chain(shared).flat_map(|dir| spellings(&dir)).find(|file| file.exists())
+        // Every call asks, and most of these folders do not exist.
+        let folders = own.chain(shared).filter(|dir| dir.exists());
+        folders.flat_map(|dir| spellings(&dir)).find(|file| file.exists())
     }
 }
 

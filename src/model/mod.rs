@@ -39,7 +39,7 @@ pub(crate) use outcome::{Counts, Outcome};
 pub(crate) use owner::{Owner, SavedLogin};
 pub(crate) use page::Page;
 pub(crate) use retention_class::RetentionClass;
-pub(crate) use returned::{AnswerWriter, Lazy, ReadError, Returned, Syntax};
+pub(crate) use returned::{AnswerWriter, Lazy, ReadError, Returned, Syntax, weight_of};
 pub(crate) use rollout_state::RolloutState;
 use serde_json::Value;
 pub(crate) use signature::Signature;

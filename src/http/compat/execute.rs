@@ -91,6 +91,15 @@ pub(super) async fn run_all(
             return Ok(Answers { entries: vec![entry], served_by: vec!["native"], refusal: None });
         }
     }
+    // Boxed, or each small read would move this large future through every layer.
+    Box::pin(approve_and_run(app, place, commands)).await
+}
+
+async fn approve_and_run(
+    app: &Arc<AppState>,
+    place: Arc<RequestPermit>,
+    commands: Vec<(Principal, Command)>,
+) -> Result<Answers, ApiError> {
     let mut first = None;
     let mut only_reads = true;
     for (who, command) in &commands {
@@ -282,9 +291,10 @@ impl Run {
                     }
                     (Delivery::Batch { .. }, None) => return Ok(Vec::new()),
                     (Delivery::Subset { count, style }, listing) => {
-                        let chosen = listing
-                            .map(|listing| choose_subset(&listing, &job, count))
-                            .unwrap_or_default();
+                        let publication = Publication::clone(&job);
+                        let choose =
+                            move || listing.map(|it| choose_subset(&it, &publication, count));
+                        let chosen = background::blocking(choose).await.unwrap_or_default();
                         self.returns(self.start(job.restricted_to(&chosen)?).await?, style).await
                     }
                 }

@@ -6,13 +6,16 @@ use crate::auth::Principal;
 use crate::config::JobClient;
 use crate::events::Event;
 use crate::http::AppState;
-use crate::model::{Map, MinionCall, Target, Work};
+use crate::model::{Map, MinionCall, Target, Work, weight_of};
 use crate::policy::HIDDEN_FIELD;
 use crate::python;
+use crate::salt::wire::markers::TRIMMED;
 use crate::salt::{Published, TagKind};
 
 /// salt-api keeps every job for the life of the connection, and sends them all each time.
 const MAX_JOBS: usize = 200;
+/// The memory of the jobs, and as much for the grains. One highstate would take gigabytes.
+const MAX_WEIGHT: usize = 16 << 20;
 const GRAINS: &str = "grains.items";
 
 #[derive(Default)]
@@ -88,8 +91,10 @@ impl Formatted {
     }
 
     fn add_return(&mut self, jid: &str, minion: &str, data: &Value) -> Vec<String> {
+        let value = self.make_room(jid, &data["return"]);
         let job = self.job(jid);
-        job["minions"][minion] = json!({"success": data["success"], "return": data["return"], "retcode": data["retcode"]});
+        job["minions"][minion] =
+            json!({"success": data["success"], "return": value, "retcode": data["retcode"]});
         if job["minions"]
             .as_object()
             .into_iter()
@@ -100,10 +105,23 @@ impl Formatted {
         }
         let mut messages = vec![message(&json!({"jobs": self.jobs}))];
         if has_grains(data) {
-            self.minions.insert(minion.into(), json!({"grains": data["return"], "id": minion}));
+            self.minions.entry(minion).and_modify(|old| *old = Value::Null);
+            let grains = within(weight(&self.minions), &data["return"]);
+            self.minions.insert(minion.into(), json!({"grains": grains, "id": minion}));
             messages.push(self.all_minions());
         }
         messages
+    }
+
+    /// Forgets other jobs, the oldest first, until `value` fits. Gives what is kept of it.
+    fn make_room(&mut self, jid: &str, value: &Value) -> Value {
+        let (mut held, needed) = (weight(&self.jobs), weight_of(value));
+        self.jobs.retain(|other, job| {
+            let stays = other == jid || held + needed <= MAX_WEIGHT;
+            held -= if stays { 0 } else { weight_of(job) };
+            stays
+        });
+        within(held, value)
     }
 
     fn job(&mut self, jid: &str) -> &mut Value {
@@ -126,6 +144,16 @@ impl Formatted {
     }
 }
 
+fn weight(entries: &Map) -> usize {
+    entries.values().map(weight_of).sum()
+}
+
+/// The value, or Salt's marker if there is no room for it. A first value is kept at any size.
+fn within(held: usize, value: &Value) -> Value {
+    let fits = held < MAX_WEIGHT / 16 || held + weight_of(value) <= MAX_WEIGHT;
+    if fits { value.clone() } else { TRIMMED.into() }
+}
+
 /// Whether the event is of a `grains.items` job whose data is visible. Another user's job has its
 /// data hidden, and must not overwrite the known grains.
 fn has_grains(data: &Value) -> bool {
@@ -143,5 +171,23 @@ async fn ask_for_grains(app: &AppState, who: &Principal, target: Target) {
         && let Err(error) = app.dispatch.publish(job).await
     {
         tracing::debug!(%error, "a formatted stream gets no grains");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_jobs_and_then_new_values_give_way_to_the_limit() {
+        let mut stream = Formatted::for_cherrypy();
+        let large = json!("a".repeat(MAX_WEIGHT / 5 * 2));
+        let mut add = |jid: &str, minion: &str| {
+            let kept = stream.make_room(jid, &large);
+            stream.job(jid)["minions"][minion] = kept.clone();
+            (kept == large, stream.jobs.len())
+        };
+        let seen = [add("1", "a"), add("2", "a"), add("2", "b"), add("2", "c")];
+        assert_eq!(seen, [(true, 1), (true, 2), (true, 1), (false, 1)]);
     }
 }

@@ -7,6 +7,7 @@ use crate::jobs::Job;
 use crate::policy::Publication;
 
 /// At most `count` of the minions whose answer to `sys.list_functions` has all that `job` runs.
+/// It unpacks every answer, so it needs a blocking thread.
 pub(super) fn choose_subset(listing: &Job, job: &Publication, count: usize) -> Vec<String> {
     let has_all = |listed: &Vec<Value>| {
         job.call

@@ -52,8 +52,7 @@ fn local(client: &str) -> Value {
 
 impl Port {
     async fn open(flavor: Flavor) -> Self {
-        let bob =
-            json!([{"web1": ["state.apply"]}, {"@runner": ["jobs.list_job", "jobs.print_job"]}]);
+        let bob = json!([{"web1": ["state.apply"]}, {"@runner": ["jobs.list_job", "jobs.print_job", "jobs.list_jobs", "jobs.list_jobs_filter"]}]);
         let site = Site::with(json!({
             "netapi_enable_clients": ["local", "local_async", "local_batch", "runner", "runner_async"],
             "external_auth": {"auto": {"ann": [".*", "@runner", "@wheel"], "bob": bob}},
@@ -193,6 +192,35 @@ async fn a_streamed_job_is_outlined_for_a_limited_user() {
             "{text}"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_streamed_listing_is_outlined_for_a_limited_user() {
+    let mut port = Port::open(Flavor::CherryPy).await;
+    port.log_in("bob").await;
+    for number in 0..501 {
+        let jid = format!("20260102030405{number:06}");
+        let load = json!({"jid": jid, "fun": "state.apply", "tgt": "web1,db1", "tgt_type": "list", "metadata": "SECRET"});
+        put(&port.job_folder(&jid).join(".load.p"), &load);
+    }
+    let by_jid = port.call(runner("jobs.list_jobs", json!({"outputter": "a"}))).await;
+    let in_order = port.call(runner("jobs.list_jobs_filter", json!({"count": 501}))).await;
+    let jobs = by_jid["data"].as_object().unwrap().values().chain(in_order.as_array().unwrap());
+    let is_outlined = |job: &&Value| job["Target"] == json!(["web1"]) && job["Metadata"] == "";
+    assert_eq!(jobs.filter(is_outlined).count(), 2 * 501);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_mine_applies_its_rules_as_it_is_streamed() {
+    let port = Port::open(Flavor::CherryPy).await;
+    put(&port.site.gateway.config().master.pki_dir.join("minions/master"), &json!(""));
+    for (id, allowed) in [("web1", "mas*"), ("web2", "db*")] {
+        let ruled = json!({"__saltmine_acl__": 1, "__data__": id, "allow_tgt": allowed});
+        put(&port.cache(&format!("minions/{id}/mine.p")), &json!({"b": ruled, "a": 1}));
+    }
+    let get = async |fun| port.call(runner("mine.get", json!({"tgt": "web*", "fun": fun}))).await;
+    assert_eq!(get("b").await, json!({"web1": "web1"}));
+    assert_eq!(get("a,b,c").await.to_string(), r#"{"b":{"web1":"web1"},"a":{"web1":1,"web2":1}}"#);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -207,7 +207,8 @@ fn take(room: &mut usize, weight: usize) -> Result<(), ReadError> {
     Ok(())
 }
 
-fn weight_of(value: &Value) -> usize {
+/// Roughly the bytes of memory that a value holds.
+pub(crate) fn weight_of(value: &Value) -> usize {
     /// A key's `String`, its hash and its index.
     const ENTRY: usize = 48;
     size_of::<Value>()
