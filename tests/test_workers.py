@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from lab import Api, results, wait_until
+from lab.environment import FULL_SIZE
 
 SERVED_BY = "X-Saltgate-Served-By"
 RUNNERS = """
@@ -192,9 +193,7 @@ def test_without_workers_the_master_runs_it_under_the_callers_name(spare_lab, ow
         assert workers(gateway) == []
 
 
-def test_two_hundred_mixed_calls_leave_no_zombie_under_a_master_that_is_pid_1(
-    lab, pool, in_background
-):
+def test_mixed_calls_leave_no_zombie_under_a_master_that_is_pid_1(lab, pool, in_background):
     admin = pool.login()
     assert re.search(r"NSpid:.*\t1\n", Path(f"/proc/{lab.master.process.pid}/status").read_text())
     before = lab.master.zombies()
@@ -206,7 +205,7 @@ def test_two_hundred_mixed_calls_leave_no_zombie_under_a_master_that_is_pid_1(
     ]
 
     def make_calls():
-        for way, function, arguments, expected in calls * 25:
+        for way, function, arguments, expected in calls * (25 if FULL_SIZE else 5):
             answer = admin.runner(function, **arguments)
             assert answer.headers[SERVED_BY] == way
             assert expected in str(answer.result)
