@@ -103,9 +103,11 @@ impl HasDelivery for DispatchError {
 
 fn of_refusal(refusal: &Refusal) -> Delivery {
     match refusal {
-        Refusal::Denied(_) | Refusal::ClientDisabled(_) | Refusal::Name(_) | Refusal::Target(_) => {
-            Delivery::Refused
-        }
+        Refusal::Denied(_)
+        | Refusal::ClientDisabled(_)
+        | Refusal::Name(_)
+        | Refusal::Target(_)
+        | Refusal::OverBudget(_) => Delivery::Refused,
         Refusal::Files(_) | Refusal::Store(_) => Delivery::NotSent,
     }
 }

@@ -1,6 +1,7 @@
 //! One event, written as JSON once for all subscribers.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,8 @@ pub(crate) struct Event {
     /// Whether it is a stand-in: made for one subscriber, in place of events that are gone.
     pub(super) stands_in: bool,
     pub(super) topic: Topic,
+    /// When it came from the bus or the journal. Who sees it is decided by data from after this.
+    pub(super) arrived: Instant,
     /// The job whose arguments or results it holds, even where its topic does not tell.
     pub(super) source_jid: Option<String>,
     /// What the journal gets, if that is not `json`.
@@ -60,6 +63,7 @@ impl Event {
             number: 0,
             written_at: 0.0,
             stands_in: false,
+            arrived: Instant::now(),
             topic: Topic::of(&tag, data),
             tag,
             source_jid: None,
@@ -194,6 +198,7 @@ impl Event {
             number: row.number,
             written_at: row.at,
             stands_in: false,
+            arrived: Instant::now(),
             topic,
             outlines: Default::default(),
         };

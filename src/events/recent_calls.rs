@@ -2,36 +2,44 @@
 
 use std::sync::Arc;
 
-use super::Event;
+use super::{Event, Events};
 use crate::model::Family;
 use crate::policy::{JobCall, Topic};
 use crate::recent::Recent;
+use crate::store::StoreError;
 
 /// The cache's size. A call counts as the size of its `new` event, so that large arguments cannot
 /// fill the memory.
 const CALL_BYTES: usize = 8 << 20;
+/// The size of the list of jobs whose call is not in the journal, in bytes of their jids.
+const UNKNOWN_BYTES: usize = 64 << 10;
 
-pub(super) struct RecentCalls(Recent<Arc<JobCall>>);
+pub(super) struct RecentCalls {
+    calls: Recent<Arc<JobCall>>,
+    /// The jobs whose call was sought in the journal in vain. Each search reads all their events.
+    not_in_journal: Recent<()>,
+}
 
 impl RecentCalls {
     pub fn new() -> Self {
-        Self(Recent::new(CALL_BYTES))
+        Self { calls: Recent::new(CALL_BYTES), not_in_journal: Recent::new(UNKNOWN_BYTES) }
     }
 
     pub fn contains(&self, jid: &str) -> bool {
-        self.0.get(jid).is_some()
+        self.calls.get(jid).is_some()
     }
 
     pub fn remember(&mut self, jid: &str, call: Arc<JobCall>, weight: usize) {
-        self.0.remember(jid, call, weight);
+        self.not_in_journal.forget(jid);
+        self.calls.remember(jid, call, weight);
     }
 
     pub fn forget(&mut self, jid: &str) {
-        self.0.forget(jid);
+        self.calls.forget(jid);
     }
 
     pub fn is_runner(&self, jid: &str) -> bool {
-        let call = self.0.get(jid).map(Arc::as_ref);
+        let call = self.calls.get(jid).map(Arc::as_ref);
         matches!(call, Some(JobCall::Function { family: Family::Runner, .. }))
     }
 
@@ -43,7 +51,27 @@ impl RecentCalls {
                 self.remember(jid, Arc::clone(call), event.json.len())
             }
             Some(_) => {}
-            None => *call = self.0.get(jid).cloned(),
+            None => *call = self.calls.get(jid).cloned(),
         }
+    }
+}
+
+impl Events {
+    /// [`Events::complete`] for an event from the journal, whose job's call may be only there.
+    pub(super) async fn complete_from_journal(&self, event: &mut Event) -> Result<(), StoreError> {
+        self.complete(event);
+        let Topic::Job { jid, call: None, .. } = &event.topic else { return Ok(()) };
+        let jid = jid.clone();
+        if self.calls.lock().not_in_journal.get(&jid).is_some() {
+            return Ok(());
+        }
+        if let Some(opening) = self.journal.opening_of(&jid).await? {
+            self.complete(&mut Event::from_row(opening));
+            self.complete(event);
+        }
+        if matches!(event.topic, Topic::Job { call: None, .. }) {
+            self.calls.lock().not_in_journal.remember(&jid, (), jid.len());
+        }
+        Ok(())
     }
 }

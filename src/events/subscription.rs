@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{Event, Events, LAG_SAMPLE, OWN_TAGS};
 use crate::metrics::METRICS;
 use crate::model::Jid;
-use crate::policy::{Topic, Viewer};
+use crate::policy::Viewer;
 use crate::python::Glob;
 use crate::salt::Tag;
 use crate::store::StoreError;
@@ -214,13 +214,7 @@ impl Subscription {
         let next = rows.last().map_or(until, |last| last.number + 1);
         let mut events = Vec::new();
         for mut event in rows.into_iter().map(Event::from_row) {
-            self.events.complete(&mut event);
-            if let Topic::Job { jid, call: None, .. } = &event.topic
-                && let Some(opening) = journal.opening_of(jid).await?
-            {
-                self.events.complete(&mut Event::from_row(opening));
-                self.events.complete(&mut event);
-            }
+            self.events.complete_from_journal(&mut event).await?;
             events.push(event.into());
         }
         Ok((events, next))

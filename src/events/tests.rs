@@ -219,3 +219,19 @@ async fn what_holds_no_known_secret_is_journalled_as_it_is() {
     let [live, replayed] = live_and_replayed(json!({"root_dir": root.path()}), events).await;
     assert_eq!(live, replayed);
 }
+
+#[tokio::test]
+async fn a_call_that_the_journal_lacks_is_sought_there_once() {
+    let root = TempDir::new().unwrap();
+    let run = Run::start(root.path()).await;
+    let events = Arc::clone(&run.events);
+    let complete = async |jid: &str| {
+        let tag = crate::salt::Tag::parse(format!("saltgate/job/{jid}/outcome/web1"));
+        events.complete_from_journal(&mut super::Event::new(tag, &json!({}))).await
+    };
+    complete("1").await.unwrap();
+    // With the journal closed, any search fails.
+    run.stop().await;
+    assert!(complete("1").await.is_ok());
+    assert!(complete("2").await.is_err());
+}

@@ -7,6 +7,7 @@ use crate::large;
 use crate::policy::{Outline, Topic, Viewer, Visibility};
 use crate::salt::{Tag, TagKind};
 
+const LOOK_AHEAD: usize = 256;
 const SECRET_GONE: &str =
     "an event held a secret, which the journal does not keep and Salt's job cache does not give";
 const RETURN_GONE: &str =
@@ -22,7 +23,9 @@ impl Events {
         if event.stands_in {
             return Some(event);
         }
-        let mut visibility = viewer.event(&event.tag, &event.topic).await;
+        let mut visibility = viewer
+            .event(&event.tag, &event.topic, event.arrived, || self.minions_after(&event))
+            .await;
         if let Topic::Job { jid, owner, .. } = &event.topic
             && visibility != Visibility::Whole
             && viewer.may_own(owner.as_ref())
@@ -55,6 +58,15 @@ impl Events {
             }),
             Visibility::Outline(outline) => Some(outlined(&event, &outline)),
         }
+    }
+
+    /// The minions of the next events in memory. Judging them together with this one spares a
+    /// stream that is behind a turn on a blocking thread for each.
+    fn minions_after(&self, event: &Event) -> Vec<String> {
+        let ring = self.ring.lock();
+        let Ok(next) = usize::try_from(event.number + 1 - ring.first) else { return Vec::new() };
+        let following = ring.events.iter().skip(next).take(LOOK_AHEAD);
+        following.filter_map(|event| event.minion().map(String::from)).collect()
     }
 
     async fn is_owner(&self, viewer: &Viewer, tag: &Tag, jid: &str) -> bool {

@@ -5,7 +5,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -19,6 +19,8 @@ use crate::salt::{DataFields, MasterFiles, MinionData, Peers, Presence, addresse
 
 /// Longer grain values are ignored, since a minion can make one as long as it likes.
 const LONGEST_GRAIN: usize = 200;
+/// A younger file can be written again without a change of its time.
+const RACY: SignedDuration = SignedDuration::from_secs(2);
 
 /// How many minions have each value. A value that none has is left out.
 #[derive(Default, Serialize, ToSchema)]
@@ -75,9 +77,10 @@ impl Census {
         if let Some(facts) = self.known().get(id).filter(|facts| facts.cached_at == cached_at) {
             return Ok(Arc::clone(facts));
         }
+        let is_settled = cached_at.is_some_and(|at| at.duration_until(Timestamp::now()) > RACY);
         let facts = Arc::new(Facts::read(data, id, cached_at)?);
         // Cache only minions that have data. Anyone can offer a key, which must not grow the cache.
-        if cached_at.is_some() {
+        if is_settled {
             self.known().insert(id.into(), Arc::clone(&facts));
         }
         Ok(facts)
@@ -108,13 +111,15 @@ impl Census {
     ) -> Result<MinionCounts, FleetError> {
         let keys = visible_keys(files, data, viewer)?;
         let peers = files.peers()?;
+        let unreadable =
+            viewer.may_not_read(data, Bank::Grains, &Vec::from_iter(keys.keys().cloned()))?;
         let mut counts = MinionCounts::default();
         for (id, key_state) in keys {
             let facts = self.facts(data, &id)?;
             counts.total += 1;
             *counts.key_state.entry(key_state).or_default() += 1;
             *counts.presence.entry(peers.presence_at(&facts.addresses)).or_default() += 1;
-            if viewer.sees_grains(data, &id) {
+            if !unreadable.contains(&id) {
                 let grains =
                     [(&facts.os, &mut counts.os), (&facts.saltversion, &mut counts.saltversion)];
                 for (value, by_value) in grains {

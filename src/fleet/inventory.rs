@@ -58,9 +58,10 @@ impl Fleet {
         let viewer = self.policy.inventory_viewer(who);
         let data = self.data_for_page(&viewer, &filter).await?;
         let mut page = self.page(viewer, data, filter).await?;
+        let ids: Vec<_> = page.items.iter().map(|minion| minion.id.as_str()).collect();
+        let returns = self.store.last_returned_by(&ids).await?;
         for minion in &mut page.items {
-            let returned =
-                self.store.last_returned(&minion.id).await?.and_then(|jid| Jid::parse(&jid));
+            let returned = returns.get(&minion.id).and_then(|jid| Jid::parse(jid));
             minion.last_seen =
                 minion.last_seen.max(returned.map(|jid| jid.time().min(Timestamp::now())));
         }
@@ -123,7 +124,7 @@ pub(super) fn visible_keys(
         let ids = if viewer.sees_keys() {
             ids
         } else if state == KeyState::Accepted {
-            viewer.may_target(data, ids)
+            viewer.may_target(data, ids)?
         } else {
             continue;
         };
@@ -150,7 +151,10 @@ fn read(
     let mut page = Page { items: Vec::<Minion>::new(), next: None };
     // Matching may read a file for each minion, so it goes no further than the page needs.
     for some in states.chunks(MATCHED_AT_ONCE) {
-        for (id, key_state) in matching(files, data, viewer, filter.matcher(), some)? {
+        let matched = matching(files, data, viewer, filter.matcher(), some)?;
+        let ids: Vec<_> = matched.iter().map(|(id, _)| id.clone()).collect();
+        let unreadable = viewer.may_not_read(data, Bank::Grains, &ids)?;
+        for (id, key_state) in matched {
             let presence = census.presence(data, &peers, &id)?;
             if filter.presence.is_some_and(|wanted| wanted != presence) {
                 continue;
@@ -160,7 +164,7 @@ fn read(
                 return Ok(page);
             }
             let grains =
-                if viewer.sees_grains(data, &id) { data.read(Bank::Grains, &id)? } else { None };
+                if unreadable.contains(&id) { None } else { data.read(Bank::Grains, &id)? };
             let grains = grains.map(|grains| choose(grains, &filter.grains)).unwrap_or_default();
             page.items.push(Minion {
                 last_seen: data.refreshed_at(&id),
@@ -184,8 +188,8 @@ fn matching(
     let Some(matcher) = matcher else { return Ok(minions.to_vec()) };
     let ids = minions.iter().map(|(id, _)| id.clone()).collect();
     // Matching reads grains and pillar, so it is kept to the minions that the user may target.
-    let ids = if matcher.reads_ids_only() { ids } else { viewer.may_target(data, ids) };
-    let withheld = viewer.withheld(data, matcher, &ids);
+    let ids = if matcher.reads_ids_only() { ids } else { viewer.may_target(data, ids)? };
+    let withheld = viewer.withheld(data, matcher, &ids)?;
     let candidates = files.among(ids).with_data(data).withholding(withheld);
     let matched: HashSet<_> = candidates.covered(matcher)?.into_iter().collect();
     Ok(minions.iter().filter(|(id, _)| matched.contains(id)).cloned().collect())

@@ -22,7 +22,7 @@ use crate::functions::FunctionError;
 use crate::jobs::{JobError, Jobs};
 use crate::model::Target;
 use crate::policy::{Policy, Refusal};
-use crate::salt::{CacheError, DataFields, ExternalData, KeyState, Master, Moved, Source};
+use crate::salt::{CacheError, DataFields, ExternalData, Master, Moved, Source};
 use crate::store::{Store, StoreError};
 
 #[derive(Debug, thiserror::Error)]
@@ -95,7 +95,7 @@ impl Fleet {
         let matched = target.clone();
         let external = external.clone();
         let matching = self.master.files(move |files| -> Result<_, FleetError> {
-            let accepted = files.among(files.keys()?.ids(KeyState::Accepted)?);
+            let accepted = files.among(files.keys()?.accepted_for(matched.matcher())?);
             let data = files.minion_data_with(&external);
             let mut minions = accepted.with_data(&data).possible(matched.matcher())?;
             let syndics = files.read_syndics();

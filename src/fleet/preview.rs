@@ -53,12 +53,12 @@ fn forecast(
     known: Vec<String>,
 ) -> io::Result<Forecast> {
     let matcher = target.matcher();
-    let withheld = viewer.withheld(data, matcher, &known);
+    let withheld = viewer.withheld(data, matcher, &known)?;
     let is_withheld = !withheld.is_empty();
     let mut fleet = files.among(known).with_data(data).withholding(withheld);
     let possible = fleet.possible(matcher)?;
     let widest = is_withheld.then(|| possible.clone());
-    fleet.ids = viewer.may_target(data, possible);
+    fleet.ids = viewer.may_target(data, possible)?;
     let undecided = fleet.undecided(matcher)?;
     fleet.ids.retain(|id| undecided.binary_search(id).is_err());
     Ok(Forecast { minions: fleet.ids, undecided, widest })

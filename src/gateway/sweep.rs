@@ -89,6 +89,7 @@ impl Gateway {
             let census = Arc::clone(&self.fleet.census);
             let sweeping = self.master.files(move |files| {
                 census.sweep(files);
+                files.sweep_verdicts();
                 files.sweep_call_files(|date, age| ages.is_older(date, age))
             });
             if let Err(error) = sweeping.await.flatten() {

@@ -19,7 +19,7 @@ use crate::metrics::METRICS;
 use crate::model::{Jid, Returned, TargetError};
 use crate::policy::Refusal;
 use crate::rollouts::RolloutError;
-use crate::salt::{CommandError, RequestError};
+use crate::salt::{CommandError, OverBudget, RequestError};
 use crate::store::StoreError;
 
 /// The code of a call that the user's rights do not cover.
@@ -160,8 +160,18 @@ impl From<StoreError> for ApiError {
     }
 }
 
+impl From<OverBudget> for ApiError {
+    fn from(error: OverBudget) -> Self {
+        METRICS.limited.count("matching");
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "matching_limit", error)
+    }
+}
+
 impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
+        if let Some(over_budget) = OverBudget::of(&error) {
+            return over_budget.into();
+        }
         tracing::error!(%error, "the master's files cannot be read");
         Self::unavailable(
             "master_unavailable",
@@ -212,6 +222,7 @@ impl From<Refusal> for ApiError {
             }
             Refusal::Name(_) => Self::bad_request(error),
             Refusal::Target(error) => error.into(),
+            Refusal::OverBudget(error) => error.into(),
             Refusal::Files(error) => error.into(),
             Refusal::Store(error) => error.into(),
         }

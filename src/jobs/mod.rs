@@ -52,7 +52,7 @@ pub(crate) use history::queries::JobSummary;
 pub(crate) use history::reader::History;
 pub(crate) use history::record::{DoneEventData, OutcomeEventData};
 pub(crate) use history::results::ResultFilter;
-pub(crate) use history::secrets::forget_secrets;
+pub(crate) use history::secrets::{forget_secrets, with_cache_timeout};
 pub(crate) use history::trend::{Interval, OutcomeCounts};
 pub(crate) use outcome::MinionResult;
 pub(crate) use owners::Owners;

@@ -14,15 +14,17 @@ const MAX_WORDS: usize = 50_000;
 const MAX_WILD_KEYS: usize = 8;
 /// A `P@` or `J@` word is compiled only when it is matched, so it pays a flat share.
 const DATA_REGEX_COST: usize = PyRegex::BUDGET / 256;
+/// In characters of patterns.
+const PLAIN_SIZE: usize = 1024;
 const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Bank {
     Grains,
     Pillar,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Style {
     Glob,
     Regex,
@@ -30,7 +32,7 @@ pub(crate) enum Style {
 }
 
 /// A test of `path:pattern` against a minion's grains or pillar.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DataTest {
     pub bank: Bank,
     pub style: Style,
@@ -101,6 +103,62 @@ impl Matcher {
             Self::Data(_) | Self::Subnet(_) | Self::Opaque => false,
             Self::Not(inner) => inner.reads_ids_only(),
             Self::All(parts) | Self::Any(parts) => parts.iter().all(Self::reads_ids_only),
+        }
+    }
+
+    /// The data that this single word tests.
+    pub fn bank(&self) -> Option<Bank> {
+        match self {
+            Self::Data(test) => Some(test.bank),
+            Self::Subnet(_) => Some(Bank::Grains),
+            _ => None,
+        }
+    }
+
+    /// Visits each word that is no operator.
+    pub fn each_word<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        match self {
+            Self::Not(inner) => inner.each_word(visit),
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().for_each(|part| part.each_word(visit))
+            }
+            word => visit(word),
+        }
+    }
+
+    pub fn each_word_mut(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        match self {
+            Self::Not(inner) => inner.each_word_mut(visit),
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter_mut().for_each(|part| part.each_word_mut(visit))
+            }
+            word => visit(word),
+        }
+    }
+
+    /// Whether it is sure to be quick to match: it is short, and has no regular expression.
+    pub fn is_plain(&self) -> bool {
+        let mut size = 0_usize;
+        self.each_word(&mut |word| {
+            size = size.saturating_add(match word {
+                Self::Regex(_) | Self::Data(DataTest { style: Style::Regex, .. }) => usize::MAX,
+                Self::Glob(glob, _) => glob.size(),
+                Self::Data(test) => test.expression.len(),
+                _ => 1,
+            })
+        });
+        size <= PLAIN_SIZE
+    }
+
+    /// A list outside which it matches no id, as in `L@a,b and G@role:web`.
+    pub fn bounding_list(&self) -> Option<&HashSet<String>> {
+        match self {
+            Self::List(ids) => Some(ids),
+            Self::All(parts) => {
+                parts.iter().filter_map(Self::bounding_list).min_by_key(|ids| ids.len())
+            }
+            Self::Any(parts) if parts.len() == 1 => parts[0].bounding_list(),
+            _ => None,
         }
     }
 }

@@ -31,14 +31,19 @@ fn tests(matcher: &Matcher, bank: Bank, patterns_only: bool) -> bool {
 
 impl Viewer {
     /// The data of these minions that the target tests and the user may not read.
-    pub fn withheld(&self, data: &MinionData, matcher: &Matcher, ids: &[String]) -> Withheld {
+    pub fn withheld(
+        &self,
+        data: &MinionData,
+        matcher: &Matcher,
+        ids: &[String],
+    ) -> io::Result<Withheld> {
         // An exact grain match such as `role:web` is allowed: it is the usual way to name minions,
         // and cannot be used to guess a value letter by letter.
         let of = |bank| match tests(matcher, bank, bank == Bank::Grains) {
             true => self.may_not_read(data, bank, ids),
-            false => Default::default(),
+            false => Ok(Default::default()),
         };
-        Withheld { grains: of(Bank::Grains), pillar: of(Bank::Pillar) }
+        Ok(Withheld { grains: of(Bank::Grains)?, pillar: of(Bank::Pillar)? })
     }
 }
 
@@ -65,10 +70,13 @@ impl Policy {
         let external = self.master.load_accepted_data(fields).await.map_err(io::Error::other)?;
         let unreadable = self.master.files(move |files| {
             let data = files.minion_data_with(&external);
-            let own = viewer.may_target(&data, files.accepted()?.ids);
-            io::Result::Ok(
-                banks.into_iter().find(|bank| !viewer.may_not_read(&data, *bank, &own).is_empty()),
-            )
+            let own = viewer.may_target(&data, files.accepted()?.ids)?;
+            for bank in banks {
+                if !viewer.may_not_read(&data, bank, &own)?.is_empty() {
+                    return Ok(Some(bank));
+                }
+            }
+            io::Result::Ok(None)
         });
         let Some(bank) = unreadable.await?? else { return Ok(()) };
         let (name, function) = match bank {

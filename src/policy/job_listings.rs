@@ -135,7 +135,7 @@ pub(super) fn outline_job(
     let arguments = &job["Arguments"];
     let asked = JobCall::function(&json!({"fun": function}))
         .or_else(|| JobCall::minions(function, arguments, named_minions(job)));
-    let seen = asked.map_or(Visibility::Hidden, |call| viewer.others_job(Some(data), &call, None));
+    let seen = asked.map_or(Visibility::Hidden, |call| viewer.others_job(data, &call));
     let outline = match seen {
         Visibility::Whole => return None,
         Visibility::Outline(outline) => outline,

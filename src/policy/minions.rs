@@ -14,7 +14,7 @@ use crate::config::JobClient;
 use crate::model::{Invocation, Jid, MinionCall, Target, Work};
 use crate::python;
 use crate::salt::wire::markers::{FIND_JOB, KILL_JOB};
-use crate::salt::{Candidates, ExternalData, MasterFiles};
+use crate::salt::{Candidates, ExternalData, MasterFiles, OverBudget};
 
 /// Which rules count for a function.
 pub(super) type Admits = fn(&MinionRule, &Invocation) -> bool;
@@ -75,14 +75,14 @@ impl Policy {
                     ),
                 ));
             }
-            return Ok(Approved::new(who, Publication::unlimited(call)));
+            return self.unconfined(who, call).await;
         };
         let admits: Admits = match self.asks_after_own_job(who, &call.work).await? {
             true => |rule, _| rule.grants_anything(),
             false => MinionRule::admits,
         };
         if admitted_everywhere(&rules, &call.work, admits).map_err(|reason| denied(who, reason))? {
-            return Ok(Approved::new(who, Publication::unlimited(call)));
+            return self.unconfined(who, call).await;
         }
         let data = match data {
             Some(data) => data,
@@ -94,6 +94,26 @@ impl Policy {
             Err(Refusal::Denied(reason)) => Err(denied(who, reason)),
             Err(other) => Err(other),
         }
+    }
+
+    /// Approves a call whose target no rule limits. One that may be slow to match is tried first:
+    /// the gateway and the master both match it later, when it can no longer be refused.
+    async fn unconfined(
+        &self,
+        who: &Principal,
+        call: MinionCall,
+    ) -> Result<Approved<Publication>, Refusal> {
+        if !call.target.matcher().is_plain() {
+            let target = call.target.clone();
+            let trying = self.master.files(move |files| {
+                files.accepted_for(target.matcher())?.possible(target.matcher())
+            });
+            // The call needs no file, so only the budget can refuse it.
+            if let Some(error) = trying.await?.err().as_ref().and_then(OverBudget::of) {
+                return Err(Refusal::OverBudget(error));
+            }
+        }
+        Ok(Approved::new(who, Publication::unlimited(call)))
     }
 
     /// The rules, as written, that admit a function of this call on all that its target matches.
@@ -207,12 +227,17 @@ fn confine(
     admits: Admits,
     call: MinionCall,
 ) -> Result<Publication, Refusal> {
-    let candidates = files.accepted()?.with_data(&files.minion_data_with(data));
     let matcher = call.target.matcher();
+    let mut candidates = files.accepted_for(matcher)?.with_data(&files.minion_data_with(data));
     let mut forecast = candidates.forecast(matcher)?;
     if forecast.is_empty() && matcher.reads_ids_only() {
         // A 3008 master matches no minion for `db[,1]`, although db1 itself would match it.
         forecast = candidates.possible(matcher)?;
+    }
+    let may_be_behind_syndics = forecast.is_empty() && files.settings().order_masters;
+    if may_be_behind_syndics {
+        // Every minion outside the rules is barred below, not only those that the target lists.
+        candidates.ids = files.accepted()?.ids;
     }
     let accepted: HashSet<_> = candidates.ids.iter().collect();
     let mut allowed: HashSet<_> = candidates.ids.iter().cloned().collect();
@@ -221,7 +246,7 @@ fn confine(
             .ok_or_else(|| Refusal::Denied(uncovered(invocation)))?;
         allowed.retain(|id| covered.contains(id));
     }
-    if forecast.is_empty() && files.settings().order_masters {
+    if may_be_behind_syndics {
         // The minions may be behind a syndic, whose master then applies the rules. That master
         // allows a list of functions if any one is allowed, so it gets only rules that admit them
         // all.

@@ -1,6 +1,7 @@
 //! Who may run what, and see what. Nothing else can make an [`Approved`].
 
 mod approved;
+mod coverage;
 mod data_targets;
 mod effective;
 mod functions;
@@ -10,6 +11,7 @@ mod inventory;
 mod job_listings;
 mod job_options;
 mod lazy_listings;
+mod minion_judge;
 mod minions;
 mod outline;
 mod reach;
@@ -17,6 +19,7 @@ mod rules;
 mod ssh;
 mod state_outline;
 mod topic;
+mod turns;
 mod viewer;
 
 use std::collections::HashMap;
@@ -24,24 +27,30 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use approved::{Approved, Publication, SshRun};
+pub(crate) use coverage::{Admission, Coverage};
+pub(crate) use minion_judge::MinionJudge;
 pub(crate) use outline::{HIDDEN_FIELD, Outline, Scope};
 use parking_lot::{Mutex, MutexGuard};
 use rules::Rules;
 pub(crate) use rules::flaws;
 use serde_json::{Value, json};
 pub(crate) use topic::{JobCall, Topic};
-pub(crate) use viewer::{Viewer, Visibility, shows_only_outlines};
+use turns::Turns;
+pub(crate) use viewer::{JobAccess, Viewer, Visibility, shows_only_outlines};
 
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::{KeyRequest, Keyholder, Principal, Rights};
 use crate::config::{Config, MetricsAccess, clients_of};
 use crate::model::{Family, Identity, MinionCall, Nodegroups, TargetError, Work};
 use crate::python::{Glob, PyRegex};
-use crate::salt::Master;
+use crate::salt::{Master, OverBudget};
 use crate::store::{Store, StoreError};
 
 /// The cache's size. Users share few rule lists, but tokens can hold any number of different ones.
 const COMPILED_LISTS: usize = 1024;
+/// How often a regex in an API key's rules may backtrack on one text. Any user can write those, and
+/// async threads test them.
+const KEY_STEPS: usize = 2000;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Refusal {
@@ -54,10 +63,18 @@ pub(crate) enum Refusal {
     Name(String),
     #[error(transparent)]
     Target(#[from] TargetError),
+    #[error(transparent)]
+    OverBudget(OverBudget),
     #[error("the master's files cannot be read: {0}")]
-    Files(#[from] io::Error),
+    Files(#[source] io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        OverBudget::of(&error).map_or(Self::Files(error), Self::OverBudget)
+    }
 }
 
 fn denied(who: &Principal, reason: String) -> Refusal {
@@ -94,8 +111,10 @@ impl Blocked {
             .collect()
     }
 
+    /// A name on which the regex gives up is blocked.
     fn matches(&self, name: &str) -> bool {
-        self.0.matches(name) || self.1.as_ref().is_some_and(|regex| regex.matches(name))
+        self.0.matches(name)
+            || self.1.as_ref().is_some_and(|regex| regex.try_match(name).unwrap_or(true))
     }
 }
 
@@ -133,11 +152,13 @@ pub(crate) struct Policy {
     store: Store,
     audit: Arc<Audit>,
     compiled: Mutex<Compiled>,
+    turns: Arc<Turns>,
 }
 
 impl Policy {
     pub fn new(master: Arc<Master>, store: Store, audit: Arc<Audit>) -> Self {
-        Self { compiled: Compiled::new(master.config()).into(), master, store, audit }
+        let compiled = Compiled::new(master.config()).into();
+        Self { compiled, turns: Turns::new().into(), master, store, audit }
     }
 
     fn compiled(&self) -> MutexGuard<'_, Compiled> {
@@ -184,8 +205,8 @@ impl Policy {
         let Compiled { config, lists, .. } = &mut *compiled;
         let compile = |list: &Vec<Value>| Rules::compile(list, &config.master.nodegroups);
         let compile_limit = |list| match drops_key_conditions {
-            true => compile(list).without_conditional_functions(),
-            false => compile(list),
+            true => compile(list).limiting_steps(KEY_STEPS).without_conditional_functions(),
+            false => compile(list).limiting_steps(KEY_STEPS),
         };
         let crossed =
             || limits.iter().map(compile_limit).fold(compile(rules), Rules::within).into();

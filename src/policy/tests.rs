@@ -2,11 +2,12 @@
 //! where they are stricter.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Approved, Policy, Publication, Scope, Topic, Visibility};
+use super::{Approved, Policy, Publication, Scope, Topic, Viewer, Visibility};
 use crate::audit::Audit;
 use crate::auth::{KeyInUse, Principal, Rights};
 use crate::background::Supervisor;
@@ -63,6 +64,11 @@ async fn site(release: Release, extra: Value) -> Site {
 fn user(rules: &Value) -> Principal {
     let rights = Rights::Rules { rules: rules.as_array().unwrap().clone(), kept: false };
     Principal::new(Identity { eauth: "pam".into(), name: "ann".into() }, Vec::new(), rights)
+}
+
+/// For an event that has just arrived.
+async fn seen_by(viewer: &Viewer, tag: &Tag, topic: &Topic) -> Visibility {
+    viewer.event(tag, topic, Instant::now(), Vec::new).await
 }
 
 impl Site {
@@ -215,7 +221,7 @@ async fn events_follow_rights() {
     let viewer = site.policy.viewer(&user(&json!([{"web*": ["test.*"]}])));
     let sight = async |tag: &str, data: Value| {
         let tag = Tag::parse(tag);
-        viewer.event(&tag, &Topic::of(&tag, &data)).await
+        seen_by(&viewer, &tag, &Topic::of(&tag, &data)).await
     };
 
     assert!(matches!(
@@ -247,7 +253,9 @@ async fn a_rule_on_grains_shows_the_jobs_of_the_minions_that_have_them() {
         let viewer = site.policy.viewer(&user(&json!([{"G@role:web": ["test.*"]}])));
         let tag = &Tag::parse("salt/job/1/new");
         let topic = Topic::of(tag, &json!({"fun": "test.ping", "minions": ["web1", "db1"]}));
-        let Visibility::Outline(seen) = viewer.event(tag, &topic).await else { panic!("hidden") };
+        let Visibility::Outline(seen) = seen_by(&viewer, tag, &topic).await else {
+            panic!("hidden")
+        };
         assert_eq!(seen.scope, Scope::Minions(["web1".to_owned()].into()));
     }
 }
@@ -267,7 +275,8 @@ async fn a_blacklisted_call_is_not_seen_either() {
     let site = site(Release::Before3008, blacklist).await;
     let viewer = site.policy.viewer(&user(&json!([".*"])));
     let tag = &Tag::parse("salt/job/1/ret/web1");
-    let sight = async |fun: &str| viewer.event(tag, &Topic::of(tag, &json!({"fun": fun}))).await;
+    let sight =
+        async |fun: &str| seen_by(&viewer, tag, &Topic::of(tag, &json!({"fun": fun}))).await;
     assert!(matches!(sight("test.ping").await, Visibility::Outline(_)));
     assert!(matches!(sight("cmd.run").await, Visibility::Hidden));
 }
@@ -296,10 +305,10 @@ async fn a_keys_conditions_tell_nothing_of_others_arguments() {
     {
         let tag = &Tag::parse(tag);
         let topic = Topic::of(tag, &json!({"fun": fun, "fun_args": ["secret"]}));
-        assert_eq!(site.policy.viewer(&key).event(tag, &topic).await, Visibility::Hidden);
+        assert_eq!(seen_by(&site.policy.viewer(&key), tag, &topic).await, Visibility::Hidden);
         // The same conditions in `external_auth` are not the user's to vary.
         assert!(matches!(
-            site.policy.viewer(&user(&rules)).event(tag, &topic).await,
+            seen_by(&site.policy.viewer(&user(&rules)), tag, &topic).await,
             Visibility::Outline(_)
         ));
     }

@@ -80,6 +80,14 @@ impl JobCall {
         Work::from_wire(fun, arg).map(|work| Self::Minions { work, minions, shows_states })
     }
 
+    /// The minions that the master expected; none for a runner or wheel call.
+    pub(super) fn minion_ids(&self) -> &[String] {
+        match self {
+            Self::Minions { minions, .. } => minions,
+            Self::Function { .. } => &[],
+        }
+    }
+
     /// From the record of a runner or wheel call.
     pub fn function(record: &Value) -> Option<Self> {
         let (family, function) = Family::split(record["fun"].as_str()?)?;

@@ -1,18 +1,25 @@
 //! What one user may see of jobs, events and minions.
 
 use std::collections::HashSet;
+use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::rules::Rules;
-use super::{Blacklist, JobCall, Outline, Policy, Scope, Topic};
+use super::rules::{MinionRule, Rules};
+use super::turns::{Turns, UserTurn};
+use super::{Admission, Blacklist, Coverage, JobCall, Outline, Policy, Scope, Topic};
 use crate::auth::Principal;
 use crate::config::entries_for;
 use crate::model::{Bank, Family, Identity, Matcher, Nodegroups, Owner, Work};
 use crate::python::Glob;
-use crate::salt::{Candidates, Master, MinionData, Tag};
+use crate::salt::{Master, MinionData, Tag};
 
+/// An event about more minions is judged on a blocking thread, even if that needs no file.
+const FEW_MINIONS: usize = 16;
+/// A stream that has fallen behind judges by files that are at most this old.
+const LONGEST_LAG: Duration = Duration::from_secs(1);
 /// Whoever may call this runner can read any job in Salt's cache anyway.
 const LOOKUP: &str = "jobs.lookup_jid";
 
@@ -22,6 +29,28 @@ pub(crate) enum Visibility {
     Whole,
     /// Someone else's job, which the user could have run.
     Outline(Outline),
+}
+
+/// How much of a job a user sees, as far as its owner and its call tell.
+pub(crate) enum JobAccess {
+    Decided(Visibility),
+    /// Its outline, on the minions that are covered. Nothing if none is.
+    ByMinion {
+        coverage: Coverage,
+        shows_states: bool,
+    },
+}
+
+fn outline_on(ids: Vec<&str>, shows_states: bool) -> Visibility {
+    if ids.is_empty() {
+        return Visibility::Hidden;
+    }
+    let scope = Scope::Minions(ids.into_iter().map(String::from).collect());
+    Visibility::Outline(Outline { scope, shows_states })
+}
+
+fn borrowed(ids: &[String]) -> Vec<&str> {
+    ids.iter().map(String::as_str).collect()
 }
 
 /// Whether this list from `external_auth` shows others' jobs, and only in outline.
@@ -34,6 +63,8 @@ pub(crate) fn shows_only_outlines(list: &[Value], groups: &Nodegroups) -> bool {
 #[derive(Clone)]
 pub(crate) struct Viewer {
     master: Arc<Master>,
+    turns: Arc<Turns>,
+    made_at: Instant,
     identity: Identity,
     /// The id of their API key, if it has rules of its own.
     narrowed_key: Option<String>,
@@ -64,6 +95,8 @@ impl Policy {
             .map(|users| entries_for(users, &who.identity.name, &who.groups, true));
         Viewer {
             master: Arc::clone(&self.master),
+            turns: Arc::clone(&self.turns),
+            made_at: Instant::now(),
             identity: who.identity.clone(),
             narrowed_key: who.narrowed_key().map(|key| key.id.clone()),
             rules_for_others_jobs: self.rules_for_others_jobs(who),
@@ -82,23 +115,33 @@ impl Policy {
 }
 
 impl Viewer {
-    /// Whether a verdict may need minions' cached data. If not, it needs no blocking thread.
-    fn needs_data(&self) -> bool {
-        let lists = self.rules.iter().chain(&self.rules_for_others_jobs);
-        let mut rules = lists.flat_map(|rules| &rules.minions);
-        rules.any(|rule| rule.target.as_ref().is_some_and(|target| !target.reads_ids_only()))
-    }
-
     pub fn rule_targets(&self) -> impl Iterator<Item = &Matcher> {
         self.rules.iter().flat_map(|rules| &rules.minions).filter_map(|rule| rule.target.as_ref())
     }
 
-    /// `data` may be `None` only where the verdict does not need it.
-    fn among(&self, data: Option<&MinionData>, ids: Vec<String>) -> Candidates {
-        match data {
-            Some(data) => self.master.among_ids(ids).with_data(data),
-            None => self.master.among_ids(ids),
-        }
+    /// Runs `work` on a blocking thread, in the user's turn. Its data shows every change that was
+    /// made before `since`.
+    pub async fn judge<T: Send + 'static>(
+        &self,
+        since: Instant,
+        work: impl FnOnce(&Self, &MinionData) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        self.judge_in(self.turns.of_user(&self.identity).await, since, work).await
+    }
+
+    async fn judge_in<T: Send + 'static>(
+        &self,
+        turn: UserTurn,
+        since: Instant,
+        work: impl FnOnce(&Self, &MinionData) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let thread = self.turns.thread().await;
+        let viewer = Box::new(self.clone());
+        let judging = self.master.files(move |files| {
+            let _held = (turn, thread);
+            work(&viewer, &files.minion_data().current_at(since))
+        });
+        judging.await?
     }
 
     pub fn identity(&self) -> &Identity {
@@ -119,14 +162,40 @@ impl Viewer {
         self.sees_everything || self.tags.iter().any(|glob| glob.matches(tag))
     }
 
-    pub async fn event(&self, tag: &Tag, topic: &Topic) -> Visibility {
+    /// The verdict rests on minions' data from after the event `arrived`, and after this viewer was
+    /// made. If that takes a file, the `upcoming` minions' are read too.
+    pub async fn event(
+        &self,
+        tag: &Tag,
+        topic: &Topic,
+        arrived: Instant,
+        upcoming: impl FnOnce() -> Vec<String>,
+    ) -> Visibility {
         let whole_if = |sees| if sees { Visibility::Whole } else { Visibility::Hidden };
         if self.is_granted(tag) {
             return Visibility::Whole;
         }
         match topic {
             Topic::Job { owner, call, minion, .. } => {
-                match self.job(owner.as_ref(), call.as_ref(), minion.as_deref()).await {
+                let visibility = match self.job_access(owner.as_ref(), call.as_deref()) {
+                    JobAccess::Decided(visibility) => visibility,
+                    JobAccess::ByMinion { coverage, shows_states } => {
+                        let ids = match minion {
+                            Some(minion) => std::slice::from_ref(minion),
+                            None => call.as_deref().map_or(&[][..], JobCall::minion_ids),
+                        };
+                        match self.covered_from_memory(&coverage, ids, arrived) {
+                            Some(covered) => outline_on(covered, shows_states),
+                            // Boxed, so that its future does not enlarge every idle stream.
+                            None => {
+                                let reading =
+                                    self.covered_by_files(coverage, ids, arrived, upcoming);
+                                outline_on(Box::pin(reading).await, shows_states)
+                            }
+                        }
+                    }
+                };
+                match visibility {
                     Visibility::Outline(outline) if !outline.shows_tag(tag) => Visibility::Hidden,
                     visibility => visibility,
                 }
@@ -138,59 +207,123 @@ impl Viewer {
         }
     }
 
-    /// How much of a job the user sees, or with `minion`, of that one's part.
-    pub async fn job(
+    fn covered_from_memory<'a>(
         &self,
-        owner: Option<&Owner>,
-        call: Option<&Arc<JobCall>>,
-        minion: Option<&str>,
-    ) -> Visibility {
-        if self.sees_whole_job(owner) {
-            return Visibility::Whole;
-        }
-        let Some(call) = call else { return Visibility::Hidden };
-        let has_minions = match &**call {
-            JobCall::Minions { minions, .. } => minion.is_some() || !minions.is_empty(),
-            JobCall::Function { .. } => false,
+        coverage: &Coverage,
+        ids: &'a [String],
+        arrived: Instant,
+    ) -> Option<Vec<&'a str>> {
+        let rules = self.rules_for_others_jobs.as_ref().filter(|_| ids.len() <= FEW_MINIONS)?;
+        let since = || {
+            let now = Instant::now();
+            arrived.max(self.made_at).max(now.checked_sub(LONGEST_LAG).unwrap_or(now))
         };
-        if !(has_minions && self.needs_data()) {
-            return self.others_job(None, call, minion);
+        let mut covered = Vec::new();
+        for id in ids {
+            if rules.cover_from_memory(coverage, &self.master, id, since)? {
+                covered.push(id.as_str());
+            }
         }
-        let viewer = Box::new(self.clone());
-        let call = Arc::clone(call);
-        let minion = minion.map(String::from);
-        let judging = self.master.files(move |files| {
-            viewer.others_job(Some(&files.minion_data()), &call, minion.as_deref())
+        Some(covered)
+    }
+
+    /// None are covered if the files cannot be read, or matching goes over its budget.
+    async fn covered_by_files<'a>(
+        &self,
+        coverage: Coverage,
+        ids: &'a [String],
+        arrived: Instant,
+        upcoming: impl FnOnce() -> Vec<String>,
+    ) -> Vec<&'a str> {
+        let turn = self.turns.of_user(&self.identity).await;
+        // Another of the user's streams may have read the files meanwhile.
+        if let Some(covered) = self.covered_from_memory(&coverage, ids, arrived) {
+            return covered;
+        }
+        let (asked, upcoming) = (ids.to_vec(), upcoming());
+        let judging = self.judge_in(turn, Instant::now(), move |viewer, data| {
+            let verdicts = viewer.cover(&coverage, data, &borrowed(&asked));
+            // Only fills the cache. If it fails, each of those events finds that out by itself.
+            let _ = viewer.cover(&coverage, data, &borrowed(&upcoming));
+            verdicts
         });
-        judging.await.unwrap_or(Visibility::Hidden)
+        chosen(ids.iter().map(String::as_str), judging.await.unwrap_or_default())
     }
 
     pub(super) fn sees_whole_job(&self, owner: Option<&Owner>) -> bool {
         self.sees_every_job || self.owns(owner)
     }
 
-    /// How much of someone else's job the user's rules show.
-    pub(super) fn others_job(
-        &self,
-        data: Option<&MinionData>,
-        call: &JobCall,
-        minion: Option<&str>,
-    ) -> Visibility {
-        let Some(rules) = &self.rules_for_others_jobs else { return Visibility::Hidden };
-        match call {
-            JobCall::Function { family, function, arguments }
-                if rules.admits_function(*family, function, arguments.as_ref()) =>
+    pub fn job_access(&self, owner: Option<&Owner>, call: Option<&JobCall>) -> JobAccess {
+        if self.sees_whole_job(owner) {
+            return JobAccess::Decided(Visibility::Whole);
+        }
+        call.map_or(JobAccess::Decided(Visibility::Hidden), |call| self.access_to_others(call))
+    }
+
+    fn access_to_others(&self, call: &JobCall) -> JobAccess {
+        let hidden = JobAccess::Decided(Visibility::Hidden);
+        let outline = |scope, shows_states| {
+            JobAccess::Decided(Visibility::Outline(Outline { scope, shows_states }))
+        };
+        let Some(rules) = &self.rules_for_others_jobs else { return hidden };
+        match *call {
+            JobCall::Function { family, ref function, ref arguments }
+                if rules.admits_function(family, function, arguments.as_ref()) =>
             {
-                Visibility::Outline(Outline { scope: Scope::Master, shows_states: false })
+                outline(Scope::Master, false)
             }
-            JobCall::Function { .. } => Visibility::Hidden,
-            JobCall::Minions { work, minions, shows_states } => {
-                let candidates =
-                    minion.map_or_else(|| minions.clone(), |minion| vec![minion.into()]);
-                match self.could_run(data, rules, work, candidates) {
-                    Scope::Minions(ids) if ids.is_empty() => Visibility::Hidden,
-                    scope => Visibility::Outline(Outline { scope, shows_states: *shows_states }),
-                }
+            JobCall::Function { .. } => hidden,
+            JobCall::Minions { ref work, shows_states, .. } => match self.could_run(rules, work) {
+                Admission::Nowhere => hidden,
+                Admission::Everywhere => outline(Scope::EveryMinion, shows_states),
+                Admission::Where(coverage) => JobAccess::ByMinion { coverage, shows_states },
+            },
+        }
+    }
+
+    /// Where the user sees others' jobs of this function, given the right arguments.
+    pub fn may_see_function(&self, is_of_minions: bool, name: &str) -> Admission {
+        let Some(rules) = &self.rules_for_others_jobs else { return Admission::Nowhere };
+        if !is_of_minions {
+            match [Family::Runner, Family::Wheel].iter().any(|it| rules.names_function(*it, name)) {
+                true => Admission::Everywhere,
+                false => Admission::Nowhere,
+            }
+        } else if self.blacklist.forbids(&self.identity, &Work::one(name, Vec::new())) {
+            Admission::Nowhere
+        } else {
+            rules.admission(&[name], |rule, name| rule.names(name))
+        }
+    }
+
+    pub(super) fn cover(
+        &self,
+        coverage: &Coverage,
+        data: &MinionData,
+        ids: &[&str],
+    ) -> io::Result<Vec<bool>> {
+        let rules = self.rules_for_others_jobs.as_ref();
+        rules.map_or(Ok(Vec::new()), |rules| rules.cover(coverage, data, ids))
+    }
+
+    /// Those of `ids` that are covered. `coverage` must come from this viewer.
+    pub fn covered<'a>(
+        &self,
+        coverage: &Coverage,
+        data: &MinionData,
+        ids: &[&'a str],
+    ) -> io::Result<Vec<&'a str>> {
+        Ok(chosen(ids.iter().copied(), self.cover(coverage, data, ids)?))
+    }
+
+    /// How much of someone else's job the user's rules show. Nothing, if matching fails.
+    pub(super) fn others_job(&self, data: &MinionData, call: &JobCall) -> Visibility {
+        match self.access_to_others(call) {
+            JobAccess::Decided(visibility) => visibility,
+            JobAccess::ByMinion { coverage, shows_states } => {
+                let covered = self.covered(&coverage, data, &borrowed(call.minion_ids()));
+                outline_on(covered.unwrap_or_default(), shows_states)
             }
         }
     }
@@ -243,98 +376,65 @@ impl Viewer {
     }
 
     /// Those of `ids` on which the user may run anything at all.
-    pub fn may_target(&self, data: &MinionData, ids: Vec<String>) -> Vec<String> {
-        self.covered_by_any_rule(Some(data), ids)
+    pub fn may_target(&self, data: &MinionData, ids: Vec<String>) -> io::Result<Vec<String>> {
+        let Some(rules) = &self.rules else { return Ok(Vec::new()) };
+        let admission = rules.admission(&[()], |rule, ()| rule.grants_anything());
+        let verdicts = admitted(rules, admission, data, &ids)?;
+        Ok(chosen(ids, verdicts))
     }
 
-    /// [`Self::may_target`] for async code.
+    /// [`Self::may_target`] for async code. None, if matching fails.
     async fn targetable(&self, ids: Vec<String>) -> Vec<String> {
-        if !self.needs_data() {
-            return self.covered_by_any_rule(None, ids);
-        }
-        let viewer = self.clone();
-        let judging = self.master.files(move |files| viewer.may_target(&files.minion_data(), ids));
+        let judging = self.judge(Instant::now(), |viewer, data| viewer.may_target(data, ids));
         judging.await.unwrap_or_default()
     }
 
-    fn covered_by_any_rule(&self, data: Option<&MinionData>, ids: Vec<String>) -> Vec<String> {
-        let rules = self
-            .rules
-            .iter()
-            .flat_map(|rules| &rules.minions)
-            .filter(|rule| rule.grants_anything());
-        let Some(targets) = rules.map(|rule| rule.target.as_ref()).collect::<Option<Vec<_>>>()
-        else {
-            return ids;
-        };
-        let mut candidates = self.among(data, ids);
-        keep_covered(&mut candidates, &targets);
-        candidates.ids
-    }
-
-    /// Whether the user could have asked for this minion's grains.
-    pub fn sees_grains(&self, data: &MinionData, minion: &str) -> bool {
-        self.may_not_read(data, Bank::Grains, &[minion.into()]).is_empty()
-    }
-
     /// Those of `ids` whose grains, or pillar, the user could not have asked for.
-    pub(super) fn may_not_read(
+    pub fn may_not_read(
         &self,
         data: &MinionData,
         bank: Bank,
         ids: &[String],
-    ) -> HashSet<String> {
+    ) -> io::Result<HashSet<String>> {
         let (runner, function) = match bank {
             Bank::Grains => ("cache.grains", "grains.items"),
             Bank::Pillar => ("cache.pillar", "pillar.items"),
         };
-        let scope = match &self.rules {
-            Some(rules) if rules.admits_function(Family::Runner, runner, None) => {
-                Scope::EveryMinion
-            }
-            Some(rules) => {
-                self.could_run(Some(data), rules, &Work::one(function, Vec::new()), ids.to_vec())
-            }
-            None => Scope::Minions(HashSet::new()),
-        };
-        ids.iter().filter(|id| !scope.contains(id)).cloned().collect()
+        let Some(rules) = &self.rules else { return Ok(ids.iter().cloned().collect()) };
+        if rules.admits_function(Family::Runner, runner, None) {
+            return Ok(HashSet::new());
+        }
+        let admission = self.could_run(rules, &Work::one(function, Vec::new()));
+        let verdicts = ids.iter().zip(admitted(rules, admission, data, ids)?);
+        Ok(verdicts.filter(|(_, may)| !may).map(|(id, _)| id.clone()).collect())
     }
 
-    /// Those of `ids` on which every function of `work` is allowed.
-    fn could_run(
-        &self,
-        data: Option<&MinionData>,
-        rules: &Rules,
-        work: &Work,
-        ids: Vec<String>,
-    ) -> Scope {
+    /// Where every function of `work` is allowed.
+    fn could_run(&self, rules: &Rules, work: &Work) -> Admission {
         if self.blacklist.forbids(&self.identity, work) {
-            return Scope::Minions(HashSet::new());
+            return Admission::Nowhere;
         }
-        let mut candidates = self.among(data, ids);
-        let mut everywhere = true;
-        for invocation in work.invocations() {
-            let admitting = rules.minions.iter().filter(|rule| rule.admits(invocation));
-            let Some(targets) =
-                admitting.map(|rule| rule.target.as_ref()).collect::<Option<Vec<_>>>()
-            else {
-                continue;
-            };
-            keep_covered(&mut candidates, &targets);
-            everywhere = false;
-        }
-        if everywhere {
-            Scope::EveryMinion
-        } else {
-            Scope::Minions(candidates.ids.into_iter().collect())
-        }
+        rules.admission(work.invocations(), MinionRule::admits)
     }
 }
 
-/// Keeps the candidates that one of `targets` covers. A target whose data cannot be read covers
-/// none.
-fn keep_covered(candidates: &mut Candidates, targets: &[&Matcher]) {
-    let covered: HashSet<_> =
-        targets.iter().flat_map(|target| candidates.covered(target).unwrap_or_default()).collect();
-    candidates.ids.retain(|id| covered.contains(id));
+/// A verdict for each of `ids`.
+fn admitted(
+    rules: &Rules,
+    admission: Admission,
+    data: &MinionData,
+    ids: &[String],
+) -> io::Result<Vec<bool>> {
+    match admission {
+        Admission::Where(coverage) => rules.cover(&coverage, data, &borrowed(ids)),
+        same_for_all => Ok(vec![same_for_all == Admission::Everywhere; ids.len()]),
+    }
 }
+
+/// The items whose verdict is true. One without a verdict is left out.
+fn chosen<T>(items: impl IntoIterator<Item = T>, verdicts: Vec<bool>) -> Vec<T> {
+    items.into_iter().zip(verdicts).filter_map(|(item, yes)| yes.then_some(item)).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -4,5 +4,5 @@ mod pattern;
 mod regex_limits;
 mod values;
 
-pub(crate) use pattern::{Glob, PyRegex};
+pub(crate) use pattern::{Glob, PyRegex, TooManySteps};
 pub(crate) use values::*;

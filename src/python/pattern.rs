@@ -6,7 +6,10 @@ use super::regex_limits;
 
 /// A pattern of Python's `fnmatch`: `*` crosses `/`, `[!x]` negates, and nothing escapes.
 #[derive(Clone, Debug)]
-pub(crate) struct Glob(Vec<Piece>);
+pub(crate) struct Glob {
+    pieces: Vec<Piece>,
+    size: usize,
+}
 
 #[derive(Clone, Debug)]
 enum Piece {
@@ -40,18 +43,23 @@ impl Glob {
                 c => Piece::Char(c),
             });
         }
-        Self(pieces)
+        Self { pieces, size: chars.len() }
+    }
+
+    /// The pattern's length, with which the time of a match grows.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// The longest text that every match contains.
     pub fn longest_literal(&self) -> String {
         let literal = |piece: &Piece| if let Piece::Char(c) = piece { Some(*c) } else { None };
-        let runs = self.0.split(|piece| literal(piece).is_none());
+        let runs = self.pieces.split(|piece| literal(piece).is_none());
         runs.max_by_key(|run| run.len()).into_iter().flatten().filter_map(literal).collect()
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let (mut pieces, mut text) = (self.0.as_slice(), text.chars());
+        let (mut pieces, mut text) = (self.pieces.as_slice(), text.chars());
         // Only the last star ever needs to take more, so there is no exponential case.
         let mut retry = None;
         loop {
@@ -100,6 +108,11 @@ impl Piece {
     }
 }
 
+/// A regex gave up on a text, so whether it matches is not known.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("a regular expression backtracks more than its limit of {0} times on one text")]
+pub(crate) struct TooManySteps(usize);
+
 /// A pattern of Python's `re.match`: tied to the start of the text and not to its end.
 #[derive(Clone, Debug)]
 pub(crate) struct PyRegex {
@@ -109,11 +122,15 @@ pub(crate) struct PyRegex {
     lenient: Regex,
     /// What it took to compile; at most [`Self::BUDGET`].
     pub cost: usize,
+    /// How often it may backtrack on one text.
+    steps: usize,
 }
 
 impl PyRegex {
     /// A few bytes such as `\w{200}` compile to megabytes. This much is about 500 `\w`.
     pub const BUDGET: usize = 1_000_000;
+    /// About 8 ms.
+    const STEPS: usize = 100_000;
 
     /// `None` if Python would not compile it, or if it is over the budget.
     pub fn new(pattern: &str) -> Option<Self> {
@@ -123,11 +140,17 @@ impl PyRegex {
         if cost > Self::BUDGET || !regex_limits::compiles(pattern, &tree.expr) {
             return None;
         }
-        let compile = |end: &str| {
-            let body = translate(pattern, end)?;
-            RegexBuilder::new(&format!(r"\A(?:{body})")).backtrack_limit(100_000).build().ok()
-        };
-        Some(Self { strict: compile("$")?, lenient: compile(r"(?:$|(?=\n\z))")?, cost })
+        let compile = |end| build(&format!(r"\A(?:{})", translate(pattern, end)?), Self::STEPS);
+        let (strict, lenient) = (compile("$")?, compile(r"(?:$|(?=\n\z))")?);
+        Some(Self { strict, lenient, cost, steps: Self::STEPS })
+    }
+
+    /// Makes it give up on a text after backtracking this often.
+    pub fn limit_steps(&mut self, steps: usize) {
+        let again = |regex: &Regex| build(regex.as_str(), steps);
+        if let Some((strict, lenient)) = again(&self.strict).zip(again(&self.lenient)) {
+            *self = Self { strict, lenient, steps, cost: self.cost };
+        }
     }
 
     /// What compiling would take; `None` if Python would not compile it.
@@ -137,15 +160,24 @@ impl PyRegex {
     }
 
     /// Python's verdict.
-    pub fn matches(&self, text: &str) -> bool {
+    pub fn try_match(&self, text: &str) -> Result<bool, TooManySteps> {
         let regex = if text.ends_with('\n') { &self.lenient } else { &self.strict };
-        regex.is_match(text).unwrap_or(false)
+        regex.is_match(text).map_err(|_| TooManySteps(self.steps))
+    }
+
+    /// False also if it gives up, so use it only where no match is the safe answer.
+    pub fn matches(&self, text: &str) -> bool {
+        self.try_match(text) == Ok(true)
     }
 
     /// Python's verdict, except that a final newline cannot slip past `$`.
     pub fn admits(&self, text: &str) -> bool {
         self.matches(text) && (!text.ends_with('\n') || self.strict.is_match(text).unwrap_or(false))
     }
+}
+
+fn build(translated: &str, steps: usize) -> Option<Regex> {
+    RegexBuilder::new(translated).backtrack_limit(steps).build().ok()
 }
 
 /// The cost of any expression that is compiled by itself.

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::durable::{Rollout, RolloutError, Rollouts, outcome_of};
+use super::durable::{RolloutError, Rollouts};
 use super::leases::LEASE;
 use super::supervisor::TICK;
 use crate::auth::AuthError;
@@ -80,68 +80,67 @@ impl Driver {
     }
 
     async fn step(&self, pause: &mut Countdown) -> Result<ControlFlow<()>, RolloutError> {
-        let rollout = self.rollouts.load(&self.lease.rollout).await?;
-        let flow = self.advance(&rollout, pause).await?;
+        let row = self.rollouts.load(&self.lease.rollout).await?;
+        let flow = self.advance(&row, pause).await?;
         if flow.is_continue() && !self.closing.is_cancelled() {
-            self.rollouts.note_progress(&rollout.row).await?;
+            self.rollouts.note_progress(&row).await?;
         }
         Ok(flow)
     }
 
     async fn advance(
         &self,
-        rollout: &Rollout,
+        row: &RolloutRow,
         pause: &mut Countdown,
     ) -> Result<ControlFlow<()>, RolloutError> {
-        let row = &rollout.row;
         if let Some(jid) = row.batch_jid.as_deref().and_then(Jid::parse) {
             if let Some(was_published) =
                 self.closing.run_until_cancelled(self.await_batch(row, &jid)).await
             {
-                self.end_batch(&jid, was_published?).await?;
+                self.end_batch(row, &jid, was_published?).await?;
             }
             return Ok(ControlFlow::Continue(()));
         }
-        let failures =
-            rollout.minions.iter().filter(|minion| outcome_of(minion).is_failure()).count() as i64;
-        let waiting = rollout.minions.iter().filter(|minion| minion.jid.is_none());
-        let batch: Vec<_> =
-            waiting.take(row.batch_size as usize).map(|minion| minion.minion.clone()).collect();
-        if rollout.state() != RolloutState::Running {
-            Ok(ControlFlow::Break(()))
-        } else if failures > row.max_failures {
-            self.stop(
-                rollout,
-                Some(format!(
-                    "The job failed on {failures} of its minions, and `max_failures` is {}.",
-                    row.max_failures
-                )),
-            )
-            .await
-        } else if batch.is_empty() {
-            self.stop(rollout, None).await
-        } else if let Some(left) = pause.left(row.next_batch_at, row.batch_wait, store::now()) {
+        if row.state != RolloutState::Running {
+            return Ok(ControlFlow::Break(()));
+        }
+        let store = &self.rollouts.store;
+        let failures = store.rollout_failures(&row.id).await?;
+        if failures > row.max_failures {
+            let reason = format!(
+                "The job failed on {failures} of its minions, and `max_failures` is {}.",
+                row.max_failures
+            );
+            return self.stop(row, Some(reason)).await;
+        }
+        let left = pause.left(row.next_batch_at, row.batch_wait, store::now());
+        // During a pause it only matters whether any minion is left.
+        let size = if left.is_some() { 1 } else { row.batch_size };
+        let batch = store.next_batch(&row.id, size).await?;
+        if batch.is_empty() {
+            self.stop(row, None).await
+        } else if let Some(left) = left {
             self.pause(left.min(TICK)).await;
             Ok(ControlFlow::Continue(()))
         } else {
-            self.send_batch(rollout, batch).await
+            self.send_batch(row, batch).await
         }
     }
 
     /// Halts the rollout for a reason, or without one ends it as done.
     async fn stop(
         &self,
-        rollout: &Rollout,
+        row: &RolloutRow,
         reason: Option<String>,
     ) -> Result<ControlFlow<()>, RolloutError> {
         let state = if reason.is_some() { RolloutState::Halted } else { RolloutState::Done };
-        self.rollouts.set_state(&rollout.row, RolloutState::Running, state, reason).await?;
+        self.rollouts.set_state(row, RolloutState::Running, state, reason).await?;
         Ok(ControlFlow::Break(()))
     }
 
     async fn send_batch(
         &self,
-        rollout: &Rollout,
+        row: &RolloutRow,
         minions: Vec<String>,
     ) -> Result<ControlFlow<()>, RolloutError> {
         let Rollouts { master, store, dispatch, .. } = &*self.rollouts;
@@ -149,21 +148,18 @@ impl Driver {
             return Ok(ControlFlow::Break(()));
         }
         let jid = Jid::generate();
-        let job = match self.approve(rollout, &jid, &minions).await {
+        let job = match self.approve(row, &jid, &minions).await {
             Err(error) if error.delivery() == Delivery::Refused => {
-                return self
-                    .stop(rollout, Some(format!("The next batch was refused: {error}.")))
-                    .await;
+                return self.stop(row, Some(format!("The next batch was refused: {error}."))).await;
             }
             approved => approved?,
         };
         if !store.begin_batch(&self.lease, jid.as_str(), &minions).await? {
             return Ok(ControlFlow::Break(()));
         }
-        let announce =
-            || self.rollouts.announce(&rollout.row, RolloutState::Running, None, Some(&jid));
+        let announce = || self.rollouts.announce(row, RolloutState::Running, None, Some(&jid));
         match dispatch.publish(job).await {
-            Ok(None) => self.end_batch(&jid, true).await?,
+            Ok(None) => self.end_batch(row, &jid, true).await?,
             Ok(Some(_)) => announce(),
             Err(error) if matches!(error.delivery(), Delivery::MaybeSent(_)) => announce(),
             Err(not_sent) => {
@@ -183,7 +179,7 @@ impl Driver {
                     return Err(not_sent.into());
                 }
                 return self
-                    .stop(rollout, Some(format!("The next batch was not sent: {not_sent}.")))
+                    .stop(row, Some(format!("The next batch was not sent: {not_sent}.")))
                     .await;
             }
         }
@@ -193,13 +189,12 @@ impl Driver {
     /// Approves a batch under the current rules, not those from when the rollout began.
     async fn approve(
         &self,
-        rollout: &Rollout,
+        row: &RolloutRow,
         jid: &Jid,
         minions: &[String],
     ) -> Result<Approved<Publication>, RolloutError> {
         let Rollouts { master, auth, dispatch, .. } = &*self.rollouts;
-        let row = &rollout.row;
-        let spec = self.rollouts.whole_call(rollout).await?;
+        let spec = self.rollouts.whole_call(row).await?;
         if spec.has_masked_arguments() {
             return Err(Refusal::Denied("its secret arguments are no longer stored".into()).into());
         }
@@ -257,9 +252,13 @@ impl Driver {
     }
 
     /// Gives every minion of the batch an outcome, also those that its job never named.
-    async fn end_batch(&self, jid: &Jid, was_published: bool) -> Result<(), RolloutError> {
-        let Rollout { row, mut minions, .. } = self.rollouts.load(&self.lease.rollout).await?;
-        minions.retain(|minion| minion.jid.as_deref() == Some(jid.as_str()));
+    async fn end_batch(
+        &self,
+        row: &RolloutRow,
+        jid: &Jid,
+        was_published: bool,
+    ) -> Result<(), RolloutError> {
+        let mut minions = self.rollouts.store.batch_minions(&row.id, jid.as_str()).await?;
         let unnamed = minions.iter().filter(|minion| minion.outcome.is_none());
         let mut keyed: HashSet<_> = unnamed.map(|minion| minion.minion.clone()).collect();
         if !keyed.is_empty() {

@@ -18,12 +18,12 @@ use crate::events::{Events, OWN_TAGS};
 use crate::fleet::{Fleet, FleetError};
 use crate::jobs::{JobError, Jobs};
 use crate::model::{
-    BatchSize, CallSpec, Counts, Jid, JobKind, JobSpec, MinionCall, Outcome, Page, RolloutState,
+    BatchSize, CallSpec, Jid, JobKind, JobSpec, MinionCall, Outcome, Page, RolloutState,
 };
 use crate::policy::{Policy, Refusal};
 use crate::salt::Master;
 use crate::share::Holder;
-use crate::store::{self, KeyClaim, RolloutMinionRow, RolloutRow, Store, StoreError};
+use crate::store::{self, KeyClaim, RolloutMinionRow, RolloutRow, RolloutTally, Store, StoreError};
 
 /// The data of `saltgate/rollout/<id>/state`, and of `saltgate/rollout/<id>/batch`.
 #[derive(Serialize, ToSchema)]
@@ -95,20 +95,12 @@ pub(crate) struct RolloutPlan {
 pub(crate) struct Rollout {
     pub row: RolloutRow,
     pub spec: JobSpec,
-    pub minions: Vec<RolloutMinionRow>,
+    pub tally: RolloutTally,
 }
 
 impl Rollout {
     pub fn state(&self) -> RolloutState {
         self.row.state
-    }
-
-    pub fn counts(&self) -> Counts {
-        let mut counts = Counts::new();
-        for minion in &self.minions {
-            *counts.entry(outcome_of(minion)).or_default() += 1;
-        }
-        counts
     }
 }
 
@@ -235,27 +227,49 @@ impl Rollouts {
         format!("{}:{}", self.master.id(), self.master.settings().ret_port)
     }
 
-    pub(super) async fn load(&self, id: &str) -> Result<Rollout, RolloutError> {
+    /// The rollout's row, which costs the same for any number of minions.
+    pub(super) async fn load(&self, id: &str) -> Result<RolloutRow, RolloutError> {
         let row = self.store.rollout(id).await?.ok_or(RolloutError::Unknown)?;
-        Ok(self.complete(row).await?)
+        Ok(self.unstored_reasons.fill_in(row))
     }
 
-    /// Adds the spec and the minions to a rollout's row.
-    async fn complete(&self, row: RolloutRow) -> Result<Rollout, StoreError> {
-        let row = self.unstored_reasons.fill_in(row);
-        let minions = self.store.rollout_minions(&row.id).await?;
-        Ok(Rollout { spec: row.spec()?, minions, row })
+    /// Only its owner and users who may read every job can see a rollout.
+    async fn load_for(&self, who: &Principal, id: &str) -> Result<RolloutRow, RolloutError> {
+        let row = self.load(id).await?;
+        let may_see = is_owner(who, &row) || self.policy.viewer(who).sees_every_job();
+        may_see.then_some(row).ok_or(RolloutError::Unknown)
     }
 
-    /// Reads a rollout. Only its owner and users who may read every job can see it.
-    pub async fn get(&self, who: &Principal, id: &str) -> Result<Rollout, RolloutError> {
-        let mut rollout = self.load(id).await?;
-        let may_see = is_owner(who, &rollout.row) || self.policy.viewer(who).sees_every_job();
-        if !may_see {
-            return Err(RolloutError::Unknown);
+    /// Adds to each row its call, with the secret arguments that can be had, and its counts.
+    async fn complete(&self, rows: Vec<RolloutRow>) -> Result<Vec<Rollout>, StoreError> {
+        let ids: Vec<_> = rows.iter().map(|row| row.id.as_str()).collect();
+        let mut tallies = self.store.rollout_tallies(&ids).await?;
+        let mut rollouts = Vec::new();
+        for row in rows {
+            let tally = tallies.remove(&row.id).unwrap_or_default();
+            rollouts.push(Rollout { spec: row.spec()?, tally, row });
         }
-        self.restore_arguments(std::slice::from_mut(&mut rollout)).await?;
-        Ok(rollout)
+        self.restore_arguments(&mut rollouts).await?;
+        Ok(rollouts)
+    }
+
+    /// Fails unless the user may see the rollout.
+    pub async fn check_visible(&self, who: &Principal, id: &str) -> Result<(), RolloutError> {
+        self.load_for(who, id).await.map(drop)
+    }
+
+    /// Reads a rollout, and the page of its minions that follows `after`.
+    pub async fn get(
+        &self,
+        who: &Principal,
+        id: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<(Rollout, Page<RolloutMinionRow>), RolloutError> {
+        let row = self.load_for(who, id).await?;
+        let rollout = self.complete(vec![row]).await?.pop().ok_or(RolloutError::Unknown)?;
+        let minions = self.store.rollout_minions(id, after, limit as u32 + 1).await?;
+        Ok((rollout, Page::cut(minions, limit, |row| &row.minion)))
     }
 
     /// Completes when the rollout is not running. Polled, since another gateway may drive it.
@@ -283,13 +297,9 @@ impl Rollouts {
             .store
             .rollouts(owner, key.map(|key| key.id.as_str()), before, limit as u32 + 1)
             .await?;
-        let rows = Page::cut(rows, limit, |row| &row.id);
-        let mut page = Page { items: Vec::new(), next: rows.next };
-        for row in rows.items {
-            page.items.push(self.complete(row).await?);
-        }
-        self.restore_arguments(&mut page.items).await?;
-        Ok(page)
+        let rows = rows.into_iter().map(|row| self.unstored_reasons.fill_in(row));
+        let Page { items, next } = Page::cut(rows, limit, |row| &row.id);
+        Ok(Page { items: self.complete(items).await?, next })
     }
 
     /// Pauses, resumes or cancels. A batch that is out runs to its end either way.
@@ -299,8 +309,8 @@ impl Rollouts {
         id: &str,
         to: RolloutState,
     ) -> Result<(), RolloutError> {
-        let rollout = self.get(who, id).await?;
-        if !is_owner(who, &rollout.row) {
+        let row = self.load_for(who, id).await?;
+        if !is_owner(who, &row) {
             self.policy.require_full_rights(who, "steering someone else's rollout")?;
         }
         let action = match to {
@@ -309,18 +319,16 @@ impl Rollouts {
             _ => Action::RolloutCancel,
         };
         let entry = Entry::new(action, &who.actor()).about(id);
-        if ![to, RolloutState::Running, RolloutState::Paused].contains(&rollout.state()) {
-            let error = RolloutError::WrongState(rollout.state());
+        if ![to, RolloutState::Running, RolloutState::Paused].contains(&row.state) {
+            let error = RolloutError::WrongState(row.state);
             self.audit.note(entry.refused(&error));
             return Err(error);
         }
         self.audit.record(entry).await?;
         let reason = (to != RolloutState::Running)
             .then(|| format!("It was {} by {}.", to.name(), who.identity.name));
-        if rollout.state() != to
-            && !self.set_state(&rollout.row, RolloutState::Paused, to, reason).await?
-        {
-            return Err(RolloutError::WrongState(self.load(id).await?.state()));
+        if row.state != to && !self.set_state(&row, RolloutState::Paused, to, reason).await? {
+            return Err(RolloutError::WrongState(self.load(id).await?.state));
         }
         self.wake.notify_one();
         Ok(())

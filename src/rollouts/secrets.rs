@@ -1,23 +1,19 @@
 //! A rollout's secret arguments, which are stored apart and only until it ends.
 
-use std::time::Duration;
-
-use tokio::time::timeout;
-
 use super::Rollouts;
 use super::durable::Rollout;
 use crate::config::MaskSettings;
+use crate::jobs::with_cache_timeout;
 use crate::model::{Jid, JobSpec};
-use crate::store::{Store, StoreError};
+use crate::store::{RolloutRow, Store, StoreError};
 
-const CACHE_TIMEOUT: Duration = Duration::from_secs(20);
 const PAGE: u32 = 100;
 
 impl Rollouts {
     /// The call that its batches send. It is masked once the rollout has ended.
-    pub(super) async fn whole_call(&self, rollout: &Rollout) -> Result<JobSpec, StoreError> {
-        let secret = self.store.rollout_secrets(&rollout.row.id).await?;
-        let spec = rollout.spec.clone();
+    pub(super) async fn whole_call(&self, row: &RolloutRow) -> Result<JobSpec, StoreError> {
+        let secret = self.store.rollout_secrets(&row.id).await?;
+        let spec = row.spec()?;
         Ok(JobSpec { call: secret.unwrap_or(spec.call), ..spec })
     }
 
@@ -32,15 +28,14 @@ impl Rollouts {
             if self.store.is_rollout_data_deleted(&rollout.row.id).await? {
                 continue;
             }
-            let mut spec = self.whole_call(rollout).await?;
-            let last = rollout.minions.iter().filter_map(|minion| minion.jid.as_deref()).max();
-            if let Some(jid) = last.and_then(Jid::parse)
-                && is_cache_readable
+            let mut spec = self.whole_call(&rollout.row).await?;
+            if is_cache_readable
                 && spec.has_masked_arguments()
+                && let Some(last) = self.store.last_batch(&rollout.row.id).await?
+                && let Some(jid) = Jid::parse(&last)
             {
-                let restoring =
-                    timeout(CACHE_TIMEOUT, self.jobs.restore_arguments(&jid, &mut spec));
-                is_cache_readable = matches!(restoring.await, Ok(Ok(())));
+                let restoring = self.jobs.restore_arguments(&jid, &mut spec);
+                is_cache_readable = with_cache_timeout(restoring).await.is_ok();
             }
             rollout.spec = spec;
         }

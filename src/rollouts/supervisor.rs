@@ -100,7 +100,7 @@ impl Rollouts {
 
     /// Whether this master has a key for each minion that has no outcome yet.
     async fn has_keys_for_open_minions(&self, id: &str) -> Result<bool, StoreError> {
-        let minions = self.store.rollout_minions(id).await?;
+        let minions = self.store.rollout_minions(id, None, u32::MAX).await?;
         let reaches = self.master.files(move |files| {
             let mut rest = minions.iter().filter(|minion| outcome_of(minion).is_open());
             rest.all(|minion| files.has_accepted_key(&minion.minion))

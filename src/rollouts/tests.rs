@@ -5,8 +5,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Rollout, RolloutError, RolloutPlan, outcome_of};
+use crate::model::Counts;
 use crate::model::RolloutState::{self, Cancelled, Done, Halted, Paused, Running};
 use crate::salt::fake::{Loss, PublishFault, Script};
+use crate::testing::fleet::reads_of;
 use crate::testing::{Node, Site, batches_of, command, eventually, key, pass, state_run, user};
 
 async fn stopped(node: &Node, id: &str) -> Rollout {
@@ -19,7 +21,11 @@ async fn stopped(node: &Node, id: &str) -> Rollout {
 /// Its state, and the outcomes on `db1`, `web1` and `web2`.
 async fn ending(node: &Node, id: &str) -> (RolloutState, String) {
     let rollout = stopped(node, id).await;
-    let outcomes: Vec<_> = rollout.minions.iter().map(|minion| outcome_of(minion).name()).collect();
+    let minions = node.rollout_minions(id).await;
+    let mut counts = Counts::new();
+    minions.iter().for_each(|minion| *counts.entry(outcome_of(minion)).or_default() += 1);
+    assert_eq!(rollout.tally.counts, counts);
+    let outcomes: Vec<_> = minions.iter().map(|minion| outcome_of(minion).name()).collect();
     (rollout.state(), outcomes.join(" "))
 }
 
@@ -99,7 +105,7 @@ async fn it_waits_for_a_batch_that_is_queued() {
 async fn a_forged_return_sends_no_further_batch() {
     let site = Site::start().await;
     let id = held_on_db1(&site).await;
-    let jid = site.rollout(&id).await.minions[0].jid.clone().unwrap();
+    let jid = site.rollout_minions(&id).await[0].jid.clone().unwrap();
     let data = json!({"jid": jid, "id": "db1", "fun": "cmd.run", "return": 1, "retcode": 0});
     site.master.fire(format!("salt/job/{jid}/ret/db1"), data);
     pass(60).await;
@@ -190,7 +196,8 @@ async fn a_batch_that_may_have_gone_out_is_unconfirmed_and_not_sent_again() {
     let plan = RolloutPlan { max_failures: 1, ..batches_of(1) };
     let id = site.roll_out(command("*", "a"), plan).await.unwrap();
     assert_eq!(ending(&site, &id).await, (Done, "failed succeeded succeeded".into()));
-    assert!(site.rollout(&id).await.minions[0].unconfirmed);
+    assert!(site.rollout_minions(&id).await[0].unconfirmed);
+    assert_eq!(site.rollout(&id).await.tally.unconfirmed, ["db1"]);
     assert_eq!(site.runs("a"), [0, 1, 1]);
 }
 
@@ -216,4 +223,21 @@ async fn a_key_starts_its_rollout_once() {
     stopped(&site, &id).await;
     assert_eq!(start().await, id);
     assert_eq!(site.runs("a"), [1, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_pauses_and_listings_read_no_more_rows_among_many_minions() {
+    let site = Site::start().await;
+    // They come after the real ones, and the first of them halts the rollout.
+    let ghosts: Vec<_> = (0..2000).map(|number| format!("zz{number}")).collect();
+    let call = command(&format!("db1,web1,web2,{}", ghosts.join(",")), "a");
+    let plan = RolloutPlan { wait: Duration::from_secs(5), ..batches_of(1) };
+    let ((), reads) = reads_of(async {
+        let id = site.roll_out(call, plan).await.unwrap();
+        assert_eq!(stopped(&site, &id).await.state(), Halted);
+        let page = site.gateway.rollouts.list(&user("ann"), None, 9).await.unwrap();
+        assert_eq!(Vec::from_iter(page.items[0].tally.counts.values().copied()), [1999, 3, 1]);
+    })
+    .await;
+    assert!(reads.rows < ghosts.len() / 2, "{reads:?}");
 }

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::files::job_cache::JobCache;
 use super::files::syndics;
+use super::files::verdict_cache::VerdictCache;
 use super::install::{self, Install};
 use super::wire::bus;
 use super::wire::channel::{QUEUE, RequestError};
@@ -50,6 +51,7 @@ pub(crate) struct Master {
     pub(super) external_job_cache: OnceLock<Weak<dyn ExternalJobCache>>,
     pub(super) syndic_ids: ArcSwap<HashSet<String>>,
     pub(super) resources: ArcSwap<Resources>,
+    pub(super) verdicts: Arc<VerdictCache>,
     id: OnceLock<String>,
 }
 
@@ -84,6 +86,7 @@ impl Master {
             external_job_cache: OnceLock::new(),
             syndic_ids: ArcSwap::from_pointee(syndics::read_ids(&config.master)),
             resources: ArcSwap::default(),
+            verdicts: Arc::default(),
             id: OnceLock::new(),
             config: LiveConfig::new(config),
         }

@@ -15,6 +15,7 @@ pub(crate) use bus_event::{BusEvent, CallStep, JobStep, Tag, TagKind};
 
 pub(crate) use files::access::{MasterFiles, Moved};
 pub(crate) use files::banks::CacheBank;
+pub(crate) use files::budget::OverBudget;
 pub(crate) use files::call_locks::{CallLock, CallNotes};
 pub(crate) use files::call_processes::{CallProcesses, Liveness, REACTOR_USER, WatchedCall};
 pub(crate) use files::confined::Confined;

@@ -40,6 +40,11 @@ impl JobFilter {
         as_glob(self.function.as_deref())
     }
 
+    /// Tests a glob, if the filter has one, on a job's functions, which are joined by commas.
+    pub fn admits_function(&self, functions: &str) -> bool {
+        self.function_glob().is_none_or(|glob| any_matches(&glob, functions))
+    }
+
     pub(super) fn narrow_by_function(&self, select: Sql) -> Sql {
         narrow(select, self.function.as_deref())
     }

@@ -86,8 +86,13 @@ impl JobFilter {
     /// Selects these columns of the newest matching jobs. The caller must still test a function
     /// glob.
     pub(super) fn select(&self, columns: &str, limit: u32) -> Sql {
+        self.then_newest(sql(format!("SELECT {columns} FROM jobs WHERE TRUE")), limit)
+    }
+
+    /// Ends a query on `jobs`, which has a condition already, as [`Self::select`] does.
+    pub(super) fn then_newest(&self, select: Sql, limit: u32) -> Sql {
         let mut select = self
-            .narrow_by_function(sql(format!("SELECT {columns} FROM jobs WHERE TRUE")))
+            .narrow_by_function(select)
             .then_if(" AND jid >= ?", self.from.as_ref())
             .then_if(" AND jid < ?", self.before.as_ref())
             .then_if(" AND user_name = ?", self.user.as_ref())

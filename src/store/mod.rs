@@ -19,6 +19,7 @@ mod hook_deliveries;
 mod idempotency;
 mod issuer_keys;
 mod job_data;
+mod job_listing;
 mod journal;
 mod owners;
 mod postgres;
@@ -33,6 +34,7 @@ mod sql;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod text_set;
 mod trend;
 mod users;
 
@@ -53,10 +55,11 @@ use database::Database;
 use dictionaries::DictionaryCache;
 pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
+pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
-pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutWithWork};
+pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
 use secrecy::{ExposeSecret, SecretString};
 pub(crate) use sessions::SessionRow;
 use sha2::{Digest, Sha256};

@@ -1,5 +1,6 @@
 //! Rollouts. Each step that a driver takes is one transaction, fenced by its lease.
 
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::ages::Dates;
@@ -7,8 +8,21 @@ use super::database::Transaction;
 use super::sql::{Sql, sql};
 use super::{KeyClaim, Rebuild, Store, StoreError, now};
 use crate::model::{
-    CallSpec, Identity, JobKind, JobSpec, Outcome, Owner, RolloutState, SavedLogin,
+    CallSpec, Counts, Identity, JobKind, JobSpec, Outcome, Owner, RolloutState, SavedLogin,
 };
+
+/// Minions in one statement.
+const CHUNK: usize = 500;
+/// Outcomes come from the job's current results, so a late return shows up.
+const MINIONS: &str =
+    "SELECT planned.minion, planned.jid, coalesce(results.outcome, planned.outcome) AS outcome,
+         CASE WHEN results.outcome IS NULL THEN planned.reason ELSE results.reason END AS reason,
+         planned.unconfirmed AND results.outcome IS NULL AS unconfirmed
+     FROM rollout_minions AS planned LEFT JOIN results USING (jid, minion) WHERE rollout = $1";
+/// The minions that were sent the job and whose outcome may still change, as in the index
+/// `rollout_minions_unsettled`. A success is final: it was verified before its batch ended.
+const UNSETTLED: &str = " FROM rollout_minions AS planned LEFT JOIN results USING (jid, minion)
+     WHERE planned.jid IS NOT NULL AND coalesce(planned.outcome, '') <> 'succeeded' AND rollout";
 
 #[derive(Clone, sqlx::FromRow)]
 pub(crate) struct RolloutRow {
@@ -65,6 +79,15 @@ pub(crate) struct RolloutMinionRow {
     pub unconfirmed: bool,
 }
 
+/// What is shown of all of a rollout's minions together.
+#[derive(Default)]
+pub(crate) struct RolloutTally {
+    /// Those not yet sent the job are `pending`.
+    pub counts: Counts,
+    /// Ordered by id.
+    pub unconfirmed: Vec<String>,
+}
+
 /// A rollout that is running, or has a batch out.
 #[derive(sqlx::FromRow)]
 pub(crate) struct RolloutWithWork {
@@ -117,7 +140,7 @@ impl Store {
             let insert = sql("INSERT INTO rollout_secrets (rollout, call_json) VALUES ($1, $2)");
             insert.bind(&row.id).bind(call).run(&mut transaction).await?;
         }
-        for chunk in minions.chunks(500) {
+        for chunk in minions.chunks(CHUNK) {
             let rows = chunk.iter().map(|minion| vec![(&row.id).into(), minion.into()]);
             let insert =
                 sql("INSERT INTO rollout_minions (rollout, minion) VALUES").then_rows(rows);
@@ -197,17 +220,84 @@ impl Store {
             .await
     }
 
-    /// The rollout's minions, ordered by id. Outcomes come from the job's current results, so a
-    /// late return shows up.
-    pub async fn rollout_minions(&self, id: &str) -> Result<Vec<RolloutMinionRow>, StoreError> {
-        let select = sql(
-            "SELECT planned.minion, planned.jid, coalesce(results.outcome, planned.outcome) AS outcome,
-                 CASE WHEN results.outcome IS NULL THEN planned.reason ELSE results.reason END AS reason,
-                 planned.unconfirmed AND results.outcome IS NULL AS unconfirmed
-             FROM rollout_minions AS planned LEFT JOIN results USING (jid, minion)
-             WHERE rollout = $1 ORDER BY planned.minion",
-        );
-        select.bind(id).all(&self.database).await
+    /// Up to `limit` of the rollout's minions, ordered by id.
+    pub async fn rollout_minions(
+        &self,
+        id: &str,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<RolloutMinionRow>, StoreError> {
+        let select = sql(MINIONS).bind(id).then_if(" AND planned.minion > ?", after);
+        select.then_if(" ORDER BY planned.minion LIMIT ?", Some(limit)).all(&self.database).await
+    }
+
+    /// The minions of one batch, in no order.
+    pub async fn batch_minions(
+        &self,
+        id: &str,
+        jid: &str,
+    ) -> Result<Vec<RolloutMinionRow>, StoreError> {
+        sql(MINIONS).bind(id).then_if(" AND planned.jid = ?", Some(jid)).all(&self.database).await
+    }
+
+    /// The first minions that have not been sent the job, ordered by id.
+    pub async fn next_batch(&self, id: &str, size: i64) -> Result<Vec<String>, StoreError> {
+        // `jid` is in the order only so that PostgreSQL reads the index in its order too.
+        let select = sql("SELECT minion FROM rollout_minions WHERE rollout = $1 AND jid IS NULL
+            ORDER BY jid, minion LIMIT $2");
+        select.bind(id).bind(size).column(&self.database).await
+    }
+
+    pub async fn last_batch(&self, id: &str) -> Result<Option<String>, StoreError> {
+        let select = sql("SELECT max(jid) FROM rollout_minions WHERE rollout = $1").bind(id);
+        Ok(select.value::<Option<String>>(&self.database).await?.flatten())
+    }
+
+    /// On how many minions the job has failed or stayed silent. Its cost grows only with those.
+    pub async fn rollout_failures(&self, id: &str) -> Result<i64, StoreError> {
+        let select = sql("SELECT coalesce(results.outcome, planned.outcome, 'pending'), count(*)");
+        let select = select.then(UNSETTLED).then(" = $1 GROUP BY 1").bind(id);
+        let counts: Vec<(Outcome, i64)> = select.all(&self.database).await?;
+        Ok(counts.iter().filter(|(outcome, _)| outcome.is_failure()).map(|(_, count)| count).sum())
+    }
+
+    /// By rollout. It is one statement, so that the counts add up while a rollout runs.
+    pub async fn rollout_tallies(
+        &self,
+        ids: &[&str],
+    ) -> Result<HashMap<String, RolloutTally>, StoreError> {
+        // A row without an outcome counts all minions, and those that have not been sent the job.
+        let select = sql("SELECT rollout, CAST(NULL AS TEXT), CAST(NULL AS TEXT), count(*),
+                (SELECT count(*) FROM rollout_minions WHERE jid IS NULL AND rollout = planned.rollout)
+            FROM rollout_minions AS planned WHERE rollout")
+            .then_in(ids)
+            .then(" GROUP BY rollout UNION ALL
+                SELECT rollout, coalesce(results.outcome, planned.outcome, 'pending'),
+                    CASE WHEN planned.unconfirmed AND results.outcome IS NULL THEN planned.minion END,
+                    count(*), count(*)")
+            .then(UNSETTLED)
+            .then_in(ids)
+            .then(" GROUP BY 1, 2, 3");
+        type Row = (String, Option<Outcome>, Option<String>, i64, i64);
+        let mut rows: Vec<Row> = select.all(&self.database).await?;
+        // The totals come first, and the unconfirmed minions in their order.
+        rows.sort_unstable_by_key(|(_, outcome, minion, ..)| (outcome.is_some(), minion.clone()));
+        let mut tallies = HashMap::<_, RolloutTally>::new();
+        for (id, outcome, unconfirmed, count, waiting) in rows {
+            let RolloutTally { counts, unconfirmed: list } = tallies.entry(id).or_default();
+            let (count, waiting) = (count.unsigned_abs(), waiting.unsigned_abs());
+            let Some(outcome) = outcome else {
+                counts.extend([(Outcome::Pending, waiting), (Outcome::Succeeded, count - waiting)]);
+                continue;
+            };
+            counts.entry(Outcome::Succeeded).and_modify(|rest| *rest -= count);
+            *counts.entry(outcome).or_default() += count;
+            list.extend(unconfirmed);
+        }
+        for tally in tallies.values_mut() {
+            tally.counts.retain(|_, count| *count > 0);
+        }
+        Ok(tallies)
     }
 
     /// Changes the state if it is one of `from`, and tells whether it was.
@@ -283,12 +373,13 @@ impl Store {
         if update.bind(jid).run(&mut transaction).await? == 0 {
             return Ok(false);
         }
-        for minion in minions {
+        for chunk in minions.chunks(CHUNK) {
             let assign = sql(
-                "UPDATE rollout_minions SET jid = $3 WHERE rollout = $1 AND minion = $2 AND jid IS NULL",
+                "UPDATE rollout_minions SET jid = $1 WHERE rollout = $2 AND jid IS NULL AND minion IN",
             );
-            if assign.bind(&lease.rollout).bind(minion).bind(jid).run(&mut transaction).await? == 0
-            {
+            let assign = assign.bind(jid).bind(&lease.rollout);
+            let assign = assign.then_rows([chunk.iter().map(Into::into).collect()]);
+            if assign.run(&mut transaction).await? != chunk.len() as u64 {
                 return Ok(false);
             }
         }
@@ -317,13 +408,19 @@ impl Store {
         let Some(mut transaction) = self.close_batch(lease, jid, wait).await? else {
             return Ok(());
         };
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
         for row in minions {
-            let update = sql(
-                "UPDATE rollout_minions SET outcome = $3, reason = $4, unconfirmed = $5 WHERE rollout = $1 AND minion = $2",
-            );
-            let update =
-                update.bind(&lease.rollout).bind(&row.minion).bind(row.outcome.map(Outcome::name));
-            update.bind(&row.reason).bind(row.unconfirmed).run(&mut transaction).await?;
+            alike.entry((row.outcome, &row.reason, row.unconfirmed)).or_default().push(&row.minion);
+        }
+        for ((outcome, reason, unconfirmed), ids) in alike {
+            for chunk in ids.chunks(CHUNK) {
+                let update = sql(
+                    "UPDATE rollout_minions SET outcome = $1, reason = $2, unconfirmed = $3 WHERE rollout = $4 AND minion IN",
+                );
+                let update = update.bind(outcome.map(Outcome::name)).bind(reason).bind(unconfirmed);
+                let ids = chunk.iter().map(|id| (*id).into()).collect();
+                update.bind(&lease.rollout).then_rows([ids]).run(&mut transaction).await?;
+            }
         }
         transaction.commit().await
     }

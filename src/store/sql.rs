@@ -224,7 +224,10 @@ impl Sql {
     /// Fetches all rows. Outside a transaction the statement must only read, since it runs on
     /// SQLite's reader pool.
     pub async fn all<T: Row>(self, on: impl Into<On<'_>>) -> Result<Vec<T>, StoreError> {
-        Ok(self.raw_rows(on.into()).await?.iter().map(RawRow::decode).collect::<Result<_, _>>()?)
+        let rows = self.raw_rows(on.into()).await?;
+        #[cfg(test)]
+        crate::testing::fleet::note_query(rows.len());
+        Ok(rows.iter().map(RawRow::decode).collect::<Result<_, _>>()?)
     }
 
     pub async fn first<T: Row>(self, on: impl Into<On<'_>>) -> Result<Option<T>, StoreError> {

@@ -47,6 +47,7 @@ macro_rules! on_both {
     )*};
 }
 
+mod listings;
 mod returns;
 mod wrong_clocks;
 
@@ -171,6 +172,10 @@ fn audit_row(id: &str, retention: RetentionClass) -> AuditRow {
 }
 
 async fn add_rollout(store: &Store) {
+    add_rollout_on(store, &["a".into(), "b".into()]).await;
+}
+
+async fn add_rollout_on(store: &Store, minions: &[String]) {
     let row = RolloutRow {
         id: "r1".into(),
         owner_eauth: "pam".into(),
@@ -189,7 +194,7 @@ async fn add_rollout(store: &Store) {
         api_key: None,
         home: "master".into(),
     };
-    store.add_rollout(&row, Some("{}"), &["a".into(), "b".into()], None).await.unwrap();
+    store.add_rollout(&row, Some("{}"), minions, None).await.unwrap();
 }
 
 async fn unfinished_rollouts_are_counted_by_owner(store: Store) {
@@ -431,7 +436,7 @@ async fn a_former_lease_changes_nothing(store: Store) {
     store.undo_batch(&former, "2").await.unwrap();
     store.end_batch(&present, "2", &[], 0.0).await.unwrap();
     assert!(!store.begin_batch(&present, "3", &["b".into(), "a".into()]).await.unwrap());
-    let minions = store.rollout_minions("r1").await.unwrap();
+    let minions = store.rollout_minions("r1", None, 9).await.unwrap();
     assert_eq!(minions.iter().map(|row| row.jid.as_deref()).collect::<Vec<_>>(), [Some("2"), None]);
 }
 

@@ -1,5 +1,6 @@
 //! Whole gateways beside a fake master, for tests on a paused clock.
 
+pub(crate) mod fleet;
 pub(crate) mod highstates;
 mod shared_cases;
 mod simulation;
@@ -23,7 +24,7 @@ use crate::model::{Arguments, BatchSize, Identity, Jid, MinionCall, Outcome, Tar
 use crate::rollouts::{Rollout, RolloutError, RolloutPlan};
 use crate::salt::Master;
 use crate::salt::fake::{FakeLink, FakeMaster, FakeMinion};
-use crate::store::ResultRow;
+use crate::store::{ResultRow, RolloutMinionRow};
 
 pub(crate) const MINIONS: [&str; 3] = ["db1", "web1", "web2"];
 /// On the paused clock, so it takes no time.
@@ -254,6 +255,10 @@ impl Node {
     }
 
     pub async fn rollout(&self, id: &str) -> Rollout {
-        self.gateway.rollouts.get(&user("ann"), id).await.unwrap()
+        self.gateway.rollouts.get(&user("ann"), id, None, 0).await.unwrap().0
+    }
+
+    pub async fn rollout_minions(&self, id: &str) -> Vec<RolloutMinionRow> {
+        self.gateway.rollouts.get(&user("ann"), id, None, 1000).await.unwrap().1.items
     }
 }

@@ -100,7 +100,7 @@ async fn subscribe(
     let after = params.after.as_deref();
     let tags = params.tag.iter().map(|tag| Glob::new(tag)).collect();
     let Some(jid) = params.jid else { return Ok(Some(app.events.resume(after, tags))) };
-    let job = jobs::summary(app, &session.principal, &jobs::parse_jid(&jid)?).await?;
+    let job = jobs::summary_as_stored(app, &session.principal, &jobs::parse_jid(&jid)?).await?;
     if !job.done && app.history.is_of_another_master(&job.jid).await {
         return Err(ApiError::conflict(
             "this job's events go to a gateway beside another master; ask that one, or wait with `GET /jobs/{jid}`",

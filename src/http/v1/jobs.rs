@@ -172,11 +172,16 @@ pub(super) fn parse_jid(text: &str) -> Result<Jid, ApiError> {
     Jid::parse(text).ok_or_else(unknown)
 }
 
-pub(super) async fn summary(
+/// For a route that shows no arguments.
+pub(super) async fn summary_as_stored(
     app: &AppState,
     who: &Principal,
     jid: &Jid,
 ) -> Result<JobSummary, ApiError> {
+    app.history.summary_as_stored(&app.policy.viewer(who), jid).await?.ok_or_else(unknown)
+}
+
+async fn summary(app: &AppState, who: &Principal, jid: &Jid) -> Result<JobSummary, ApiError> {
     app.history.summary(&app.policy.viewer(who), jid).await?.ok_or_else(unknown)
 }
 
@@ -282,7 +287,7 @@ pub(super) async fn cancel_job(
 ) -> Result<Response, ApiError> {
     let who = &session.principal;
     let jid = parse_jid(&jid)?;
-    let job = summary(&app, who, &jid).await?;
+    let job = summary_as_stored(&app, who, &jid).await?;
     app.dispatch.cancel(who, &job).await?;
     view(
         &app,
@@ -307,7 +312,7 @@ pub(super) async fn delete_job_data(
     Id(jid): Id,
     _: Body<Nothing>,
 ) -> Result<StatusCode, ApiError> {
-    let job = summary(&app, &session.principal, &parse_jid(&jid)?).await?;
+    let job = summary_as_stored(&app, &session.principal, &parse_jid(&jid)?).await?;
     app.dispatch.delete_job_data(&session.principal, &job).await?;
     Ok(StatusCode::NO_CONTENT)
 }

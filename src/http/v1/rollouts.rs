@@ -19,7 +19,7 @@ use super::paging;
 use crate::auth::Principal;
 use crate::dispatch::exact_work;
 use crate::http::{ApiError, AppState};
-use crate::model::{Counts, Map, MinionCall, Outcome, Page, RolloutState};
+use crate::model::{Counts, Map, MinionCall, Outcome, RolloutState};
 use crate::rollouts::{self, RolloutPlan, outcome_of};
 use crate::store::timestamp;
 
@@ -156,13 +156,8 @@ impl From<&rollouts::Rollout> for RolloutSummary {
             user: row.owner_name.clone(),
             eauth: row.owner_eauth.clone(),
             started_at: timestamp(row.created_at),
-            counts: rollout.counts(),
-            unconfirmed: rollout
-                .minions
-                .iter()
-                .filter(|minion| minion.unconfirmed)
-                .map(|minion| minion.minion.clone())
-                .collect(),
+            counts: rollout.tally.counts.clone(),
+            unconfirmed: rollout.tally.unconfirmed.clone(),
         }
     }
 }
@@ -176,17 +171,13 @@ async fn view(
     let wait = paging::wait(params.wait_seconds)?;
     let limit = paging::limit(params.limit, MINIONS_PER_PAGE)?;
     let after = paging::from_cursor(params.cursor)?;
-    let mut rollout = app.rollouts.get(who, id).await?;
     if !wait.is_zero() {
+        app.rollouts.check_visible(who, id).await?;
         app.closing.run_until_cancelled(tokio::time::timeout(wait, app.rollouts.stopped(id))).await;
-        rollout = app.rollouts.get(who, id).await?;
     }
+    let (rollout, page) = app.rollouts.get(who, id, after.as_deref(), limit).await?;
     let summary = (&rollout).into();
-    let rest = rollout
-        .minions
-        .into_iter()
-        .filter(|row| after.as_ref().is_none_or(|after| row.minion > *after));
-    let results = rest.map(|row| {
+    let results = page.items.into_iter().map(|row| {
         let unsent = row.jid.is_none().then(|| "The job has not been sent to it.".into());
         RolloutResult {
             outcome: outcome_of(&row),
@@ -195,8 +186,11 @@ async fn view(
             jid: row.jid,
         }
     });
-    let page = Page::cut(results, limit, |result| &result.minion);
-    Ok(Json(Rollout { summary, results: page.items, next_cursor: paging::to_cursor(page.next) }))
+    Ok(Json(Rollout {
+        summary,
+        results: results.collect(),
+        next_cursor: paging::to_cursor(page.next),
+    }))
 }
 
 /// Start a rollout

@@ -1,6 +1,7 @@
 //! The stored jobs: writing them, importing them from Salt's job cache, and reading them.
 
 pub(super) mod import;
+mod listing;
 pub(super) mod queries;
 pub(super) mod reader;
 pub(super) mod record;

@@ -1,20 +1,19 @@
 //! Reads the history, as far as a user may see it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
 use crate::jobs::outcome::NO_KEY;
 use crate::jobs::{Job, JobError, Jobs};
-use crate::model::{Counts, Jid, JobSpec, Outcome, Owner, Page, Target};
-use crate::policy::{Outline, Scope, Viewer, Visibility};
-use crate::store::{CancelRow, JobFilter, JobRow, MinionOutcome, StoreError};
+use crate::model::{Counts, Jid, JobSpec, Outcome, Owner, Target};
+use crate::policy::{Coverage, JobAccess, Outline, Scope, Viewer, Visibility};
+use crate::store::{CancelRow, JobRow, MinionOutcome, StoreError};
 
 const POLL: Duration = Duration::from_millis(200);
 const SAVE_WAIT: Duration = Duration::from_secs(10);
-/// How many jobs one request looks through for those that the user may see.
-const MAX_SCANNED: usize = 2000;
 
 pub(crate) struct JobSummary {
     pub jid: Jid,
@@ -28,7 +27,7 @@ pub(crate) struct JobSummary {
     pub data_deleted: bool,
     /// Set for someone else's job, which the user could have run.
     pub(super) outline: Option<Outline>,
-    /// For a user who sees only some minions, those with their outcomes.
+    /// For a user who sees only some minions, those with their outcomes. Empty in a listing.
     pub(super) visible: Option<Vec<MinionOutcome>>,
     /// The requests to cancel it, by minion.
     pub(super) cancel: Vec<CancelRow>,
@@ -48,6 +47,50 @@ impl JobSummary {
     /// Whether this user may get the missing arguments and returns from Salt's job cache.
     pub(in crate::jobs) fn may_be_restored(&self) -> bool {
         !self.data_deleted && self.outline.is_none()
+    }
+}
+
+/// A stored job that the user sees, or may see once its minions are judged.
+pub(super) struct SeenJob {
+    pub row: JobRow,
+    jid: Jid,
+    pub spec: JobSpec,
+    /// Set until the minions are judged, for a user who could have run it only on some.
+    pub coverage: Option<Coverage>,
+    outline: Option<Outline>,
+    visible: Option<Vec<MinionOutcome>>,
+    pub counts: Option<Counts>,
+}
+
+impl SeenJob {
+    /// `None` if its call already hides it.
+    pub fn of(viewer: &Viewer, row: JobRow) -> Result<Option<Self>, StoreError> {
+        let Some(jid) = Jid::parse(&row.jid) else { return Ok(None) };
+        let spec = row.spec()?;
+        let access = viewer.job_access(row.owner().as_ref(), spec.job_call(Vec::new()).as_ref());
+        let (outline, coverage) = match access {
+            JobAccess::Decided(Visibility::Hidden) => return Ok(None),
+            JobAccess::Decided(Visibility::Whole) => (None, None),
+            JobAccess::Decided(Visibility::Outline(outline)) => (Some(outline), None),
+            JobAccess::ByMinion { coverage, shows_states } => {
+                let scope = Scope::Minions(HashSet::new());
+                (Some(Outline { scope, shows_states }), Some(coverage))
+            }
+        };
+        let visible = coverage.as_ref().map(|_| Vec::new());
+        Ok(Some(Self { row, jid, spec, coverage, outline, visible, counts: None }))
+    }
+
+    /// With the minions that may be named to the user, and all that they see by outcome.
+    pub fn on_minions(mut self, named: HashSet<String>, seen: &[(Outcome, Vec<&str>)]) -> Self {
+        if let Some(outline) = &mut self.outline {
+            outline.scope = Scope::Minions(named);
+        }
+        let mut counts = Counts::new();
+        for (outcome, ids) in seen.iter().filter(|(_, ids)| !ids.is_empty()) {
+            *counts.entry(*outcome).or_default() += ids.len() as u64;
+        }
+        Self { coverage: None, counts: Some(counts), ..self }
     }
 }
 
@@ -75,6 +118,17 @@ impl Jobs {
         viewer: &Viewer,
         jid: &Jid,
     ) -> Result<Option<JobSummary>, JobError> {
+        let mut job = self.summary_as_stored(viewer, jid).await?;
+        self.restore_all_arguments(job.as_mut_slice()).await;
+        Ok(job)
+    }
+
+    /// [`Self::summary`] for a caller who shows no arguments, so that secret ones stay masked.
+    pub async fn summary_as_stored(
+        self: &Arc<Self>,
+        viewer: &Viewer,
+        jid: &Jid,
+    ) -> Result<Option<JobSummary>, JobError> {
         let live = self.resume_if_local(jid).await?;
         saved(live.as_deref()).await;
         let row = self.store.job(jid.as_str()).await?;
@@ -84,9 +138,34 @@ impl Jobs {
             saved(live.as_deref()).await;
         }
         let Some(row) = row else { return Ok(None) };
-        let mut job = self.summarize(viewer, row, true).await?;
-        self.restore_all_arguments(job.as_mut_slice()).await;
-        Ok(job)
+        let Some(job) = SeenJob::of(viewer, row)? else { return Ok(None) };
+        let Some(job) = self.judge_minions(viewer, job).await? else { return Ok(None) };
+        Ok(Some(self.summarize(viewer, job, true).await?))
+    }
+
+    /// `None` if the user sees none of the job's minions.
+    async fn judge_minions(
+        &self,
+        viewer: &Viewer,
+        job: SeenJob,
+    ) -> Result<Option<SeenJob>, JobError> {
+        let Some(coverage) = job.coverage.clone() else { return Ok(Some(job)) };
+        let groups = self.store.outcome_groups(&[&job.row.jid]).await?;
+        let judging = viewer.judge(Instant::now(), move |viewer, data| {
+            let mut seen = Vec::new();
+            let mut visible = Vec::new();
+            for group in groups.values().flatten() {
+                let outcome = group.outcome;
+                let ids = viewer.covered(&coverage, data, &Vec::from_iter(group.minions()))?;
+                visible
+                    .extend(ids.iter().map(|id| MinionOutcome { minion: (*id).into(), outcome }));
+                seen.push((outcome, ids));
+            }
+            visible.sort_unstable_by(|one, other| one.minion.cmp(&other.minion));
+            let job = job.on_minions(visible.iter().map(|it| it.minion.clone()).collect(), &seen);
+            Ok((!visible.is_empty()).then_some(SeenJob { visible: Some(visible), ..job }))
+        });
+        Ok(judging.await?)
     }
 
     /// Completes when the job is done. One that another gateway follows is polled.
@@ -99,45 +178,23 @@ impl Jobs {
         }
     }
 
-    async fn summarize(
+    pub(super) async fn summarize(
         &self,
         viewer: &Viewer,
-        row: JobRow,
+        job: SeenJob,
         may_be_cancelled: bool,
-    ) -> Result<Option<JobSummary>, StoreError> {
-        let Some(jid) = Jid::parse(&row.jid) else { return Ok(None) };
-        let mut spec = row.spec()?;
+    ) -> Result<JobSummary, StoreError> {
+        let SeenJob { row, jid, mut spec, outline, visible, counts, .. } = job;
         let owner = row.owner();
-        let call = |minions| spec.job_call(minions).map(Arc::new);
-        // Try without the job's minions first: only rules with a target need them loaded.
-        let mut seen = viewer.job(owner.as_ref(), call(Vec::new()).as_ref(), None).await;
-        let mut outcomes = Vec::new();
-        if seen == Visibility::Hidden {
-            outcomes = self.store.outcomes(&row.jid).await?;
-            let minions = outcomes.iter().map(|row| row.minion.clone()).collect();
-            seen = viewer.job(owner.as_ref(), call(minions).as_ref(), None).await;
-        }
-        let outline = match seen {
-            Visibility::Hidden => return Ok(None),
-            Visibility::Whole => None,
-            Visibility::Outline(outline) => Some(outline),
-        };
         let cancel = match may_be_cancelled {
             true => self.store.cancel_requests(&row.jid).await?,
             false => Vec::new(),
         };
-        let mut counts = Counts::new();
+        let counts = match counts {
+            Some(counts) => counts,
+            None => self.store.counts(&row.jid).await?,
+        };
         let mut warnings = Vec::new();
-        let mut visible = None;
-        if let Some(Outline { scope: Scope::Minions(minions), .. }) = &outline {
-            outcomes.retain(|row| minions.contains(&row.minion));
-            for row in &outcomes {
-                *counts.entry(row.outcome).or_default() += 1;
-            }
-            visible = Some(outcomes);
-        } else {
-            counts = self.store.counts(&row.jid).await?;
-        }
         if outline.as_ref().is_none_or(Outline::shows_whole_fleet) {
             warnings = serde_json::from_str(&row.warnings_json).unwrap_or_default();
             warnings.splice(..0, self.cancel_warning(&jid, &cancel).await?);
@@ -149,7 +206,7 @@ impl Jobs {
                 (false, viewer.cut_barred_from_target(kind, &mut spec.call.target).await)
             }
         };
-        Ok(Some(JobSummary {
+        Ok(JobSummary {
             jid,
             spec,
             owner,
@@ -162,58 +219,7 @@ impl Jobs {
             outline,
             visible,
             cancel,
-        }))
-    }
-
-    /// Newest first. A page may be short, or empty, and still have a next one.
-    pub async fn list(
-        &self,
-        viewer: &Viewer,
-        filter: JobFilter,
-        limit: usize,
-    ) -> Result<Page<JobSummary>, StoreError> {
-        let mut page = self.list_as_stored(viewer, filter, limit).await?;
-        self.restore_all_arguments(&mut page.items).await;
-        Ok(page)
-    }
-
-    async fn list_as_stored(
-        &self,
-        viewer: &Viewer,
-        mut filter: JobFilter,
-        limit: usize,
-    ) -> Result<Page<JobSummary>, StoreError> {
-        let mut items = Vec::new();
-        let mut scanned = 0;
-        loop {
-            let rows = self.store.jobs(&filter, limit as u32 + 1).await?;
-            let is_last = rows.len() <= limit;
-            let cancelled = match rows.last().zip(rows.first()) {
-                Some((oldest, newest)) => {
-                    self.store.cancelled_jids(&oldest.jid, &newest.jid).await?
-                }
-                None => Vec::new(),
-            };
-            for row in rows {
-                let is_cancelled = cancelled.contains(&row.jid);
-                if items.len() == limit || scanned == MAX_SCANNED {
-                    return Ok(Page { items, next: filter.before });
-                }
-                filter.before = Some(row.jid.clone());
-                scanned += 1;
-                // Filter again on the visible minions, or a match would reveal a hidden one.
-                let fits = |MinionOutcome { minion, outcome }: &MinionOutcome| {
-                    filter.minion.as_ref().is_none_or(|wanted| wanted == minion)
-                        && filter.outcome.as_ref().is_none_or(|wanted| wanted == outcome)
-                };
-                items.extend(self.summarize(viewer, row, is_cancelled).await?.filter(|job| {
-                    job.visible.as_ref().is_none_or(|visible| visible.iter().any(fits))
-                }));
-            }
-            if is_last {
-                return Ok(Page { items, next: None });
-            }
-        }
+        })
     }
 
     /// The minions visible to the user on which the job is running or may still run.

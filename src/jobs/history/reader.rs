@@ -23,6 +23,14 @@ impl History {
         self.0.summary(viewer, jid).await
     }
 
+    pub async fn summary_as_stored(
+        &self,
+        viewer: &Viewer,
+        jid: &Jid,
+    ) -> Result<Option<JobSummary>, JobError> {
+        self.0.summary_as_stored(viewer, jid).await
+    }
+
     pub async fn results(
         &self,
         job: &mut JobSummary,
@@ -38,7 +46,7 @@ impl History {
         viewer: &Viewer,
         filter: JobFilter,
         limit: usize,
-    ) -> Result<Page<JobSummary>, StoreError> {
+    ) -> Result<Page<JobSummary>, JobError> {
         self.0.list(viewer, filter, limit).await
     }
 
@@ -47,7 +55,7 @@ impl History {
         viewer: &Viewer,
         filter: JobFilter,
         interval: Interval,
-    ) -> Result<OutcomeCounts, StoreError> {
+    ) -> Result<OutcomeCounts, JobError> {
         self.0.count_outcomes(viewer, filter, interval).await
     }
 

@@ -86,7 +86,7 @@ fn unreadable_cache(error: &JobCacheError) -> String {
     format!("Salt's job cache cannot be read, and may still hold what is shown as gone: {error}")
 }
 
-async fn with_cache_timeout<T>(
+pub(crate) async fn with_cache_timeout<T>(
     reading: impl Future<Output = Result<T, JobCacheError>>,
 ) -> Result<T, JobCacheError> {
     let late = || JobCacheError::Failed("it does not answer".into());

@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::jobs::Jobs;
+use crate::jobs::{JobError, Jobs};
 use crate::model::{Counts, Jid, Outcome};
 use crate::policy::Viewer;
-use crate::store::{JobFilter, StoreError};
+use crate::store::JobFilter;
 
 /// How many jobs are counted for a user whose access must be checked job by job.
 const MAX_JOBS: usize = 2000;
@@ -71,7 +71,7 @@ impl Jobs {
         viewer: &Viewer,
         filter: JobFilter,
         interval: Interval,
-    ) -> Result<OutcomeCounts, StoreError> {
+    ) -> Result<OutcomeCounts, JobError> {
         let digits = interval.digits();
         let mut periods = BTreeMap::<Timestamp, Counts>::new();
         let mut add = |jid: &str, outcome: Outcome, count: u64| {
@@ -87,21 +87,18 @@ impl Jobs {
             }
         } else {
             let minion = filter.minion.clone();
-            let page = self.list(viewer, filter, MAX_JOBS).await?;
+            let page = self.list_as_stored(viewer, filter, MAX_JOBS).await?;
             counted_since = page.next.as_deref().and_then(Jid::parse).map(|jid| jid.time());
-            for job in page.items {
-                let jid = job.jid.as_str();
-                match &minion {
-                    None => {
-                        for (outcome, count) in job.counts {
-                            add(jid, outcome, count);
-                        }
-                    }
-                    // The list holds only jobs in which the user sees this minion.
-                    Some(minion) => {
-                        if let Some(result) = self.store.result(jid, minion).await? {
-                            add(jid, result.outcome, 1);
-                        }
+            if let Some(minion) = minion {
+                // The list holds only jobs in which the user sees this minion.
+                let jids: Vec<_> = page.items.iter().map(|job| job.jid.as_str()).collect();
+                for (jid, outcome) in self.store.outcomes_on(&minion, &jids).await? {
+                    add(&jid, outcome, 1);
+                }
+            } else {
+                for job in page.items {
+                    for (outcome, count) in job.counts {
+                        add(job.jid.as_str(), outcome, count);
                     }
                 }
             }

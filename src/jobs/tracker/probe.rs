@@ -141,7 +141,7 @@ pub(super) fn undecided(files: &MasterFiles, target: &Target) -> io::Result<Vec<
     if target.matcher().reads_ids_only() || !files.minion_data().is_in_files() {
         return Ok(Vec::new());
     }
-    let mut minions = files.accepted()?.undecided(target.matcher())?;
+    let mut minions = files.accepted_for(target.matcher())?.undecided(target.matcher())?;
     minions.retain(|id| !files.is_syndic(id));
     Ok(minions)
 }

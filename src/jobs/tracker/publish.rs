@@ -9,7 +9,7 @@ use crate::jobs::{Job, Jobs};
 use crate::model::{Jid, JobSpec, Target, TargetError};
 use crate::policy::{Approved, Publication};
 use crate::python;
-use crate::salt::{CommandError, KeyState, MasterFiles, Publish, Published, RequestError};
+use crate::salt::{CommandError, MasterFiles, Publish, Published, RequestError};
 use crate::share::{NoRoom, Part};
 use crate::store::StoreError;
 
@@ -66,7 +66,7 @@ fn reached_by(files: &MasterFiles, target: &Target) -> Option<Vec<String>> {
     if !target.matcher().reads_ids_only() && files.external_cache().is_some() {
         return None;
     }
-    let accepted = files.keys().ok()?.ids(KeyState::Accepted).ok()?;
+    let accepted = files.keys().ok()?.accepted_for(target.matcher()).ok()?;
     files.among(accepted).possible(target.matcher()).ok()
 }
 

@@ -66,13 +66,37 @@ impl Rules {
 
     /// Without the functions that it admits only with certain arguments.
     pub fn without_conditional_functions(mut self) -> Self {
-        let on_minions = self.minions.iter_mut().flat_map(|rule| &mut rule.functions);
-        let on_master = self.lists.iter_mut().flat_map(|list| &mut list.master);
-        let on_master = on_master.filter_map(|rule| rule.functions.as_mut());
-        for functions in on_minions.map(Arc::make_mut).chain(on_master) {
+        for functions in self.function_lists() {
             functions.retain(|function| function.conditions.is_none());
         }
         self
+    }
+
+    /// With regexes that give up, and so admit nothing, after backtracking this often.
+    pub fn limiting_steps(mut self, steps: usize) -> Self {
+        for target in self.minions.iter_mut().filter_map(|rule| rule.target.as_mut()) {
+            target.each_word_mut(&mut |word| {
+                if let Matcher::Regex(regex) = word {
+                    regex.limit_steps(steps);
+                }
+            });
+        }
+        for function in self.function_lists().flatten() {
+            let conditions = function.conditions.iter_mut().flatten();
+            let arguments = conditions.flat_map(|Condition { positional, keywords }| {
+                positional.iter_mut().chain(keywords.iter_mut().map(|(_, pattern)| pattern))
+            });
+            for regex in arguments.flatten().chain([&mut function.name]) {
+                regex.limit_steps(steps);
+            }
+        }
+        self
+    }
+
+    fn function_lists(&mut self) -> impl Iterator<Item = &mut Vec<FunctionRule>> {
+        let on_minions = self.minions.iter_mut().flat_map(|rule| &mut rule.functions);
+        let on_master = self.lists.iter_mut().flat_map(|list| &mut list.master);
+        on_minions.map(Arc::make_mut).chain(on_master.filter_map(|rule| rule.functions.as_mut()))
     }
 
     pub fn are_full(&self) -> bool {

@@ -3,7 +3,9 @@
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Instant;
 
+use super::budget::Budget;
 use super::job_cache::JobCache;
 use super::keys::Keys;
 use super::minion_data::MinionData;
@@ -11,7 +13,22 @@ use crate::config::{Data, MasterSettings};
 use crate::salt::{ExternalData, Master};
 
 /// The master's files and processes. Its methods block, so only [`Master::files`] hands it out.
-pub(crate) struct MasterFiles(Arc<Master>);
+pub(crate) struct MasterFiles {
+    master: Arc<Master>,
+    asked_at: Instant,
+    budget: Arc<Budget>,
+}
+
+/// Ends the matching of a caller who no longer waits for it.
+struct AbandonOnDrop(Option<Arc<Budget>>);
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        if let Some(budget) = &self.0 {
+            budget.abandon();
+        }
+    }
+}
 
 /// The setting that has moved some data out of the master's files. Old files may remain.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -32,13 +49,20 @@ impl From<Moved> for io::Error {
 
 impl Master {
     /// Runs `work` on a blocking thread. Fails only if it panics, or the runtime is stopping.
+    ///
+    /// All matching in `work` shares one budget, and fails if this future is dropped early.
     pub async fn files<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&MasterFiles) -> T + Send + 'static,
     ) -> io::Result<T> {
-        let files = MasterFiles(Arc::clone(self));
+        let budget = Arc::<Budget>::default();
+        let mut waiting = AbandonOnDrop(Some(Arc::clone(&budget)));
+        let files = MasterFiles { master: Arc::clone(self), asked_at: Instant::now(), budget };
         let span = tracing::Span::current();
-        Ok(tokio::task::spawn_blocking(move || span.in_scope(|| work(&files))).await?)
+        let value = tokio::task::spawn_blocking(move || span.in_scope(|| work(&files))).await?;
+        // A lazy answer goes on matching while it is written.
+        waiting.0 = None;
+        Ok(value)
     }
 }
 
@@ -47,14 +71,14 @@ impl Deref for MasterFiles {
     type Target = Master;
 
     fn deref(&self) -> &Master {
-        &self.0
+        &self.master
     }
 }
 
 impl MasterFiles {
     /// For a [`Lazy`](crate::model::Lazy) answer, which is read later on a blocking thread.
     pub fn for_lazy_reads(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self { master: Arc::clone(&self.master), budget: Arc::clone(&self.budget), ..*self }
     }
 
     pub fn keys(&self) -> Result<Keys<'_>, Moved> {
@@ -77,7 +101,7 @@ impl MasterFiles {
 
     /// What the files hold, which is nothing where [`Master::external_cache`] names a setting.
     pub fn minion_data(&self) -> MinionData {
-        MinionData::new(self.settings(), self.release())
+        MinionData::new(self, self.asked_at, Arc::clone(&self.budget))
     }
 
     /// What was loaded from an external cache, or else what the files hold.

@@ -1,10 +1,11 @@
 //! Targets as the master reads them for the mine: by its cache alone, with no guesses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 
-use crate::model::{Bank, DataTest, Matcher, Style, Target, TargetType};
-use crate::salt::{Candidates, MasterFiles};
+use super::match_pass::Subject;
+use crate::model::{Bank, Matcher, Style, Target, TargetType};
+use crate::salt::{MasterFiles, Release};
 
 impl MasterFiles {
     /// Data is matched for every cached id, keyed or not. For the types `pillar` and `compound` a
@@ -14,40 +15,55 @@ impl MasterFiles {
         kind: TargetType,
         target: &Target,
     ) -> io::Result<BTreeSet<String>> {
+        let mut matcher = target.matcher().clone();
+        if matches!(kind, TargetType::Pillar | TargetType::Compound) {
+            matcher.each_word_mut(&mut |word| match word {
+                Matcher::Data(test) if test.bank == Bank::Pillar => test.style = Style::Exact,
+                _ => {}
+            });
+        }
+        let data = self.minion_data();
         let sets = Sets {
-            accepted: self.accepted()?,
-            cached: self.among(self.minion_data().ids()?),
-            exact_pillar: matches!(kind, TargetType::Pillar | TargetType::Compound),
+            accepted: self.accepted()?.ids.into_iter().collect(),
+            cached: data.ids()?.into_iter().collect(),
+            splits_globs: self.release() == Release::Since3008,
         };
-        sets.of(target.matcher())
+        let ids: Vec<_> = sets.accepted.union(&sets.cached).map(String::as_str).collect();
+        let found = data.judge_each([&matcher], &ids, |minion| {
+            Ok(sets.holds(&matcher, minion)?.then(|| minion.id.to_owned()))
+        })?;
+        Ok(found.into_iter().flatten().collect())
     }
 }
 
 struct Sets {
-    accepted: Candidates,
-    cached: Candidates,
-    exact_pillar: bool,
+    accepted: HashSet<String>,
+    cached: HashSet<String>,
+    splits_globs: bool,
 }
 
 impl Sets {
-    fn of(&self, matcher: &Matcher) -> io::Result<BTreeSet<String>> {
-        let each = |parts: &[Matcher]| {
-            parts.iter().map(|part| self.of(part)).collect::<io::Result<Vec<_>>>()
-        };
-        Ok(BTreeSet::from_iter(match matcher {
-            Matcher::Data(test) if self.exact_pillar && test.bank == Bank::Pillar => self
-                .cached
-                .covered(&Matcher::Data(DataTest { style: Style::Exact, ..test.clone() }))?,
-            Matcher::Data(_) | Matcher::Subnet(_) => self.cached.covered(matcher)?,
+    fn holds(&self, matcher: &Matcher, minion: &mut Subject) -> io::Result<bool> {
+        Ok(match matcher {
+            Matcher::Data(_) | Matcher::Subnet(_) => {
+                self.cached.contains(minion.id) && minion.test_data(matcher)? == Some(true)
+            }
             Matcher::Not(inner) => {
-                let excluded = self.of(inner)?;
-                self.accepted.ids.iter().filter(|id| !excluded.contains(*id)).cloned().collect()
+                self.accepted.contains(minion.id) && !self.holds(inner, minion)?
             }
-            Matcher::Any(parts) => each(parts)?.into_iter().flatten().collect(),
-            Matcher::All(parts) => {
-                return Ok(each(parts)?.into_iter().reduce(|a, b| &a & &b).unwrap_or_default());
+            Matcher::Any(parts) => self.any_is(true, parts, minion)?,
+            Matcher::All(parts) => !self.any_is(false, parts, minion)?,
+            Matcher::Opaque => false,
+            _ => self.accepted.contains(minion.id) && minion.test_id(matcher, self.splits_globs)?,
+        })
+    }
+
+    fn any_is(&self, verdict: bool, parts: &[Matcher], minion: &mut Subject) -> io::Result<bool> {
+        for part in parts {
+            if self.holds(part, minion)? == verdict {
+                return Ok(true);
             }
-            _ => self.accepted.covered(matcher)?,
-        }))
+        }
+        Ok(false)
     }
 }

@@ -4,10 +4,38 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::{Map, Style, typed};
-use crate::python::{self, Glob, PyRegex};
+use super::budget::{Meter, OverBudget};
+use crate::model::{DataTest, Map, Style, typed};
+use crate::python::{self, Glob, PyRegex, TooManySteps};
 
-type Pattern = Box<dyn Fn(&str) -> bool>;
+type Found = Result<bool, OverBudget>;
+
+enum Pattern {
+    Exact(String),
+    Glob(Glob),
+    /// `None` if it does not compile.
+    Regex(Option<Box<PyRegex>>),
+}
+
+impl Pattern {
+    fn new(style: Style, text: &str) -> Self {
+        let lower = text.to_lowercase();
+        match style {
+            Style::Exact => Self::Exact(lower),
+            Style::Glob => Self::Glob(Glob::new(&lower)),
+            Style::Regex => Self::Regex(PyRegex::new(&lower).map(Box::new)),
+        }
+    }
+
+    fn fits(&self, text: &str) -> Result<bool, TooManySteps> {
+        let text = text.to_lowercase();
+        match self {
+            Self::Exact(wanted) => Ok(text == *wanted),
+            Self::Glob(glob) => Ok(glob.matches(&text)),
+            Self::Regex(regex) => regex.as_ref().map_or(Ok(false), |regex| regex.try_match(&text)),
+        }
+    }
+}
 
 /// Keeps its compiled patterns from one minion to the next.
 pub(super) struct DataSearch {
@@ -20,64 +48,76 @@ impl DataSearch {
         Self { style, patterns: HashMap::new() }
     }
 
+    pub fn matches(&mut self, test: &DataTest, data: &Value, meter: &mut Meter) -> Found {
+        Search { compiled: self, meter }.path_matches(data, &test.expression, &test.delimiter)
+    }
+}
+
+struct Search<'s, 'm> {
+    compiled: &'s mut DataSearch,
+    meter: &'s mut Meter<'m>,
+}
+
+fn any<T>(items: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Found) -> Found {
+    items.into_iter().map(&mut test).find(|found| *found != Ok(false)).unwrap_or(Ok(false))
+}
+
+impl Search<'_, '_> {
     /// Either side may hold the delimiter, so every split is tried.
-    pub fn path_matches(&mut self, data: &Value, expression: &str, delimiter: &str) -> bool {
+    fn path_matches(&mut self, data: &Value, expression: &str, delimiter: &str) -> Found {
         let splits: Vec<_> = expression.match_indices(delimiter).map(|(at, _)| at).collect();
-        splits.into_iter().rev().any(|at| {
+        any(splits.into_iter().rev(), |at| {
+            self.meter.count(expression.len())?;
             match (&expression[..at], &expression[at + delimiter.len()..]) {
                 ("*", _) => self.found(data, expression),
                 (path, pattern) => path
                     .split(delimiter)
                     .try_fold(data, step)
-                    .is_some_and(|node| self.found(node, pattern)),
+                    .map_or(Ok(false), |node| self.found(node, pattern)),
             }
         })
     }
 
-    fn found(&mut self, node: &Value, pattern: &str) -> bool {
+    fn found(&mut self, node: &Value, pattern: &str) -> Found {
         match node {
-            Value::Object(map) => !map.is_empty() && self.in_map(node, map, pattern),
-            Value::Array(items) => items.iter().any(|item| {
-                item.as_object().is_some_and(|map| self.in_map(item, map, pattern))
-                    || self.fits(&python::text(item), pattern)
+            Value::Object(map) => Ok(!map.is_empty() && self.in_map(node, map, pattern)?),
+            Value::Array(items) => any(items, |item| {
+                Ok(item.as_object().map_or(Ok(false), |map| self.in_map(item, map, pattern))?
+                    || self.fits(&python::text(item), pattern)?)
             }),
             scalar => self.fits(&python::text(scalar), pattern),
         }
     }
 
-    fn in_map(&mut self, node: &Value, map: &Map, pattern: &str) -> bool {
+    fn in_map(&mut self, node: &Value, map: &Map, pattern: &str) -> Found {
         let (any_key, pattern) =
             pattern.strip_prefix("*:").map_or((false, pattern), |rest| (true, rest));
-        pattern == "*"
-            || map.keys().any(|key| key == pattern || self.fits(key, pattern))
-            || self.path_matches(node, pattern, ":")
+        Ok(pattern == "*"
+            || any(map.keys(), |key| Ok(key == pattern || self.fits(key, pattern)?))?
+            || self.path_matches(node, pattern, ":")?
             || (any_key
-                && map.values().any(|value| match value {
+                && any(map.values(), |value| match value {
                     Value::Object(inner) => self.in_map(value, inner, pattern),
                     Value::Array(items) => {
-                        items.iter().any(|item| self.fits(&python::text(item), pattern))
+                        any(items, |item| self.fits(&python::text(item), pattern))
                     }
                     scalar => self.fits(&python::text(scalar), pattern),
-                }))
+                })?))
     }
 
-    fn fits(&mut self, text: &str, pattern: &str) -> bool {
-        let style = self.style;
-        let test = self.patterns.entry(pattern.into()).or_insert_with(|| {
-            let lower = pattern.to_lowercase();
-            match style {
-                Style::Exact => Box::new(move |text| text == lower),
-                Style::Glob => {
-                    let glob = Glob::new(&lower);
-                    Box::new(move |text| glob.matches(text))
-                }
-                Style::Regex => {
-                    let regex = PyRegex::new(&lower);
-                    Box::new(move |text| regex.as_ref().is_some_and(|regex| regex.matches(text)))
-                }
+    fn fits(&mut self, text: &str, pattern: &str) -> Found {
+        let DataSearch { style, patterns } = self.compiled;
+        let fits = match patterns.get(pattern) {
+            Some(compiled) => compiled.fits(text),
+            None => {
+                patterns.entry(pattern.into()).or_insert(Pattern::new(*style, pattern)).fits(text)
             }
-        });
-        test(&text.to_lowercase())
+        };
+        match style {
+            Style::Regex => self.meter.check()?,
+            _ => self.meter.count(pattern.len() + text.len())?,
+        }
+        fits.map_err(|error| self.meter.fail(error))
     }
 }
 

@@ -11,8 +11,11 @@ use serde_json::{Value, json};
 
 use super::disk::{self, unless_absent};
 use super::{hash, keygen};
-use crate::model::{Family, FunctionCall, Map, is_file_name};
+use crate::model::{Family, FunctionCall, Map, Matcher, is_file_name};
 use crate::salt::{Authority, CommandError, Master, MasterFiles, Release};
+
+/// Up to this many keys are looked up one by one, in place of a listing of their folder.
+const SHORT_LIST: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyState {
@@ -61,6 +64,10 @@ impl<'a> Keys<'a> {
 
     fn names(&self, folder: &str) -> io::Result<Vec<String>> {
         let entries = disk::entries(&self.files.settings().pki_dir.join(folder))?;
+        Ok(self.key_names(entries))
+    }
+
+    fn key_names(&self, entries: Vec<(String, fs::FileType)>) -> Vec<String> {
         let counts = |kind: &fs::FileType| {
             kind.is_file() || (kind.is_symlink() && self.release == Release::Before3008)
         };
@@ -68,12 +75,28 @@ impl<'a> Keys<'a> {
             entries.into_iter().filter(|(name, kind)| !name.starts_with('.') && counts(kind));
         let mut names: Vec<_> = keys.map(|(name, _)| name).collect();
         names.sort_by_cached_key(|name| (name.to_lowercase(), name.clone()));
-        Ok(names)
+        names
     }
 
     /// Sorted without regard to case.
     pub fn ids(&self, state: KeyState) -> io::Result<Vec<String>> {
         self.names(state.folder())
+    }
+
+    /// The accepted ids, or at least those that the target may match. One that is confined to a
+    /// short list costs the same in any fleet.
+    pub fn accepted_for(&self, matcher: &Matcher) -> io::Result<Vec<String>> {
+        let Some(listed) = matcher.bounding_list().filter(|ids| ids.len() <= SHORT_LIST) else {
+            return self.ids(KeyState::Accepted);
+        };
+        let mut entries = Vec::new();
+        for id in listed.iter().filter(|id| is_file_name(id)) {
+            match unless_absent(self.path(Some(KeyState::Accepted), id)?.symlink_metadata()) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {}
+                found => entries.extend(found?.map(|it| (id.clone(), it.file_type()))),
+            }
+        }
+        Ok(self.key_names(entries))
     }
 
     pub fn list(&self) -> io::Result<KeyListing> {

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
+use std::time::Instant;
 
 use serde_json::Value;
 
-use super::data_search::DataSearch;
+use super::match_pass::{Subject, test_id};
 use super::minion_data::MinionData;
+use super::verdict_cache::Verdict;
 use crate::model::{Bank, Matcher, Target};
 use crate::salt::{KeyState, Keys, Master, MasterFiles, Release};
 
@@ -16,8 +18,6 @@ pub(crate) struct Candidates {
     pub ids: Vec<String>,
     data: MinionData,
     withheld: Withheld,
-    /// A 3008 master splits globs at commas; its minions do not.
-    master_splits_globs: bool,
 }
 
 /// The minions whose cached data must not decide a match, since the user who asks may not read it.
@@ -51,6 +51,70 @@ enum Reading {
     Minion,
 }
 
+impl Reading {
+    /// A 3008 master splits globs at commas; its minions do not.
+    fn splits_globs(self, release: Release) -> bool {
+        release == Release::Since3008 && self != Self::Minion
+    }
+
+    fn of_word(
+        self,
+        word: &Matcher,
+        minion: &mut Subject,
+        release: Release,
+    ) -> io::Result<Option<bool>> {
+        let guess = |guess: bool| (self == Self::Forecast).then_some(guess);
+        Ok(match word {
+            Matcher::Data(_) => minion.test_data(word)?.or(guess(false)),
+            Matcher::Subnet(_) => minion.test_data(word)?.or(guess(true)),
+            Matcher::Opaque => guess(true),
+            _ => Some(minion.test_id(word, self.splits_globs(release))?),
+        })
+    }
+}
+
+/// A target's verdict from those of its words; `None` is "unknown", and stays so through `not`.
+fn evaluate<E>(
+    matcher: &Matcher,
+    of_word: &mut impl FnMut(&Matcher) -> Result<Option<bool>, E>,
+) -> Result<Option<bool>, E> {
+    // `decisive` is the verdict of one part that settles the whole.
+    let (parts, decisive) = match matcher {
+        Matcher::Not(inner) => return Ok(evaluate(inner, of_word)?.map(|yes| !yes)),
+        Matcher::All(parts) => (parts, false),
+        Matcher::Any(parts) => (parts, true),
+        word => return of_word(word),
+    };
+    let mut whole = Some(!decisive);
+    for part in parts {
+        match evaluate(part, of_word)? {
+            None => whole = None,
+            verdict if verdict == Some(decisive) => return Ok(verdict),
+            Some(_) => {}
+        }
+    }
+    Ok(whole)
+}
+
+impl MinionData {
+    /// For each id, whether each of the groups has an access rule's target that is known to cover it.
+    pub fn covered_by(&self, groups: &[Vec<&Matcher>], ids: &[&str]) -> io::Result<Vec<bool>> {
+        let release = self.release();
+        self.judge_each(groups.iter().flatten().copied(), ids, |minion| {
+            let mut of_word = |word: &Matcher| Reading::Rule.of_word(word, minion, release);
+            'groups: for targets in groups {
+                for target in targets {
+                    if evaluate(target, &mut of_word)? == Some(true) {
+                        continue 'groups;
+                    }
+                }
+                return Ok(false);
+            }
+            Ok(true)
+        })
+    }
+}
+
 impl MasterFiles {
     /// The minions in the folder of accepted keys. Where a setting may have moved the keys, and
     /// that matters, use `among` with the ids of [`Self::keys`].
@@ -58,16 +122,27 @@ impl MasterFiles {
         Ok(self.among(Keys::new(self).ids(KeyState::Accepted)?))
     }
 
+    /// Like [`Self::accepted`], but it may leave out minions that this target cannot match.
+    pub fn accepted_for(&self, matcher: &Matcher) -> io::Result<Candidates> {
+        Ok(self.among(Keys::new(self).accepted_for(matcher)?))
+    }
+
     /// These ids, to be matched by their cached data too.
     pub fn among(&self, ids: Vec<String>) -> Candidates {
-        Candidates { data: self.minion_data(), ..self.among_ids(ids) }
+        Candidates { ids, data: self.minion_data(), withheld: Withheld::default() }
+    }
+
+    /// Call it every half minute or so.
+    pub fn sweep_verdicts(&self) {
+        self.verdicts.sweep();
     }
 }
 
 impl Master {
     /// Whether the id alone shows that this minion does not match.
     ///
-    /// It shows nothing for a resource, which a wildcard reaches whatever its id.
+    /// It shows nothing for a resource, which a wildcard reaches whatever its id. Nor does
+    /// it if matching goes over its budget.
     pub fn rules_out(&self, target: &Target, id: &str) -> bool {
         let matcher = target.matcher();
         matcher.reads_ids_only()
@@ -77,12 +152,34 @@ impl Master {
 
     /// These ids, to be matched as if no data were cached. That reads no file.
     pub fn among_ids(&self, ids: Vec<String>) -> Candidates {
-        Candidates {
-            ids,
-            data: MinionData::empty(self.settings(), self.release()),
-            withheld: Withheld::default(),
-            master_splits_globs: self.release() == Release::Since3008,
-        }
+        Candidates { ids, data: MinionData::empty(self), withheld: Withheld::default() }
+    }
+
+    /// Whether an access rule's target is known to cover this minion, by its files as they were
+    /// after the time that `since` gives. Reads no file, and gives `None` if that would be needed.
+    pub fn covers_from_memory(
+        &self,
+        target: &Matcher,
+        id: &str,
+        since: impl Fn() -> Instant,
+    ) -> Option<bool> {
+        let mut of_word = |word: &Matcher| match word {
+            Matcher::Data(_) | Matcher::Subnet(_) => match self.verdicts.peek(word, id, since()) {
+                Verdict::Untested if self.settings().keeps_minion_data_in_files() => Err(()),
+                Verdict::Untested | Verdict::NoData => Ok(None),
+                verdict => Ok(Some(verdict == Verdict::Passes)),
+            },
+            Matcher::Opaque => Ok(None),
+            // A regex that gives up leaves the word unknown, which covers nobody.
+            _ => Ok(test_id(word, id, Reading::Rule.splits_globs(self.release())).ok()),
+        };
+        evaluate(target, &mut of_word).ok().map(|verdict| verdict == Some(true))
+    }
+
+    /// How many files matching has read.
+    #[cfg(test)]
+    pub fn data_reads(&self) -> usize {
+        self.verdicts.reads.load(std::sync::atomic::Ordering::Relaxed)
     }
 }
 
@@ -117,13 +214,7 @@ impl Candidates {
         let is_withheld =
             |id: &str| self.withheld.has(Bank::Grains, id) || self.withheld.has(Bank::Pillar, id);
         let uncached = self.ids.iter().filter(|id| is_withheld(id) || !self.data.is_cached(id));
-        let verdicts =
-            self.judge(matcher, Reading::Minion, &uncached.clone().collect::<Vec<_>>())?;
-        Ok(uncached
-            .zip(verdicts)
-            .filter(|(_, verdict)| verdict.is_none())
-            .map(|(id, _)| id.clone())
-            .collect())
+        self.those_of(uncached, matcher, Reading::Minion, |verdict| verdict.is_none())
     }
 
     fn those(
@@ -132,81 +223,27 @@ impl Candidates {
         reading: Reading,
         wanted: fn(Option<bool>) -> bool,
     ) -> io::Result<Vec<String>> {
-        let verdicts = self.judge(matcher, reading, &self.ids.iter().collect::<Vec<_>>())?;
-        Ok(self
-            .ids
-            .iter()
-            .zip(verdicts)
-            .filter(|(_, verdict)| wanted(*verdict))
-            .map(|(id, _)| id.clone())
-            .collect())
+        self.those_of(self.ids.iter(), matcher, reading, wanted)
     }
 
-    /// A verdict for each id; `None` is "unknown", and stays so through `not`.
-    fn judge(
+    fn those_of<'a>(
         &self,
+        ids: impl Iterator<Item = &'a String>,
         matcher: &Matcher,
         reading: Reading,
-        ids: &[&String],
-    ) -> io::Result<Vec<Option<bool>>> {
-        let by_id = |test: &dyn Fn(&str) -> bool| Ok(ids.iter().map(|id| Some(test(id))).collect());
-        let guess = |guess: bool| (reading == Reading::Forecast).then_some(guess);
-        let by_data = |bank, uncached: bool, test: &mut dyn FnMut(&Value) -> bool| {
-            let verdict = |id: &&String| {
-                if self.withheld.has(bank, id) {
-                    return Ok(None);
-                }
-                Ok(self.data.read(bank, id)?.map(|data| test(&data)).or(guess(uncached)))
-            };
-            ids.iter().map(verdict).collect()
-        };
-        match matcher {
-            Matcher::Glob(_, parts) if self.master_splits_globs && reading != Reading::Minion => {
-                by_id(&|id| parts.iter().any(|part| part.matches(id)))
-            }
-            Matcher::Glob(glob, _) => by_id(&|id| glob.matches(id)),
-            Matcher::Regex(regex) => by_id(&|id| regex.matches(id)),
-            Matcher::List(listed) => by_id(&|id| listed.contains(id)),
-            Matcher::Data(test) => {
-                let mut search = DataSearch::new(test.style);
-                by_data(test.bank, false, &mut |data| {
-                    search.path_matches(data, &test.expression, &test.delimiter)
-                })
-            }
-            Matcher::Subnet(network) => by_data(Bank::Grains, true, &mut |grains| {
-                addresses(grains).any(|address| network.contains(&address))
-            }),
-            Matcher::Opaque => Ok(vec![guess(true); ids.len()]),
-            Matcher::Not(inner) => Ok(self
-                .judge(inner, reading, ids)?
-                .into_iter()
-                .map(|verdict| verdict.map(|yes| !yes))
-                .collect()),
-            Matcher::All(parts) => self.combine(parts, reading, ids, false),
-            Matcher::Any(parts) => self.combine(parts, reading, ids, true),
-        }
-    }
-
-    /// `decisive` is the verdict of one part that settles the whole.
-    fn combine(
-        &self,
-        parts: &[Matcher],
-        reading: Reading,
-        ids: &[&String],
-        decisive: bool,
-    ) -> io::Result<Vec<Option<bool>>> {
-        let mut verdicts = vec![Some(!decisive); ids.len()];
-        for part in parts {
-            let open: Vec<usize> =
-                (0..ids.len()).filter(|at| verdicts[*at] != Some(decisive)).collect();
-            let asked: Vec<_> = open.iter().map(|at| ids[*at]).collect();
-            for (at, verdict) in open.into_iter().zip(self.judge(part, reading, &asked)?) {
-                if verdict != Some(!decisive) {
-                    verdicts[at] = verdict;
-                }
-            }
-        }
-        Ok(verdicts)
+        wanted: fn(Option<bool>) -> bool,
+    ) -> io::Result<Vec<String>> {
+        let ids: Vec<_> = ids.map(String::as_str).collect();
+        let release = self.data.release();
+        let found = self.data.judge_each([matcher], &ids, |minion| {
+            let id = minion.id;
+            let verdict = evaluate(matcher, &mut |word| match word.bank() {
+                Some(bank) if self.withheld.has(bank, id) => Ok(None),
+                _ => reading.of_word(word, minion, release),
+            })?;
+            Ok(wanted(verdict).then(|| id.to_owned()))
+        })?;
+        Ok(found.into_iter().flatten().collect())
     }
 }
 
@@ -217,3 +254,6 @@ pub(crate) fn addresses(grains: &Value) -> impl Iterator<Item = IpAddr> {
         .flat_map(|grain| grains[grain].as_array().into_iter().flatten());
     listed.filter_map(|address| address.as_str()?.parse().ok())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,11 +1,13 @@
 //! What the master itself may read in the mine.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::Value;
 
 use crate::model::{Target, TargetType};
-use crate::salt::MasterFiles;
+use crate::salt::{MasterFiles, MinionData, OverBudget};
 
 /// Marks an entry that is wrapped with an access rule.
 const RULE_MARK: &str = "__saltmine_acl__";
@@ -23,9 +25,15 @@ impl MasterFiles {
             else {
                 return Ok(None);
             };
-            let mut candidates = self.accepted()?;
-            candidates.ids.retain(|id| id == self.id_in_mine());
-            if candidates.forecast(target.matcher())?.is_empty() {
+            let own_id = Target::list(vec![self.id_in_mine().into()]);
+            // A budget of its own, so that one minion's slow pattern hides only its own entry.
+            let data = MinionData::new(self, Instant::now(), Arc::default());
+            let master = self.accepted_for(own_id.matcher())?.with_data(&data);
+            let is_allowed = match master.forecast(target.matcher()) {
+                Err(error) if OverBudget::of(&error).is_some() => false,
+                matched => !matched?.is_empty(),
+            };
+            if !is_allowed {
                 return Ok(None);
             }
         }

@@ -3,20 +3,23 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 use std::{fs, io};
 
 use jiff::Timestamp;
 use rmpv::ValueRef;
-use std::sync::Arc;
-
 use serde_json::Value;
 
+use super::budget::Budget;
+use super::data_watch::Layout;
 use super::disk::{self, read_packed, unless_absent};
+use super::verdict_cache::VerdictCache;
 use crate::config::MasterSettings;
 use crate::model::{Bank, Map, is_file_name};
 use crate::python;
 use crate::salt::wire::pack;
-use crate::salt::{CachedMinions, ExternalData, Release, addresses};
+use crate::salt::{CachedMinions, ExternalData, Master, Release, addresses};
 
 #[derive(Clone)]
 pub(crate) struct MinionData {
@@ -24,6 +27,19 @@ pub(crate) struct MinionData {
     release: Release,
     /// What was read from an external cache, which then stands in place of the files.
     fetched: Option<Arc<CachedMinions>>,
+    verdicts: Arc<VerdictCache>,
+    /// Matching shows every change of the files that was made before this time.
+    since: Instant,
+    budget: Arc<Budget>,
+}
+
+/// One bank of one minion.
+pub(super) struct Stored {
+    /// `None` where the master has nothing cached.
+    pub value: Option<Value>,
+    /// Whether it stays the same until its file changes: it does not expire, and was not skipped
+    /// for an error.
+    pub is_lasting: bool,
 }
 
 /// What to remove of a minion's cached data.
@@ -44,13 +60,48 @@ impl Bank {
 }
 
 impl MinionData {
-    pub(in crate::salt) fn new(settings: Arc<MasterSettings>, release: Release) -> Self {
-        Self { settings, release, fetched: None }
+    pub(super) fn new(master: &Master, since: Instant, budget: Arc<Budget>) -> Self {
+        Self {
+            settings: master.settings(),
+            release: master.release(),
+            fetched: None,
+            verdicts: Arc::clone(&master.verdicts),
+            since,
+            budget,
+        }
     }
 
     /// Has no data, and reads no file.
-    pub(in crate::salt) fn empty(settings: Arc<MasterSettings>, release: Release) -> Self {
-        Self { settings, release, fetched: Some(Arc::default()) }
+    pub(super) fn empty(master: &Master) -> Self {
+        Self { fetched: Some(Arc::default()), ..Self::new(master, Instant::now(), Arc::default()) }
+    }
+
+    /// For work that began at this earlier time, and need not see what has changed after it.
+    pub fn current_at(self, since: Instant) -> Self {
+        Self { since, ..self }
+    }
+
+    pub(super) fn release(&self) -> Release {
+        self.release
+    }
+
+    pub(super) fn since(&self) -> Instant {
+        self.since
+    }
+
+    /// Shared by all matching by this data.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// `None` unless the data comes from the files.
+    pub(super) fn synced_verdicts(&self) -> Option<&VerdictCache> {
+        (self.fetched.is_none() && self.is_in_files()).then(|| {
+            let layout =
+                || Layout { cachedir: self.settings.cachedir.clone(), release: self.release };
+            self.verdicts.sync(layout, self.since);
+            &*self.verdicts
+        })
     }
 
     pub(super) fn with_external(self, external: &ExternalData) -> Self {
@@ -104,10 +155,28 @@ impl MinionData {
             }));
         }
         let Some(file) = self.file(bank, id) else { return Ok(None) };
-        Ok(read_packed(&file)?.and_then(|mut stored| match self.release {
+        Ok(read_packed(&file)?.and_then(|stored| self.take_bank(bank, stored)))
+    }
+
+    fn take_bank(&self, bank: Bank, mut stored: Value) -> Option<Value> {
+        match self.release {
             Release::Before3008 => stored.get_mut(bank.name()).map(Value::take),
             Release::Since3008 => unwrap_expiring(stored),
-        }))
+        }
+    }
+
+    pub(super) fn read_for_matching(&self, bank: Bank, id: &str) -> io::Result<Stored> {
+        let Some(file) = self.file(bank, id).filter(|_| self.fetched.is_none()) else {
+            return Ok(Stored { value: self.read(bank, id)?, is_lasting: false });
+        };
+        #[cfg(test)]
+        self.verdicts.reads.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let stored = read_packed(&file)?;
+        let is_lasting = match &stored {
+            Some(stored) => stored.get("_expires").is_none_or(Value::is_null),
+            None => matches!(file.try_exists(), Ok(false)),
+        };
+        Ok(Stored { value: stored.and_then(|stored| self.take_bank(bank, stored)), is_lasting })
     }
 
     /// [`Self::read`] as JSON text. Empty data also gives `None`.

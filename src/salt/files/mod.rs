@@ -2,12 +2,14 @@
 
 pub(super) mod access;
 pub(super) mod banks;
+pub(super) mod budget;
 mod cached_targets;
 pub(super) mod call_locks;
 pub(super) mod call_processes;
 pub(crate) mod calls;
 pub(super) mod confined;
 mod data_search;
+mod data_watch;
 pub(crate) mod disk;
 pub(super) mod drop_ins;
 pub(super) mod external_cache;
@@ -18,6 +20,7 @@ mod job_index;
 pub(super) mod job_reader;
 pub(super) mod keygen;
 pub(super) mod keys;
+mod match_pass;
 pub(super) mod matching;
 mod mine;
 pub(super) mod minion_data;
@@ -29,3 +32,4 @@ pub(super) mod resources;
 pub(super) mod roots;
 pub(super) mod stored_returns;
 pub(super) mod syndics;
+pub(super) mod verdict_cache;
