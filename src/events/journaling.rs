@@ -38,7 +38,7 @@ impl Events {
                 Ok(()) => {
                     let written = rows.last().map_or(written, |last| last.number + 1);
                     self.written.send_replace(written);
-                    self.ring.lock().trim(written);
+                    self.trim();
                 }
                 Err(error) => {
                     tracing::error!(%error, "events could not be written to the journal");

@@ -14,6 +14,7 @@ mod visibility;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use deletion::DeletedJobs;
 pub(crate) use event::{Event, OWN_TAGS};
@@ -38,6 +39,11 @@ const KEPT: (usize, usize) = (2048, 4 << 20);
 /// Events and bytes that stay in memory while not yet in the journal. Past this, the oldest are
 /// lost and leave a gap.
 const KEPT_UNWRITTEN: (usize, usize) = (131_072, 64 << 20);
+/// Events and bytes that stay in memory for `FRESH`, while there are `MANY_SUBSCRIBERS`. A burst
+/// leaves them all behind, and each would otherwise read and parse it from the journal by itself.
+const KEPT_FRESH: (usize, usize) = (32_768, 8 << 20);
+const FRESH: Duration = Duration::from_secs(15);
+const MANY_SUBSCRIBERS: usize = 8;
 
 const LAG_SAMPLE: u64 = 64;
 
@@ -65,9 +71,17 @@ impl Ring {
         }
     }
 
-    fn trim(&mut self, written: i64) {
+    fn trim(&mut self, written: i64, subscribers: usize) {
+        let is_wanted =
+            |event: &Arc<Event>| subscribers > MANY_SUBSCRIBERS && event.arrived.elapsed() < FRESH;
         loop {
-            let (events, bytes) = if self.first < written { KEPT } else { KEPT_UNWRITTEN };
+            let (events, bytes) = if self.first >= written {
+                KEPT_UNWRITTEN
+            } else if self.events.front().is_some_and(is_wanted) {
+                KEPT_FRESH
+            } else {
+                KEPT
+            };
             if self.events.len() <= 1 || (self.events.len() <= events && self.bytes <= bytes) {
                 return;
             }
@@ -184,7 +198,13 @@ impl Events {
         self.next.send_replace(event.number + 1);
         ring.bytes += event.bytes();
         ring.events.push_back(event.into());
-        ring.trim(*self.written.borrow());
+        ring.trim(*self.written.borrow(), self.next.receiver_count());
+    }
+
+    /// Drops the events that need no longer be in memory, which a quiet bus would leave there.
+    pub fn trim(&self) {
+        let written = *self.written.borrow();
+        self.ring.lock().trim(written, self.next.receiver_count());
     }
 
     /// How many events are not in the journal yet.

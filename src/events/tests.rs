@@ -235,3 +235,16 @@ async fn a_call_that_the_journal_lacks_is_sought_there_once() {
     assert!(complete("1").await.is_ok());
     assert!(complete("2").await.is_err());
 }
+
+#[tokio::test]
+async fn a_burst_stays_in_memory_only_while_many_may_want_it() {
+    let root = TempDir::new().unwrap();
+    let run = Run::start(root.path()).await;
+    let many: Vec<_> = (0..20).map(|_| run.events.subscribe()).collect();
+    run.fire(0..2 * KEPT.0).await;
+    run.events.trim();
+    assert_eq!(run.events.ring.lock().events.len(), 2 * KEPT.0);
+    drop(many);
+    run.events.trim();
+    assert_eq!(run.events.ring.lock().events.len(), KEPT.0);
+}

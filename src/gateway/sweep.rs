@@ -63,6 +63,7 @@ impl Gateway {
         let mut log = CutLog::default();
         loop {
             ticks.tick().await;
+            self.events.trim();
             let own = &self.master.config().own;
             let (swept, ages) = match self.store.save_clock().await {
                 Ok(ages) => (self.store.sweep(own, &ages).await, ages),
