@@ -160,7 +160,10 @@ impl Driver {
         let announce = || self.rollouts.announce(row, RolloutState::Running, None, Some(&jid));
         match dispatch.publish(job).await {
             Ok(None) => self.end_batch(row, &jid, true).await?,
-            Ok(Some(_)) => announce(),
+            Ok(Some(job)) => {
+                job.set_has_waiter(false);
+                announce()
+            }
             Err(error) if matches!(error.delivery(), Delivery::MaybeSent(_)) => announce(),
             Err(not_sent) => {
                 // Only this driver knows that nothing was sent, so it tries until the database is back.
