@@ -155,6 +155,8 @@ async fn serve(
     peer: SocketAddr,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    // Or the kernel takes megabytes at once, and a slow reader looks like one that has stopped.
+    SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10)?;
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(STALL_TIMEOUT / 2))?;
     SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
     let time_limit = gateway.config().own.read_timeout;

@@ -10,6 +10,9 @@ use super::job_listings::{outline_job, outline_jobs, outline_result};
 use crate::model::{Owner, Returned};
 use crate::salt::MinionData;
 
+/// About what one entry of `Outliner::owners` takes.
+const OWNER_BYTES: usize = 200;
+
 pub(super) struct Outliner {
     pub viewer: Viewer,
     pub data: MinionData,
@@ -28,7 +31,10 @@ impl Outliner {
             return self.job(&jid, listing);
         }
         match listing {
-            Returned::Lazy(jobs) => jobs.then(move |jid, job| Ok(self.job(jid, job))).into(),
+            Returned::Lazy(jobs) => {
+                let jobs = jobs.holding(self.owners.len() * OWNER_BYTES);
+                jobs.then(move |jid, job| Ok(self.job(jid, job))).into()
+            }
             Returned::Map(mut fields)
                 if fields.iter().map(|it| &it.0).eq(["outputter", "data"]) =>
             {

@@ -94,18 +94,18 @@ fn start_time(jid: &str) -> Value {
 struct CachedJob {
     load: Option<Value>,
     expected: BTreeSet<String>,
-    returns: StoredReturns,
+    returns: Arc<StoredReturns>,
 }
 
 impl CachedJob {
-    fn open(files: &MasterFiles, jid: &str) -> Result<Arc<Self>, Failure> {
+    fn open(files: &MasterFiles, jid: &str) -> Result<Self, Failure> {
         let cache = files.job_cache()?;
         let load = cache.load(jid)?;
         let (mut expected, returns) = cache.minions_and_returns(jid)?;
         if load.is_none() {
             expected.clear();
         }
-        Ok(Self { load, expected, returns }.into())
+        Ok(Self { load, expected, returns: returns.into() })
     }
 
     fn is_small(&self) -> bool {
@@ -113,11 +113,12 @@ impl CachedJob {
     }
 
     /// Reads one minion's stored return, or `None` if it has none.
-    fn reader(self: &Arc<Self>) -> impl Fn(&str) -> io::Result<Option<Returned>> + use<> {
-        let job = Arc::clone(self);
+    fn reader(&self) -> impl Fn(&str) -> io::Result<Option<Returned>> + use<> {
+        // Not the whole job: the load of a runner or a schedule holds its return once more.
+        let returns = Arc::clone(&self.returns);
         // Salt stores generated keys and tokens with the call that made them.
         let has_secrets = self.load.as_ref().is_some_and(calls::is_call);
-        move |minion| match job.returns.has(minion).then(|| job.returns.read(minion)) {
+        move |minion| match returns.has(minion).then(|| returns.read(minion)) {
             Some(Ok(Some(stored))) if has_secrets => {
                 let mut stored = stored.into_value();
                 secrets::clean_function_record(&mut stored["return"]);
@@ -127,10 +128,9 @@ impl CachedJob {
         }
     }
 
-    /// What a reader keeps alive: the ids of those that were expected, and of those that returned.
+    /// What a reader keeps alive: the ids of those that returned.
     fn weight(&self) -> usize {
-        let ids = self.expected.iter().chain(&self.returns.minions);
-        ids.map(|id| size_of::<String>() + id.len()).sum()
+        self.returns.minions.iter().map(|id| size_of::<String>() + id.len()).sum()
     }
 }
 
@@ -188,7 +188,9 @@ fn lookup_jid(context: &FileContext) -> LargeAnswer {
     let outputter = first.and_then(|first| first.field("out")).map(Returned::into_value);
     let returned = stored.iter().filter(|_| context.args.flag("returned", true));
     let expected = job.expected.iter().filter(|_| context.args.flag("missing", false));
-    // Only reading a file shows whether it is damaged, which makes its minion a missing one.
+    // Only reading a file shows whether it is damaged, which makes its minion a missing one. That
+    // is not worth reading a large job twice.
+    let expected = expected.filter(|id| job.is_small() || !job.returns.has(id));
     let entries =
         returned.map(|id| (id.clone(), true)).chain(expected.map(|id| (id.clone(), false)));
     let values = Lazy::map(

@@ -58,12 +58,14 @@ impl Ready {
         matches!(self, Self::Function { prepared, .. } if prepared.is_read())
     }
 
-    /// Whether its answer is no more than a jid and ids.
-    fn is_async(&self) -> bool {
+    /// Whether its answer is a jid and ids, or a wheel function's. Those work even while large
+    /// answers have taken all the room.
+    fn has_small_answer(&self) -> bool {
         matches!(
             self,
             Self::Minions { delivery: Delivery::Async, .. }
                 | Self::Function { mode: Mode::Async, .. }
+                | Self::Function { family: Family::Wheel, .. }
         )
     }
 }
@@ -104,7 +106,7 @@ async fn approve_and_run(
     let mut only_reads = true;
     for (who, command) in &commands {
         let ready = approve(app, who, command.clone()).await?;
-        if !ready.is_read() && !ready.is_async() {
+        if !ready.is_read() && !ready.has_small_answer() {
             place.require_room_for_answer()?;
         }
         only_reads &= ready.is_read();

@@ -1,5 +1,8 @@
 //! salt-api's "formatted" stream, which sends all that it knows of jobs or minions at each change.
 
+use std::sync::Arc;
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
 use crate::auth::Principal;
@@ -9,6 +12,7 @@ use crate::http::AppState;
 use crate::model::{Map, MinionCall, Target, Work, weight_of};
 use crate::policy::HIDDEN_FIELD;
 use crate::python;
+use crate::recent::Recent;
 use crate::salt::wire::markers::TRIMMED;
 use crate::salt::{Published, TagKind};
 
@@ -16,22 +20,40 @@ use crate::salt::{Published, TagKind};
 const MAX_JOBS: usize = 200;
 /// The memory of the jobs, and as much for the grains. One highstate would take gigabytes.
 const MAX_WEIGHT: usize = 16 << 20;
+/// What all formatted streams' jobs share, and as much for their grains.
+const TOTAL_WEIGHT: usize = 64 << 20;
+const MAX_FORGOTTEN: usize = 1000;
 const GRAINS: &str = "grains.items";
 
-#[derive(Default)]
+/// Each stream holds a clone, which counts them.
+static STREAMS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
 pub(super) struct Formatted {
     is_tornado: bool,
     jobs: Map,
     minions: Map,
+    /// Jobs that were dropped for room. Without their other minions, none can be called complete.
+    forgotten: Recent<()>,
+    streams: Arc<()>,
 }
 
 impl Formatted {
     pub fn for_cherrypy() -> Self {
-        Self::default()
+        Self {
+            is_tornado: false,
+            jobs: Map::new(),
+            minions: Map::new(),
+            forgotten: Recent::new(MAX_FORGOTTEN),
+            streams: Arc::clone(&STREAMS),
+        }
     }
 
     pub fn for_tornado() -> Self {
-        Self { is_tornado: true, ..Self::default() }
+        Self { is_tornado: true, ..Self::for_cherrypy() }
+    }
+
+    fn max_weight(&self) -> usize {
+        MAX_WEIGHT.min(TOTAL_WEIGHT / (Arc::strong_count(&self.streams) - 1).max(1))
     }
 
     /// rest_tornado opens the stream by asking every minion for its grains.
@@ -80,6 +102,7 @@ impl Formatted {
             .into_iter()
             .map(|minion| (minion, json!({"success": false})))
             .collect();
+        self.make_room(jid, weight_of(&minions));
         *self.job(jid) = json!({
             "jid": jid, "start_time": data["_stamp"], "minions": minions, "fun": data["fun"],
             "tgt": data["tgt"], "tgt_type": data["tgt_type"], "state": "running",
@@ -91,37 +114,62 @@ impl Formatted {
     }
 
     fn add_return(&mut self, jid: &str, minion: &str, data: &Value) -> Vec<String> {
-        let value = self.make_room(jid, &data["return"]);
+        let held = self.make_room(jid, weight_of(&data["return"]));
+        let value = self.within(held, &data["return"]);
+        let is_forgotten = self.forgotten.get(jid).is_some();
         let job = self.job(jid);
         job["minions"][minion] =
             json!({"success": data["success"], "return": value, "retcode": data["retcode"]});
-        if job["minions"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(_, result)| python::truthy(&result["success"]))
+        if !is_forgotten
+            && job["minions"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .all(|(_, result)| python::truthy(&result["success"]))
         {
             job["state"] = "complete".into();
         }
         let mut messages = vec![message(&json!({"jobs": self.jobs}))];
         if has_grains(data) {
             self.minions.entry(minion).and_modify(|old| *old = Value::Null);
-            let grains = within(weight(&self.minions), &data["return"]);
+            let grains = self.within(weight(&self.minions), &data["return"]);
             self.minions.insert(minion.into(), json!({"grains": grains, "id": minion}));
             messages.push(self.all_minions());
         }
         messages
     }
 
-    /// Forgets other jobs, the oldest first, until `value` fits. Gives what is kept of it.
-    fn make_room(&mut self, jid: &str, value: &Value) -> Value {
-        let (mut held, needed) = (weight(&self.jobs), weight_of(value));
+    /// Trims the returns of other jobs, and then forgets those jobs, the oldest first, until there
+    /// is room for `needed`. Gives the weight that is left.
+    fn make_room(&mut self, jid: &str, needed: usize) -> usize {
+        let room = self.max_weight().saturating_sub(needed);
+        let mut held = weight(&self.jobs);
+        for (_, job) in self.jobs.iter_mut().filter(|(other, _)| *other != jid) {
+            if held <= room {
+                break;
+            }
+            held -= weight_of(job);
+            let results = job["minions"].as_object_mut().into_iter().flat_map(Map::values_mut);
+            let values = results.filter_map(|result| result.get_mut("return"));
+            values.filter(|value| !value.is_boolean()).for_each(|value| *value = TRIMMED.into());
+            held += weight_of(job);
+        }
         self.jobs.retain(|other, job| {
-            let stays = other == jid || held + needed <= MAX_WEIGHT;
-            held -= if stays { 0 } else { weight_of(job) };
+            let stays = other == jid || held <= room;
+            if !stays {
+                held -= weight_of(job);
+                self.forgotten.remember(other, (), 1);
+            }
             stays
         });
-        within(held, value)
+        held
+    }
+
+    /// The value, or Salt's marker if there is no room for it. While little is held, a value of any
+    /// size is kept.
+    fn within(&self, held: usize, value: &Value) -> Value {
+        let fits = held < self.max_weight() / 16 || held + weight_of(value) <= self.max_weight();
+        if fits { value.clone() } else { TRIMMED.into() }
     }
 
     fn job(&mut self, jid: &str) -> &mut Value {
@@ -130,6 +178,7 @@ impl Formatted {
             && let Some(oldest) = self.jobs.keys().next().cloned()
         {
             self.jobs.shift_remove(&oldest);
+            self.forgotten.remember(&oldest, (), 1);
         }
         self.jobs.entry(jid).or_insert(Value::Null)
     }
@@ -146,12 +195,6 @@ impl Formatted {
 
 fn weight(entries: &Map) -> usize {
     entries.values().map(weight_of).sum()
-}
-
-/// The value, or Salt's marker if there is no room for it. A first value is kept at any size.
-fn within(held: usize, value: &Value) -> Value {
-    let fits = held < MAX_WEIGHT / 16 || held + weight_of(value) <= MAX_WEIGHT;
-    if fits { value.clone() } else { TRIMMED.into() }
 }
 
 /// Whether the event is of a `grains.items` job whose data is visible. Another user's job has its
@@ -179,15 +222,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn old_jobs_and_then_new_values_give_way_to_the_limit() {
+    fn a_job_that_gives_way_to_the_limit_is_never_called_complete() {
         let mut stream = Formatted::for_cherrypy();
-        let large = json!("a".repeat(MAX_WEIGHT / 5 * 2));
-        let mut add = |jid: &str, minion: &str| {
-            let kept = stream.make_room(jid, &large);
-            stream.job(jid)["minions"][minion] = kept.clone();
-            (kept == large, stream.jobs.len())
-        };
-        let seen = [add("1", "a"), add("2", "a"), add("2", "b"), add("2", "c")];
-        assert_eq!(seen, [(true, 1), (true, 2), (true, 1), (false, 1)]);
+        let large = json!({"success": true, "return": "a".repeat(MAX_WEIGHT / 5 * 3)});
+        let small = json!({"success": true, "return": true});
+        stream.add_job("1", &json!({"minions": ["a", "b", "c"]}));
+        stream.add_return("1", "a", &large);
+        stream.add_return("2", "a", &large);
+        stream.add_return("1", "b", &small);
+        assert!(stream.jobs["1"]["minions"]["a"]["return"] == TRIMMED);
+        assert_eq!(stream.jobs["1"]["state"], "running");
+
+        stream.make_room("2", MAX_WEIGHT);
+        stream.add_return("1", "b", &small);
+        assert_eq!(stream.jobs["1"]["state"], Value::Null);
     }
 }
