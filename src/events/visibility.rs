@@ -10,6 +10,8 @@ use crate::salt::{Tag, TagKind};
 const LOOK_AHEAD: usize = 256;
 const SECRET_GONE: &str =
     "an event held a secret, which the journal does not keep and Salt's job cache does not give";
+const RULES_UNTESTED: &str =
+    "an event is left out, since your rules could not be tested on its minions";
 const RETURN_GONE: &str =
     "an event's return is no longer whole in the history or in Salt's job cache";
 
@@ -23,9 +25,13 @@ impl Events {
         if event.stands_in {
             return Some(event);
         }
-        let mut visibility = viewer
-            .event(&event.tag, &event.topic, event.arrived, || self.minions_after(&event))
-            .await;
+        let gap = |reason, number: i64| Some(Event::gap(reason).into_stand_in(number + 1).into());
+        let upcoming = || self.minions_after(&event);
+        let Ok(mut visibility) =
+            viewer.event(&event.tag, &event.topic, event.arrived, upcoming).await
+        else {
+            return gap(RULES_UNTESTED, event.number);
+        };
         if let Topic::Job { jid, owner, .. } = &event.topic
             && visibility != Visibility::Whole
             && viewer.may_own(owner.as_ref())
@@ -42,9 +48,7 @@ impl Events {
             None => event,
             Some(digest) => match Box::pin(self.with_return(Arc::clone(&event), digest)).await {
                 Some(whole) => whole.into(),
-                None => {
-                    return Some(Event::gap(RETURN_GONE).into_stand_in(event.number + 1).into());
-                }
+                None => return gap(RETURN_GONE, event.number),
             },
         };
         match visibility {

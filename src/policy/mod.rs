@@ -259,8 +259,10 @@ impl Policy {
         verdict: Result<T, Refusal>,
         asked: impl FnOnce(Entry) -> Entry,
     ) -> Result<T, Refusal> {
-        if let Err(Refusal::Denied(reason)) = &verdict {
-            self.audit.note(asked(Entry::new(Action::Call, &who.actor())).refused(reason));
+        // Going over the budget is recorded too: whether it happens can depend on a guess at pillar.
+        if let Err(refusal @ (Refusal::Denied(_) | Refusal::OverBudget(_))) = &verdict {
+            let entry = asked(Entry::new(Action::Call, &who.actor()));
+            self.audit.note(entry.refused(&refusal.to_string()));
         }
         verdict
     }

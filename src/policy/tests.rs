@@ -68,7 +68,7 @@ fn user(rules: &Value) -> Principal {
 
 /// For an event that has just arrived.
 async fn seen_by(viewer: &Viewer, tag: &Tag, topic: &Topic) -> Visibility {
-    viewer.event(tag, topic, Instant::now(), Vec::new).await
+    viewer.event(tag, topic, Instant::now(), Vec::new).await.unwrap()
 }
 
 impl Site {

@@ -170,12 +170,12 @@ impl Viewer {
         topic: &Topic,
         arrived: Instant,
         upcoming: impl FnOnce() -> Vec<String>,
-    ) -> Visibility {
+    ) -> io::Result<Visibility> {
         let whole_if = |sees| if sees { Visibility::Whole } else { Visibility::Hidden };
         if self.is_granted(tag) {
-            return Visibility::Whole;
+            return Ok(Visibility::Whole);
         }
-        match topic {
+        Ok(match topic {
             Topic::Job { owner, call, minion, .. } => {
                 let visibility = match self.job_access(owner.as_ref(), call.as_deref()) {
                     JobAccess::Decided(visibility) => visibility,
@@ -190,7 +190,7 @@ impl Viewer {
                             None => {
                                 let reading =
                                     self.covered_by_files(coverage, ids, arrived, upcoming);
-                                outline_on(Box::pin(reading).await, shows_states)
+                                outline_on(Box::pin(reading).await?, shows_states)
                             }
                         }
                     }
@@ -204,7 +204,7 @@ impl Viewer {
             Topic::Presence => whole_if(self.sees_presence),
             Topic::Gap => Visibility::Whole,
             Topic::Other => Visibility::Hidden,
-        }
+        })
     }
 
     fn covered_from_memory<'a>(
@@ -227,18 +227,17 @@ impl Viewer {
         Some(covered)
     }
 
-    /// None are covered if the files cannot be read, or matching goes over its budget.
     async fn covered_by_files<'a>(
         &self,
         coverage: Coverage,
         ids: &'a [String],
         arrived: Instant,
         upcoming: impl FnOnce() -> Vec<String>,
-    ) -> Vec<&'a str> {
+    ) -> io::Result<Vec<&'a str>> {
         let turn = self.turns.of_user(&self.identity).await;
         // Another of the user's streams may have read the files meanwhile.
         if let Some(covered) = self.covered_from_memory(&coverage, ids, arrived) {
-            return covered;
+            return Ok(covered);
         }
         let (asked, upcoming) = (ids.to_vec(), upcoming());
         let judging = self.judge_in(turn, Instant::now(), move |viewer, data| {
@@ -247,7 +246,7 @@ impl Viewer {
             let _ = viewer.cover(&coverage, data, &borrowed(&upcoming));
             verdicts
         });
-        chosen(ids.iter().map(String::as_str), judging.await.unwrap_or_default())
+        Ok(chosen(ids.iter().map(String::as_str), judging.await?))
     }
 
     pub(super) fn sees_whole_job(&self, owner: Option<&Owner>) -> bool {

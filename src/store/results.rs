@@ -294,6 +294,19 @@ impl Store {
         let changed = self.upsert_results(transaction, &job.jid, &results.rows).await?;
         let rows = changed.iter().map(|index| &results.rows[*index]);
         let rows: Vec<_> = rows.filter(|row| row.outcome != Outcome::Pending).collect();
+        for row in &rows {
+            // A rollout counts a success without looking at the result again.
+            if row.precedence == Precedence::Override && row.outcome != Outcome::Succeeded {
+                let correct = sql("UPDATE rollout_minions SET outcome = $3
+                    WHERE jid = $1 AND minion = $2 AND outcome = 'succeeded'");
+                correct
+                    .bind(&job.jid)
+                    .bind(&row.minion)
+                    .bind(row.outcome)
+                    .run(&mut *transaction)
+                    .await?;
+            }
+        }
         if !rows.is_empty() {
             let bytes: usize = rows.iter().map(|row| ROW_BYTES + row.stored_bytes()).sum();
             let is_state_function = job.function.starts_with("state.");

@@ -20,7 +20,7 @@ const MINIONS: &str =
          planned.unconfirmed AND results.outcome IS NULL AS unconfirmed
      FROM rollout_minions AS planned LEFT JOIN results USING (jid, minion) WHERE rollout = $1";
 /// The minions that were sent the job and whose outcome may still change, as in the index
-/// `rollout_minions_unsettled`. A success is final: it was verified before its batch ended.
+/// `rollout_minions_unsettled`. A success that the job cache overrides is corrected here too.
 const UNSETTLED: &str = " FROM rollout_minions AS planned LEFT JOIN results USING (jid, minion)
      WHERE planned.jid IS NOT NULL AND coalesce(planned.outcome, '') <> 'succeeded' AND rollout";
 

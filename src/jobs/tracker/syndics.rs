@@ -171,7 +171,9 @@ impl Jobs {
         let Some(target) = plan.target.clone().filter(|_| !known.is_empty()) else { return known };
         let matching = move |files: &MasterFiles| {
             let each = known.into_iter().map(|(syndic, minions)| {
-                (syndic, files.among(minions).possible(target.matcher()).unwrap_or_default())
+                let candidates = files.among(minions);
+                // If matching fails, each may match: a silent syndic must not go unnoticed.
+                (syndic, candidates.possible(target.matcher()).unwrap_or(candidates.ids))
             });
             each.collect()
         };

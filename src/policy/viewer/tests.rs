@@ -97,7 +97,7 @@ async fn a_regex_that_gives_up_admits_nothing_and_does_so_sooner_in_a_keys_rules
         let tag = Tag::parse(format!("salt/job/{JID}/ret/{minion}"));
         let topic = Topic::of(&tag, &json!({"fun": function}));
         let viewer = site.gateway.policy.viewer(who);
-        viewer.event(&tag, &topic, Instant::now(), Vec::new).await != Visibility::Hidden
+        viewer.event(&tag, &topic, Instant::now(), Vec::new).await.unwrap() != Visibility::Hidden
     };
     let rules = json!([{format!("not E@{SLOW}"): [".*"]}]);
     let written = user_with(rules.clone());

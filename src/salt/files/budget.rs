@@ -120,7 +120,7 @@ impl Meter<'_> {
     }
 
     /// For reading files, whose cost does not depend on the pattern.
-    pub(super) fn free<T>(&mut self, work: impl FnOnce() -> T) -> T {
+    pub(super) fn uncharged<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let value = work();
         self.credit += began.elapsed();

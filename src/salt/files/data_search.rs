@@ -117,7 +117,7 @@ impl Search<'_, '_> {
             Style::Regex => self.meter.check()?,
             _ => self.meter.count(pattern.len() + text.len())?,
         }
-        fits.map_err(|error| self.meter.fail(error))
+        Ok(fits?)
     }
 }
 

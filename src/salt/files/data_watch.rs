@@ -175,7 +175,10 @@ impl Inotify {
 
 impl DataWatch {
     pub fn start(layout: Layout) -> Self {
-        Self { roots: identities(&layout), inotify: Inotify::start(&layout), layout }
+        let roots = identities(&layout);
+        // A root that was gone for a moment has no watch, and may be back with the same identity.
+        let is_whole = |inotify: &Inotify| inotify.roots.len() >= roots.iter().flatten().count();
+        Self { inotify: Inotify::start(&layout).filter(is_whole), roots, layout }
     }
 
     /// Whether [`Self::changes`] will report this minion's next change. If not, compare its stamps.

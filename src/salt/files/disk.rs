@@ -38,6 +38,8 @@ pub(super) fn read_packed_with(
     let value = match unless_absent(fs::read(path)) {
         Ok(None) => return Ok(None),
         Ok(Some(bytes)) => decode(&bytes).map_err(io::Error::other),
+        // A name in a list target can be too long for any file to have it.
+        Err(error) if error.kind() == io::ErrorKind::InvalidFilename => return Ok(None),
         Err(error) if is_per_file_error(&error) => Err(error),
         Err(error) => return Err(error),
     };

@@ -93,6 +93,11 @@ impl MinionData {
                 let mut subject =
                     Subject { pass: &mut pass, id, row, ticket: None, banks: [None, None] };
                 verdicts.push(judge(&mut subject)?);
+                // Freeing a large pillar is part of reading it.
+                let banks = subject.banks;
+                if banks.iter().any(Option::is_some) {
+                    pass.meter.uncharged(|| drop(banks));
+                }
             }
         }
         Ok(verdicts)
@@ -130,7 +135,7 @@ impl Subject<'_, '_> {
         };
         if self.row[place] == Verdict::Untested && self.ticket.is_none() && is_file_name(self.id) {
             let confirm = || cache.confirm(self.id, data.since(), tests, self.row);
-            self.ticket = Some(meter.free(confirm));
+            self.ticket = Some(meter.uncharged(confirm));
         }
         self.row[place]
     }
@@ -140,7 +145,7 @@ impl Subject<'_, '_> {
         let bank = word.bank().unwrap_or(Bank::Grains);
         let stored = match &mut self.banks[usize::from(bank == Bank::Pillar)] {
             Some(stored) => stored,
-            unread => unread.insert(meter.free(|| data.read_for_matching(bank, self.id))?),
+            unread => unread.insert(meter.uncharged(|| data.read_for_matching(bank, self.id))?),
         };
         let verdict = match &stored.value {
             None => Verdict::NoData,

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+use super::budget::OverBudget;
 use super::match_pass::{Subject, test_id};
 use super::minion_data::MinionData;
 use super::verdict_cache::Verdict;
@@ -65,7 +66,17 @@ impl Reading {
     ) -> io::Result<Option<bool>> {
         let guess = |guess: bool| (self == Self::Forecast).then_some(guess);
         Ok(match word {
-            Matcher::Data(_) => minion.test_data(word)?.or(guess(false)),
+            Matcher::Data(_) => match minion.test_data(word) {
+                // One minion's odd value must not lock out every user of the rule. It stays unknown,
+                // which covers nobody.
+                Err(error)
+                    if self == Self::Rule
+                        && matches!(OverBudget::of(&error), Some(OverBudget::Steps(_))) =>
+                {
+                    None
+                }
+                tested => tested?.or(guess(false)),
+            },
             Matcher::Subnet(_) => minion.test_data(word)?.or(guess(true)),
             Matcher::Opaque => guess(true),
             _ => Some(minion.test_id(word, self.splits_globs(release))?),

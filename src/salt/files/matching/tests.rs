@@ -242,14 +242,31 @@ async fn the_verdicts_are_dropped_when_idle() {
 }
 
 #[tokio::test]
+async fn a_name_too_long_for_a_file_has_no_data() {
+    for release in RELEASES {
+        let site = Site::new(release);
+        let ids = vec!["web1".into(), "a".repeat(255)];
+        let covered =
+            |files: &MasterFiles| files.among(ids).covered(target("G@role:web").matcher());
+        assert_eq!(site.master.files(covered).await.unwrap().unwrap(), ["web1"]);
+    }
+}
+
+#[tokio::test]
 async fn a_regex_that_gives_up_is_an_error_and_no_verdict() {
     let site = Site::new(Release::Before3008);
     let long = format!("{}-", "a".repeat(40));
     site.accept(&long);
     site.set_role("db1", &long);
-    for text in [format!("not E@{SLOW}"), format!("not P@role:{SLOW}")] {
-        assert!(matches!(site.refusal(&text).await, Some(OverBudget::Steps(_))), "{text}");
-    }
+    let refusal = site.refusal(&format!("not E@{SLOW}")).await;
+    assert!(matches!(refusal, Some(OverBudget::Steps(_))));
+    // In a rule, one minion's value leaves only that minion uncovered. In a target it is an error.
+    let by_grain = format!("not P@role:{SLOW}");
+    assert_eq!(site.covered(&by_grain).await, "web1");
+    let possible =
+        move |files: &MasterFiles| files.accepted()?.possible(target(&by_grain).matcher());
+    let error = site.master.files(possible).await.unwrap().unwrap_err();
+    assert!(matches!(OverBudget::of(&error), Some(OverBudget::Steps(_))));
     let slow = target(&format!("E@{SLOW}"));
     assert!(site.master.rules_out(&slow, "web1"));
     assert!(!site.master.rules_out(&slow, &long));
