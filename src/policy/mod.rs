@@ -262,7 +262,7 @@ impl Policy {
         // Going over the budget is recorded too: whether it happens can depend on a guess at pillar.
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::OverBudget(_))) = &verdict {
             let entry = asked(Entry::new(Action::Call, &who.actor()));
-            self.audit.note(entry.refused(&refusal.to_string()));
+            self.audit.note(entry.refused(refusal.to_string()));
         }
         verdict
     }

@@ -41,7 +41,7 @@ enum Framing {
     Prefixed,
     /// `/all_events`
     Bare,
-    Formatted(Formatted),
+    Formatted(Box<Formatted>),
 }
 
 pub(super) async fn websocket(
@@ -59,10 +59,10 @@ pub(super) async fn websocket(
         .any(|(name, _)| name == "format_events");
     let route = parts.uri.path().split('/').nth(1).unwrap_or_default();
     let (framing, acknowledges) = match route {
-        "ws" if is_formatted => (Framing::Formatted(Formatted::for_cherrypy()), true),
+        "ws" if is_formatted => (Framing::Formatted(Formatted::for_cherrypy().into()), true),
         "ws" => (Framing::Prefixed, true),
         "all_events" => (Framing::Bare, false),
-        _ => (Framing::Formatted(Formatted::for_tornado()), false),
+        _ => (Framing::Formatted(Formatted::for_tornado().into()), false),
     };
     let upgrade = streaming::upgrade(&mut parts).await?;
     let subscriber = app.subscriber(&session);
