@@ -236,6 +236,35 @@ def test_an_edited_job_keeps_its_values_and_the_next_user_finds_none(api, consol
     expect(console.field("Arguments")).to_have_value("")
 
 
+def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(console, mark):
+    other = console.new_tab()
+    other.visit("/audit")
+    expect(other.main.get_by_role("table")).to_be_visible()
+    console.go_to("API keys")
+    console.button("New key").click()
+    console.field("Name").fill(mark)
+    console.button("Create the key").click()
+    expect(console.page.locator("#token")).to_be_visible()
+    # A listener that is added now runs after the console's own, and sees what the cache will keep.
+    console.page.evaluate(
+        "addEventListener('pagehide', () => sessionStorage.kept = document.body.innerText)"
+    )
+    console.visit("/jobs")
+    assert console.page.evaluate("sessionStorage.kept") == ""
+
+    # The other tab must not need the gateway to learn of it.
+    other.page.route("**/api/v1/**", lambda route: route.abort())
+    console.button("Log out").click()
+    expect(other.menu).to_have_count(0)
+    other.page.unroute("**/api/v1/**")
+    console.page.evaluate("history.back()")
+    expect(console.page).to_have_url(re.compile("/api-keys$"))
+    expect(console.field("Password")).to_be_visible()
+
+    console.log_in("labweb")
+    expect(other.main).to_contain_text("not yours to see")
+
+
 def test_the_question_names_the_fleet_as_it_is_when_run_is_pressed(lab, console, mark):
     console.go_to("Run")
     console.fill_job(f"{mark}*", "lab.mark", mark)

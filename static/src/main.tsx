@@ -1,5 +1,5 @@
 import { render } from "preact";
-import { checkSession } from "./api/session";
+import { checkSession, shareSessionWithTabs } from "./api/session";
 import { App } from "./App";
 import { followLinks } from "./lib/router";
 import { keepTheme } from "./lib/theme";
@@ -11,5 +11,13 @@ import "./styles/pages.css";
 
 keepTheme();
 followLinks();
+shareSessionWithTabs();
 checkSession();
-render(<App />, document.body.appendChild(document.createElement("div")));
+const root = document.body.appendChild(document.createElement("div"));
+render(<App />, root);
+
+// The back/forward cache keeps a page as it was left, and would show it after a logout.
+addEventListener("pagehide", () => render(null, root));
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) location.reload();
+});

@@ -51,7 +51,12 @@ def chromium(*, prefer_shell: bool = False) -> Iterator[Browser]:
         raise LabError("there is no chromium on PATH; scripts/test installs it")
     expect.set_options(timeout=DEADLINE_MILLISECONDS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        # Playwright turns off the cache that users' browsers have, and that keeps whole pages.
+        yield playwright.chromium.launch(
+            executable_path=program,
+            args=FLAGS,
+            ignore_default_args=["--disable-back-forward-cache"],
+        )
 
 
 @dataclass
@@ -84,6 +89,10 @@ class Console:
         width, height = DESKTOP
         context = browser.new_context(viewport={"width": width, "height": height})
         return cls(context.new_page(), f"{gateway_url}/ui")
+
+    def new_tab(self) -> "Console":
+        """It shares this tab's cookies and faults."""
+        return Console(self.page.context.new_page(), self.url, self.faults)
 
     def close(self) -> None:
         self.page.context.close()

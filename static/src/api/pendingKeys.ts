@@ -1,9 +1,10 @@
 import { Store } from "../lib/store";
 import { api } from "./client";
-import type { User } from "./session";
+import { onSessionEnd, type User } from "./session";
 
 /** How many keys wait to be accepted, up to 100. */
 export const pendingKeys = new Store(0);
+onSessionEnd(() => pendingKeys.set(0));
 
 export function refreshPendingKeys(user: User): void {
   if (!user.may.list_keys) return;

@@ -2,6 +2,7 @@
 
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
+import { ROOT_PATH } from "../lib/address";
 import { Store } from "../lib/store";
 import { api, asApiError, refusedSessions, type ApiError } from "./client";
 import type { JobKind, Permissions, Session } from "./types";
@@ -40,10 +41,42 @@ export function checkSession(): void {
   });
 }
 
-export async function logOut(): Promise<void> {
-  await api.delete("/session", {});
+function forgetSession(): void {
   logouts += 1;
   login.set({ state: "out", hasExpired: false });
+}
+
+export async function logOut(): Promise<void> {
+  await api.delete("/session", {});
+  forgetSession();
+}
+
+/** For what is kept outside components, which would otherwise outlive the session. */
+export function onSessionEnd(forget: () => void): void {
+  login.subscribe(({ state }) => {
+    if (state === "out") forget();
+  });
+}
+
+/** Tabs share the cookie, so a login or logout in one holds for all. */
+export function shareSessionWithTabs(): void {
+  const tabs = new BroadcastChannel(`saltgate-session${ROOT_PATH}`);
+  let known = login.value.state;
+  login.subscribe(({ state }) => {
+    if (state !== known) tabs.postMessage(state);
+    known = state;
+  });
+  tabs.onmessage = ({ data }) => {
+    if (data === "out" && known === "in") {
+      known = "out";
+      forgetSession();
+    }
+    // The gateway has the last word, since the message may be older than a new login.
+    checkSession();
+  };
+  document.addEventListener("visibilitychange", () => {
+    if (!document.hidden) checkSession();
+  });
 }
 
 export const UserContext = createContext<User | null>(null);

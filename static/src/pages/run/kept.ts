@@ -1,6 +1,6 @@
 /** What the form opens with: the address, and the draft that its history entry names. */
 
-import type { User } from "../../api/session";
+import { onSessionEnd, type User } from "../../api/session";
 import type { Call, JobKind, TargetType } from "../../api/types";
 import { formatArguments } from "../../lib/arguments";
 import { href, navigate, oneOf } from "../../lib/router";
@@ -9,6 +9,7 @@ import { hasDryRun, TARGET_TYPES, type Draft } from "./draft";
 
 /** Arguments may be secret. The browser would keep them on disk, and for the tab's next user. */
 const drafts = new Map<string, Partial<Draft>>();
+onSessionEnd(() => drafts.clear());
 const keyOf = ({ eauth, user }: User, name: unknown) => JSON.stringify([eauth, user, name]);
 
 function keep(user: User, draft: Partial<Draft>): number {
