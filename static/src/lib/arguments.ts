@@ -39,26 +39,48 @@ function bracketed(text: string): number {
   throw new SyntaxError(`A ${text.charAt(0)} is not closed.`);
 }
 
-/** The value that starts the text, and how many characters it takes. */
-function readValue(text: string): [unknown, number] {
+/** Refuses a number that would be sent with other digits than were typed. */
+function readJson(source: string, advice: string): unknown {
+  const value = jsonOr(source, undefined);
+  if (value === undefined) throw new SyntaxError(`${source} is not JSON. ${advice}`);
+  for (const [token] of source.matchAll(/"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/gs)) {
+    if (token.startsWith('"') || typed(token) !== token) continue;
+    const sent = JSON.stringify(parseArgumentJson(token));
+    throw new SyntaxError(`${token} would be sent as ${sent}. Write that, or "${token}" for text.`);
+  }
+  return value;
+}
+
+/** As in a shell, quotes may start inside a word, and a backslash guards only `"` or itself. */
+function readWord(text: string): [string, number] {
+  let [word, length] = ["", 0];
+  for (const [part] of text.matchAll(/"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"']+/gsy)) {
+    if (part.startsWith('"')) word += part.slice(1, -1).replace(/\\(["\\])/g, "$1");
+    else word += part.startsWith("'") ? part.slice(1, -1) : part;
+    length += part.length;
+  }
+  if (/["']/.test(text.charAt(length)))
+    throw new SyntaxError(`A ${text.charAt(length)} is not closed.`);
+  return [word, length];
+}
+
+/** The value that starts the text, and how many characters it takes. `name` is its keyword. */
+function readValue(text: string, name?: string): [unknown, number] {
   if (/^[[{]/.test(text)) {
     const source = text.slice(0, bracketed(text));
-    const value = jsonOr(source, undefined);
-    if (value === undefined)
-      throw new SyntaxError(`${source} is not JSON. Quote it to pass it as text.`);
-    return [value, source.length];
+    return [readJson(source, "Quote it to pass it as text."), source.length];
   }
-  if (/^["']/.test(text)) {
-    const source = /^(?:"(?:[^"\\]|\\.)*"|'[^']*')/s.exec(text)?.[0];
-    if (source === undefined) throw new SyntaxError(`A ${text.charAt(0)} is not closed.`);
-    const inner = source.slice(1, -1);
-    if (source.startsWith("'"))
-      return [/^[[{]/.test(inner) ? jsonOr(inner, inner) : inner, source.length];
-    // As in a shell, a backslash guards only a quote or itself.
-    return [inner.replace(/\\(["\\])/g, "$1"), source.length];
+  const [word, length] = readWord(text);
+  if (word.length === length) return [typed(word), length];
+  // People bring `name='{…}'` from the `salt` command, which reads a map there. Pillar is always one.
+  if (name === "pillar" && word.startsWith("{"))
+    return [readJson(word, "Put its names and texts in double quotes."), length];
+  if (name !== undefined && /^'[[{]/.test(text) && jsonOr(word, undefined) !== undefined) {
+    throw new SyntaxError(
+      `${name} could be JSON or text. Leave out the single quotes for JSON, or use double quotes for text.`,
+    );
   }
-  const word = /^\S*/.exec(text)?.[0] ?? "";
-  return [typed(word), word.length];
+  return [word, length];
 }
 
 /** Throws a `SyntaxError` that says what is wrong. */
@@ -68,7 +90,7 @@ export function parseArguments(line: string): Arguments {
   for (let rest = line.trim(); rest;) {
     const name = KEYWORD.exec(rest)?.[1];
     rest = rest.slice(name === undefined ? 0 : name.length + 1);
-    const [value, length] = readValue(rest);
+    const [value, length] = readValue(rest, name);
     if (/\S/.test(rest.charAt(length)))
       throw new SyntaxError(`A space must follow ${rest.slice(0, length)}.`);
     if (name === undefined) args.push(value);
@@ -81,7 +103,7 @@ export function parseArguments(line: string): Arguments {
 
 function formatValue(value: unknown): string {
   if (typeof value !== "string") return JSON.stringify(value);
-  const isBare = /^[^\s"'[{=][^\s=]*$/.test(value) && typed(value) === value;
+  const isBare = /^[^\s"'[{=][^\s"'=]*$/.test(value) && typed(value) === value;
   return isBare ? value : `"${value.replace(/["\\]/g, "\\$&")}"`;
 }
 
