@@ -433,6 +433,14 @@ def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gatew
     assert "workers = 4" in (lab.minions["web1"].root / "srv/shop/shop.conf").read_text()
 
 
+def test_a_looked_up_state_run_shows_every_minion_by_name(lab, api, console):
+    stock_shop(lab, without_certificate=["web2"])
+    jid = api.run("web*", "state.apply", "shop")["jid"]
+    console.follow(f"/jobs/{api.call('runner', 'jobs.lookup_jid', jid)['jid']}")
+    expect(console.main.locator(".minion-run > .member")).to_have_text(["web2", "web1"])
+    expect(console.main.get_by_role("group", name="web2")).to_contain_text(MISSING_CERTIFICATE)
+
+
 def test_a_rollout_is_paused_resumed_and_cancelled(lab, api, console, mark):
     call = {"target": ["db1", "web1", "web2"], "function": "lab.mark", "args": [mark]}
     rollout = api.post("/rollouts", {**call, "batch_size": 1, "batch_wait_seconds": 600})["id"]

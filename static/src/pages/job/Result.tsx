@@ -10,12 +10,13 @@ import { Icon } from "../../ui/Icon";
 import { Await, Empty, Notice } from "../../ui/Page";
 import { Status } from "../../ui/Status";
 import { download, Value } from "../../ui/Value";
-import { StateRun } from "./StateRun";
-import { readStates } from "./states";
+import { MinionRuns, StateRun } from "./StateRun";
+import { readRuns, readStates } from "./states";
 
 /** A return, or the reason why there is none. */
 export function Result({ result, isShared }: { result: MinionResult; isShared?: boolean }) {
   const states = useMemo(() => readStates(result.return), [result]);
+  const runs = useMemo(() => readRuns(result.return), [result]);
   if (!hasReturned(result.outcome)) {
     return (
       <p>
@@ -56,6 +57,8 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
       )}
       {states ? (
         <StateRun states={states} timedOn={isShared ? result.minion : undefined} />
+      ) : runs ? (
+        <MinionRuns runs={runs} />
       ) : (
         hasValue(result) && <Value value={result.return} name={result.minion} />
       )}

@@ -1,10 +1,10 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { isRecord } from "../../lib/json";
 import { clip, duration, plural, sum } from "../../lib/text";
 import type { IconName } from "../../ui/Icon";
 import { Mark, type Tone } from "../../ui/Status";
 import { Value } from "../../ui/Value";
-import { countVerdicts, type StateResult, type Verdict } from "./states";
+import { countVerdicts, readRuns, type MinionRun, type StateResult, type Verdict } from "./states";
 
 const LOOKS: Record<Verdict, { tone: Tone; icon: IconName }> = {
   failed: { tone: "bad", icon: "crossed" },
@@ -14,6 +14,7 @@ const LOOKS: Record<Verdict, { tone: Tone; icon: IconName }> = {
 };
 const FIRST_STATES = 20;
 const MORE_STATES = 200;
+const FIRST_MINIONS = 10;
 
 /** `timedOn` names whose durations these are, where several minions did the same. */
 export function StateRun({ states, timedOn }: { states: StateResult[]; timedOn?: string }) {
@@ -49,12 +50,37 @@ export function StateRun({ states, timedOn }: { states: StateResult[]; timedOn?:
   );
 }
 
+/** Several minions' runs, each under its name. */
+export function MinionRuns({ runs }: { runs: MinionRun[] }) {
+  const [shown, setShown] = useState(FIRST_MINIONS);
+  return (
+    <div class="state-run">
+      {runs.slice(0, shown).map(({ minion, value, states }) => (
+        <div key={minion} class="minion-run" role="group" aria-label={minion}>
+          <span class="member">{minion}</span>
+          {states ? <StateRun states={states} /> : <Value value={value} name={minion} />}
+        </div>
+      ))}
+      {runs.length > shown && (
+        <button class="link" onClick={() => setShown(shown + FIRST_MINIONS)}>
+          Show more of the other {plural(runs.length - shown, "minion")}
+        </button>
+      )}
+    </div>
+  );
+}
+
 function State({ state }: { state: StateResult }) {
   const [isOpen, setOpen] = useState(state.verdict !== "unchanged");
   const { diff, ...rest } = isRecord(state.changes) ? state.changes : {};
   const hasDiff = typeof diff === "string";
   const changes = hasDiff ? (Object.keys(rest).length > 0 ? rest : undefined) : state.changes;
-  const parts = { Comment: state.comment, Warnings: state.warnings, Changes: changes };
+  const runs = useMemo(() => (isOpen ? readRuns(state.changes) : undefined), [isOpen, state]);
+  const parts = {
+    Comment: state.comment,
+    Warnings: state.warnings,
+    Changes: runs ? undefined : changes,
+  };
   return (
     <details
       class={`state ${LOOKS[state.verdict].tone}`}
@@ -88,6 +114,7 @@ function State({ state }: { state: StateResult }) {
           )}
         </dl>
       )}
+      {runs && <MinionRuns runs={runs} />}
     </details>
   );
 }

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import type { MinionResult } from "../../api/types";
 import { groupEntries, toEntry } from "./groups";
-import { readStates } from "./states";
+import { readRuns, readStates } from "./states";
 
 function grouped(...results: Partial<MinionResult>[]): string[][] {
   const entries = results.map(
@@ -53,4 +53,15 @@ test("states are sorted by verdict, whatever a minion puts in their fields", () 
     "same unchanged",
   ]);
   expect(readStates(["No matching sls found"])).toBeUndefined();
+});
+
+test("a looked-up state run has every minion, the worst first", () => {
+  const data = { a: run({}).return, b: run({ result: false }).return, c: ["Rendering failed"] };
+  const runs = readRuns({ outputter: "highstate", data });
+  expect(runs?.map(({ minion, states }) => [minion, states?.[0]?.verdict])).toEqual([
+    ["b", "failed"],
+    ["c", undefined],
+    ["a", "unchanged"],
+  ]);
+  expect(readStates({ outputter: "highstate", data })).toBeUndefined();
 });

@@ -24,11 +24,9 @@ const text = (value: unknown, otherwise = "") => (typeof value === "string" ? va
 const isEmpty = (value: unknown) =>
   !value || (typeof value === "object" && Object.keys(value).length === 0);
 
-/** The states by Salt's keys, if this is a state run. An orchestration has them one level down. */
+/** The states by Salt's keys, if this is a state run. */
 function stateMap(value: unknown): Record<string, Record<string, unknown>> | undefined {
   if (!isRecord(value)) return undefined;
-  if (value.outputter === "highstate" && isRecord(value.data))
-    return stateMap(Object.values(value.data)[0]);
   const keys = Object.keys(value);
   const isState = (key: string) =>
     key.includes("_|-") && isRecord(value[key]) && "result" in value[key];
@@ -75,3 +73,26 @@ export const countVerdicts = (states: StateResult[]): [Verdict, number][] =>
     verdict,
     states.filter((state) => state.verdict === verdict).length,
   ]).filter(([, count]) => count > 0);
+
+export interface MinionRun {
+  minion: string;
+  value: unknown;
+  /** Missing if `value` is no state run, such as the errors of a render. */
+  states?: StateResult[];
+}
+
+const rankOf = ({ states }: MinionRun) => VERDICTS.indexOf(states?.[0]?.verdict ?? "failed");
+
+/**
+ * The runs in a value that has one for each minion, the worst first. `jobs.lookup_jid` and an
+ * orchestration return `{outputter, data}`, and an orchestration's step changes `{out, ret}`.
+ */
+export function readRuns(value: unknown): MinionRun[] | undefined {
+  if (!isRecord(value)) return undefined;
+  const byMinion =
+    value.outputter === "highstate" ? value.data : value.out === "highstate" && value.ret;
+  if (!isRecord(byMinion) || isEmpty(byMinion)) return undefined;
+  return Object.entries(byMinion)
+    .map(([minion, own]): MinionRun => ({ minion, value: own, states: readStates(own) }))
+    .sort((a, b) => rankOf(a) - rankOf(b));
+}
