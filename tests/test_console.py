@@ -176,6 +176,40 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
     lab.wait_for_minions(["db1"])
 
 
+def test_deleting_a_denied_key_leaves_the_accepted_one(lab, console, pending_key):
+    pki = lab.master.pki_dir
+    (pki / "minions_pre" / pending_key).rename(pki / "minions_denied" / pending_key)
+    (pki / "minions" / pending_key).write_text((pki / "minions/web1").read_text())
+    console.follow("/keys?state=denied")
+    console.button(f"Delete {pending_key}").click()
+    console.button("Delete key").click()
+    expect(console.main).to_contain_text("No denied keys")
+    assert [key.parent.name for key in pki.glob(f"minions*/{pending_key}")] == ["minions"]
+
+
+def test_a_key_that_changed_while_its_dialog_was_open_is_left_alone(lab, console, pending_key):
+    pki = lab.master.pki_dir
+    (pki / "minions_pre" / pending_key).unlink()
+    for verb, state, shown_in, decided_in in [
+        ("Accept", "pending", "minions_pre", "minions_rejected"),
+        ("Reject", "pending", "minions_pre", "minions"),
+        ("Delete", "rejected", "minions_rejected", "minions"),
+    ]:
+        key = lab.master.offer_key(pending_key, shown_in)
+        console.visit(f"/keys?state={state}")
+        console.button(f"{verb} {pending_key}").click()
+        key.write_text((pki / "minions/web1").read_text())
+        console.button(f"{verb} key").click()
+        expect(console.dialog).to_contain_text("The key has another fingerprint")
+
+        lab.master.offer_key(pending_key, shown_in).rename(pki / decided_in / pending_key)
+        console.button(f"{verb} key").click()
+        expect(console.dialog).to_contain_text("The key is now")
+        (key,) = pki.glob(f"minions*/{pending_key}")
+        assert key.parent.name == decided_in
+        key.unlink()
+
+
 def test_a_job_whose_answer_was_lost_runs_once_whatever_is_done_before_the_next_try(
     lab, console, mark
 ):

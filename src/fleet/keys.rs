@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
@@ -45,10 +45,34 @@ pub(crate) struct Key {
 }
 
 pub(crate) enum KeyChange {
-    /// Only if the key has this fingerprint, where one is given.
-    Accept(Option<String>),
+    Accept,
     Reject,
     Delete,
+}
+
+/// The key as the caller last saw it. If it is no longer so, the answer is a 409.
+#[derive(Deserialize, ToSchema, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct ExpectedKey {
+    /// Change the key only if it is in this state.
+    pub state: Option<KeyStatus>,
+    /// Change the key only if it has this fingerprint.
+    pub fingerprint: Option<String>,
+}
+
+impl ExpectedKey {
+    fn check(&self, key: &Key) -> Result<(), FleetError> {
+        let differs = |given: &String| !given.trim().eq_ignore_ascii_case(&key.fingerprint);
+        let difference = if self.state.is_some_and(|state| state != key.state) {
+            format!("is now {}", python::text(&json!(key.state)))
+        } else if self.fingerprint.as_ref().is_some_and(differs) {
+            "has another fingerprint".into()
+        } else {
+            return Ok(());
+        };
+        Err(FleetError::Conflict(format!("the key {difference}, and was not changed")))
+    }
 }
 
 fn read(files: &MasterFiles, state: KeyState, id: &str) -> Result<Option<Key>, FleetError> {
@@ -103,15 +127,19 @@ impl Fleet {
             .await?
     }
 
-    async fn key(&self, id: &str) -> Result<Option<Key>, FleetError> {
+    /// The keys under this id. A denied one comes after the id's own.
+    async fn keys_of(&self, id: &str) -> Result<Vec<Key>, FleetError> {
         let id = id.to_owned();
         self.master
             .files(move |files| {
                 let keys = files.keys()?;
-                let state = KeyState::ALL
-                    .into_iter()
-                    .find(|state| !id.starts_with('.') && keys.has(*state, &id));
-                state.map_or(Ok(None), |state| read(files, state, &id))
+                let mut found = Vec::new();
+                for state in KeyState::ALL {
+                    if !id.starts_with('.') && keys.has(state, &id) {
+                        found.extend(read(files, state, &id)?);
+                    }
+                }
+                Ok(found)
             })
             .await?
     }
@@ -122,14 +150,28 @@ impl Fleet {
         who: &Principal,
         id: &str,
         change: KeyChange,
+        expected: ExpectedKey,
     ) -> Result<Option<Key>, FleetError> {
-        let found = self.key(id).await;
+        let keys = self.keys_of(id).await;
+        // `key.delete` takes every key under the id, so one of several is named by its folder. A
+        // refusal names the function, so that choice must not tell others how many there are.
+        let is_alone =
+            self.policy.viewer(who).sees_keys() && keys.as_ref().is_ok_and(|keys| keys.len() < 2);
+        let only_in = KeyState::ALL.into_iter().find(|state| {
+            matches!(change, KeyChange::Delete)
+                && !is_alone
+                && expected.state == Some((*state).into())
+        });
+        let found = keys.map(|keys| {
+            let named = keys.iter().position(|key| Some(key.state) == only_in.map(Into::into));
+            keys.into_iter().nth(named.unwrap_or(0))
+        });
         // Widen the call only to the state of the key that was read: another key with this id has a
         // different fingerprint.
         let only_if =
             |state, flag| matches!(&found, Ok(Some(key)) if key.state == state).then_some(flag);
         let (function, include, goal) = match change {
-            KeyChange::Accept(_) => (
+            KeyChange::Accept => (
                 "key.accept",
                 only_if(KeyStatus::Rejected, "include_rejected"),
                 Some(KeyStatus::Accepted),
@@ -139,9 +181,11 @@ impl Fleet {
                 only_if(KeyStatus::Accepted, "include_accepted"),
                 Some(KeyStatus::Rejected),
             ),
+            KeyChange::Delete if only_in.is_some() => ("key.delete_dict", None, None),
             KeyChange::Delete => ("key.delete", None, None),
         };
-        let keywords: Map = [("match".into(), exactly(id))]
+        let matched = only_in.map_or_else(|| exactly(id), |state| json!({state.folder(): [id]}));
+        let keywords: Map = [("match".into(), matched)]
             .into_iter()
             .chain(include.map(|flag| (flag.into(), true.into())))
             .collect();
@@ -151,18 +195,12 @@ impl Fleet {
             .approve_call(who, FunctionCall::new(Family::Wheel, function, keywords), Mode::Sync)
             .await?;
         let key = found?.ok_or(FleetError::UnknownKey)?;
-        if let KeyChange::Accept(Some(expected)) = &change
-            && !expected.trim().eq_ignore_ascii_case(&key.fingerprint)
-        {
-            return Err(FleetError::Conflict(
-                "the key has another fingerprint, and was not accepted".into(),
-            ));
-        }
+        expected.check(&key)?;
         if Some(key.state) == goal {
             return Ok(Some(key));
         }
         let record = self.dispatch.start_call(prepared).await?.record.await?;
-        let after = self.key(id).await?;
+        let after = self.keys_of(id).await?.into_iter().next();
         if record["success"] == false {
             return Err(FleetError::Conflict(
                 python::text(&record["return"]).trim().lines().last().unwrap_or_default().into(),

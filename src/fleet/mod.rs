@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use catalog::{Catalog, FunctionDoc, FunctionSummary};
 pub(crate) use census::{Census, MinionCounts};
 pub(crate) use inventory::{InventoryFilter, Minion};
-pub(crate) use keys::{Key, KeyChange, KeyStatus};
+pub(crate) use keys::{ExpectedKey, Key, KeyChange, KeyStatus};
 pub(crate) use permissions::Permissions;
 pub(crate) use preview::Preview;
 

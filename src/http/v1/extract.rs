@@ -50,7 +50,14 @@ impl<T: DeserializeOwned> FromRequest<Arc<AppState>> for Body<T> {
     async fn from_request(request: Request, app: &Arc<AppState>) -> Result<Self, ApiError> {
         let (mut parts, body) = request.into_parts();
         Params::<Nothing>::from_request_parts(&mut parts, &()).await?;
-        let body = RawBody::read(Request::from_parts(parts, body), app).await?;
+        Self::read(Request::from_parts(parts, body), app).await
+    }
+}
+
+impl<T: DeserializeOwned> Body<T> {
+    /// The body alone, for a route that also takes a query.
+    pub async fn read(request: Request, app: &Arc<AppState>) -> Result<Self, ApiError> {
+        let body = RawBody::read(request, app).await?;
         let value = match body.media_type.as_ref().map(mime::Mime::essence_str) {
             _ if body.bytes.is_empty() => json!({}),
             Some("application/json") => parse_json(&body.text()?)?,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,7 +14,9 @@ use super::job_schemas::{Target, TargetType};
 use super::paging;
 use crate::auth::Session;
 use crate::dispatch::exact_work;
-use crate::fleet::{FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Minion, Preview};
+use crate::fleet::{
+    ExpectedKey, FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Minion, Preview,
+};
 use crate::http::{ApiError, AppState};
 use crate::model::Map;
 use crate::salt::Presence;
@@ -161,6 +163,8 @@ pub(super) async fn list_keys(
 pub(super) struct AcceptRequest {
     /// Accept the key only if it has this fingerprint; else 409.
     fingerprint: Option<String>,
+    /// Accept the key only if it is in this state; else 409.
+    state: Option<KeyStatus>,
 }
 
 async fn change(
@@ -168,10 +172,12 @@ async fn change(
     session: Session,
     id: String,
     change: KeyChange,
+    expected: ExpectedKey,
 ) -> Result<Option<Key>, ApiError> {
     let fleet = Arc::clone(&app.fleet);
-    let changing =
-        app.tasks.spawn(async move { fleet.change_key(&session.principal, &id, change).await });
+    let changing = app
+        .tasks
+        .spawn(async move { fleet.change_key(&session.principal, &id, change, expected).await });
     Ok(changing.await.map_err(|_| ApiError::crashed())??)
 }
 
@@ -186,37 +192,39 @@ pub(super) async fn accept_key(
     Id(id): Id,
     Body(request, _): Body<AcceptRequest>,
 ) -> Result<Json<Key>, ApiError> {
-    Ok(Json(
-        change(app, session, id, KeyChange::Accept(request.fingerprint))
-            .await?
-            .ok_or(FleetError::UnknownKey)?,
-    ))
+    let expected = ExpectedKey { state: request.state, fingerprint: request.fingerprint };
+    let key = change(app, session, id, KeyChange::Accept, expected).await?;
+    Ok(Json(key.ok_or(FleetError::UnknownKey)?))
 }
 
 /// Reject a key
 ///
 /// A pending or an accepted one; the master then rotates its AES key. Needs the right to `key.reject`.
 #[utoipa::path(post, path = "/keys/{id}/reject", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
-    responses((status = OK, body = Key, description = "The rejected key")))]
+    request_body = Option<ExpectedKey>, responses((status = OK, body = Key, description = "The rejected key")))]
 pub(super) async fn reject_key(
     State(app): State<Arc<AppState>>,
     Caller(session): Caller,
     Id(id): Id,
-    _: Body<Nothing>,
+    Body(expected, _): Body<ExpectedKey>,
 ) -> Result<Json<Key>, ApiError> {
-    Ok(Json(change(app, session, id, KeyChange::Reject).await?.ok_or(FleetError::UnknownKey)?))
+    let key = change(app, session, id, KeyChange::Reject, expected).await?;
+    Ok(Json(key.ok_or(FleetError::UnknownKey)?))
 }
 
 /// Delete a key
 ///
-/// In every state; the master then rotates its AES key. Needs the right to `key.delete`.
-#[utoipa::path(delete, path = "/keys/{id}", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
+/// With `state`, only that key; without it, every key under the id. The master then rotates its AES
+/// key. Needs the right to `key.delete`, or to `key.delete_dict` for one of an id's several keys.
+#[utoipa::path(delete, path = "/keys/{id}", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob"), ExpectedKey),
     responses((status = NO_CONTENT, description = "The key is gone")))]
 pub(super) async fn delete_key(
     State(app): State<Arc<AppState>>,
     Caller(session): Caller,
     Id(id): Id,
-    _: Body<Nothing>,
+    Params(expected): Params<ExpectedKey>,
+    request: Request,
 ) -> Result<StatusCode, ApiError> {
-    change(app, session, id, KeyChange::Delete).await.map(|_| StatusCode::NO_CONTENT)
+    Body::<Nothing>::read(request, &app).await?;
+    change(app, session, id, KeyChange::Delete, expected).await.map(|_| StatusCode::NO_CONTENT)
 }

@@ -18,6 +18,7 @@ interface Change {
   needs: keyof Permissions;
   from: KeyState[];
   effect: string;
+  /** Sends the state and fingerprint that were shown, so that a key changed meanwhile is refused. */
   apply: (key: Key) => Promise<unknown>;
 }
 
@@ -29,9 +30,8 @@ const CHANGES: Change[] = [
     from: ["pending", "rejected"],
     effect:
       "Whoever holds this key will get this minion's jobs and pillar. Check that `salt-call --local key.finger` on the minion prints the same fingerprint.",
-    // With the fingerprint, so that a key swapped meanwhile is refused.
-    apply: ({ id, fingerprint }) =>
-      api.post("/keys/{id}/accept", { path: { id }, body: { fingerprint } }),
+    apply: ({ id, state, fingerprint }) =>
+      api.post("/keys/{id}/accept", { path: { id }, body: { state, fingerprint } }),
   },
   {
     verb: "Reject",
@@ -40,7 +40,8 @@ const CHANGES: Change[] = [
     from: ["pending", "accepted"],
     effect:
       "This one minion will get no jobs until its key is accepted. The master may rotate its AES key, and every minion then signs in again.",
-    apply: ({ id }) => api.post("/keys/{id}/reject", { path: { id } }),
+    apply: ({ id, state, fingerprint }) =>
+      api.post("/keys/{id}/reject", { path: { id }, body: { state, fingerprint } }),
   },
   {
     verb: "Delete",
@@ -48,8 +49,9 @@ const CHANGES: Change[] = [
     needs: "delete_keys",
     from: ["accepted", "rejected", "denied"],
     effect:
-      "Every key under this id goes, an accepted one too, and the minion gets no more jobs. The master may rotate its AES key, and every minion then signs in again.",
-    apply: ({ id }) => api.delete("/keys/{id}", { path: { id } }),
+      "Whoever holds this key gets no jobs, and can offer it again. Any other key under this id stays. The master may rotate its AES key, and every minion then signs in again.",
+    apply: ({ id, state, fingerprint }) =>
+      api.delete("/keys/{id}", { path: { id }, query: { state, fingerprint } }),
   },
 ];
 
