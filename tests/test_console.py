@@ -13,7 +13,7 @@ from lab import PASSWORD, Api, crowd, refusal, results, wait_until
 from lab.browser import PHONE, Console, chromium
 from lab.oidc import Provider
 from lab.settings import FULL_RIGHTS, IMPATIENT, PATIENT
-from lab.shop import MISSING_CERTIFICATE, give_own_srv, stock_shop
+from lab.shop import MISSING_CERTIFICATE, end_migration, give_own_srv, stock_shop
 from lab.tour import Scene, tour
 
 #: Salt takes no slash in an id.
@@ -121,6 +121,7 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
         0,
     ]
 
+    console.go_to("Fleet")
     main.get_by_role("link", name="Review").click()
     console.button("Accept web3").click()
     fingerprint = lab.master.salt_key("--finger", "web3")["minions_pre"]["web3"]
@@ -427,6 +428,15 @@ def test_a_hostile_minions_markup_shows_as_text(lab, api, console, newcomer):
     console.go_to("History")
     shows_text(main.get_by_role("table"))
 
+    named = {"name": MARKUP, "comment": MARKUP, "result": False, "changes": True}
+    api.run([MARKUP], "state.single", "test.configurable_test_state", kwargs=named)
+    console.go_to("Status")
+    main.get_by_role("table", name="states").get_by_role("link", name=MARKUP).click()
+    shows_text(main.locator("pre"))
+    console.region(MARKUP).get_by_role("link", name=MARKUP, exact=True).click()
+    shows_text(console.region("Status"))
+    shows_text(console.region("Changes"))
+
     # Were text ever taken for markup, the policy would stop it.
     written = "(text) => { try { document.body.innerHTML = text } catch ({name}) { return name } }"
     assert console.faults == []
@@ -447,6 +457,134 @@ def test_a_job_fills_as_returns_arrive_and_can_be_cancelled(lab, api, console, m
     console.button("Cancel the job").click()
     expect(console.main).to_contain_text("1 of 2 did not succeed")
     assert results(api.job(jid)) == {"web1": "succeeded", "web2": "lost"}
+
+
+def test_the_status_leads_from_a_failing_state_to_its_run_and_to_mending_it(
+    lab, gateway, api, open_console
+):
+    stock_shop(lab, without_certificate=[])
+    good = api.run("web*", "state.apply", "shop")["jid"]
+    stock_shop(lab, without_certificate=["web2"])
+    bad = api.run("web*", "state.apply", "shop")["jid"]
+
+    # This user may see no state run, so their first page stays the fleet.
+    limited = open_console(gateway).log_in("labweb")
+    expect(limited.page).to_have_url(re.compile("/ui/minions$"))
+    limited.go_to("Status")
+    expect(limited.main).to_contain_text("your rules do not let you see the runs")
+    limited.follow("/minions/web2")
+    expect(limited.region("Status")).to_contain_text("not yours to see")
+    expect(limited.region("Changes")).to_contain_text("No changes to show")
+
+    console = open_console(gateway).log_in("labadmin")
+    page, main = console.page, console.main
+    expect(page).to_have_url(re.compile("/ui/status$"))
+    console.field("Search by id or grain").fill("web")
+    expect(main).to_contain_text("Status2 minions")
+    failed = main.get_by_role("button", name=re.compile(r"^\d+ failed"))
+    expect(failed).to_contain_text("1 failed")
+    states = main.get_by_role("table", name="states")
+    expect(states.get_by_role("row", name="shop-certificate")).to_contain_text(MISSING_CERTIFICATE)
+    watcher = console.new_tab()
+    watcher.visit("/status?search=web&status=failed")
+    expect(watcher.region("Minions that are failed")).to_contain_text("web2")
+
+    states.get_by_role("link", name="shop-certificate").click()
+    expect(console.region("web2")).to_contain_text(MISSING_CERTIFICATE)
+    expect(main.locator(f"dd a[href*='{good}']")).to_be_visible()
+    main.get_by_role("link", name="See the run on web2").click()
+    expect(console.dialog).to_contain_text(MISSING_CERTIFICATE)
+    assert f"/jobs/{bad}" in page.url
+    page.go_back()
+
+    stock_shop(lab, without_certificate=[])
+    console.button("Run again on web2").click()
+    expect(console.field("Arguments")).to_have_value("shop")
+    console.button("Run").click()
+    console.button("Run on 1 minion").click()
+    expect(console.button("web2: succeeded")).to_be_visible()
+    expect(watcher.main).to_contain_text("No minion is failed")
+
+
+def test_a_minions_page_follows_its_status_and_its_changes(lab, api, console, mark):
+    console.follow(f"/minions/db1?name=/srv/{mark}")
+    changes = console.region("Changes")
+    expect(changes).to_contain_text("No changes to show")
+    for contents in ("one", "two"):
+        given = {"name": f"/srv/{mark}", "contents": contents}
+        api.run("db1", "state.single", "file.managed", kwargs=given)
+    expect(changes.get_by_role("listitem")).to_have_count(2)
+    expect(console.region("Status")).to_contain_text("The last run changed something")
+    newest = changes.get_by_role("listitem").first
+    expect(newest).to_contain_text("labadmin API")
+    newest.locator("summary").click()
+    expect(newest.locator(".added")).to_have_text("+two")
+
+
+def test_a_state_run_shows_how_far_each_minion_has_come(lab, api, console):
+    stock_shop(lab, without_certificate=[])
+    console.go_to("Run")
+    console.fill_job("web*", "state.apply", "upgrade")
+    console.page.get_by_role("switch", name="Progress").check()
+    console.button("Run").click()
+    console.button("Run on 2 minions").click()
+    rows = console.region("Progress").get_by_role("listitem")
+    at_migration = "2 of 4, last done shop-cache"
+    try:
+        expect(rows).to_contain_text([at_migration, at_migration])
+        end_migration(lab, "web1")
+        expect(rows).to_have_count(1)
+        console.page.reload()
+        expect(rows).to_have_text([re.compile(f"^web2.*{at_migration}$")])
+    finally:
+        end_migration(lab, "web1", "web2")
+    expect(console.button("2 succeeded")).to_be_visible()
+    expect(console.region("Progress")).to_have_count(0)
+    console.button("Edit and run").click()
+    expect(console.page.get_by_role("switch", name="Progress")).to_be_checked()
+    expect(console.field("Arguments")).to_have_value("upgrade")
+
+
+def test_an_orchestration_grows_as_a_tree_with_its_minions_states(lab, api, console):
+    stock_shop(lab, without_certificate=["web2"])
+    call = {"kind": "runner", "function": "state.orchestrate", "args": ["release"]}
+    jid = api.post("/jobs", call)["jid"]
+    console.follow(f"/jobs/{jid}")
+    tree = console.region("Steps")
+    steps = tree.locator("details:not(details details) > summary")
+    try:
+        expect(steps).to_contain_text([re.compile("running.*upgrade-first")])
+        expect(tree.get_by_role("link", name="state.sls")).to_be_visible()
+    finally:
+        end_migration(lab, "web1")
+    ended = ["changed.*upgrade-first", "failed.*deploy-all.*1 failed", "failed.*announce"]
+    expect(steps).to_have_text([re.compile(step) for step in ended])
+    expect(tree.get_by_role("group", name="web2")).to_contain_text(MISSING_CERTIFICATE)
+
+    tree.get_by_role("link", name="state.sls").click()
+    expect(console.main).to_contain_text("SourceOrchestration")
+    console.main.get_by_role("link", name=jid).click()
+    expect(tree).to_be_visible()
+
+
+def test_the_history_leaves_scheduled_runs_out_until_asked(lab, api, console, mark):
+    schedule = {"function": "test.fib", "job_args": [3], "seconds": 3600}
+    api.run("db1", "schedule.add", mark, kwargs=schedule)
+    try:
+        api.run("db1", "schedule.run_job", mark)
+        wait_until(lambda: api.get("/jobs", function="test.fib")["items"], "the scheduled run")
+    finally:
+        api.run("db1", "schedule.delete", mark)
+    api.run("db1", "test.fib", 4)
+    started_by = console.main.locator("td[data-label='Started by']")
+    console.follow("/jobs?function=test.fib")
+    expect(started_by).to_have_text(["labadmin API"])
+    console.field("Source").select_option("schedule")
+    expect(started_by).to_have_text([f"{mark} Schedule"])
+    console.field("Source").select_option("any")
+    expect(started_by).to_have_count(2)
+    console.field("Changes").select_option("some")
+    expect(console.main).to_contain_text("No jobs to show")
 
 
 def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gateway, api, console):
@@ -498,6 +636,7 @@ def test_filters_narrow_the_lists_and_stay_in_the_address(api, console):
     api.run("db1", "test.filtered")
     api.run("web*", "test.true")
     names = console.main.get_by_role("table").get_by_role("link")
+    console.go_to("Fleet")
     console.field("Search by id or grain").fill("role:web 2")
     expect(names).to_have_text(["web2"])
     console.field("Search by id or grain").fill("nobody")

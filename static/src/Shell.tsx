@@ -12,7 +12,7 @@ import { useInterval } from "./lib/hooks";
 import { href, usePlace } from "./lib/router";
 import { useStore } from "./lib/store";
 import { theme, THEMES } from "./lib/theme";
-import { HOME, sectionsFor } from "./sections";
+import { sectionsFor } from "./sections";
 import { Icon } from "./ui/Icon";
 import { Failure, Notice } from "./ui/Page";
 
@@ -28,7 +28,11 @@ export function Shell({ children }: { children: ComponentChildren }) {
   const firstPage = useRef(page);
   useEffect(() => {
     // As a page load would, so that the keyboard and a screen reader start at the new page.
-    if (firstPage.current !== page && !main.current?.contains(document.activeElement))
+    if (
+      firstPage.current !== page &&
+      firstPage.current !== "" &&
+      !main.current?.contains(document.activeElement)
+    )
       main.current?.focus({ preventScroll: true });
     firstPage.current = "\n";
   }, [page]);
@@ -58,7 +62,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
             <a
               key={section.path}
               href={href([section.path])}
-              aria-current={section.path === (path[0] ?? HOME) ? "page" : undefined}
+              aria-current={section.path === path[0] ? "page" : undefined}
             >
               <Icon name={section.icon} />
               {section.name}

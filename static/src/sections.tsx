@@ -8,12 +8,15 @@ import { Audit } from "./pages/Audit";
 import { Events } from "./pages/Events";
 import { Fleet } from "./pages/Fleet";
 import { History } from "./pages/history/History";
+import { Home } from "./pages/Home";
 import { JobPage } from "./pages/job/JobPage";
 import { Keys } from "./pages/Keys";
 import { Minion } from "./pages/Minion";
 import { RolloutPage } from "./pages/Rollout";
 import { Rollouts } from "./pages/Rollouts";
 import { Run } from "./pages/run/Run";
+import { StatePage } from "./pages/status/StatePage";
+import { StatusPage } from "./pages/status/StatusPage";
 import type { IconName } from "./ui/Icon";
 import { Empty, Page } from "./ui/Page";
 
@@ -26,11 +29,16 @@ interface Section {
   item?: (id: string) => ComponentChildren;
 }
 
-export const HOME = "minions";
-
 const SECTIONS: Section[] = [
   {
-    path: HOME,
+    path: "status",
+    name: "Status",
+    icon: "status",
+    list: () => <StatusPage />,
+    item: (key) => <StatePage stateKey={key} />,
+  },
+  {
+    path: "minions",
     name: "Fleet",
     icon: "fleet",
     list: () => <Fleet />,
@@ -80,7 +88,8 @@ const SECTIONS: Section[] = [
 export const sectionsFor = (user: User): Section[] =>
   SECTIONS.filter(({ isFor }) => isFor?.(user) ?? true);
 
-export function pageAt([first = HOME, id, ...rest]: string[], user: User): ComponentChildren {
+export function pageAt([first, id, ...rest]: string[], user: User): ComponentChildren {
+  if (first === undefined) return <Home />;
   const section = sectionsFor(user).find(({ path }) => path === first);
   const page = id === undefined ? section?.list() : section?.item?.(id);
   if (page && !rest.length) return page;
@@ -88,7 +97,7 @@ export function pageAt([first = HOME, id, ...rest]: string[], user: User): Compo
     <Page title="No such page">
       <div class="card">
         <Empty icon="question" title="This page does not exist, or is not yours to see">
-          <a href={href([HOME])}>Go to the fleet</a>
+          <a href={href(["minions"])}>Go to the fleet</a>
         </Empty>
       </div>
     </Page>

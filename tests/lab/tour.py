@@ -10,7 +10,7 @@ from lab import crowd
 from lab.api import Api
 from lab.browser import Console
 from lab.fleet import Lab
-from lab.shop import MISSING_CERTIFICATE, stock_shop
+from lab.shop import MISSING_CERTIFICATE, end_migration, stock_shop
 
 PENDING_KEY = "web9"
 
@@ -19,6 +19,7 @@ PENDING_KEY = "web9"
 class Scene:
     """Something to see in each view. The lab needs web1 and web2, each with its own `/srv`."""
 
+    lab: Lab
     api: Api
     state_job: str
     wide_job: str
@@ -32,7 +33,7 @@ class Scene:
         rollout = api.post("/rollouts", {"target": "web*", "function": "test.version", **pace})
         state_job = api.run("web* or db*", "state.apply", "shop", target_type="compound")
         wide_job = crowd.add_wide_job(lab.master, [f"app{number:05}" for number in range(400)])
-        return cls(api, state_job["jid"], wide_job, rollout["id"])
+        return cls(lab, api, state_job["jid"], wide_job, rollout["id"])
 
 
 def tour(console: Console, scene: Scene) -> Iterator[str]:
@@ -48,9 +49,15 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     expect(console.field("Password")).to_be_visible()
     yield "login"
     console.log_in("labadmin")
+    expect(main.get_by_role("table", name="states")).to_contain_text(MISSING_CERTIFICATE)
+    yield "status"
+    main.get_by_role("link", name="shop-certificate").first.click()
+    expect(main).to_contain_text("By message")
+    yield "state"
+    console.go_to("Fleet")
     yield "fleet"
-    main.get_by_role("link", name="web1", exact=True).click()
-    expect(console.region("Grains")).to_be_visible()
+    main.get_by_role("link", name="web2", exact=True).click()
+    console.region("Changes").get_by_text("shop-settings").first.click()
     yield "minion"
 
     console.go_to("Minion keys")
@@ -86,6 +93,16 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     yield "wide-job"
     console.button("By minion").click()
     yield "wide-job-by-minion"
+
+    upgrade = scene.api.start("web*", "state.apply", "upgrade", progress=True)["jid"]
+    console.follow(f"/jobs/{upgrade}")
+    expect(console.region("Progress").get_by_text("2 of 4").nth(1)).to_be_visible()
+    yield "progress"
+    end_migration(scene.lab, *scene.lab.minions)
+    scene.api.finished(upgrade)
+    console.follow(f"/jobs/{scene.api.call('runner', 'state.orchestrate', 'release')['jid']}")
+    expect(console.region("Steps").get_by_role("group", name="web2")).to_be_visible()
+    yield "orchestration"
 
     console.go_to("Rollouts")
     expect(main.get_by_role("table")).to_be_visible()

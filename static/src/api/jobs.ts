@@ -1,6 +1,7 @@
 /** Single parts of a job. */
 
 import { parseArgumentJson } from "../lib/json";
+import { presentIn } from "../lib/outcomes";
 import { api } from "./client";
 import type { JobSummary, MinionResult } from "./types";
 
@@ -20,3 +21,20 @@ export const fetchCall = (jid: string, signal: AbortSignal): Promise<JobSummary>
     signal,
     parse: parseArgumentJson,
   });
+
+/** At most this many results, the worst outcome first, however many minions the job has. */
+export async function fetchWorstResults(
+  { jid, counts }: JobSummary,
+  most: number,
+  signal: AbortSignal,
+): Promise<MinionResult[]> {
+  // By minion, since one may move on to another outcome between two requests.
+  const results = new Map<string, MinionResult>();
+  for (const outcome of presentIn(counts)) {
+    if (results.size >= most) break;
+    const query = { outcome, limit: most - results.size };
+    const page = await api.get("/jobs/{jid}", { path: { jid }, query, signal });
+    for (const result of page.results) results.set(result.minion, result);
+  }
+  return [...results.values()];
+}

@@ -74,9 +74,6 @@ export function shareSessionWithTabs(): void {
     // The gateway has the last word, since the message may be older than a new login.
     checkSession();
   };
-  document.addEventListener("visibilitychange", () => {
-    if (!document.hidden) checkSession();
-  });
 }
 
 export const UserContext = createContext<User | null>(null);

@@ -36,10 +36,22 @@ test.each([
   expect(() => parseArguments(line)).toThrow(cause);
 });
 
-test.each(["", "true", "True", "3", "a b", "a=b", "[1]", `"`, "'", "it's", "\\", 1.5, null, [{ a: "b" }]])(
-  "%j is the same after editing a job",
-  (value) => {
-    const given = { args: [value], kwargs: { name: value } };
-    expect(parseArguments(formatArguments(given))).toEqual(given);
-  },
-);
+test.each([
+  "",
+  "true",
+  "True",
+  "3",
+  "a b",
+  "a=b",
+  "[1]",
+  `"`,
+  "'",
+  "it's",
+  "\\",
+  1.5,
+  null,
+  [{ a: "b" }],
+])("%j is the same after editing a job", (value) => {
+  const given = { args: [value], kwargs: { name: value } };
+  expect(parseArguments(formatArguments(given))).toEqual(given);
+});

@@ -35,7 +35,7 @@ export function useThrottled(action: () => void, milliseconds: number): () => vo
   }, [latest, milliseconds]);
 }
 
-/** Calls the action now and then, while the tab is in view. */
+/** Calls the action now and then while the tab is in view, and when it comes back into view. */
 export function useInterval(action: () => void, milliseconds: number): void {
   const latest = useLatest(action);
   useEffect(() => {
@@ -43,7 +43,11 @@ export function useInterval(action: () => void, milliseconds: number): void {
       if (!document.hidden) latest.current();
     };
     const timer = setInterval(tick, milliseconds);
-    return () => clearInterval(timer);
+    document.addEventListener("visibilitychange", tick);
+    return () => {
+      clearInterval(timer);
+      document.removeEventListener("visibilitychange", tick);
+    };
   }, [latest, milliseconds]);
 }
 

@@ -8,6 +8,7 @@ import type { JobSummary } from "../api/types";
 import { useInterval } from "../lib/hooks";
 import { presentIn } from "../lib/outcomes";
 import { href } from "../lib/router";
+import { UNSCHEDULED } from "../lib/sources";
 import { idsTarget, literalGlob } from "../lib/targets";
 import { clip, number, oneLine, outline } from "../lib/text";
 import { TextField } from "../ui/Fields";
@@ -18,6 +19,9 @@ import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
 import { Value } from "../ui/Value";
 import { JobLink } from "./history/JobLink";
+import { StartedBy } from "./history/StartedBy";
+import { Changes } from "./status/Changes";
+import { MinionStatus } from "./status/MinionStatus";
 
 const RECENT_JOBS = 10;
 const MOST_GRAINS = 300;
@@ -82,6 +86,8 @@ export function Minion({ id }: { id: string }) {
                   Addresses: grain("ipv4"),
                 }}
               />
+              {minion.key_state === "accepted" && <MinionStatus id={id} />}
+              <Changes minion={id} />
               <div class="columns">
                 <RecentJobs id={id} />
                 <Grains id={id} grains={minion.grains} />
@@ -104,7 +110,7 @@ async function withOutcome(job: JobSummary, minion: string, signal: AbortSignal)
 function RecentJobs({ id }: { id: string }) {
   const jobs = usePages(id, async (cursor, signal) => {
     const page = await api.get("/jobs", {
-      query: { minion: id, limit: RECENT_JOBS, cursor },
+      query: { minion: id, source: UNSCHEDULED, limit: RECENT_JOBS, cursor },
       signal,
     });
     return {
@@ -116,7 +122,7 @@ function RecentJobs({ id }: { id: string }) {
   return (
     <Card
       title="Recent jobs"
-      actions={<a href={href(["jobs"], { minion: id })}>All in the history</a>}
+      actions={<a href={href(["jobs"], { minion: id, source: "any" })}>All, with scheduled runs</a>}
     >
       <Table
         label="recent jobs"
@@ -125,10 +131,10 @@ function RecentJobs({ id }: { id: string }) {
         columns={[
           { name: "Job", kind: "main", cell: (job) => <JobLink job={job} minion={id} /> },
           { name: "Here", cell: (job) => job.outcome && <Status state={job.outcome} /> },
-          { name: "User", cell: ({ user }) => clip(user, 40) },
+          { name: "Started by", cell: (job) => <StartedBy job={job} /> },
           { name: "Started", cell: ({ started_at }) => <Time at={started_at} /> },
         ]}
-        empty={<Empty icon="clock" title="No jobs on this minion" />}
+        empty={<Empty icon="clock" title="No unscheduled jobs on this minion" />}
       />
     </Card>
   );

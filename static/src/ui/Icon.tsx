@@ -35,6 +35,7 @@ const PATHS = {
   rollout: "M2 13.5V10h4V6.5h4V3h4v10.5Z",
   slashed: `${RING}M3.7 12.3l8.6-8.6`,
   spinner: "M14.25 8A6.25 6.25 0 1 1 8 1.75",
+  status: "M2.7 12.5a6.25 6.25 0 1 1 10.6 0ZM8 9.5l2.5-3.5",
   stop: "M3.5 3.5h9v9h-9Z",
 };
 

@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
 const ROW_HEIGHT = 34;
-const ROWS_IN_VIEW = 16;
+export const ROWS_IN_VIEW = 16;
 /** Rows are drawn this far beyond the view, and anew only after a scroll of as many. */
 const MARGIN = 8;
 

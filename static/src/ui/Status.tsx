@@ -1,7 +1,16 @@
 /** States as an icon and a word, so that colour is never the only sign. */
 
 import type { ComponentChildren } from "preact";
-import type { AuditRecord, Counts, KeyState, Outcome, Presence, RolloutState } from "../api/types";
+import type {
+  AuditRecord,
+  Counts,
+  KeyState,
+  MinionStatus,
+  Outcome,
+  Presence,
+  RolloutState,
+  StepState,
+} from "../api/types";
 import { countOf, isOpen, OPEN, presentIn } from "../lib/outcomes";
 import { number } from "../lib/text";
 import { Icon, type IconName } from "./Icon";
@@ -27,10 +36,15 @@ const LOOKS = {
   paused: ["warn", "pause"],
   halted: ["bad", "stop"],
   cancelled: ["quiet", "close"],
+  stale: ["warn", "clock"],
+  drifted: ["warn", "change"],
+  clean: ["good", "checked"],
+  changed: ["busy", "change"],
+  would_change: ["warn", "change"],
   allowed: ["good", "check"],
   refused: ["bad", "slashed"],
 } satisfies Record<
-  Outcome | Presence | KeyState | RolloutState | AuditRecord["verdict"],
+  Outcome | Presence | KeyState | RolloutState | StepState | MinionStatus | AuditRecord["verdict"],
   [Tone, IconName]
 >;
 

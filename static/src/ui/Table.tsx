@@ -51,17 +51,22 @@ export function Table<T>({ label, list, columns, id, empty }: TableProps<T>) {
           )
         }
       </Await>
-      {(list.previous ?? list.next) && (
-        <nav class="pager" aria-label={`Pages of ${label}`}>
-          <span class="muted">Page {list.page}</span>
-          <button class="button small" disabled={!list.previous} onClick={list.previous}>
-            Previous
-          </button>
-          <button class="button small" disabled={!list.next} onClick={list.next}>
-            Next
-          </button>
-        </nav>
-      )}
+      <Pager label={label} list={list} />
     </>
+  );
+}
+
+export function Pager<T>({ label, list }: Pick<TableProps<T>, "label" | "list">) {
+  if (!list.previous && !list.next) return null;
+  return (
+    <nav class="pager" aria-label={`Pages of ${label}`}>
+      <span class="muted">Page {list.page}</span>
+      <button class="button small" disabled={!list.previous} onClick={list.previous}>
+        Previous
+      </button>
+      <button class="button small" disabled={!list.next} onClick={list.next}>
+        Next
+      </button>
+    </nav>
   );
 }

@@ -1,19 +1,23 @@
 import { api } from "../../api/client";
 import { useEvents } from "../../api/events";
 import { usePages, useQuery } from "../../api/queries";
+import type { JobSummary } from "../../api/types";
 import { useThrottled } from "../../lib/hooks";
-import { OUTCOMES } from "../../lib/outcomes";
+import { countOf, FAILED, OUTCOMES, SILENT } from "../../lib/outcomes";
 import { href, navigate, oneOf, setQuery, usePlace } from "../../lib/router";
-import { clip, localTime } from "../../lib/text";
+import { SOURCE_NAMES, SOURCES, UNSCHEDULED } from "../../lib/sources";
+import { localTime } from "../../lib/text";
 import { TargetText } from "../../ui/CallText";
 import { QueryField, SelectField } from "../../ui/Fields";
 import { Await, Card, Empty, Page } from "../../ui/Page";
 import { CountList, wordFor } from "../../ui/Status";
 import { Table } from "../../ui/Table";
 import { Time } from "../../ui/Time";
+import { Verdict } from "../job/Verdict";
 import { JobLink } from "./JobLink";
 import { Plot } from "./Plot";
 import { boundsOf, iso, RANGE_NAMES, spanOf } from "./span";
+import { StartedBy } from "./StartedBy";
 
 const JOB_TAGS = ["salt/job/*/new", "salt/run/*/new", "saltgate/job/*/done"];
 const PERIOD_NAMES = {
@@ -23,18 +27,40 @@ const PERIOD_NAMES = {
   day: "day (UTC)",
 };
 
+const SOURCE_OPTIONS = [
+  ["", "All but schedules"],
+  ["any", "Any"],
+  ...SOURCES.map((source) => [source, SOURCE_NAMES[source]] as const),
+] as const;
+const CHANGES = {
+  some: ["Changed something", { changed: true }],
+  none: ["Changed nothing", { changed: false, dry_run: false }],
+  dry: ["Dry runs", { dry_run: true }],
+} as const;
+const CHANGE_NAMES = Object.keys(CHANGES) as (keyof typeof CHANGES)[];
+
 export function History() {
   const { query } = usePlace();
   const text = (name: string) => query.get(name)?.trim();
   const filter = { function: text("function"), minion: text("minion"), user: text("user") };
   const outcome = oneOf(OUTCOMES, query.get("outcome"));
+  const source = oneOf(["any", ...SOURCES] as const, query.get("source"));
+  const changes = oneOf(CHANGE_NAMES, query.get("changes"));
+  const parent = text("parent");
+  const listed = {
+    ...filter,
+    outcome,
+    parent,
+    source: source === "any" ? undefined : source ? [source] : UNSCHEDULED,
+    ...(changes && CHANGES[changes][1]),
+  };
   const span = spanOf(query);
 
-  const jobs = usePages([filter, outcome, span], (cursor, signal) => {
+  const jobs = usePages([listed, span], (cursor, signal) => {
     const { since, until } = boundsOf(span, Date.now());
     // A range has no end, since this clock may be behind the master's.
     const times = { since: iso(since), until: "range" in span ? undefined : iso(until) };
-    return api.get("/jobs", { query: { ...filter, ...times, outcome, cursor }, signal });
+    return api.get("/jobs", { query: { ...listed, ...times, cursor }, signal });
   });
   const trend = useQuery([filter, span], async (signal) => {
     const bounds = boundsOf(span, Date.now());
@@ -64,7 +90,17 @@ export function History() {
           ] as const,
         ];
   const zoom = (since: number, until: number) =>
-    navigate(href(["jobs"], { ...filter, outcome, since: iso(since), until: iso(until) }));
+    navigate(
+      href(["jobs"], {
+        ...filter,
+        outcome,
+        source,
+        changes,
+        parent,
+        since: iso(since),
+        until: iso(until),
+      }),
+    );
   return (
     <Page
       title="History"
@@ -92,12 +128,27 @@ export function History() {
           options={[["", "Any"], ...OUTCOMES.map((one) => [one, wordFor(one)] as const)]}
           onChange={(chosen) => setQuery({ outcome: chosen })}
         />
+        <SelectField
+          label="Source"
+          value={source ?? ""}
+          options={SOURCE_OPTIONS}
+          onChange={(chosen) => setQuery({ source: chosen })}
+        />
+        <SelectField
+          label="Changes"
+          value={changes ?? ""}
+          options={[["", "Any"], ...CHANGE_NAMES.map((one) => [one, CHANGES[one][0]] as const)]}
+          onChange={(chosen) => setQuery({ changes: chosen })}
+        />
+        {parent && <QueryField name="parent" label="Part of" />}
       </div>
       <Card
         title="Outcomes over time"
         actions={
           trend.data && (
-            <span class="muted">results per {PERIOD_NAMES[trend.data.bounds.interval]}</span>
+            <span class="muted">
+              results of every source, per {PERIOD_NAMES[trend.data.bounds.interval]}
+            </span>
           )
         }
       >
@@ -132,17 +183,28 @@ export function History() {
                   <span class="muted">{job.kind}</span>
                 ),
             },
-            { name: "Outcomes", cell: ({ counts }) => <CountList counts={counts} /> },
-            { name: "User", cell: ({ user }) => clip(user, 40) },
+            { name: "Outcomes", cell: (job) => <Outcomes job={job} /> },
+            { name: "Started by", cell: (job) => <StartedBy job={job} /> },
             { name: "Started", cell: ({ started_at }) => <Time at={started_at} isExact /> },
           ]}
           empty={
             <Empty icon="clock" title="No jobs to show">
-              A longer time may have some. The filters take whole names.
+              A longer time or another source may have some. The filters take whole names.
             </Empty>
           }
         />
       </div>
     </Page>
+  );
+}
+
+/** The counts, and the verdict where they do not explain why the job is not `ok`. */
+function Outcomes({ job }: { job: JobSummary }) {
+  const isUnexplained = job.ok === false && countOf(job.counts, [...FAILED, ...SILENT]) === 0;
+  return (
+    <span class="count-list">
+      <CountList counts={job.counts} />
+      {isUnexplained && <Verdict job={job} />}
+    </span>
   );
 }

@@ -1,21 +1,24 @@
 import { useEffect, useMemo } from "preact/hooks";
 import type { JobSummary } from "../../api/types";
-import { countOf, FAILED, OUTCOMES, SILENT } from "../../lib/outcomes";
-import { oneOf, setQuery, usePlace } from "../../lib/router";
+import { countOf, OUTCOMES } from "../../lib/outcomes";
+import { href, oneOf, setQuery, usePlace } from "../../lib/router";
+import { SOURCE_NAMES } from "../../lib/sources";
 import { useStore } from "../../lib/store";
 import { clip, number } from "../../lib/text";
 import { argumentsText, TargetText } from "../../ui/CallText";
 import { QueryField, Segments } from "../../ui/Fields";
 import { Grid } from "../../ui/Grid";
 import { Await, Empty, Facts, Notice, Page } from "../../ui/Page";
-import { Mark, OutcomeFilter, Progress, Status } from "../../ui/Status";
+import { OutcomeFilter, Progress, Status } from "../../ui/Status";
 import { Time } from "../../ui/Time";
-import { hasDryRun } from "../run/draft";
 import type { Entry } from "./groups";
 import { EntryRows, GroupList } from "./GroupList";
 import { JobActions } from "./JobActions";
 import { ResultDialog } from "./Result";
+import { RunProgress } from "./RunProgress";
+import { Steps } from "./Steps";
 import { JobTracker } from "./tracker";
+import { Verdict } from "./Verdict";
 
 const open = ({ minion }: Entry) => setQuery({ minion });
 
@@ -24,11 +27,21 @@ export function JobPage({ jid }: { jid: string }) {
   useEffect(() => tracker.start(), [tracker]);
   const { job, entries, isWhole, error } = useStore(tracker.view);
   const opened = usePlace().query.get("minion");
+  const results = job && (
+    <Results tracker={tracker} job={job} entries={entries} isWhole={isWhole} />
+  );
   return (
     <Page
       title={job ? clip(job.function, 80) : "Job"}
       parent={["History", "jobs"]}
-      badge={job && <Verdict job={job} />}
+      badge={
+        job && (
+          <span class="verdict" role="status">
+            <Verdict job={job} />
+            {job.dry_run && <span class="tag">dry run</span>}
+          </span>
+        )
+      }
       actions={job && <JobActions job={job} entries={entries} isWhole={isWhole} />}
     >
       <Await query={{ data: job, error, isStale: false, reload: tracker.reload }}>
@@ -40,7 +53,13 @@ export function JobPage({ jid }: { jid: string }) {
                   job.kind === "minion" ? <TargetText call={job} /> : job.kind,
                 Arguments: argumentsText(job, 1) ? <code>{argumentsText(job, 600)}</code> : null,
                 User: clip(job.user, 80) || null,
+                Source: SOURCE_NAMES[job.source],
                 Schedule: clip(job.schedule ?? "", 80) || null,
+                [job.parent_guessed ? "Probably part of" : "Part of"]: job.parent && (
+                  <a href={href(["jobs", job.parent])}>
+                    <code>{job.parent}</code>
+                  </a>
+                ),
                 Started: <Time at={job.started_at} isExact />,
                 Jid: <code>{job.jid}</code>,
               }}
@@ -60,7 +79,7 @@ export function JobPage({ jid }: { jid: string }) {
                 {warning}
               </Notice>
             ))}
-            <Results tracker={tracker} job={job} entries={entries} isWhole={isWhole} />
+            {job.kind === "runner" ? <Steps job={job}>{results}</Steps> : results}
           </div>
         )}
       </Await>
@@ -74,33 +93,6 @@ export function JobPage({ jid }: { jid: string }) {
         />
       )}
     </Page>
-  );
-}
-
-/** A job is not simply "done" while a minion has failed or said nothing. */
-function Verdict({ job }: { job: JobSummary }) {
-  const troubled = countOf(job.counts, [...FAILED, ...SILENT]);
-  const isDry = job.kwargs.test === true && hasDryRun(job);
-  return (
-    <span class="verdict" role="status">
-      {job.state === "running" ? (
-        <Status state="running" />
-      ) : troubled > 0 ? (
-        <Mark tone="bad" icon="alert">
-          {number(troubled)} of{" "}
-          {number(countOf(job.counts) - countOf(job.counts, ["not_targeted"]))} did not succeed
-        </Mark>
-      ) : job.counts.succeeded ? (
-        <Status state="succeeded" />
-      ) : job.warnings.length > 0 ? (
-        <Mark tone="warn" icon="alert">
-          may have run
-        </Mark>
-      ) : (
-        <Status state="not_targeted">ran nowhere</Status>
-      )}
-      {isDry && <span class="tag">dry run</span>}
-    </span>
   );
 }
 
@@ -145,6 +137,7 @@ function Results({
           />
         </section>
       )}
+      <RunProgress tracker={tracker} entries={shown} onOpen={open} />
       {total > 1 && (
         <div class="results-head">
           <h2>Results</h2>

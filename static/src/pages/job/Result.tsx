@@ -2,6 +2,7 @@ import { useMemo } from "preact/hooks";
 import { fetchResult } from "../../api/jobs";
 import { useQuery } from "../../api/queries";
 import type { MinionResult, Outcome } from "../../api/types";
+import { useInterval } from "../../lib/hooks";
 import { hasReturned } from "../../lib/outcomes";
 import { href } from "../../lib/router";
 import { duration } from "../../lib/text";
@@ -10,6 +11,7 @@ import { Icon } from "../../ui/Icon";
 import { Await, Empty, Notice } from "../../ui/Page";
 import { Status } from "../../ui/Status";
 import { download, Value } from "../../ui/Value";
+import { progressText } from "./RunProgress";
 import { MinionRuns, StateRun } from "./StateRun";
 import { readRuns, readStates } from "./states";
 
@@ -26,6 +28,9 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
             {" "}
             The job was {duration(result.age_seconds)} old when this was read.
           </span>
+        )}
+        {result.progress && result.outcome !== "not_targeted" && (
+          <span class="block">Progress: {progressText(result.progress)}</span>
         )}
       </p>
     );
@@ -77,6 +82,8 @@ interface ResultDialogProps {
 
 export function ResultDialog({ jid, minion, outcome, isMinion, onClose }: ResultDialogProps) {
   const loaded = useQuery([jid, minion, outcome], (signal) => fetchResult(jid, minion, signal));
+  const hasProgress = loaded.data?.progress && !hasReturned(loaded.data.outcome);
+  useInterval(() => hasProgress && loaded.reload(), 2000);
   return (
     <Dialog title={minion} isWide onClose={onClose}>
       <div class="card-body">

@@ -2,6 +2,7 @@ import { useMemo, useState } from "preact/hooks";
 import { isRecord } from "../../lib/json";
 import { clip, duration, plural, sum } from "../../lib/text";
 import type { IconName } from "../../ui/Icon";
+import { Some } from "../../ui/Some";
 import { Mark, type Tone } from "../../ui/Status";
 import { Value } from "../../ui/Value";
 import { countVerdicts, readRuns, type MinionRun, type StateResult, type Verdict } from "./states";
@@ -35,7 +36,7 @@ export function StateRun({ states, timedOn }: { states: StateResult[]; timedOn?:
         </span>
       </p>
       {states.slice(0, shown).map((state) => (
-        <State key={state.key} state={state} />
+        <State key={state.key} state={state} startsOpen={state.verdict !== "unchanged"} />
       ))}
       {hidden > 0 && (
         <button class="link" onClick={() => setShown(shown + MORE_STATES)}>
@@ -52,26 +53,30 @@ export function StateRun({ states, timedOn }: { states: StateResult[]; timedOn?:
 
 /** Several minions' runs, each under its name. */
 export function MinionRuns({ runs }: { runs: MinionRun[] }) {
-  const [shown, setShown] = useState(FIRST_MINIONS);
   return (
     <div class="state-run">
-      {runs.slice(0, shown).map(({ minion, value, states }) => (
-        <div key={minion} class="minion-run" role="group" aria-label={minion}>
-          <span class="member">{minion}</span>
-          {states ? <StateRun states={states} /> : <Value value={value} name={minion} />}
-        </div>
-      ))}
-      {runs.length > shown && (
-        <button class="link" onClick={() => setShown(shown + FIRST_MINIONS)}>
-          Show more of the other {plural(runs.length - shown, "minion")}
-        </button>
-      )}
+      <Some items={runs} step={FIRST_MINIONS} noun="minion">
+        {({ minion, value, states }) => (
+          <div key={minion} class="minion-run" role="group" aria-label={minion}>
+            <span class="member">{minion}</span>
+            {states ? <StateRun states={states} /> : <Value value={value} name={minion} />}
+          </div>
+        )}
+      </Some>
     </div>
   );
 }
 
-function State({ state }: { state: StateResult }) {
-  const [isOpen, setOpen] = useState(state.verdict !== "unchanged");
+interface StateProps {
+  state: Omit<StateResult, "key" | "order" | "milliseconds"> & { milliseconds?: number };
+  startsOpen: boolean;
+  tag?: string;
+  note?: string;
+}
+
+export function State({ state, startsOpen, tag, note }: StateProps) {
+  const [isOpen, setOpen] = useState(startsOpen);
+  const took = state.milliseconds === undefined ? "" : duration(state.milliseconds / 1000);
   const { diff, ...rest } = isRecord(state.changes) ? state.changes : {};
   const hasDiff = typeof diff === "string";
   const changes = hasDiff ? (Object.keys(rest).length > 0 ? rest : undefined) : state.changes;
@@ -94,10 +99,8 @@ function State({ state }: { state: StateResult }) {
           {clip(state.function, 80)}
           {state.name !== state.id && ` ${clip(state.name, 120)}`}
         </code>
-        <span class="muted end">
-          {state.sls && `${clip(state.sls, 80)} · `}
-          {duration(state.milliseconds / 1000)}
-        </span>
+        {tag && <span class="tag">{tag}</span>}
+        <span class="muted end">{[clip(state.sls, 80), took].filter(Boolean).join(" · ")}</span>
       </summary>
       {isOpen && (
         <dl>
@@ -114,6 +117,7 @@ function State({ state }: { state: StateResult }) {
           )}
         </dl>
       )}
+      {isOpen && note && <p class="hint">{note}</p>}
       {runs && <MinionRuns runs={runs} />}
     </details>
   );

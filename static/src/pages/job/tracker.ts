@@ -1,10 +1,17 @@
-/** Keeps one job up to date. Events only say what to fetch: all that is shown comes from the history. */
+/** Keeps one job up to date. Events only say what to fetch, except for progress, which they carry. */
 
 import { api, asApiError, type ApiError } from "../../api/client";
 import { follow, GAP_TAG } from "../../api/events";
-import type { Job, JobSummary, MinionResult, Outcome, SaltEvent } from "../../api/types";
+import type {
+  Job,
+  JobSummary,
+  MinionResult,
+  Outcome,
+  SaltEvent,
+  StateProgress,
+} from "../../api/types";
 import { isRecord } from "../../lib/json";
-import { countOf, presentIn } from "../../lib/outcomes";
+import { countOf, isOpen, presentIn } from "../../lib/outcomes";
 import { Store } from "../../lib/store";
 import { literalGlob } from "../../lib/targets";
 import { toEntry, type Entry } from "./groups";
@@ -24,6 +31,7 @@ const QUERY_CHARACTERS = 4000;
 /** Past this, a group's value is fetched when it is looked at. */
 const SAMPLE_CHARACTERS = 50_000_000;
 const GATHER_MILLISECONDS = 80;
+const PROGRESS_MILLISECONDS = 400;
 const RETRY_MILLISECONDS = 3000;
 const QUIET_MILLISECONDS = 5000;
 
@@ -31,12 +39,17 @@ export class JobTracker {
   readonly view = new Store<JobView>({ entries: [], isWhole: false });
   /** One whole result for each group. */
   readonly samples = new Map<string, MinionResult>();
+  /** By minion. It is apart from `view`, since it changes far more often. */
+  readonly progress = new Store<ReadonlyMap<string, StateProgress>>(new Map());
+  #progress = new Map<string, StateProgress>();
+  #progressTimer = 0;
   #sampleCharacters = 0;
   #entries = new Map<string, Entry>();
   #changed = new Set<string>();
   #needs = { all: false, summary: false };
   #isWorking = false;
   #hasHeard = false;
+  #hasHeardProgress = false;
   #timer = 0;
   #abort = new AbortController();
 
@@ -58,6 +71,7 @@ export class JobTracker {
       stopFollowing();
       clearInterval(looking);
       clearTimeout(this.#timer);
+      clearTimeout(this.#progressTimer);
       this.#abort.abort();
     };
   }
@@ -73,6 +87,10 @@ export class JobTracker {
     this.#hasHeard = false;
     if (!isQuiet || this.view.value.job?.state !== "running") return;
     this.#needs.summary = true;
+    // Nor does progress come then. Fetching it costs little, since these minions have no return.
+    for (const { minion, outcome } of this.view.value.entries)
+      if (isOpen(outcome) && this.#progress.has(minion) && !this.#hasHeardProgress)
+        this.#changed.add(minion);
     await this.#work();
     const { job, entries } = this.view.value;
     const differs = (outcome: Outcome) =>
@@ -83,10 +101,25 @@ export class JobTracker {
   #note({ tag, data }: SaltEvent): void {
     this.#hasHeard = true;
     const minion = isRecord(data) && "minion" in data ? data.minion : undefined;
+    if (typeof minion === "string" && tag.startsWith(`saltgate/job/${this.jid}/progress/`)) {
+      this.#hasHeardProgress = true;
+      this.#noteProgress(minion, data as StateProgress);
+      return;
+    }
     if (tag === GAP_TAG) this.#needs.all = true;
     else if (typeof minion === "string") this.#changed.add(minion);
     else this.#needs.summary = true;
     this.#later(GATHER_MILLISECONDS);
+  }
+
+  /** An answer and an event may cross, so the higher count wins. */
+  #noteProgress(minion: string, progress: StateProgress): void {
+    if (progress.done < (this.#progress.get(minion)?.done ?? 0)) return;
+    this.#progress.set(minion, progress);
+    this.#progressTimer ||= window.setTimeout(() => {
+      this.#progressTimer = 0;
+      this.progress.set(new Map(this.#progress));
+    }, PROGRESS_MILLISECONDS);
   }
 
   #later(milliseconds: number): void {
@@ -168,6 +201,7 @@ export class JobTracker {
     for (const result of results) {
       const [entry, characters] = toEntry(result);
       this.#entries.set(entry.minion, entry);
+      if (result.progress) this.#noteProgress(result.minion, result.progress);
       if (
         !this.samples.has(entry.group) &&
         this.#sampleCharacters + characters <= SAMPLE_CHARACTERS

@@ -12,11 +12,20 @@ import { argumentsText, Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
 import { CodeField, Segments, SelectField, Switch, TextField } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
-import { Card, Empty, Failure, Page } from "../../ui/Page";
+import { Card, Empty, Failure, Notice, Page } from "../../ui/Page";
 import { CopyButton } from "../../ui/Value";
 import { asCurl } from "./curl";
 import { Docs } from "./Docs";
-import { hasDryRun, readDraft, TARGET_TYPES, targetOf, type Draft, type Plan } from "./draft";
+import {
+  asPublished,
+  hasDryRun,
+  hasProgress,
+  readDraft,
+  TARGET_TYPES,
+  targetOf,
+  type Draft,
+  type Plan,
+} from "./draft";
 import { FunctionField } from "./FunctionField";
 import { firstDraft, keepForBack } from "./kept";
 import { Reach } from "./Reach";
@@ -33,7 +42,7 @@ const TARGET_OPTIONS = Object.entries(TARGET_TYPES).map(
 /** It is stale from the first keystroke, or press of Run, until the answer that is asked for after it. */
 function usePreview(draft: Draft, presses: number, plan?: Plan): Loaded<Preview | null> {
   const isAsked = draft.kind === "minion" && targetOf(draft).target.length > 0;
-  const body = JSON.stringify(isAsked ? (plan?.job ?? targetOf(draft)) : null);
+  const body = JSON.stringify(isAsked ? (plan ? asPublished(plan.job) : targetOf(draft)) : null);
   const settled = useDebounced(body, 250);
   const preview = useQuery([settled, presses], async (signal) => {
     const asked = parseArgumentJson(settled) as ReturnType<typeof targetOf> | null;
@@ -97,6 +106,7 @@ export function Run() {
   const isBusy = sending.isBusy || wish === draft;
   return (
     <Page title="Run">
+      {draft.note && <Notice tone="quiet">{draft.note}</Notice>}
       <div class="columns run">
         <div class="stack">
           <form class="card card-body stack" onSubmit={submit}>
@@ -149,6 +159,19 @@ export function Run() {
               isDisabled={!hasDryRun(draft)}
               onChange={set("isDryRun")}
             />
+            {isOnMinions && (
+              <Switch
+                label="Progress"
+                hint={
+                  hasProgress(draft)
+                    ? "Show how many states each minion has done, while it runs."
+                    : "Only for state runs, such as state.apply, outside a rollout."
+                }
+                isOn={draft.wantsProgress && hasProgress(draft)}
+                isDisabled={!hasProgress(draft)}
+                onChange={set("wantsProgress")}
+              />
+            )}
             {isOnMinions && user.may.start_rollouts && (
               <>
                 <Switch

@@ -10,10 +10,13 @@ export interface Draft {
   function: string;
   arguments: string;
   isDryRun: boolean;
+  wantsProgress: boolean;
   isRollout: boolean;
   batchSize: string;
   batchWait: string;
   maxFailures: string;
+  /** Says where a form that was filled in for the user got its values. */
+  note?: string;
 }
 
 /** Each type's name, and an example. */
@@ -40,6 +43,12 @@ export function hasDryRun({ kind, function: name }: Pick<Draft, "kind" | "functi
   return kind !== "wheel" && names.test(name.trim());
 }
 
+/** Only these fire an event after each state. A rollout does not take `progress`. */
+export const hasProgress = (draft: Pick<Draft, "kind" | "function" | "isRollout">): boolean =>
+  draft.kind === "minion" &&
+  !draft.isRollout &&
+  /^state\.(apply|highstate|sls|test)$/.test(draft.function.trim());
+
 const READS = {
   minion:
     /^(test\.(ping|version|versions_report|echo|arg|true)|(grains|pillar|config)\.(get|item|items|ls|keys)|sys\.(doc|list_\w+)|disk\.usage|status\.(uptime|loadavg|meminfo)|service\.status|pkg\.(version|list_pkgs)|saltutil\.running)$/,
@@ -53,6 +62,10 @@ export interface Plan {
   /** Whether it is a dry run, or a function known only to read. */
   isHarmless: boolean;
 }
+
+/** The call as the user's rules will judge it, with the keyword that `progress` adds. */
+export const asPublished = ({ progress, ...job }: Plan["job"]): JobRequest =>
+  progress ? { ...job, kwargs: { ...job.kwargs, state_events: true } } : job;
 
 export type Problems = Partial<Record<keyof Draft, string>>;
 
@@ -77,6 +90,9 @@ export function readDraft(draft: Draft): { plan?: Plan; problems: Problems } {
   }
   if (isDryRun && "test" in given.kwargs)
     problems.arguments = "The switch for a dry run already sets test.";
+  const progress = draft.wantsProgress && hasProgress(draft);
+  if (progress && "state_events" in given.kwargs)
+    problems.arguments = "The switch for progress already sets state_events.";
   const call = {
     function: name,
     args: given.args,
@@ -105,7 +121,11 @@ export function readDraft(draft: Draft): { plan?: Plan; problems: Problems } {
     max_failures: Number(draft.maxFailures),
   };
   const plan = {
-    job: { ...(isOnMinions ? targetOf(draft) : { kind: draft.kind }), ...call },
+    job: {
+      ...(isOnMinions ? targetOf(draft) : { kind: draft.kind }),
+      ...call,
+      ...(progress && { progress }),
+    },
     rollout: isRollout ? { ...targetOf(draft), ...call, ...pace } : undefined,
     isHarmless: isDryRun || READS[draft.kind].test(name),
   };

@@ -5,7 +5,7 @@ import type { Call, JobKind, TargetType } from "../../api/types";
 import { formatArguments } from "../../lib/arguments";
 import { href, navigate, oneOf } from "../../lib/router";
 import { idsTarget } from "../../lib/targets";
-import { hasDryRun, TARGET_TYPES, type Draft } from "./draft";
+import { hasDryRun, hasProgress, TARGET_TYPES, type Draft } from "./draft";
 
 /** Arguments may be secret. The browser would keep them on disk, and for the tab's next user. */
 const drafts = new Map<string, Partial<Draft>>();
@@ -33,6 +33,7 @@ export function firstDraft(user: User, query: URLSearchParams, kinds: JobKind[])
     function: query.get("function") ?? "",
     arguments: "",
     isDryRun: false,
+    wantsProgress: false,
     isRollout: query.has("rollout"),
     batchSize: "25%",
     batchWait: "0",
@@ -43,17 +44,23 @@ export function firstDraft(user: User, query: URLSearchParams, kinds: JobKind[])
 }
 
 /** Opens the form with this call in it. */
-export function editCall(user: User, kind: JobKind, call: Call): void {
-  const { test, ...others } = call.kwargs;
-  const isDryRun = test === true && hasDryRun({ kind, function: call.function });
+export function editCall(user: User, kind: JobKind, call: Call, note?: string): void {
+  const named = { kind, function: call.function, isRollout: false };
+  const kwargs = { ...call.kwargs };
+  const isDryRun = kwargs.test === true && hasDryRun(named);
+  const wantsProgress = kwargs.state_events === true && hasProgress(named);
+  if (isDryRun) delete kwargs.test;
+  if (wantsProgress) delete kwargs.state_events;
   const draft: Partial<Draft> = {
     kind,
     targetType: targetTypeOf(call.target_type) ?? "glob",
     target: [call.target ?? []].flat().join(" "),
     ...(call.target_type === "list" && Array.isArray(call.target) ? idsTarget(call.target) : {}),
     function: call.function,
-    arguments: formatArguments({ args: call.args, kwargs: isDryRun ? others : call.kwargs }),
+    arguments: formatArguments({ args: call.args, kwargs }),
     isDryRun,
+    wantsProgress,
+    note,
   };
   navigate(href(["run"]), keep(user, draft));
 }

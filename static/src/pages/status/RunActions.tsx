@@ -1,0 +1,62 @@
+import { useEffect, useMemo } from "preact/hooks";
+import { asApiError } from "../../api/client";
+import { fetchCall } from "../../api/jobs";
+import { useAction } from "../../api/queries";
+import { useUser } from "../../api/session";
+import { href } from "../../lib/router";
+import { plural } from "../../lib/text";
+import { Failure } from "../../ui/Page";
+import { editCall } from "../run/kept";
+
+const NO_CALL = { function: "", args: [], kwargs: {}, arguments_gone: false };
+
+interface RunActionsProps {
+  jid: string;
+  /** The first of them is the one whose run `jid` is. */
+  minions: string[];
+}
+
+/** The ways to a run, and to the form with its call for these minions. Nothing is sent from here. */
+export function RunActions({ jid, minions }: RunActionsProps) {
+  const user = useUser();
+  const { run, isBusy, error } = useAction();
+  const abort = useMemo(() => new AbortController(), []);
+  useEffect(() => () => abort.abort(), [abort]);
+  const [first = ""] = minions;
+  const openForm = async () => {
+    const job = await fetchCall(jid, abort.signal).catch((thrown: unknown) => {
+      // The status outlives the history's jobs.
+      if (asApiError(thrown).status !== 404) throw thrown;
+    });
+    const isWhole =
+      job && !job.arguments_hidden && !job.arguments_gone && !job.function.includes(",");
+    const note = isWhole
+      ? `This is the call that ran on ${first}, as the job ${jid}.`
+      : "That run's call is hidden or no longer stored in full. Fill in what is to run.";
+    const call = { ...(isWhole ? job : NO_CALL), target: minions, target_type: "list" };
+    editCall(user, "minion", call, note);
+  };
+  const whose = minions.length > 1 ? plural(minions.length, "minion") : first;
+  return (
+    <>
+      <a
+        class="button small"
+        aria-label={`See the run on ${first}`}
+        href={href(["jobs", jid], { minion: first })}
+      >
+        See the run
+      </a>
+      {user.may.run_minion_jobs && (
+        <button
+          class="button small"
+          aria-label={`Run again on ${whose}`}
+          disabled={isBusy}
+          onClick={() => run(openForm)}
+        >
+          {minions.length > 1 ? `Run again on ${whose}…` : "Run again…"}
+        </button>
+      )}
+      <Failure error={error} />
+    </>
+  );
+}

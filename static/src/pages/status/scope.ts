@@ -1,0 +1,9 @@
+import { usePlace } from "../../lib/router";
+import { searchTarget } from "../../lib/targets";
+
+/** The search in the address, and the parameters that limit the status to its minions. */
+export function useScope() {
+  const search = usePlace().query.get("search")?.trim() ?? "";
+  const target = searchTarget(search, {});
+  return { search, scope: target ? { target, target_type: "compound" as const } : {} };
+}
