@@ -21,6 +21,9 @@ impl JobSpec {
             confirmed: true,
             data_deleted: false,
             scheduled: self.schedule().is_some(),
+            source: self.source(),
+            parent: None,
+            dry_run: self.is_dry_run(),
             warnings_json: "[]".into(),
         }
     }

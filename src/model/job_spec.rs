@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Arguments, CallSpec, Family, FunctionCall, JobKind, KEYWORD_MARK, MinionCall, Nodegroups,
-    Target, secrets,
+    Source, Target, secrets,
 };
 use crate::python;
 
@@ -113,6 +113,26 @@ impl JobSpec {
     /// The name of the minion's schedule that started it.
     pub fn schedule(&self) -> Option<&str> {
         self.call.schedule.as_deref()
+    }
+
+    /// What the job's own fields show. They cannot show that a gateway or a runner started it.
+    pub fn source(&self) -> Source {
+        match self.user.as_str() {
+            _ if self.schedule().is_some() => Source::Schedule,
+            // The master gives a job that a minion reports that minion as its target, and no user.
+            "" if self.kind == JobKind::Minion && self.call.target.is_string() => Source::SaltCall,
+            "root" | "salt" => Source::Cli,
+            user if user.starts_with("sudo_") => Source::Cli,
+            _ => Source::Other,
+        }
+    }
+
+    /// Whether the arguments ask a state run or an orchestration to change nothing.
+    pub fn is_dry_run(&self) -> bool {
+        let function = self.function_name();
+        let Some(name) = function.strip_prefix("state.") else { return false };
+        let arguments = self.arguments();
+        name == "test" || arguments.keywords.get("test").is_some_and(python::truthy)
     }
 
     pub fn target(&self, groups: &Nodegroups) -> Option<Target> {

@@ -20,6 +20,7 @@ mod returned;
 mod rollout_state;
 pub(crate) mod secrets;
 mod signature;
+mod source;
 mod state_run;
 mod target;
 mod trace;
@@ -43,6 +44,7 @@ pub(crate) use returned::{AnswerWriter, Lazy, ReadError, Returned, Syntax, weigh
 pub(crate) use rollout_state::RolloutState;
 use serde_json::Value;
 pub(crate) use signature::Signature;
+pub(crate) use source::Source;
 pub(crate) use state_run::{STATE_KEY_SEPARATOR, StateCounts, StateRun};
 pub(crate) use target::{Target, TargetError, TargetType};
 pub(crate) use trace::TraceContext;

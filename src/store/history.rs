@@ -3,7 +3,9 @@
 use super::results::{EncodedResults, ResultRow};
 use super::sql::{Sql, sql};
 use super::{Ages, Store, StoreError, now};
-use crate::model::{CallSpec, Counts, Identity, JobKind, JobSpec, LONGEST_ID, Outcome, Owner};
+use crate::model::{
+    CallSpec, Counts, Identity, JobKind, JobSpec, LONGEST_ID, Outcome, Owner, Source,
+};
 
 /// About what a row and its indexes take beside its text.
 pub(super) const ROW_BYTES: usize = 256;
@@ -26,6 +28,13 @@ pub(crate) struct JobRow {
     pub data_deleted: bool,
     /// Whether a minion's schedule started it.
     pub scheduled: bool,
+    /// In a row that is yet to be saved, only what the job's own fields show. The store corrects
+    /// it for a job that has an owner or a parent.
+    pub source: Source,
+    /// The runner that started it.
+    pub parent: Option<String>,
+    /// Whether its arguments ask a state run or an orchestration to change nothing.
+    pub dry_run: bool,
 }
 
 impl JobRow {
@@ -139,25 +148,33 @@ impl Store {
         // This locks the job's row, so two gateways that save one job take turns.
         let upsert = sql(
             "INSERT INTO jobs (jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
-                 done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted)
+                 done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted,
+                 source, parent, dry_run)
              VALUES ($1, $2, $3, $4, $5, (SELECT api_key FROM job_owners WHERE jid = $1),
-                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE)
+                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE,
+                 CASE WHEN $14 <> 'orchestration' AND EXISTS (SELECT 1 FROM job_owners WHERE jid = $1) THEN 'api' ELSE $14 END, $15, $16)
              ON CONFLICT (jid) DO UPDATE SET
                  owner_eauth = coalesce(jobs.owner_eauth, excluded.owner_eauth), owner_name = coalesce(jobs.owner_name, excluded.owner_name),
                  owner_api_key = coalesce(jobs.owner_api_key, excluded.owner_api_key),
                  confirmed = jobs.confirmed OR $7,
                  done = CASE WHEN $12 THEN $6 OR (jobs.done AND jobs.kind <> 'minion') ELSE jobs.done END,
                  warnings_json = CASE WHEN $12 THEN $8 ELSE jobs.warnings_json END
-             RETURNING data_deleted",
+             RETURNING data_deleted, source",
         );
         let upsert = upsert.bind(&job.jid).bind(job.kind).bind(&job.function).bind(&job.call_json);
         let upsert = upsert.bind(&job.user_name).bind(job.done).bind(job.confirmed);
         let upsert = upsert.bind(&job.warnings_json).bind(now());
         let upsert = upsert.bind((ROW_BYTES + job.call_json.len()) as i64);
         let upsert = upsert.bind(self.master()).bind(follows).bind(job.scheduled);
-        if upsert.value(&mut transaction).await? == Some(true) {
+        let upsert = upsert.bind(job.source).bind(&job.parent).bind(job.dry_run);
+        let stored: Option<(bool, Source)> = upsert.first(&mut transaction).await?;
+        let (data_deleted, source) = stored.unwrap_or((false, job.source));
+        if data_deleted {
             results.drop_returns();
         }
+        // From here on, the job has the source that the store knows.
+        let corrected = (source != job.source).then(|| JobRow { source, ..job.clone() });
+        let job = corrected.as_ref().unwrap_or(job);
         let Some(changed) = self.save_results(&mut transaction, job, &results).await? else {
             return Ok(None);
         };

@@ -106,6 +106,9 @@ fn job(jid: &str, function: &str) -> JobRow {
         warnings_json: "[]".into(),
         data_deleted: false,
         scheduled: false,
+        source: crate::model::Source::Cli,
+        parent: None,
+        dry_run: false,
     }
 }
 

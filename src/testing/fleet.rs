@@ -68,6 +68,9 @@ pub(crate) async fn store_job(
         warnings_json: "[]".into(),
         data_deleted: false,
         scheduled: false,
+        source: crate::model::Source::Cli,
+        parent: None,
+        dry_run: false,
     };
     let row = |(minion, outcome)| ResultRow {
         minion: Into::into(minion),
