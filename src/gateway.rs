@@ -140,6 +140,7 @@ impl Gateway {
         let supervisor = &self.supervisor;
         supervisor.spawn_forever("event journal", self.events.clone().keep_journal());
         supervisor.spawn_forever("job import", self.jobs.clone().import_on_connect());
+        supervisor.spawn_forever("job progress", self.jobs.clone().keep_progress());
         supervisor.spawn_finite("runner cancels", self.functions.clone().resume_cancels());
         supervisor.spawn_forever("rights refresh", self.auth.clone().keep_current());
         let rollouts = self.rollouts.clone().supervise(self.tasks.clone(), self.closing.clone());

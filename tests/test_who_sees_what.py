@@ -139,7 +139,9 @@ def test_a_state_run_without_inline_pillar_shows_results_and_comments(scene):
     with web.sse(jid=scene.jids["files"]) as replay:
         assert replay.until("salt/job/*/ret/web1")["data"]["return"] == states
         assert replay.until("salt/job/*/sub/web1/*")["data"]["comment"] == "a comment"
-        assert replay.until("salt/job/*/prog/web1/0")["data"]["data"]["ret"]["__id__"] == "greet"
+    assert f"salt/job/{scene.jids['files']}/prog/web1/0" in scene.live["labweb"]
+    assert results(web.job(scene.jids["files"]), "progress")["web1"]["last"] == "complain"
+    assert results(web.job(scene.jids["inline"]), "progress") == {"web1": None}
     assert results(web.job(scene.jids["inline"]), "return") == {"web1": None}
 
 

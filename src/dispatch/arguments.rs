@@ -4,7 +4,12 @@ use serde_json::Value;
 
 use super::{Cause, DispatchError};
 use crate::model::secrets::{MASK, has_mask};
-use crate::model::{Arguments, KEYWORD_MARK, Map, Work};
+use crate::model::{Arguments, JobKind, KEYWORD_MARK, Map, STATE_EVENTS, Work};
+
+/// The functions that fire an event after each state, each with how many positional arguments come
+/// before its `state_events`. `state.sls_id` takes the keyword too, but its events have no jid.
+const WITH_PROGRESS: [(&str, usize); 4] =
+    [("state.apply", 1), ("state.highstate", 2), ("state.sls", 5), ("state.test", 1)];
 
 fn invalid<T>(why: impl Into<String>) -> Result<T, DispatchError> {
     Err(Cause::InvalidArguments(why.into()).into())
@@ -34,6 +39,34 @@ pub(crate) fn exact_work(
         return invalid("`kwargs` cannot hold `__kwarg__`");
     }
     Ok(Work::one(function, arguments.into_wire()))
+}
+
+/// Adds the keyword that makes minions report their progress. Call it before the job is approved,
+/// so that the user's rules judge exactly what is published.
+pub(crate) fn ask_for_progress(
+    kind: JobKind,
+    function: &str,
+    args: &[Value],
+    kwargs: &mut Map,
+) -> Result<(), DispatchError> {
+    if kind != JobKind::Minion {
+        return invalid(
+            "`progress` is only for minion jobs; an orchestration shows its steps without it, at `GET /jobs/{jid}/steps`",
+        );
+    }
+    let Some((_, most_args)) = WITH_PROGRESS.iter().find(|(name, _)| *name == function) else {
+        let names = WITH_PROGRESS.map(|(name, _)| name).join(", ");
+        return invalid(format!("`progress` is only for these functions: {names}"));
+    };
+    if args.len() > *most_args {
+        return invalid(format!(
+            "with `progress`, `{function}` takes at most {most_args} of `args`; pass the others in `kwargs`"
+        ));
+    }
+    if *kwargs.entry(STATE_EVENTS).or_insert(true.into()) != true {
+        return invalid("`progress` needs `kwargs.state_events` to be true, or left out");
+    }
+    Ok(())
 }
 
 /// Refuses arguments that hold the mask. A job copied from the history and run again would

@@ -73,6 +73,7 @@ impl Events {
         for jid in jids {
             self.calls.lock().forget(jid);
             self.secrets.lock().forget(jid);
+            self.progress.delete_job_data(jid);
         }
         for event in in_memory {
             if let Some(mut bare) = without_job_data(&event) {

@@ -27,6 +27,8 @@ pub(crate) struct Event {
     pub(super) number: i64,
     /// Whether it is a stand-in: made for one subscriber, in place of events that are gone.
     pub(super) stands_in: bool,
+    /// Set for progress, which has the number of the last event before it.
+    pub(super) progress_serial: Option<u64>,
     pub(super) topic: Topic,
     /// When it came from the bus or the journal. Who sees it is decided by data from after this.
     pub(super) arrived: Instant,
@@ -63,6 +65,7 @@ impl Event {
             number: 0,
             written_at: 0.0,
             stands_in: false,
+            progress_serial: None,
             arrived: Instant::now(),
             topic: Topic::of(&tag, data),
             tag,
@@ -198,6 +201,7 @@ impl Event {
             number: row.number,
             written_at: row.at,
             stands_in: false,
+            progress_serial: None,
             arrived: Instant::now(),
             topic,
             outlines: Default::default(),

@@ -1,11 +1,13 @@
 //! One reader of the bus, and many subscribers who each hold a cursor.
 //!
 //! The newest events are in memory. The journal has the older ones, for those who fall behind.
+//! Progress is in neither: see `progress`.
 
 mod deletion;
 mod event;
 mod journaling;
 mod owners;
+mod progress;
 mod recent_calls;
 mod returns;
 mod stored_form;
@@ -21,6 +23,8 @@ pub(crate) use event::{Event, OWN_TAGS};
 use jiff::Timestamp;
 pub(crate) use owners::OwnerLookup;
 use parking_lot::Mutex;
+pub(crate) use progress::ProgressEventData;
+use progress::ProgressFeed;
 use recent_calls::RecentCalls;
 use serde_json::Value;
 use stored_form::SecretFilter;
@@ -96,6 +100,7 @@ pub(crate) struct Events {
     store: Store,
     pub journal: Journal,
     ring: Mutex<Ring>,
+    progress: ProgressFeed,
     /// The number that the next event will get.
     next: watch::Sender<i64>,
     /// The number of the first event that is not in the journal yet.
@@ -122,6 +127,7 @@ impl Events {
             owners,
             calls: RecentCalls::new().into(),
             ring: Ring { events: VecDeque::new(), bytes: 0, first }.into(),
+            progress: ProgressFeed::default(),
             secrets: SecretFilter::new().into(),
             deleted: Mutex::default(),
             return_reads: Semaphore::new(returns::CONCURRENT_READS),
@@ -158,6 +164,9 @@ impl Events {
             return;
         }
         secrets::clean_event(tag, data);
+        if tag.is_of_one_state() {
+            return self.push_state_event(tag, data);
+        }
         let mut event = Event::new(tag.clone(), data);
         let digest = is_return_stored.then(|| returns::digest_if_large(&event, data)).flatten();
         self.secrets.lock().apply(&self.master.config().own.masks, &mut event, data, digest);
@@ -184,6 +193,11 @@ impl Events {
         self.push(Event::gap("the gateway was not connected to the master's event bus"));
     }
 
+    /// When the bus was last joined. No event since then has been missed.
+    pub fn joined(&self) -> Timestamp {
+        *self.joined.lock()
+    }
+
     /// Adds the owner and the call of the event's job, where the event does not tell them.
     fn complete(&self, event: &mut Event) {
         if let Topic::Job { jid, owner: owner @ None, .. } = &mut event.topic {
@@ -205,6 +219,7 @@ impl Events {
     pub fn trim(&self) {
         let written = *self.written.borrow();
         self.ring.lock().trim(written, self.next.receiver_count());
+        self.progress.trim();
     }
 
     /// How many events are not in the journal yet.
@@ -215,10 +230,13 @@ impl Events {
 
     /// An opaque name for the event, by which a subscriber can resume after it.
     pub fn id_of(&self, event: &Event) -> String {
-        self.id(event.number, event.stands_in.then(|| event.tag.last_part()))
+        match event.progress_serial {
+            Some(serial) => self.id(event.number, Some(&format!("p{serial:x}"))),
+            None => self.id(event.number, event.stands_in.then(|| event.tag.last_part())),
+        }
     }
 
-    /// A stand-in has a suffix, since its number is also a real event's.
+    /// A stand-in or progress has a suffix, since its number is also that of an event in the journal.
     fn id(&self, number: i64, suffix: Option<&str>) -> String {
         format!(
             "{}-{number:x}{}",

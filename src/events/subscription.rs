@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{Event, Events, LAG_SAMPLE, OWN_TAGS};
+use super::progress::{ProgressCursor, ProgressItem};
+use super::{Event, Events, LAG_SAMPLE, OWN_TAGS, ProgressEventData};
 use crate::metrics::METRICS;
 use crate::model::Jid;
 use crate::policy::Viewer;
@@ -27,6 +28,7 @@ pub(crate) struct Subscription {
     /// The number of the next event to fetch.
     cursor: i64,
     fetched: VecDeque<Arc<Event>>,
+    progress: ProgressCursor,
     filter: Filter,
     /// For a job that has ended: the cursor at which to end the stream, and the events to send
     /// there if the real `done` has not come.
@@ -52,6 +54,7 @@ impl Events {
             next,
             cursor,
             fetched: VecDeque::new(),
+            progress: self.progress.subscribe(),
             filter: Filter::default(),
             ending: None,
             has_ended: false,
@@ -65,8 +68,9 @@ impl Events {
         match after.map(|id| self.number_after(id)) {
             Some(Some(cursor)) => subscription.cursor = cursor,
             Some(None) => subscription.stand_in(Event::gap(FOREIGN_ID)),
-            None => {}
+            None => return subscription,
         }
+        subscription.progress.rewind();
         subscription
     }
 
@@ -82,6 +86,7 @@ impl Events {
     ) -> Result<Option<Subscription>, StoreError> {
         let mut subscription = self.subscribe();
         subscription.filter = Filter { tags, jid: Some(jid.clone()), with_own: true };
+        subscription.progress.rewind();
         tokio::time::timeout(FLUSH_WAIT, self.flushed())
             .await
             .map_err(|_| sqlx::Error::PoolTimedOut)?;
@@ -97,7 +102,7 @@ impl Events {
         subscription.cursor = resumed.or(first).unwrap_or(present);
         // A job that has only just been started may have Salt's first event still to come.
         let is_new = done.is_none()
-            && jid.time() >= *self.joined.lock()
+            && jid.time() >= self.joined()
             && jid.time().duration_until(Timestamp::now()).unsigned_abs() < NEW_JOB_AGE;
         if after.is_some() && resumed.is_none() {
             subscription.stand_in(Event::gap(FOREIGN_ID));
@@ -145,7 +150,7 @@ impl Subscription {
         self.fetched.push_back(event.into_stand_in(self.cursor).into());
     }
 
-    /// Fetches at least one event or moves the cursor on. Safe to cancel.
+    /// Fetches at least one event or moves the cursor on, unless progress comes first. Safe to cancel.
     async fn fetch(&mut self) {
         let cursor = self.cursor;
         if let Some((_, ending)) = self.ending.take_if(|(at, _)| cursor >= *at) {
@@ -154,8 +159,14 @@ impl Subscription {
             }
             return;
         }
+        let next = &mut self.next;
         let newest =
-            self.next.wait_for(|next| *next > cursor).await.map_or(cursor, |next| *next - 1);
+            async { next.wait_for(|next| *next > cursor).await.map_or(cursor, |next| *next - 1) };
+        let newest = tokio::select! {
+            biased;
+            newest = newest => newest,
+            () = self.progress.changed() => return,
+        };
         if cursor.unsigned_abs().is_multiple_of(LAG_SAMPLE) {
             // Event numbers jump at a restart, so count from this run's first event at the
             // earliest.
@@ -220,10 +231,42 @@ impl Subscription {
         Ok((events, next))
     }
 
+    /// The serial of the progress that comes before the next event, and that progress if the filter
+    /// admits it.
+    fn next_progress(&mut self) -> Option<(u64, Option<Arc<Event>>)> {
+        let before = match self.fetched.front() {
+            // An id from before a stand-in would not bring that back.
+            Some(event) if event.stands_in => return None,
+            Some(event) => event.number,
+            None => self.cursor,
+        };
+        let (serial, item) = self.progress.peek(&self.events.progress, before)?;
+        let event = match item {
+            ProgressItem::State(event) => Some(event).filter(|event| self.filter.admits(event)),
+            ProgressItem::Count(count) => self
+                .filter
+                .admits_count(&count.data, self.progress.has_missed)
+                .then(|| self.events.count_event(&count, serial, before - 1).into()),
+        };
+        Some((serial, event))
+    }
+
     /// The next event that `viewer` may see, as they may see it; `None` after a job's `done`.
     /// Safe to cancel.
     pub async fn next_for(&mut self, viewer: &Viewer) -> Option<Arc<Event>> {
         while !self.has_ended {
+            if let Some((serial, event)) = self.next_progress() {
+                tokio::task::consume_budget().await;
+                let seen = match event {
+                    Some(event) => self.events.as_seen_by(viewer, event).await,
+                    None => None,
+                };
+                self.progress.pass(serial);
+                if seen.is_some() {
+                    return seen;
+                }
+                continue;
+            }
             let Some(event) = self.fetched.front().cloned() else {
                 self.fetch().await;
                 continue;
@@ -250,6 +293,20 @@ impl Filter {
         event.is_gap()
             || ((self.with_own || !event.tag.starts_with(OWN_TAGS))
                 && self.jid.as_ref().is_none_or(|jid| event.jid() == Some(jid.as_str()))
-                && (self.tags.is_empty() || self.tags.iter().any(|glob| glob.matches(&event.tag))))
+                && self.admits_tag(&event.tag))
+    }
+
+    fn admits_tag(&self, tag: &str) -> bool {
+        self.tags.is_empty() || self.tags.iter().any(|glob| glob.matches(tag))
+    }
+
+    /// For a subscriber who `has_missed` some of Salt's events of states, a count passes in their
+    /// place.
+    fn admits_count(&self, count: &ProgressEventData, has_missed: bool) -> bool {
+        let ProgressEventData { jid, minion, .. } = count;
+        self.jid.as_ref().is_none_or(|wanted| wanted.as_str() == jid)
+            && ((self.with_own
+                && self.admits_tag(&format!("{OWN_TAGS}job/{jid}/progress/{minion}")))
+                || (has_missed && self.admits_tag(&format!("salt/job/{jid}/prog/{minion}/0"))))
     }
 }

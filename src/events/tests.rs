@@ -172,7 +172,7 @@ async fn a_secret_reaches_listeners_and_is_a_gap_once_no_cache_has_it() {
         ["custom", {"id": "a", "data": {"__pub_fun": "event.send", "password": "SECRET"}}],
         ["custom", {"id": "a", "data": {"pillar": {"a": "SECRET"}}}],
         ["salt/job/JID/new", {"fun": "state.single", "arg": command}],
-        ["salt/job/JID/prog/a/0", {"data": {"ret": state}}],
+        ["salt/state_result/JID/a/name", {"data": {"ret": state}}],
         ["salt/job/JID/ret/a", {"fun": "state.single", "fun_args": command, "return": {"k": state}}],
         ["cmd.run", state],
         ["salt/job/JID/sub/a/error/state.single", state],
@@ -195,7 +195,7 @@ async fn returns_that_the_master_does_not_store_are_not_journalled() {
         ["__schedule_return", {"jid": "req", "fun": "a.b", "return": "SECRET"}],
         ["salt/run/JID/new", {"fun": "runner.state.orch", "fun_args": []}],
         ["salt/run/JID/progress", {"data": "SECRET"}],
-        ["salt/job/JID/prog/master/0", {"data": {"ret": state}}],
+        ["salt/state_result/JID/master/name", {"data": {"ret": state}}],
         ["salt/run/JID/ret", {"fun": "runner.state.orch", "return": "SECRET"}],
     ]);
     let settings = json!({"root_dir": root.path(), "runner_returns": false});

@@ -40,7 +40,7 @@ impl Functions {
         record["fun_args"] = native.fun_args(&call.arguments);
         let mut own = None;
         if recorded {
-            let own_call = self.jobs.own_call(&jid, &call, &call.owner().name).await;
+            let own_call = self.jobs.own_call(&jid, &call, &call.owner().name, true).await;
             let data = self.master.release().call_event(call.family, &jid, &record);
             let tag = format!("{}/new", call.family.tag(jid.as_str()));
             if let Err(error) = self.master.fire(&tag, data).await {

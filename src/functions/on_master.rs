@@ -60,7 +60,9 @@ impl Functions {
             Authority::Gateway { .. } => Authority::Gateway { user: &user },
             token => token,
         };
-        let jid = self.master.start_runner(&call, Sender { authority, ..call.sender() }).await?;
+        // The master chooses the call's jid, so an orchestration gets another for its steps.
+        let named = call.with_orchestration_jid(&Jid::generate());
+        let jid = self.master.start_runner(&named, Sender { authority, ..call.sender() }).await?;
         self.jobs.owners.adopt(&jid, &call.started_by()).await;
         let functions = Arc::clone(self);
         let own_jid = jid.clone();

@@ -48,17 +48,18 @@ impl Functions {
         let jid = self.claim(&call).await?;
         self.audit.record(call.audit_entry().function(&call).with_jid(&jid)).await?;
         call.mark_sending(Some(&jid)).await?;
-        let mut own = self.jobs.own_call(&jid, &call, &call.owner().name).await;
+        let mut own = self.jobs.own_call(&jid, &call, &call.owner().name, false).await;
         let cancellable = self.cancellable(&jid);
         let job = own.begin();
         let functions = Arc::clone(self);
         // Not among the tasks that a shutdown waits for: a busy worker finishes without us.
         let task = background::spawn(async move {
+            let arguments = call.with_orchestration_jid(&own.jid).arguments;
             let runner = RunnerCall {
                 jid: own.jid.as_str(),
                 user: &call.owner().name,
                 function: &call.function,
-                arguments: &call.arguments,
+                arguments: &arguments,
                 lock_file: own.lock.as_ref().map(|lock| lock.path()),
             };
             let ran = worker.run_runner(runner, &cancellable.stop.asked).await;

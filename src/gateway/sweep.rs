@@ -107,6 +107,11 @@ impl Gateway {
             if let Err(error) = self.rewrite_returns().await {
                 tracing::error!(%error, "stored returns could not be compressed");
             }
+            match self.jobs.classify_old_jobs().await {
+                Ok(0) => {}
+                Ok(jobs) => tracing::info!(jobs, "older jobs now have their source"),
+                Err(error) => tracing::error!(%error, "older jobs could not be given their source"),
+            }
             if let Err(error) = self.sweep_history(&mut log).await {
                 tracing::error!(%error, "old jobs could not be removed");
             }

@@ -7,13 +7,14 @@ use utoipa::OpenApi;
 
 use super::paths::V1_PREFIX;
 use super::{compat, v1};
+use crate::events::ProgressEventData;
 use crate::jobs::{DoneEventData, OutcomeEventData};
 use crate::rollouts::RolloutEventData;
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "saltgate", description = "An HTTP and WebSocket gateway to a Salt master: its own API under /api/v1, and salt-api's routes beside it."),
-    components(schemas(v1::Problem, OutcomeEventData, DoneEventData, RolloutEventData)),
+    components(schemas(v1::Problem, OutcomeEventData, DoneEventData, ProgressEventData, RolloutEventData)),
     tags(
         (name = "session", description = "Logging in and out"),
         (name = "jobs", description = "Jobs, with an outcome for every minion"),
@@ -128,6 +129,7 @@ fn event_schema() -> Value {
     let payloads = [
         schema("OutcomeEventData"),
         schema("DoneEventData"),
+        schema("ProgressEventData"),
         schema("RolloutEventData"),
         titled(
             "GapEventData",

@@ -21,7 +21,8 @@
 //!
 //! A cancel is a stored request with a task of its own, in `tracker::kill`, so it outlives the
 //! `Job`. Runner and wheel calls take the same steps, but `tracker::call_watch` looks at their
-//! processes in place of probing.
+//! processes in place of probing. `steps` ties the jobs that a runner starts to it, and `progress`
+//! counts a run's states.
 //!
 //! # Locks
 //!
@@ -31,7 +32,7 @@
 //! | `Jobs::live` | Which jobs are live. A return is added, and a finished job removed, under it, so no return falls between the two | No |
 //! | A `Job`'s state | Its results, holds and version | No |
 //!
-//! Take them in that order. `unanswered`, `silent_syndics` and `kills` are each held for a moment,
+//! Take them in that order. `unanswered`, `silent_syndics`, `kills` and `guesses` are each held for a moment,
 //! with no other lock taken meanwhile. The bus reader takes only locks that are never held across
 //! an `await`.
 
@@ -41,7 +42,9 @@ mod history;
 mod outcome;
 mod overload;
 mod owners;
+mod progress;
 mod spec;
+mod steps;
 mod tracker;
 
 use std::collections::HashMap;
@@ -57,6 +60,7 @@ pub(crate) use history::trend::{Interval, OutcomeCounts};
 pub(crate) use outcome::MinionResult;
 pub(crate) use owners::Owners;
 use parking_lot::Mutex;
+pub(crate) use steps::{SeenStep, SeenSteps};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 pub(crate) use tracker::job::Job;
@@ -93,6 +97,8 @@ pub(crate) struct Jobs {
     /// When each syndic was found silent, if nothing has come from it since.
     silent_syndics: Mutex<HashMap<String, Instant>>,
     kills: tracker::kill::Kills,
+    tallies: progress::Tallies,
+    guesses: Mutex<steps::Guesses>,
     /// Limits how many returns of jobs that are not live are being verified at once.
     stray_returns: Arc<Semaphore>,
     /// These three limit work that holds whole returns in memory.
@@ -159,6 +165,8 @@ impl Jobs {
             unanswered: Mutex::default(),
             silent_syndics: Mutex::default(),
             kills: tracker::kill::Kills::default(),
+            tallies: progress::Tallies::default(),
+            guesses: Mutex::default(),
             stray_returns: Semaphore::new(tracker::observe::MAX_LIVE).into(),
             cache_reads: Semaphore::new(cached_returns::CONCURRENT_READS),
             saves: Semaphore::new(history::record::CONCURRENT_SAVES),

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Jobs;
+use super::steps::Lineage;
 use crate::events::OwnerLookup;
 use crate::model::{Identity, Jid, Owner};
 use crate::recent::Recent;
@@ -41,6 +42,8 @@ pub(crate) struct Owners {
     /// For the jobs that are not in `cached`.
     lookups: Mutex<Recent<Lookup>>,
     awaited_jids: Mutex<Vec<AwaitedJid>>,
+    /// Knows the owners of the jobs that orchestrations start.
+    pub(super) lineage: Lineage,
 }
 
 impl Jobs {
@@ -68,6 +71,7 @@ impl Owners {
             cached: Recent::new(CACHED_OWNERS as usize).into(),
             lookups: Recent::new(CACHED_OWNERS as usize).into(),
             awaited_jids: Mutex::default(),
+            lineage: Lineage::default(),
         };
         for (jid, owner) in newest.into_iter().rev() {
             owners.remember(&jid, owner);
@@ -126,14 +130,24 @@ impl Owners {
         if id.starts_with('r') {
             Ok(self.store.rollout(id).await?.map(|row| row.started_by()))
         } else {
-            self.store.owner(id).await
+            // A step's first event can come before its note has been read.
+            self.read_all_notes().await?;
+            self.owner_of(id).await
+        }
+    }
+
+    pub(super) async fn owner_of(&self, jid: &str) -> Result<Option<Owner>, StoreError> {
+        match self.cached(jid) {
+            Some(owner) => Ok(Some(owner)),
+            None => self.store.owner(jid).await,
         }
     }
 }
 
 impl OwnerLookup for Owners {
     fn cached(&self, id: &str) -> Option<Owner> {
-        self.cached.lock().get(id).cloned()
+        let claimed = self.cached.lock().get(id).cloned();
+        claimed.or_else(|| self.lineage.owner_of(id))
     }
 
     /// The store is needed because another gateway may have started the job, and because the

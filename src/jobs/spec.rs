@@ -23,6 +23,9 @@ impl JobSpec {
             scheduled: self.schedule().is_some(),
             source: self.source(),
             parent: None,
+            parent_step: None,
+            parent_guessed: false,
+            master: None,
             dry_run: self.is_dry_run(),
             warnings_json: "[]".into(),
         }

@@ -4,9 +4,25 @@ use serde_json::{Value, json};
 
 use super::{
     Arguments, CallSpec, Family, FunctionCall, JobKind, KEYWORD_MARK, MinionCall, Nodegroups,
-    Source, Target, secrets,
+    ORCHESTRATION_JID, STATE_EVENTS, Source, Target, is_orchestration, secrets,
+    takes_orchestration_jid,
 };
 use crate::python;
+
+/// The functions that return a state run, each with the position at which it takes `test`.
+const STATE_RUNS: [(&str, Option<usize>); 11] = [
+    ("state.apply", None),
+    ("state.test", None),
+    ("state.highstate", Some(0)),
+    ("state.sls", Some(1)),
+    ("state.sls_id", Some(2)),
+    ("state.top", Some(1)),
+    ("state.single", Some(2)),
+    ("state.high", Some(1)),
+    ("state.pkg", Some(3)),
+    ("state.template", None),
+    ("state.template_str", None),
+];
 
 #[derive(Clone)]
 pub(crate) struct JobSpec {
@@ -88,7 +104,7 @@ impl JobSpec {
     /// Positional and keyword arguments apart.
     pub fn arguments(&self) -> Arguments {
         let arg = self.call.arguments.as_array().map_or(&[][..], Vec::as_slice);
-        let arguments = match self.kind {
+        let mut arguments = match self.kind {
             // To the scheduler, `name=value` is plain text.
             JobKind::Minion if self.schedule().is_some() => {
                 let mut arguments = Arguments::as_checker_reads(arg);
@@ -98,6 +114,10 @@ impl JobSpec {
             JobKind::Minion => Arguments::as_minion_reads(arg),
             _ => Arguments::from_fun_args(arg),
         };
+        if self.is_orchestration() {
+            // Whoever runs it adds this, and it would be wrong for a second run.
+            arguments.keywords.shift_remove(ORCHESTRATION_JID);
+        }
         arguments.without_job_data()
     }
 
@@ -127,12 +147,43 @@ impl JobSpec {
         }
     }
 
+    /// Whether its one function runs states on minions, unlike `state.show_sls` for one.
+    pub fn runs_states(&self) -> bool {
+        self.kind == JobKind::Minion
+            && STATE_RUNS.iter().any(|(function, _)| self.call.function == *function)
+    }
+
+    pub fn is_orchestration(&self) -> bool {
+        self.kind == JobKind::Runner && is_orchestration(&self.function_name())
+    }
+
+    /// The jid under which an orchestration was told to fire the events of its steps.
+    pub fn orchestration_jid(&self) -> Option<String> {
+        let keywords = self.call.arguments.as_array()?.last()?;
+        keywords[ORCHESTRATION_JID].as_str().map(String::from)
+    }
+
     /// Whether the arguments ask a state run or an orchestration to change nothing.
     pub fn is_dry_run(&self) -> bool {
         let function = self.function_name();
-        let Some(name) = function.strip_prefix("state.") else { return false };
-        let arguments = self.arguments();
-        name == "test" || arguments.keywords.get("test").is_some_and(python::truthy)
+        let state_run = STATE_RUNS.iter().find(|(name, _)| *name == function);
+        let position = match (self.kind, state_run) {
+            (JobKind::Minion, Some(("state.test", _))) => return true,
+            (JobKind::Minion, Some((_, position))) => *position,
+            // `state.orchestrate_single` and `state.orchestrate_high` ignore their `test`.
+            (JobKind::Runner, _) if takes_orchestration_jid(&function) => Some(2),
+            _ => return false,
+        };
+        let Arguments { positional, keywords } = self.arguments();
+        let test = keywords.get("test").or_else(|| positional.get(position?));
+        // To Salt, even the text `False` asks for a dry run.
+        test.is_some_and(|test| !matches!(test, Value::Null | Value::Bool(false)))
+    }
+
+    /// Whether the arguments ask minions for an event after each state.
+    pub fn asks_for_progress(&self) -> bool {
+        self.runs_states()
+            && self.arguments().keywords.get(STATE_EVENTS).is_some_and(python::truthy)
     }
 
     pub fn target(&self, groups: &Nodegroups) -> Option<Target> {
@@ -173,6 +224,45 @@ mod tests {
             let spec = JobSpec::minion_job(&fields);
             assert_eq!(shown(&spec), case[2], "{case}");
             assert_eq!(spec.schedule(), fields["schedule"].as_str());
+        }
+    }
+
+    #[test]
+    fn a_jobs_own_fields_show_its_source() {
+        let cases = json!([
+            [{"id": "web1", "tgt": "web1", "fun_args": [], "schedule": "nightly"}, "schedule"],
+            [{"id": "web1", "fun_args": [], "schedule": "with a returner"}, "schedule"],
+            [{"id": "web1", "tgt": "web1", "fun_args": []}, "salt-call"],
+            [{"tgt": "*", "user": "root"}, "cli"],
+            [{"tgt": "*", "user": "sudo_ann"}, "cli"],
+            [{"tgt": "*", "user": "ann"}, "other"],
+            [{"id": "web1", "fun_args": []}, "other"],
+        ]);
+        for case in cases.as_array().unwrap() {
+            assert_eq!(JobSpec::minion_job(&case[0]).source().name(), case[1], "{case}");
+        }
+    }
+
+    #[test]
+    fn a_dry_run_is_found_by_keyword_or_position() {
+        let cases = json!([
+            ["state.apply", ["app", "test=True"], true],
+            ["state.apply", ["app", "test=False"], false],
+            ["state.apply", [{"__kwarg__": true, "test": "False"}], true],
+            ["state.apply", ["app"], false],
+            ["state.test", [], true],
+            ["state.highstate", [true], true],
+            ["state.sls", ["app", true], true],
+            ["state.sls", ["app", null, "excluded"], false],
+            ["state.show_sls", ["app", "test=True"], false],
+            ["pkg.install", ["test=True"], false],
+            ["runner.state.orch", ["app", {"test": true}], true],
+            ["runner.state.orchestrate_single", ["a.b", "c", {"test": true}], false],
+        ]);
+        for case in cases.as_array().unwrap() {
+            let fields = json!({"fun": case[0], "fun_args": case[1]});
+            let spec = JobSpec::function(&fields).unwrap_or_else(|| JobSpec::minion_job(&fields));
+            assert_eq!(spec.is_dry_run(), case[2], "{case}");
         }
     }
 

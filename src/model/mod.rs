@@ -15,6 +15,7 @@ mod origin;
 mod outcome;
 mod owner;
 mod page;
+mod progress;
 mod retention_class;
 mod returned;
 mod rollout_state;
@@ -22,6 +23,7 @@ pub(crate) mod secrets;
 mod signature;
 mod source;
 mod state_run;
+mod step;
 mod target;
 mod trace;
 
@@ -36,9 +38,10 @@ pub(crate) use job_kind::JobKind;
 pub(crate) use job_spec::JobSpec;
 pub(crate) use master_name::MasterName;
 pub(crate) use origin::{Actor, Credential, Origin, sender_of};
-pub(crate) use outcome::{Counts, Outcome};
+pub(crate) use outcome::{Counts, FORGED_RETURN, Outcome, SYNDIC_WENT_SILENT, is_job_ok};
 pub(crate) use owner::{Owner, SavedLogin};
 pub(crate) use page::Page;
+pub(crate) use progress::{Progress, STATE_EVENTS};
 pub(crate) use retention_class::RetentionClass;
 pub(crate) use returned::{AnswerWriter, Lazy, ReadError, Returned, Syntax, weight_of};
 pub(crate) use rollout_state::RolloutState;
@@ -46,6 +49,10 @@ use serde_json::Value;
 pub(crate) use signature::Signature;
 pub(crate) use source::Source;
 pub(crate) use state_run::{STATE_KEY_SEPARATOR, StateCounts, StateRun};
+pub(crate) use step::{
+    LinkEvidence, ORCHESTRATION_JID, ParentLink, StepState, is_orchestration,
+    takes_orchestration_jid,
+};
 pub(crate) use target::{Target, TargetError, TargetType};
 pub(crate) use trace::TraceContext;
 

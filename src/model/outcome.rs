@@ -9,6 +9,20 @@ use utoipa::ToSchema;
 /// How many minions have each outcome. An outcome that none has is left out.
 pub(crate) type Counts = BTreeMap<Outcome, u64>;
 
+pub(crate) const FORGED_RETURN: &str = "A return on the event bus did not match Salt's job cache, and may have been forged by a minion. The job cache's version is shown; the gateway's log names the minion.";
+/// The end of a warning that begins with the syndic's name.
+pub(crate) const SYNDIC_WENT_SILENT: &str = "took this job, but has since answered no probe.";
+
+/// Whether a finished job went well: a minion succeeded, all others did or were not targeted, and
+/// none can be missing from `counts`.
+///
+/// Any stored warning says that minions may be missing, except the two whose minions have outcomes.
+pub(crate) fn is_job_ok(counts: &Counts, warnings: &[String]) -> bool {
+    counts.contains_key(&Outcome::Succeeded)
+        && counts.keys().all(|it| matches!(it, Outcome::Succeeded | Outcome::NotTargeted))
+        && warnings.iter().all(|it| it == FORGED_RETURN || it.ends_with(SYNDIC_WENT_SILENT))
+}
+
 /// What became of a job on one minion. Under `unresponsive` and `offline` the job may still run,
 /// and a late return replaces any outcome.
 #[derive(
@@ -65,5 +79,27 @@ impl Outcome {
 
     pub fn may_still_run(self) -> bool {
         self.is_open() || matches!(self, Self::Unresponsive | Self::Offline)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Outcome::*;
+    use super::*;
+
+    #[test]
+    fn a_job_is_ok_only_with_a_success_and_nobody_missing() {
+        let is_ok = |outcomes: &[Outcome], warnings: &[&str]| {
+            let warnings = Vec::from_iter(warnings.iter().map(|it| it.to_string()));
+            is_job_ok(&outcomes.iter().map(|it| (*it, 1)).collect(), &warnings)
+        };
+        assert!(is_ok(&[Succeeded], &[]) && is_ok(&[Succeeded, NotTargeted], &[]));
+        assert!(!is_ok(&[], &[]) && !is_ok(&[NotTargeted], &[]));
+        for other in [Pending, Running, Failed, Lost, Unresponsive, Offline] {
+            assert!(!is_ok(&[Succeeded, other], &[]), "{other:?}");
+        }
+        let came_back = format!("The syndic s {SYNDIC_WENT_SILENT}");
+        assert!(is_ok(&[Succeeded], &[FORGED_RETURN, &came_back]));
+        assert!(!is_ok(&[Succeeded], &["The syndic s answered neither this job nor a probe"]));
     }
 }

@@ -22,7 +22,7 @@ use utoipa::ToSchema;
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum Source {
-    /// A request to a gateway, or a rollout.
+    /// A request to a gateway, a rollout, or a runner that a gateway runs.
     Api,
     /// `salt`, `salt-run` or another program on the master, as `root`, `salt` or under `sudo`.
     Cli,
@@ -30,7 +30,7 @@ pub(crate) enum Source {
     Schedule,
     /// `salt-call` on a minion.
     SaltCall,
-    /// A step of an orchestration, or anything else that a runner started.
+    /// A step of an orchestration.
     Orchestration,
     /// Anything else, such as a user of another API, or a job of which too little is known.
     #[default]

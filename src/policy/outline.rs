@@ -55,6 +55,8 @@ impl Outline {
             TagKind::JobStep { step: JobStep::Progress | JobStep::StateError, .. } => {
                 self.shows_states
             }
+            // The gateway's own count of a minion's states.
+            TagKind::Other if tag.step_name() == Some("progress") => self.shows_states,
             TagKind::Syndic => self.shows_whole_fleet(),
             _ => true,
         }
@@ -160,6 +162,7 @@ impl Outline {
         let shown = fields.filter_map(|(name, value)| {
             let seen = match name.as_str() {
                 "jid" | "minion" | "outcome" | "retcode" => value.clone(),
+                "done" | "total" | "failed" | "last" if self.shows_states => value.clone(),
                 "reason" => self.reason(value.as_str().map(String::from)).into(),
                 "counts" if !matches!(self.scope, Scope::Minions(_)) => value.clone(),
                 "warnings" if self.shows_whole_fleet() => value.clone(),

@@ -64,7 +64,9 @@ impl Topic {
             TagKind::ScheduleReturn => Self::Other,
             // The gateway's own tags, which `salt` does not know.
             TagKind::Other => match tag.split('/').take(6).collect::<Vec<_>>()[..] {
-                ["saltgate", "job", jid, "outcome", minion, ..] => job(jid, None, Some(minion)),
+                ["saltgate", "job", jid, "outcome" | "progress", minion, ..] => {
+                    job(jid, None, Some(minion))
+                }
                 ["saltgate", "job" | "rollout", id, _] => job(id, None, None),
                 ["saltgate", "gap"] => Self::Gap,
                 _ => Self::Other,

@@ -179,6 +179,16 @@ impl Tag {
         self.text.split('/').any(|part| part == "ret")
     }
 
+    /// The event of one state, also where syndics have put their names before its tag.
+    pub fn is_of_one_state(&self) -> bool {
+        let mut tag = self.text.as_str();
+        while let Some((_, relayed)) = tag.strip_prefix("syndic/").and_then(|it| it.split_once('/'))
+        {
+            tag = relayed;
+        }
+        tag.starts_with("salt/job/") && tag.split('/').nth(3) == Some("prog")
+    }
+
     /// An orchestration fires each step's arguments under `salt/run/<jid>/args`.
     pub fn may_be_step_arguments(&self) -> bool {
         self.text.contains("salt/run/") && self.last_part() == "args"

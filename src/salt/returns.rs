@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::wire::markers::TRIMMED;
-use crate::model::Map;
+use crate::model::{Map, STATE_KEY_SEPARATOR};
 
 /// What the job cache keeps of a return.
 const STORED: [&str; 3] = ["return", "retcode", "success"];
@@ -24,6 +24,23 @@ pub(crate) enum Agreement {
 /// Whether Salt cut the value down to `max_event_size`.
 pub(crate) fn is_trimmed(value: &Value) -> bool {
     value == TRIMMED || value.as_object().is_some_and(|map| map.values().any(is_trimmed))
+}
+
+/// Whether this is a state run, or what Salt has left of one, in which a state failed.
+pub(crate) fn has_failed_state(value: &Value) -> bool {
+    let mut states = value.as_object().into_iter().flatten();
+    states.any(|(key, state)| state["result"] == false && key.contains(STATE_KEY_SEPARATOR))
+}
+
+/// Whether this is text or a list, as a state function returns when its states do not render.
+pub(crate) fn is_message(value: &Value) -> bool {
+    (value.is_string() && value != TRIMMED) || value.as_array().is_some_and(|it| !it.is_empty())
+}
+
+/// The state run in what an orchestration returned, which has it under the master's id.
+pub(crate) fn orchestration_run(value: &Value) -> Option<&Value> {
+    let by_master = if value.get("outputter").is_some() { &value["data"] } else { value };
+    by_master.as_object()?.values().next()
 }
 
 /// Whether this only says that a state run was queued. A minion keeps that to itself, unless the

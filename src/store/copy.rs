@@ -20,7 +20,7 @@ use crate::json;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 20] = [
+pub(super) const TABLES: [(&str, &[&str]); 22] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -32,6 +32,8 @@ pub(super) const TABLES: [(&str, &[&str]); 20] = [
     ("jobs", &["jid"]),
     ("return_dictionaries", &["id"]),
     ("results", &["jid", "minion"]),
+    ("job_progress", &["jid", "minion"]),
+    ("job_steps", &["jid", "step"]),
     ("cancel_requests", &["jid", "minion"]),
     ("syndic_minions", &["minion"]),
     ("idempotency_keys", &["eauth", "name", "key"]),
@@ -61,7 +63,7 @@ impl Purpose {
     fn copies(self, table: &str) -> bool {
         match table {
             "rollout_secrets" => self == Self::Move,
-            "return_dictionaries" => self != Self::Backup(JobData::LeftOut),
+            "return_dictionaries" | "job_steps" => self != Self::Backup(JobData::LeftOut),
             _ => true,
         }
     }
@@ -87,6 +89,7 @@ impl Purpose {
             ("jobs" | "rollouts", "call_json") => {
                 *text = text.as_deref().map(without_arguments).transpose()?
             }
+            ("job_progress", "last_state") => *text = None,
             ("audit", "json") => *text = text.as_deref().map(record_without_arguments),
             _ => {}
         }
@@ -188,7 +191,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
     }
     // A gateway that started on an empty store has imported the job cache, which names no owner.
     let adopt = sql("UPDATE jobs SET owner_eauth = owners.eauth, owner_name = owners.name,
-        owner_api_key = owners.api_key
+        owner_api_key = owners.api_key, source = CASE WHEN parent IS NULL THEN 'api' ELSE source END
         FROM job_owners AS owners WHERE owners.jid = jobs.jid AND owner_eauth IS NULL");
     adopt.run(&mut to).await?;
     // The copy may be older than a user's revocation.

@@ -33,6 +33,11 @@ pub(crate) struct JobRow {
     pub source: Source,
     /// The runner that started it.
     pub parent: Option<String>,
+    /// The key of the parent's step. Only [`Store::link_job`] writes this and `parent_guessed`.
+    pub parent_step: Option<String>,
+    pub parent_guessed: bool,
+    /// The master whose gateway stored it. A save ignores this field.
+    pub master: Option<String>,
     /// Whether its arguments ask a state run or an orchestration to change nothing.
     pub dry_run: bool,
 }
@@ -89,23 +94,70 @@ pub(crate) struct JobFilter {
     /// The first jid to leave out.
     pub before: Option<String>,
     pub running_only: bool,
+    /// Empty for every source.
+    pub sources: Vec<Source>,
+    pub parent: Option<String>,
+    /// Whether a state changed something; with `minion`, on that minion.
+    pub changed: Option<bool>,
+    pub dry_run: Option<bool>,
 }
 
 impl JobFilter {
     /// Selects these columns of the newest matching jobs. The caller must still test a function
     /// glob.
     pub(super) fn select(&self, columns: &str, limit: u32) -> Sql {
-        self.then_newest(sql(format!("SELECT {columns} FROM jobs WHERE TRUE")), limit)
+        let start = sql(format!("SELECT {columns} FROM jobs WHERE"));
+        if self.sources.is_empty() || self.parent.is_some() {
+            return self.then_newest(start.then(" TRUE"), limit);
+        }
+        // The newest of each source come straight from the index, however many the others have.
+        let mut select = start.then(" jid IN (");
+        for (index, source) in self.sources.iter().enumerate() {
+            let part = select.then(if index == 0 { "" } else { " UNION " });
+            let part = part.then("SELECT jid FROM (SELECT jid FROM jobs WHERE");
+            let part = part.then_if(" source = ?", Some(*source));
+            select = self.then_newest_of_any_source(part, limit).then(") AS part");
+        }
+        select.then_if(") ORDER BY jid DESC LIMIT ?", Some(limit))
     }
 
     /// Ends a query on `jobs`, which has a condition already, as [`Self::select`] does.
-    pub(super) fn then_newest(&self, select: Sql, limit: u32) -> Sql {
+    pub(super) fn then_newest(&self, mut select: Sql, limit: u32) -> Sql {
+        if !self.sources.is_empty() {
+            let names = self.sources.iter().map(|source| source.name());
+            select = select.then(" AND").then_is_among("source", names);
+            if !self.sources.contains(&Source::Schedule) {
+                // Spelled as in the index `jobs_unscheduled_by_function`, so that it is used.
+                select = select.then(" AND source <> 'schedule'");
+            }
+        }
+        self.then_newest_of_any_source(select, limit)
+    }
+
+    /// Adds the condition that a state of the job changed something.
+    pub(super) fn then_has_changed(&self, select: Sql) -> Sql {
+        select
+            .then(" (may_have_changed AND (SELECT 1 FROM results")
+            .then(" WHERE results.jid = jobs.jid AND states_changed > 0")
+            .then_if(" AND minion = ?", self.minion.as_ref())
+            .then(" LIMIT 1) IS NOT NULL)")
+    }
+
+    fn then_newest_of_any_source(&self, select: Sql, limit: u32) -> Sql {
         let mut select = self
             .narrow_by_function(select)
             .then_if(" AND jid >= ?", self.from.as_ref())
             .then_if(" AND jid < ?", self.before.as_ref())
             .then_if(" AND user_name = ?", self.user.as_ref())
+            .then_if(" AND parent = ?", self.parent.as_ref())
             .then(if self.running_only { " AND NOT done" } else { "" });
+        let and = |is_wanted| if is_wanted { " AND" } else { " AND NOT" };
+        if let Some(dry_run) = self.dry_run {
+            select = select.then(and(dry_run)).then(" dry_run");
+        }
+        if let Some(changed) = self.changed {
+            select = self.then_has_changed(select.then(and(changed)));
+        }
         if self.minion.is_some() || self.outcome.is_some() {
             select = select
                 .then(" AND EXISTS (SELECT 1 FROM results WHERE results.jid = jobs.jid")
@@ -127,9 +179,10 @@ impl Store {
         follows: bool,
         results: &[ResultRow],
     ) -> Result<Saved, StoreError> {
+        let has_changes = results.iter().any(|row| row.states.is_some_and(|it| it.changed > 0));
         loop {
             let encoded = self.encode_results(&job.jid, results.to_vec()).await?;
-            if let Some(saved) = self.try_save_job(job, follows, encoded).await? {
+            if let Some(saved) = self.try_save_job(job, follows, has_changes, encoded).await? {
                 return Ok(saved);
             }
         }
@@ -140,6 +193,7 @@ impl Store {
         &self,
         job: &JobRow,
         follows: bool,
+        has_changes: bool,
         mut results: EncodedResults,
     ) -> Result<Option<Saved>, StoreError> {
         let mut transaction = self.database.begin().await?;
@@ -149,13 +203,17 @@ impl Store {
         let upsert = sql(
             "INSERT INTO jobs (jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
                  done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted,
-                 source, parent, dry_run)
+                 source, parent, dry_run, may_have_changed, classified)
              VALUES ($1, $2, $3, $4, $5, (SELECT api_key FROM job_owners WHERE jid = $1),
                  (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE,
-                 CASE WHEN $14 <> 'orchestration' AND EXISTS (SELECT 1 FROM job_owners WHERE jid = $1) THEN 'api' ELSE $14 END, $15, $16)
+                 CASE WHEN $14 <> 'orchestration' AND EXISTS (SELECT 1 FROM job_owners WHERE jid = $1) THEN 'api' ELSE $14 END,
+                 $15, $16, $17, TRUE)
              ON CONFLICT (jid) DO UPDATE SET
                  owner_eauth = coalesce(jobs.owner_eauth, excluded.owner_eauth), owner_name = coalesce(jobs.owner_name, excluded.owner_name),
                  owner_api_key = coalesce(jobs.owner_api_key, excluded.owner_api_key),
+                 source = CASE WHEN jobs.owner_name IS NULL AND excluded.owner_name IS NOT NULL AND jobs.parent IS NULL
+                     THEN excluded.source ELSE jobs.source END,
+                 may_have_changed = jobs.may_have_changed OR $17,
                  confirmed = jobs.confirmed OR $7,
                  done = CASE WHEN $12 THEN $6 OR (jobs.done AND jobs.kind <> 'minion') ELSE jobs.done END,
                  warnings_json = CASE WHEN $12 THEN $8 ELSE jobs.warnings_json END
@@ -166,7 +224,7 @@ impl Store {
         let upsert = upsert.bind(&job.warnings_json).bind(now());
         let upsert = upsert.bind((ROW_BYTES + job.call_json.len()) as i64);
         let upsert = upsert.bind(self.master()).bind(follows).bind(job.scheduled);
-        let upsert = upsert.bind(job.source).bind(&job.parent).bind(job.dry_run);
+        let upsert = upsert.bind(job.source).bind(&job.parent).bind(job.dry_run).bind(has_changes);
         let stored: Option<(bool, Source)> = upsert.first(&mut transaction).await?;
         let (data_deleted, source) = stored.unwrap_or((false, job.source));
         if data_deleted {

@@ -24,6 +24,12 @@ impl Store {
         let clear =
             sql(format!("UPDATE results SET {CLEAR_RETURN}, truncated = FALSE WHERE jid = $1"));
         let results = clear.bind(jid).run(&mut transaction).await?;
+        for statement in [
+            "UPDATE job_progress SET last_state = NULL WHERE jid = $1",
+            "DELETE FROM job_steps WHERE jid = $1",
+        ] {
+            sql(statement).bind(jid).run(&mut transaction).await?;
+        }
         let call = without_arguments(&call)?;
         let bytes = (results as usize + 1) * ROW_BYTES + call.len();
         self.retire_dictionaries(&mut transaction, jid).await?;
@@ -60,6 +66,7 @@ impl Store {
                  WHERE jid = $1"
             ),
             format!("UPDATE results SET {CLEAR_RETURN} WHERE jid = $1 AND minion = $2"),
+            "UPDATE job_progress SET last_state = NULL WHERE jid = $1 AND minion = $2".into(),
         ] {
             sql(statement).bind(jid).bind(minion).run(&mut transaction).await?;
         }

@@ -196,6 +196,36 @@ impl Store {
         Ok(groups)
     }
 
+    /// Those of these jobs in which a state changed something, on the filter's minion if it has one.
+    pub async fn changed_jobs(
+        &self,
+        filter: &JobFilter,
+        jids: &[&str],
+    ) -> Result<HashSet<String>, StoreError> {
+        let select = sql("SELECT jid FROM jobs WHERE jid").then_in(jids).then(" AND");
+        let select = filter.then_has_changed(select).then(" IS TRUE");
+        Ok(select.column(&self.database).await?.into_iter().collect())
+    }
+
+    /// The minions on which a state changed something, by jid. Only the filter's minion, if it has
+    /// one.
+    pub async fn changed_minions(
+        &self,
+        filter: &JobFilter,
+        jids: &[&str],
+    ) -> Result<HashMap<String, Vec<String>>, StoreError> {
+        let select = sql("SELECT jid, minion FROM results WHERE states_changed > 0 AND jid");
+        let mut select = select.then_in(jids);
+        if let Some(minion) = &filter.minion {
+            select = select.then(" AND").then_is_among("minion", [minion]);
+        }
+        let mut minions = HashMap::<_, Vec<_>>::new();
+        for (jid, minion) in select.all::<(String, String)>(&self.database).await? {
+            minions.entry(jid).or_default().push(minion);
+        }
+        Ok(minions)
+    }
+
     /// One minion's outcome in each of these jobs, by jid.
     pub async fn outcomes_on(
         &self,

@@ -49,6 +49,7 @@ macro_rules! on_both {
 
 mod listings;
 mod returns;
+mod sources;
 mod wrong_clocks;
 
 on_both! {
@@ -108,6 +109,9 @@ fn job(jid: &str, function: &str) -> JobRow {
         scheduled: false,
         source: crate::model::Source::Cli,
         parent: None,
+        parent_step: None,
+        parent_guessed: false,
+        master: None,
         dry_run: false,
     }
 }
@@ -622,6 +626,8 @@ async fn a_backup_holds_every_table(store: Store) {
     returns::save_run(&store, &run, false, &[("a", 0, 0)]).await;
     let results: Vec<_> = (0..200).map(|number| result(&format!("m{number}"), "failed")).collect();
     store.save_job(&job("1", "a.b"), true, &results).await.unwrap();
+    store.save_steps("1", &[sources::step("a", None)]).await.unwrap();
+    store.save_progress("1", &[("m0".into(), Default::default())], 1).await.unwrap();
     store.request_cancel("1", &["m0".into()], "ann", now()).await.unwrap();
     store.add_session(&session("s", store.add_signing_key().await.unwrap())).await.unwrap();
     store.keep_issuer_keys("issuer", "{}").await.unwrap();
@@ -640,7 +646,7 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 221);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 223);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
@@ -654,7 +660,7 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (217, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (219, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);

@@ -70,6 +70,9 @@ pub(crate) async fn store_job(
         scheduled: false,
         source: crate::model::Source::Cli,
         parent: None,
+        parent_step: None,
+        parent_guessed: false,
+        master: None,
         dry_run: false,
     };
     let row = |(minion, outcome)| ResultRow {

@@ -1,16 +1,19 @@
 """What a runner in a worker starts: minion jobs, salt-ssh runs, and further runner and wheel calls.
 
 Each is noted in the runner's lock file before it starts, so that a cancel finds them all.
-`src/salt/call_locks.rs` describes that file. Forked steps inherit it, and with it the lock.
+So is each state of an orchestration, and which of them started what. `src/salt/files/call_locks.rs`
+describes that file. Forked steps inherit it, and with it the lock.
 """
 
 import contextlib
 import contextvars
 import fcntl
 import functools
+import json
 import os
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import salt.client
@@ -18,6 +21,7 @@ import salt.client.mixins
 import salt.client.ssh.client
 import salt.loader.lazy
 import salt.runner
+import salt.state
 import salt.utils.jid
 import salt.wheel
 
@@ -25,6 +29,9 @@ Map = dict[str, Any]
 
 ENDED = b"ended"
 WRONG_ARGUMENTS = "\nPassed invalid arguments"
+#: Past this size of the lock file, no further step is noted. The rest is for what a cancel needs.
+ROOM_FOR_STEPS = 8 << 20
+LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,35 @@ class Call:
             with contextlib.suppress(OSError):
                 os.write(self.lock, line.encode())
 
+    def describe(self, word: str, fields: Map) -> None:
+        """For the gateway to show. The call goes on whether or not this can be written."""
+        with contextlib.suppress(OSError):
+            if self.lock is not None and os.fstat(self.lock).st_size < ROOM_FOR_STEPS:
+                os.write(self.lock, f"{word} {json.dumps(fields)}\n".encode())
+
+    def describe_child(self, jid: str, runner: str | None = None) -> None:
+        parent, step = place.get() or (self.jid, None)
+        self.describe("child", {"jid": str(jid), "parent": parent, "step": step, "runner": runner})
+
     def check(self) -> None:
         if self.lock is not None and ENDED in os.pread(self.lock, 1 << 24, 0).splitlines():
             raise SystemExit(f"job {self.jid} has been ended")
 
 
 current: Call | None = None
+#: The jid of the innermost call, and the key of its step. Threads and forks have their own.
+place: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar(
+    "place", default=None
+)
+
+
+@contextlib.contextmanager
+def placed(jid: str, step: str | None) -> Iterator[None]:
+    token = place.set((jid, step))
+    try:
+        yield
+    finally:
+        place.reset(token)
 
 
 @contextlib.contextmanager
@@ -109,6 +139,7 @@ def note_publishes() -> None:
             current.check()
         else:
             load["jid"] = load.get("jid") or salt.utils.jid.gen_jid(self.opts)
+            current.describe_child(load["jid"])
             current.note(f"job {load['jid']}")
         return load
 
@@ -146,12 +177,116 @@ def note_nested_calls(account: str) -> None:
         if not salt.utils.jid.is_jid(low["__jid__"]) or os.sep in low["__jid__"]:
             current.check()
             return run(self, fun, low, print_event, full_return)
-        with nested(current, low["__jid__"], f"{self.client}.{fun}") as step:
+        current.describe_child(low["__jid__"], fun if self.client == "runner" else None)
+        with (
+            nested(current, low["__jid__"], f"{self.client}.{fun}") as step,
+            placed(step.jid, None),
+        ):
             record = run(self, fun, low, print_event, full_return=True)
             step.note_return(record)
         return record if full_return else record["return"]
 
     salt.client.mixins.SyncClientMixin.low = run_noted
+
+
+@dataclass
+class StateRun:
+    """The steps of one run of states. A step's name and comment may be secret, and are left out."""
+
+    call: Call
+    #: The jid of the call whose steps they are.
+    jid: str
+    total: int = 0
+    #: The state whose turn it is, from before its requisites until it has run.
+    chunk: Map | None = None
+    #: By Salt's key of the state.
+    steps: dict[str, Map] = field(default_factory=dict)
+    unfinished: set[str] = field(default_factory=set)
+
+    def begin(self, low: Map) -> str:
+        """Gives the step's key. A retry or a `watch` runs a state again, and is the same step."""
+        tag = salt.state._gen_tag(low)
+        if tag not in self.steps:
+            sls = low.get("__sls__")
+            self.steps[tag] = {
+                "call": self.jid,
+                "step": f"{time.time_ns()}-{os.getpid()}",
+                "id": str(low["__id__"])[:LONGEST_NAME],
+                "sls": str(sls)[:LONGEST_NAME] if sls else None,
+                "function": f"{low['state']}.{low['fun']}"[:LONGEST_NAME],
+                "total": self.total,
+                "started_at": time.time(),
+            }
+            self.unfinished.add(tag)
+            self.call.describe("step", self.steps[tag])
+        return str(self.steps[tag]["step"])
+
+    def end_finished(self, state: Any, running: Map) -> None:
+        for tag in [tag for tag in self.unfinished if isinstance(running.get(tag), dict)]:
+            ret = running[tag]
+            # 3008 keeps a `parallel` state's process in `procs`, earlier releases in its result.
+            if "proc" not in ret and tag not in getattr(state, "procs", ()):
+                self.unfinished.remove(tag)
+                ending = {
+                    "ended_at": time.time(),
+                    "result": None if ret.get("result") is None else bool(ret["result"]),
+                    "has_changes": bool(ret.get("changes")),
+                    "run_number": ret.get("__run_num__"),
+                }
+                self.call.describe("step", self.steps[tag] | ending)
+
+
+def run_of(state: Any) -> StateRun | None:
+    if current is None:
+        return None
+    jid, _ = place.get() or (current.jid, None)
+    run: StateRun = vars(state).setdefault("saltgate_run", StateRun(current, jid))
+    return run
+
+
+def note_states() -> None:
+    """Note each state as it begins and ends. Salt's `args` event lacks its end and its job."""
+    state_class = salt.state.State
+    call_chunk, call = state_class.call_chunk, state_class.call
+    reconcile_procs = state_class.reconcile_procs
+
+    @functools.wraps(call_chunk)
+    def call_chunk_noted(
+        self: Any, low: Map, running: Map, chunks: list[Map], *args: Any, **kwargs: Any
+    ) -> Any:
+        if (run := run_of(self)) is None:
+            return call_chunk(self, low, running, chunks, *args, **kwargs)
+        outer, run.chunk, run.total = run.chunk, low, max(run.total, len(chunks))
+        try:
+            returned = call_chunk(self, low, running, chunks, *args, **kwargs)
+        finally:
+            run.chunk = outer
+        # 3008 also returns whether the state has to wait.
+        results = returned[0] if isinstance(returned, tuple) else returned
+        if salt.state._gen_tag(low) in results:
+            run.begin(low)  # if its requisites kept it from running
+        run.end_finished(self, results)
+        return returned
+
+    @functools.wraps(call)
+    def call_noted(self: Any, low: Map, *args: Any, **kwargs: Any) -> Any:
+        run = run_of(self)
+        # A `prereq` tries its state out before the real run.
+        if run is None or run.chunk is None or low.get("__prereq__"):
+            return call(self, low, *args, **kwargs)
+        with placed(run.jid, run.begin(run.chunk)):
+            return call(self, low, *args, **kwargs)
+
+    @functools.wraps(reconcile_procs)
+    def reconcile_procs_noted(self: Any, running: Map) -> Any:
+        have_ended = reconcile_procs(self, running)
+        if run := run_of(self):
+            run.end_finished(self, running)
+        return have_ended
+
+    state_class.call_chunk = call_chunk_noted
+    state_class.call = call_noted
+    state_class.reconcile_procs = reconcile_procs_noted
 
 
 def stay_the_masters_account(account: str) -> None:
@@ -212,5 +347,6 @@ def install(account: str) -> None:
     note_publishes()
     note_ssh_runs()
     note_nested_calls(account)
+    note_states()
     stay_the_masters_account(account)
     mend_modules()

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::http::{ApiError, AppState};
 use crate::jobs::JobSummary;
-use crate::model::{self, Counts, JobKind, JobSpec, Map, Outcome, StateCounts};
+use crate::model::{self, Counts, JobKind, JobSpec, Map, Outcome, Progress, Source, StateCounts};
 use crate::store::ResultRow;
 
 /// An expression, or for the type `list`, also a list of ids.
@@ -122,6 +122,23 @@ pub(super) struct Summary {
     jid: String,
     kind: JobKind,
     state: JobState,
+    /// Null while it runs. True only if a minion succeeded, all others did or were not targeted, and
+    /// no syndic is missing. Like `counts`, it covers only the minions that you may see.
+    #[schema(required)]
+    ok: Option<bool>,
+    source: Source,
+    /// The jid of the orchestration, or other runner in a Python worker, that started it.
+    #[schema(required)]
+    parent: Option<String>,
+    /// Whether `parent` is only a guess: the job came just after a step that announced the same
+    /// call. The orchestration's result confirms or corrects it.
+    parent_guessed: bool,
+    /// The master whose gateway stored it. Null for a job stored by version 0.1.0.
+    #[schema(required, example = "salt")]
+    master: Option<String>,
+    /// Whether its arguments ask a state run or an orchestration to change nothing. False for
+    /// someone else's job whose states are hidden.
+    dry_run: bool,
     #[serde(flatten)]
     call: Call,
     /// Whether `args` and `kwargs` lack something, since this is someone else's job. Such a call
@@ -164,6 +181,12 @@ impl From<JobSummary> for Summary {
             data_deleted: job.data_deleted,
             kind: job.spec.kind,
             state: if job.done { JobState::Done } else { JobState::Running },
+            ok: job.ok,
+            source: job.source,
+            parent: job.parent,
+            parent_guessed: job.parent_guessed,
+            master: job.master,
+            dry_run: job.dry_run,
             call: (&job.spec).into(),
             schedule: job.spec.schedule().map(String::from),
             user: owner.unwrap_or(job.spec.user),
@@ -220,6 +243,10 @@ pub(super) struct MinionResult {
     /// For a state run, how many of its states ended in each way.
     #[schema(required)]
     states: Option<StateCounts>,
+    /// How far its state run has come, if the job was started with `progress`. A minion that goes
+    /// silent keeps its last. Null also for someone else's job whose states are hidden.
+    #[schema(required)]
+    progress: Option<Progress>,
     /// Whether `return` lacks the run's unchanged states, which were dropped to keep the history
     /// within `history_megabytes`. `states` still counts them.
     thinned: bool,
@@ -248,7 +275,7 @@ impl Returned {
 }
 
 impl MinionResult {
-    pub fn new(row: ResultRow, job: &JobSummary) -> Self {
+    pub fn new(row: ResultRow, progress: Option<Progress>, job: &JobSummary) -> Self {
         let started_at = job.jid.time();
         let outcome = row.outcome;
         Self {
@@ -263,6 +290,7 @@ impl MinionResult {
                 .and_then(|json| crate::large::work_on(json.len(), || Returned::read(&json).ok())),
             truncated: row.truncated,
             states: row.states,
+            progress,
             thinned: row.thinned,
             pid: row.pid,
             age_seconds: (outcome == Outcome::Running)

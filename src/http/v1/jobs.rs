@@ -17,12 +17,12 @@ use super::idempotency::IdempotencyKey;
 use super::job_schemas::{Job, JobList, MinionResult, Target, TargetType};
 use super::paging;
 use crate::auth::Principal;
-use crate::dispatch::{Submission, Submitted, exact_work};
+use crate::dispatch::{Submission, Submitted, ask_for_progress, exact_work};
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
 use crate::jobs::{self, JobSummary, ResultFilter};
 use crate::large;
-use crate::model::{Arguments, FunctionCall, Jid, JobKind, Map, MinionCall, Outcome};
+use crate::model::{Arguments, FunctionCall, Jid, JobKind, Map, MinionCall, Outcome, Source};
 use crate::store::{JobFilter, ResultRow};
 
 const RESULTS_PER_PAGE: u32 = 1000;
@@ -52,6 +52,10 @@ pub(super) struct JobRequest {
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, Value>)]
     kwargs: Map,
+    /// Has each result show its `progress`, by adding `state_events: true` to `kwargs`. Only for
+    /// `state.apply`, `state.highstate`, `state.sls` and `state.test` on minions.
+    #[serde(default)]
+    progress: bool,
     /// How long to wait for the job to be done before answering. It goes on either way.
     #[schema(minimum = 0, maximum = 300)]
     wait_seconds: Option<f64>,
@@ -93,6 +97,15 @@ pub(super) struct ListParams {
     minion: Option<String>,
     /// Jobs under this user's name.
     user: Option<String>,
+    /// Jobs from this source; repeat it for several.
+    #[serde(default)]
+    source: Vec<Source>,
+    /// Jobs that the orchestration or runner with this jid started.
+    parent: Option<String>,
+    /// Jobs in which a state changed something, or none did; with `minion`, on that minion.
+    changed: Option<bool>,
+    /// Dry runs, or all other jobs.
+    dry_run: Option<bool>,
     /// Jobs started at this time or later.
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Timestamp>,
@@ -145,7 +158,10 @@ pub(super) async fn start_job(
 
 impl JobRequest {
     fn into_submission(self, app: &AppState) -> Result<Submission, ApiError> {
-        let Self { kind, target, target_type, function, args, kwargs, .. } = self;
+        let Self { kind, target, target_type, function, args, mut kwargs, progress, .. } = self;
+        if progress {
+            ask_for_progress(kind, &function, &args, &mut kwargs)?;
+        }
         match (kind.family(), target) {
             (None, Some(target)) => {
                 let target = target.parse(target_type, app)?;
@@ -220,8 +236,10 @@ async fn view(
         page.next = page.items.last().map(|last| last.minion.clone());
     }
     let bytes = size(&page.items);
+    let progress = app.history.progress(&job, &page.items).await?;
     let body = large::work_on(bytes, || {
-        let results = page.items.into_iter().map(|row| MinionResult::new(row, &job)).collect();
+        let results = page.items.into_iter().zip(progress);
+        let results = results.map(|(row, it)| MinionResult::new(row, it, &job)).collect();
         let job = Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) };
         let mut body = Vec::with_capacity(bytes + JOB_BYTES);
         serde_json::to_writer(&mut body, &job).map(|()| body)
@@ -254,6 +272,13 @@ pub(super) async fn list_jobs(
     Params(params): Params<ListParams>,
 ) -> Result<Json<JobList>, ApiError> {
     let at = |time| Jid::at(time).to_string();
+    if params.parent.as_deref().is_some_and(|parent| Jid::parse(parent).is_none()) {
+        return Err(ApiError::invalid_field("in the query, `parent` is not a jid"));
+    }
+    // Each source is a part of the statement, so repeats must not make that longer.
+    let mut sources = params.source;
+    sources.sort_unstable_by_key(|source| source.name());
+    sources.dedup();
     let filter = JobFilter {
         outcome: params.outcome,
         function: params.function,
@@ -262,6 +287,10 @@ pub(super) async fn list_jobs(
         from: params.since.map(at),
         before: paging::from_cursor(params.cursor)?.into_iter().chain(params.until.map(at)).min(),
         running_only: false,
+        sources,
+        parent: params.parent,
+        changed: params.changed,
+        dry_run: params.dry_run,
     };
     let page = app
         .history

@@ -18,6 +18,7 @@ mod rollouts;
 mod session;
 mod sessions;
 mod sign_on;
+mod steps;
 mod switches;
 mod users;
 
@@ -35,6 +36,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(session::log_in, session::who_am_i, session::log_out))
         .routes(routes!(jobs::start_job, jobs::list_jobs))
         .routes(routes!(jobs::get_job))
+        .routes(routes!(steps::list_steps))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(jobs::delete_job_data))
         .routes(routes!(events::stream_events))

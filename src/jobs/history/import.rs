@@ -297,6 +297,9 @@ impl Jobs {
                 self.save_imported(&stored, jid, &row, std::mem::take(&mut results)).await?;
             }
             results = match self.read_cached_results(jid, minions).await {
+                Ok(results) if spec.runs_states() => {
+                    results.into_iter().map(|(minion, it)| (minion, it.of_state_run())).collect()
+                }
                 Ok(results) => results,
                 Err(error) => {
                     tracing::warn!(%jid, %error, "a job in the job cache cannot be read");
@@ -319,7 +322,13 @@ impl Jobs {
                 self.keyless(&spec).await.into_iter().map(|name| (name, MinionResult::keyless())),
             );
         }
-        self.save_imported(&stored, jid, &row, results).await
+        self.save_imported(&stored, jid, &row, results).await?;
+        self.link_if_noted(jid).await?;
+        if spec.is_orchestration() {
+            // The newest jobs are imported first, so its children are in the history.
+            self.link_by_stored_result(jid).await?;
+        }
+        Ok(())
     }
 
     /// Saves the results in batches. The job is done only with the last.
@@ -434,6 +443,7 @@ impl Jobs {
             serde_json::from_str(&row.warnings_json).unwrap_or_default(),
         );
         self.cache_call(&job, row.call_json.len());
+        self.restore_progress(&job).await?;
         if self.master.is_job_cache_external() && kind == JobKind::Minion {
             let cached = self.master.cached_returns(jid).await.unwrap_or_default().into_iter();
             job.learn(cached.map(|(minion, it)| (minion, MinionResult::returned(it))).collect());

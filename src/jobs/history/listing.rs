@@ -1,6 +1,6 @@
 //! Lists the jobs that a user may see, in a few queries for a page.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::time::Instant;
 
@@ -32,6 +32,8 @@ struct Listing<'a> {
     viewer: &'a Viewer,
     /// Its `before` moves on with each job that is judged.
     filter: JobFilter,
+    /// The filter's `changed`, for a user from whom some minions' changes may be hidden.
+    changed: Option<bool>,
     began: Instant,
 }
 
@@ -52,10 +54,15 @@ impl Jobs {
     pub(super) async fn list_as_stored(
         &self,
         viewer: &Viewer,
-        filter: JobFilter,
+        mut filter: JobFilter,
         limit: usize,
     ) -> Result<Page<JobSummary>, JobError> {
-        let listing = Listing { jobs: self, viewer, filter, began: Instant::now() };
+        let changed = filter.changed.filter(|_| !viewer.sees_every_job());
+        if changed == Some(false) {
+            // The database would leave out a job for a change on a hidden minion, and so reveal it.
+            filter.changed = None;
+        }
+        let listing = Listing { jobs: self, viewer, filter, changed, began: Instant::now() };
         let Page { items: seen, next } = listing.find(limit).await?;
         let Some((newest, oldest)) = seen.first().zip(seen.last()) else {
             return Ok(Page { items: Vec::new(), next });
@@ -174,6 +181,7 @@ impl Listing<'_> {
         let store = &self.jobs.store;
         rows.retain(|row| self.filter.admits_function(&row.function));
         let mut jobs = self.by_call(rows).await?;
+        self.drop_by_states(&mut jobs).await?;
         let open = undecided_jids(&jobs);
         let large = match open.len() > LARGE_JOBS_AT_ONCE {
             true => store.large_jobs(&open).await?,
@@ -189,16 +197,36 @@ impl Listing<'_> {
                 continue;
             }
             let groups = store.outcome_groups(&open).await?;
-            let filter = self.filter.clone();
+            let changed_on = match self.changed {
+                Some(_) => store.changed_minions(&self.filter, &open).await?,
+                None => HashMap::new(),
+            };
+            let filter = JobFilter { changed: self.changed, ..self.filter.clone() };
             let judging = self.viewer.judge(self.began, move |viewer, data| {
                 let mut judge = MinionJudge::new(viewer, data);
                 let judge = |job: SeenJob| {
                     let groups = groups.get(&job.row.jid).map_or(&[][..], Vec::as_slice);
-                    by_minions(&mut judge, &filter, job, groups).transpose()
+                    let changed_on = changed_on.get(&job.row.jid).map_or(&[][..], Vec::as_slice);
+                    by_minions(&mut judge, &filter, job, groups, changed_on).transpose()
                 };
                 part.into_iter().filter_map(judge).collect::<io::Result<Vec<_>>>()
             });
             items.extend(judging.await?);
+        }
+        Ok(())
+    }
+
+    /// Applies `changed` and `dry_run` as far as that needs no verdict on minions. A job whose
+    /// states are hidden fits neither value, since being listed would reveal which it has.
+    async fn drop_by_states(&self, jobs: &mut Vec<SeenJob>) -> Result<(), JobError> {
+        if self.changed.is_some() || self.filter.dry_run.is_some() {
+            jobs.retain(|job| !job.hides_states());
+        }
+        if self.changed == Some(false) {
+            let decided = jobs.iter().filter(|job| job.coverage.is_none());
+            let decided: Vec<_> = decided.map(|job| job.row.jid.as_str()).collect();
+            let changed = self.jobs.store.changed_jobs(&self.filter, &decided).await?;
+            jobs.retain(|job| !changed.contains(&job.row.jid));
         }
         Ok(())
     }
@@ -232,6 +260,7 @@ fn by_minions<'a>(
     filter: &JobFilter,
     job: SeenJob,
     groups: &'a [OutcomeGroup],
+    changed_on: &'a [String],
 ) -> io::Result<Option<SeenJob>> {
     let Some(coverage) = &job.coverage else { return Ok(Some(job)) };
     let mut visible: Vec<(Outcome, Vec<&str>)> = Vec::new();
@@ -247,6 +276,13 @@ fn by_minions<'a>(
     };
     if !visible.iter().any(fits) {
         return Ok(None);
+    }
+    if let Some(wanted) = filter.changed {
+        let ids: Vec<_> = changed_on.iter().map(String::as_str).collect();
+        let has_changed = !judge.covered(coverage, &ids)?.is_empty();
+        if has_changed != wanted {
+            return Ok(None);
+        }
     }
     // A listing shows no results. So besides one to show that there are any, it keeps only the
     // minions that the target may name.

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use crate::jobs::outcome::NO_KEY;
 use crate::jobs::{Job, JobError, Jobs};
-use crate::model::{Counts, Jid, JobSpec, Outcome, Owner, Target};
+use crate::model::{Counts, Jid, JobSpec, Outcome, Owner, Source, Target, is_job_ok};
 use crate::policy::{Coverage, JobAccess, Outline, Scope, Viewer, Visibility};
 use crate::store::{CancelRow, JobRow, MinionOutcome, StoreError};
 
@@ -20,6 +20,17 @@ pub(crate) struct JobSummary {
     pub spec: JobSpec,
     pub owner: Option<Owner>,
     pub done: bool,
+    /// `None` until it is done. It covers the minions in `counts`, and no others.
+    pub ok: Option<bool>,
+    pub source: Source,
+    pub parent: Option<String>,
+    pub parent_guessed: bool,
+    pub(in crate::jobs) parent_step: Option<String>,
+    pub master: Option<String>,
+    /// False also if that is hidden from the user.
+    pub dry_run: bool,
+    /// Whether its results show their progress to this user.
+    pub(in crate::jobs) shows_progress: bool,
     pub warnings: Vec<String>,
     pub counts: Counts,
     pub arguments_hidden: bool,
@@ -79,6 +90,11 @@ impl SeenJob {
         };
         let visible = coverage.as_ref().map(|_| Vec::new());
         Ok(Some(Self { row, jid, spec, coverage, outline, visible, counts: None }))
+    }
+
+    /// Whether it runs states, and the user may not know what they did or were asked to do.
+    pub fn hides_states(&self) -> bool {
+        self.outline.as_ref().is_some_and(|it| !it.shows_states) && self.spec.is_state_run()
     }
 
     /// With the minions that may be named to the user, and all that they see by outcome.
@@ -184,6 +200,7 @@ impl Jobs {
         job: SeenJob,
         may_be_cancelled: bool,
     ) -> Result<JobSummary, StoreError> {
+        let hides_states = job.hides_states();
         let SeenJob { row, jid, mut spec, outline, visible, counts, .. } = job;
         let owner = row.owner();
         let cancel = match may_be_cancelled {
@@ -194,11 +211,15 @@ impl Jobs {
             Some(counts) => counts,
             None => self.store.counts(&row.jid).await?,
         };
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<_> = serde_json::from_str(&row.warnings_json).unwrap_or_default();
+        // A missing syndic counts for every user, since it may hide any of their minions.
+        let ok = row.done.then(|| is_job_ok(&counts, &warnings));
         if outline.as_ref().is_none_or(Outline::shows_whole_fleet) {
-            warnings = serde_json::from_str(&row.warnings_json).unwrap_or_default();
             warnings.splice(..0, self.cancel_warning(&jid, &cancel).await?);
+        } else {
+            warnings.clear();
         }
+        let shows_progress = !hides_states && spec.asks_for_progress();
         let (arguments_hidden, target_hidden) = match &outline {
             Some(outline) => outline_call(outline, &mut spec),
             None => {
@@ -211,6 +232,14 @@ impl Jobs {
             spec,
             owner,
             done: row.done,
+            ok,
+            source: row.source,
+            parent: row.parent,
+            parent_guessed: row.parent_guessed,
+            parent_step: row.parent_step,
+            master: row.master,
+            dry_run: row.dry_run && !hides_states,
+            shows_progress,
             warnings,
             counts,
             arguments_hidden,

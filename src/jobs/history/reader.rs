@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::jobs::{Interval, Job, JobError, JobSummary, Jobs, OutcomeCounts, ResultFilter};
-use crate::model::{Jid, Page};
+use crate::jobs::{
+    Interval, Job, JobError, JobSummary, Jobs, OutcomeCounts, ResultFilter, SeenSteps,
+};
+use crate::model::{Jid, Page, Progress};
 use crate::policy::Viewer;
 use crate::store::{JobFilter, ResultRow, StoreError};
 
@@ -39,6 +41,22 @@ impl History {
         limit: usize,
     ) -> Result<Page<ResultRow>, StoreError> {
         self.0.results(job, live, filter, limit).await
+    }
+
+    pub async fn progress(
+        &self,
+        job: &JobSummary,
+        results: &[ResultRow],
+    ) -> Result<Vec<Option<Progress>>, StoreError> {
+        self.0.progress(job, results).await
+    }
+
+    pub async fn steps(
+        &self,
+        viewer: &Viewer,
+        job: &mut JobSummary,
+    ) -> Result<SeenSteps, JobError> {
+        self.0.steps(viewer, job).await
     }
 
     pub async fn list(

@@ -97,12 +97,16 @@ impl Jobs {
     pub(in crate::jobs) async fn record(self: Arc<Self>, listening: LiveJobGuard) {
         let job = &listening.job;
         let Some(spec) = &job.spec else { return };
-        let stored = StoredJob::new(self.master.config(), spec);
+        let mut link = self.find_parent(job).await;
+        let stored = StoredJob::new(self.master.config(), spec).under(link.as_ref());
         loop {
             job.changed_or_finished().await;
             if let Some(changes) = job.take_changes() {
                 let version = changes.version;
                 self.save(job, &stored, changes).await;
+                if let Some(link) = link.take() {
+                    persist(job, || self.link(&job.jid, &link)).await;
+                }
                 job.mark_saved(version);
             }
             // Returns are applied under this lock, so none can arrive between the check and the

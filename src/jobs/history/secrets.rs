@@ -14,7 +14,7 @@ use crate::jobs::{Job, JobSummary, Jobs, MinionResult};
 use crate::json;
 use crate::large::{self, json_of};
 use crate::masking::CallSecrets;
-use crate::model::{Jid, JobKind, JobSpec};
+use crate::model::{Jid, JobKind, JobSpec, LinkEvidence, ParentLink};
 use crate::salt::{JobCacheError, Master};
 use crate::store::{JobFilter, JobRow, MinionOutcome, Rebuild, ResultRow, Store, StoreError};
 
@@ -29,6 +29,7 @@ pub(in crate::jobs) struct StoredJob {
     spec: JobSpec,
     secrets: CallSecrets,
     config: Arc<Config>,
+    link: Option<ParentLink>,
 }
 
 impl StoredJob {
@@ -37,11 +38,21 @@ impl StoredJob {
         if spec.has_masked_arguments() {
             secrets = secrets.with_unknown_arguments();
         }
-        Self { spec: stored, secrets, config }
+        Self { spec: stored, secrets, config, link: None }
+    }
+
+    /// Lets the job have its parent and source from its first save on, if they are certain.
+    pub fn under(self, link: Option<&ParentLink>) -> Self {
+        let link = link.filter(|link| matches!(link.evidence, LinkEvidence::Note { .. }));
+        Self { link: link.cloned(), ..self }
     }
 
     pub fn row(&self, jid: &Jid) -> JobRow {
-        self.spec.to_row(jid)
+        let mut row = self.spec.to_row(jid);
+        if let Some(link) = &self.link {
+            (row.source, row.parent) = (link.source(), Some(link.parent.to_string()));
+        }
+        row
     }
 
     /// Builds the rows to store. A return is left out if it holds a secret, or if the master does
@@ -79,6 +90,11 @@ impl JobSpec {
             masked.call.arguments = arguments;
         }
         (masked, secrets)
+    }
+
+    /// Whether any part of a return may hold a secret that is known.
+    pub(in crate::jobs) fn has_secret_returns(&self, settings: &MaskSettings) -> bool {
+        !CallSecrets::of(settings, &self.call.function, &Value::Null).has_open_returns()
     }
 }
 

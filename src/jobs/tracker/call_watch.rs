@@ -75,6 +75,10 @@ impl Jobs {
         let jobs = Arc::clone(self);
         let task_job = Arc::clone(&job);
         let Some(call) = watched(&job) else { return job };
+        let steps = self.open_notebook(&job).map(|notebook| {
+            let (jobs, job) = (Arc::clone(self), Arc::clone(&job));
+            background::spawn(async move { jobs.follow_steps(&job, notebook).await })
+        });
         background::spawn(async move {
             // Look for a runner's process first, since it may exit soon. Wheel and reactor calls
             // run in the master's daemons, which can be found later.
@@ -89,6 +93,10 @@ impl Jobs {
             let has_returned =
                 task_job.settled(0).iter().any(|(_, result)| result.answer.is_some());
             task_job.saved().await;
+            if let Some(steps) = steps {
+                // The notes are in the lock file, which goes next.
+                let _ = steps.await;
+            }
             let mut processes = Arc::clone(&jobs.calls.processes).lock_owned().await;
             let _ = jobs
                 .master

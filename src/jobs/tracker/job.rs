@@ -28,6 +28,8 @@ pub(crate) struct Job {
 
 #[derive(Default)]
 struct State {
+    /// Whether the job's function runs states.
+    runs_states: bool,
     results: IndexMap<String, MinionResult>,
     /// The minions in the order that they first reached an outcome.
     settled: IndexSet<String>,
@@ -96,6 +98,9 @@ fn replaces(new: &MinionResult, old: &MinionResult) -> bool {
 
 impl State {
     fn set(&mut self, minion: &str, mut result: MinionResult) {
+        if self.runs_states {
+            result = result.of_state_run();
+        }
         let old = self.results.get(minion);
         if old.is_some_and(|old| !replaces(&result, old)) {
             return;
@@ -143,11 +148,12 @@ impl State {
 
 impl Job {
     pub(in crate::jobs) fn new(jid: Jid, spec: Option<JobSpec>) -> Self {
+        let runs_states = spec.as_ref().is_some_and(JobSpec::runs_states);
         Self {
             jid,
             spec,
             is_followed: true,
-            state: Mutex::default(),
+            state: State { runs_states, ..State::default() }.into(),
             changed: watch::Sender::new(()),
         }
     }

@@ -15,7 +15,7 @@ use super::own_calls::Own;
 use crate::background;
 use crate::jobs::overload::Overload;
 use crate::jobs::{Job, Jobs, MinionResult};
-use crate::model::{Jid, JobSpec, Outcome, secrets};
+use crate::model::{Jid, JobSpec, Outcome, is_orchestration, secrets};
 use crate::salt::CallStep;
 use crate::salt::files::calls;
 use crate::salt::wire::markers;
@@ -108,7 +108,11 @@ impl Jobs {
     ) -> Option<Arc<Job>> {
         // Before 3008 a wheel call's events have no arguments, and large ones are cut in any event.
         let own = self.calls.own.lock().get(jid.as_str()).map(|own| own.spec.clone());
+        let is_own = own.is_some();
         let spec = own.or_else(|| JobSpec::function(record))?;
+        if !is_own && self.live(jid.as_str()).is_none() {
+            self.guesses.lock().saw_job(jid, &spec);
+        }
         let Ok(place) = self.place_for(&spec.user) else {
             self.defer(Overload::LiveJobs);
             return self.live(jid.as_str());
@@ -218,6 +222,14 @@ impl Jobs {
     }
 }
 
+/// Salt calls `state.orchestrate_single` and `state.orchestrate_high` a success in any case.
+fn has_failed_step(record: &Value) -> bool {
+    let runner = record["fun"].as_str().and_then(|name| name.strip_prefix("runner."));
+    runner.is_some_and(is_orchestration)
+        && returns::orchestration_run(&record["return"])
+            .is_some_and(|run| returns::has_failed_state(run) || returns::is_message(run))
+}
+
 /// The master's result in the record of a runner or wheel call.
 pub(in crate::jobs) fn call_result(record: &Value) -> MinionResult {
     if let Some(reason) = record[markers::LOST].as_str() {
@@ -226,7 +238,7 @@ pub(in crate::jobs) fn call_result(record: &Value) -> MinionResult {
     // Salt calls a function with the wrong arguments a success.
     let is_usage =
         record["return"].as_str().is_some_and(|text| text.starts_with(markers::WRONG_ARGUMENTS));
-    let failed = record["success"] == false || is_usage;
+    let failed = record["success"] == false || is_usage || has_failed_step(record);
     let mut result = MinionResult::returned(
         json!({"return": record["return"], "retcode": record["retcode"].as_i64().unwrap_or(failed.into()), "success": !failed}),
     );

@@ -11,7 +11,7 @@ use crate::jobs::overload::Overload;
 use crate::jobs::{Job, JobError, Jobs, MinionResult};
 use crate::model::{Jid, JobSpec};
 use crate::salt::files::calls;
-use crate::salt::{BusEvent, CallStep, Published, TagKind, returns};
+use crate::salt::{BusEvent, CallStep, JobStep, Published, TagKind, returns};
 
 /// Past this or a user's share of it, our own jobs are refused, and those of others are left to be
 /// read from the job cache.
@@ -62,11 +62,16 @@ impl Jobs {
                 self.unanswered.lock().remove(minion);
                 let minion = data["resource_id"].as_str().unwrap_or(minion).to_owned();
                 self.kills.observe(&minion, &data);
+                self.end_progress(jid, &minion);
                 self.heard_return(jid, &minion, data);
+            }
+            TagKind::JobStep { jid, minion, step: JobStep::Progress } => {
+                self.heard_state(jid, minion, &data)
             }
             TagKind::Call { jid, step, .. } if *step != CallStep::Other && data["jid"] == *jid => {
                 self.call_event(jid, *step, data)
             }
+            TagKind::Call { jid, .. } if tag.may_be_step_arguments() => self.heard_step(jid, &data),
             TagKind::MinionStart { minion } => {
                 self.kills.observe(minion, &Value::Null);
                 self.unanswered.lock().remove(minion);
@@ -95,6 +100,7 @@ impl Jobs {
             return;
         };
         let spec = JobSpec::minion_job(data);
+        self.guesses.lock().saw_job(&jid, &spec);
         let Ok(place) = self.place_for(&spec.user) else { return self.defer(Overload::LiveJobs) };
         let mut plan = Plan::new(
             &self.master.settings(),

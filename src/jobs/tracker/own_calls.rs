@@ -15,6 +15,8 @@ use crate::salt::CallLock;
 
 pub(in crate::jobs) struct Own {
     pub spec: JobSpec,
+    /// Whether it runs in the gateway itself, and not in a worker.
+    pub is_native: bool,
     /// Set when its `ret` event has come.
     pub fired: CancellationToken,
 }
@@ -30,7 +32,13 @@ pub(crate) struct OwnCall {
 }
 
 impl Jobs {
-    pub async fn own_call(self: &Arc<Self>, jid: &Jid, call: &FunctionCall, user: &str) -> OwnCall {
+    pub async fn own_call(
+        self: &Arc<Self>,
+        jid: &Jid,
+        call: &FunctionCall,
+        user: &str,
+        is_native: bool,
+    ) -> OwnCall {
         let lock = {
             let jid = jid.clone();
             self.master.files(move |files| files.lock_call(&jid)).await.flatten()
@@ -38,7 +46,8 @@ impl Jobs {
         let lock =
             lock.inspect_err(|error| tracing::warn!(%jid, %error, "a call runs without its lock"));
         let fired = CancellationToken::new();
-        let own = Own { spec: JobSpec::of_function_call(call, user), fired: fired.clone() };
+        let spec = JobSpec::of_function_call(call, user);
+        let own = Own { spec, is_native, fired: fired.clone() };
         self.calls.own.lock().insert(jid.to_string(), own);
         let lock = lock.ok().map(Arc::new);
         OwnCall { jobs: Arc::clone(self), jid: jid.clone(), lock, job: None, fired }

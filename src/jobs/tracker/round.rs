@@ -14,7 +14,7 @@ use super::probe::{Probe, Question, Unanswered};
 use super::prober::{Ask, NoAnswer, Prober};
 use super::syndics::behind_silent_syndic;
 use crate::jobs::{Job, Jobs, MinionResult};
-use crate::model::Outcome;
+use crate::model::{Outcome, SYNDIC_WENT_SILENT};
 use crate::salt::{CommandError, JobCacheError};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -275,9 +275,7 @@ impl Round<'_> {
         for syndic in silent_syndics {
             let behind =
                 silent.iter().filter(|minion| job.syndic_of(minion).as_ref() == Some(&syndic));
-            job.warn(format!(
-                "The syndic {syndic} took this job, but has since answered no probe."
-            ));
+            job.warn(format!("The syndic {syndic} {SYNDIC_WENT_SILENT}"));
             for minion in behind {
                 job.set(minion, behind_silent_syndic(&syndic));
             }

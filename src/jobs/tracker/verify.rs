@@ -22,7 +22,7 @@ use crate::jobs::answer::Answer;
 use crate::jobs::overload::Overload;
 use crate::jobs::{Job, JobError, Jobs, MinionResult};
 use crate::large::json_of;
-use crate::model::{Jid, JobKind, JobSpec, Outcome};
+use crate::model::{FORGED_RETURN, Jid, JobKind, JobSpec, Outcome};
 use crate::salt::returns::{self, Agreement};
 use crate::store::MinionOutcome;
 
@@ -181,7 +181,7 @@ impl Jobs {
                     pause = FIRST_PAUSE;
                     if matches!(verdict, Verdict::Contradicted(_) | Verdict::Withdrawn) {
                         log_contradiction(&job.jid, &claim.minion);
-                        job.warn(CONTRADICTED.into());
+                        job.warn(FORGED_RETURN.into());
                     }
                     job.verified(&claim, verdict);
                 }
@@ -306,8 +306,6 @@ impl Jobs {
         Ok(unconfirmed)
     }
 }
-
-const CONTRADICTED: &str = "A return on the event bus did not match Salt's job cache, and may have been forged by a minion. The job cache's version is shown; the gateway's log names the minion.";
 
 fn log_contradiction(jid: &Jid, minion: &str) {
     tracing::warn!(%jid, minion, "a return on the bus does not match the job cache");

@@ -219,7 +219,12 @@ impl FakeMinion {
             if has_ended && script.loss != Some(Loss::Process) {
                 state.ended.push(mark.clone());
                 let is_fired = script.loss != Some(Loss::ReturnEvent);
-                minion.send_return(&load, "done".into(), script.retcode, is_fired);
+                let state = json!({"result": script.retcode == 0, "changes": {}});
+                let answer = match is_state_run(&load) {
+                    true => json!({"test_|-done_|-done_|-nop": state}),
+                    false => "done".into(),
+                };
+                minion.send_return(&load, answer, script.retcode, is_fired);
             }
             let next = is_state_run(&load).then(|| state.state_queue.pop_front()).flatten();
             drop(state);

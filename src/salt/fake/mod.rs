@@ -157,10 +157,16 @@ impl FakeMaster {
     /// Stores a job that has been published to these minions, and gives its load. No event tells of it.
     pub fn store_job(&self, jid: &str, function: &str, minions: &[String]) -> Value {
         let load = json!({"jid": jid, "fun": function, "arg": [], "tgt": "*", "user": "root"});
+        self.store_load(&load, minions);
+        load
+    }
+
+    /// [`Self::store_job`] with any load.
+    pub fn store_load(&self, load: &Value, minions: &[String]) {
+        let jid = load["jid"].as_str().unwrap();
         write(&self.job_folder(jid).join("jid"), jid.as_bytes());
         write(&self.job_folder(jid).join(".minions.p"), &pack::encode(&json!(minions)));
-        write(&self.job_folder(jid).join(".load.p"), &pack::encode(&load));
-        load
+        write(&self.job_folder(jid).join(".load.p"), &pack::encode(load));
     }
 
     /// As the master's sweep does after `keep_jobs_seconds`.

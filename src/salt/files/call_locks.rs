@@ -5,6 +5,7 @@
 //! `saltgate_steps.py`:
 //!
 //! - `job JID`, `call JID FUNCTION` and `ssh`: what the call has started.
+//! - `step {…}` and `child {…}`: its steps, and which of them started what. See `step_notes`.
 //! - `ended`: it may start nothing more.
 //! - `returned JID true|false`: it has returned, and whether it succeeded.
 //! - `cancelled "USER"`: its jobs are to be cancelled. `settled` follows once that is stored.
@@ -19,13 +20,14 @@ use nix::fcntl::OFlag;
 use serde_json::Value;
 
 use super::open_folder::OpenFolder;
+use super::step_notes::StepNote;
 use crate::model::{Family, Jid};
 use crate::salt::{Master, MasterFiles};
 
 pub(super) const CALLS_FOLDER: &str = "saltgate_calls";
 /// A file that no process holds is evidence for gateways that were away, for this long.
 const KEPT: Duration = Duration::from_secs(7 * 86_400);
-/// Room for about 600,000 jobs of one call.
+/// Room for about 250,000 jobs of one call, beside the notes of its steps.
 const MAX_BYTES: u64 = 16 << 20;
 const READ_AND_APPEND: OFlag = OFlag::O_RDWR.union(OFlag::O_APPEND);
 
@@ -135,6 +137,16 @@ impl CallLock {
         notes.jobs.sort();
         notes.jobs.dedup();
         Ok(notes)
+    }
+
+    /// The notes in the whole lines from this offset on, and the offset after them.
+    pub fn step_notes(&self, offset: u64) -> io::Result<(Vec<StepNote>, u64)> {
+        let length = self.file.metadata()?.len().min(MAX_BYTES);
+        let mut bytes = vec![0; length.saturating_sub(offset) as usize];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1));
+        let notes = String::from_utf8_lossy(&bytes).lines().filter_map(StepNote::parse).collect();
+        Ok((notes, offset + bytes.len() as u64))
     }
 
     pub fn remove(&self) {

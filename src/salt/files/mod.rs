@@ -30,6 +30,7 @@ mod presence;
 mod processes;
 pub(super) mod resources;
 pub(super) mod roots;
+pub(super) mod step_notes;
 pub(super) mod stored_returns;
 pub(super) mod syndics;
 pub(super) mod verdict_cache;

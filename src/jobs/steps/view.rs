@@ -1,0 +1,116 @@
+//! An orchestration's steps with their jobs, as far as a user may see them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::NOTES_WAIT;
+use super::result::{ReturnedStep, stored_steps};
+use crate::jobs::{JobError, JobSummary, Jobs, ResultFilter};
+use crate::model::{JobKind, StepState};
+use crate::policy::Viewer;
+use crate::store::{JobFilter, StepRow, StoreError};
+
+const MAX_JOBS: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct SeenSteps {
+    pub items: Vec<SeenStep>,
+    pub total: Option<u32>,
+    /// The children that are in none of `items`.
+    pub other_jobs: Vec<JobSummary>,
+    pub has_more_jobs: bool,
+}
+
+pub(crate) struct SeenStep {
+    pub row: StepRow,
+    pub comment: Option<String>,
+    pub jobs: Vec<JobSummary>,
+}
+
+/// The steps, and for each child's jid or step key the index of its step.
+fn merge(
+    stored: Vec<StepRow>,
+    returned: Vec<ReturnedStep>,
+) -> (Vec<SeenStep>, HashMap<String, usize>) {
+    let mut places = HashMap::new();
+    let mut items = Vec::new();
+    if stored.iter().all(|row| row.guessed) && !returned.is_empty() {
+        for ReturnedStep { row, comment, jids } in returned {
+            places.extend(jids.iter().map(|jid| (jid.to_string(), items.len())));
+            items.push(SeenStep { row, comment, jobs: Vec::new() });
+        }
+        return (items, places);
+    }
+    // A worker notes no comment, since that may quote a secret.
+    let mut comments: HashMap<_, _> =
+        returned.into_iter().map(|it| ((it.row.run_number, it.row.id), it.comment)).collect();
+    for row in stored {
+        places.insert(row.step.clone(), items.len());
+        let comment = comments.remove(&(row.run_number, row.id.clone())).flatten();
+        items.push(SeenStep { row, comment, jobs: Vec::new() });
+    }
+    (items, places)
+}
+
+impl Jobs {
+    /// Someone else's job shows no step, and only the children that the user could have run.
+    pub async fn steps(
+        self: &Arc<Self>,
+        viewer: &Viewer,
+        job: &mut JobSummary,
+    ) -> Result<SeenSteps, JobError> {
+        if job.spec.kind != JobKind::Runner {
+            return Ok(SeenSteps::default());
+        }
+        let _ = timeout(NOTES_WAIT, self.catch_up_on_steps(job)).await;
+        let (stored, returned) = match job.hides_returns() {
+            true => (Vec::new(), Vec::new()),
+            false => (self.store.steps(job.jid.as_str()).await?, self.returned_steps(job).await?),
+        };
+        let total = stored.first().and_then(|row| row.total?.try_into().ok());
+        let (mut items, places) = merge(stored, returned);
+        let children = JobFilter { parent: Some(job.jid.to_string()), ..JobFilter::default() };
+        let children = self.list(viewer, children, MAX_JOBS).await?;
+        let mut other_jobs = Vec::new();
+        for child in children.items.into_iter().rev() {
+            let by_key = child.parent_step.as_ref().and_then(|step| places.get(step));
+            match by_key.or_else(|| places.get(child.jid.as_str())) {
+                Some(place) => items[*place].jobs.push(child),
+                None => other_jobs.push(child),
+            }
+        }
+        let count = items.len();
+        for (index, SeenStep { row, jobs, .. }) in items.iter_mut().enumerate() {
+            let may_run = !row.guessed || index + 1 == count || jobs.iter().any(|it| !it.done);
+            if row.state == StepState::Running && (job.done || !may_run) {
+                row.state = StepState::Unknown;
+            }
+        }
+        Ok(SeenSteps { items, total, other_jobs, has_more_jobs: children.next.is_some() })
+    }
+
+    /// Stores what is known of the job's steps. Those of a nested one are noted by an older call.
+    async fn catch_up_on_steps(&self, job: &JobSummary) -> Result<(), StoreError> {
+        let may_have_notes = |it: &super::Notebook| {
+            it.jid == job.jid || (job.parent.is_some() && it.jid < job.jid && it.has_file())
+        };
+        for notebook in self.owners.lineage.notebooks(may_have_notes) {
+            match job.done && notebook.jid == job.jid {
+                true => notebook.closed.cancelled().await,
+                false => self.store_steps(&notebook).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn returned_steps(&self, job: &mut JobSummary) -> Result<Vec<ReturnedStep>, StoreError> {
+        if !(job.done && job.spec.is_orchestration()) {
+            return Ok(Vec::new());
+        }
+        let all = ResultFilter { outcome: None, minions: HashSet::new(), after: None };
+        let result = self.results(job, None, &all, 1).await?.items.pop();
+        Ok(result.and_then(|row| row.return_json).as_deref().map(stored_steps).unwrap_or_default())
+    }
+}
