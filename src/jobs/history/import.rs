@@ -30,6 +30,7 @@ const RESUME_WAIT: Duration = Duration::from_secs(20);
 const STORE_RETRY: Duration = Duration::from_secs(5);
 const EXTERNAL_LOOK_BACK: Duration = Duration::from_secs(86_400);
 const EXTERNAL_LOOK_UPS: usize = 200;
+const ONLY_RETURNS: &str = "The gateway did not see this job published, and knows only the minions whose returns it heard.";
 
 /// A job as the job cache has it, without its minions' returns.
 struct Cached {
@@ -239,6 +240,20 @@ impl Jobs {
             tracing::warn!(%jid, %error, "a job in the job cache cannot be read");
             None
         })
+    }
+
+    /// For the job of a stray return: if it was published, and neither the history nor the job cache
+    /// says to whom, it may have had any number of other minions.
+    pub(in crate::jobs) async fn warn_if_only_returns_tell(&self, job: &Job) {
+        let was_published = job.spec.as_ref().is_some_and(|spec| {
+            spec.kind == JobKind::Minion && spec.call.target.is_null() && spec.schedule().is_none()
+        });
+        if was_published
+            && matches!(self.store.job(job.jid.as_str()).await, Ok(None))
+            && self.cached(&job.jid).await.is_none()
+        {
+            job.warn(ONLY_RETURNS.into());
+        }
     }
 
     /// The names in a list target that have no accepted key. Salt reports them only in the `new`

@@ -59,6 +59,23 @@ async fn a_state_run_is_judged_by_its_states_from_the_bus_and_from_the_job_cache
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_of_which_only_a_return_is_known_is_not_ok() {
+    let site = Site::start().await;
+    pass(1).await;
+    let cached = cached_job(&site, "test.ping", json!([]), &[("web1", true.into())]);
+    for (jid, is_ok) in [(cached, true), (Jid::generate(), false)] {
+        let event = json!({
+            "id": "web1", "jid": jid.as_str(), "fun": "test.ping", "fun_args": [], "user": "root",
+            "return": true, "retcode": 0, "success": true,
+        });
+        site.master.fire(format!("salt/job/{jid}/ret/web1"), event);
+        pass(2).await;
+        let job = site.job(&jid).await;
+        assert_eq!((job.ok, job.warnings.is_empty()), (Some(is_ok), is_ok));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_orchestration_of_one_state_fails_with_it() {
     let site = Site::start().await;
     pass(1).await;

@@ -182,6 +182,7 @@ impl Jobs {
             if let Err(error) = jobs.resume_if_local(jid).await {
                 tracing::warn!(%jid, %error, "the job of a return could not be resumed");
             }
+            jobs.warn_if_only_returns_tell(&listening.job).await;
             drop(turn);
             jobs.record(listening).await;
         });

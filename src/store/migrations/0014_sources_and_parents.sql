@@ -23,7 +23,9 @@ CREATE INDEX jobs_unscheduled_by_function ON jobs ((substr(kind, 1, 1) || substr
     WHERE source <> 'schedule';
 CREATE INDEX jobs_by_parent ON jobs (parent, jid) WHERE parent IS NOT NULL;
 CREATE INDEX jobs_dry_runs ON jobs (jid) WHERE dry_run;
+CREATE INDEX jobs_dry_runs_by_source ON jobs (source, jid) WHERE dry_run;
 CREATE INDEX jobs_changed ON jobs (jid) WHERE may_have_changed;
+CREATE INDEX jobs_changed_by_source ON jobs (source, jid) WHERE may_have_changed;
 CREATE INDEX jobs_unclassified ON jobs (jid) WHERE NOT classified;
 
 -- How far each minion has come in a state run that was started with `state_events`.
