@@ -160,12 +160,8 @@ async fn the_data_of_a_running_job_stays_deleted_when_it_returns() {
     site.minion("web1").script("a", Script::lasting(30));
     let jid = site.run(command("web*", "a")).await;
     let job = site.job(&jid).await;
-    let deleting = async {
-        let _clock = crate::testing::hold_clock();
-        site.gateway.dispatch.delete_job_data(&user("ann"), &job).await
-    };
     pass(1).await;
-    deleting.await.unwrap();
+    site.gateway.dispatch.delete_job_data(&user("ann"), &job).await.unwrap();
     assert_eq!(site.finished(&jid).await, "web1:succeeded web2:succeeded");
     assert!(site.results(&jid).await.iter().all(|row| row.return_json.is_none()));
     assert!(site.job(&jid).await.arguments_gone());

@@ -87,6 +87,8 @@ impl Store {
         jids: Option<&[String]>,
         mut edit: impl FnMut(EventRow) -> Option<EventRow>,
     ) -> Result<u64, StoreError> {
+        #[cfg(test)]
+        let _clock = crate::testing::hold_clock();
         let rebuild = if jids.is_some() { Rebuild::IfSmall } else { Rebuild::Always };
         let jids: Vec<_> = match jids {
             Some(jids) => jids.iter().map(|jid| Some(jid.as_str())).collect(),

@@ -124,6 +124,8 @@ impl SqliteFile {
     /// Erases deleted rows from disk. `secure_delete` overwrites a row, but the WAL and the main
     /// file still hold earlier versions of its page.
     pub async fn erase_deleted(&self, rebuild: Rebuild) -> Result<(), StoreError> {
+        #[cfg(test)]
+        let _clock = crate::testing::hold_clock();
         let is_rebuilt = match rebuild {
             Rebuild::Never => false,
             Rebuild::IfSmall => self.used_bytes().await? <= REBUILT_AT_ONCE,

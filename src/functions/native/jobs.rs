@@ -186,21 +186,19 @@ fn lookup_jid(context: &FileContext) -> LargeAnswer {
     display(context, stored)?;
     let first = stored.iter().find_map(|minion| read(minion).transpose()).transpose()?;
     let outputter = first.and_then(|first| first.field("out")).map(Returned::into_value);
-    let returned = stored.iter().filter(|_| context.args.flag("returned", true));
-    let expected = job.expected.iter().filter(|_| context.args.flag("missing", false));
-    // Only reading a file shows whether it is damaged, which makes its minion a missing one. That
-    // is not worth reading a large job twice.
-    let expected = expected.filter(|id| job.is_small() || !job.returns.has(id));
-    let entries =
-        returned.map(|id| (id.clone(), true)).chain(expected.map(|id| (id.clone(), false)));
+    let wants_returns = context.args.flag("returned", true);
+    let wants_missing = context.args.flag("missing", false);
+    // Only reading a file shows whether it is damaged, which makes its minion a missing one.
+    let silent = job.expected.iter().filter(|id| wants_missing && !job.returns.has(id));
+    let entries = stored.iter().chain(silent);
+    let entries = entries.map(|id| (id.clone(), wants_missing && job.expected.contains(id)));
     let values = Lazy::map(
         entries.collect(),
         |(id, _)| id,
-        move |(id, wants_return)| {
-            Ok(match (read(id)?, wants_return) {
-                (Some(stored), true) => stored.field("return"),
-                (None, false) => Some(json!("Minion did not return").into()),
-                _ => None,
+        move |(id, reports_missing)| {
+            Ok(match read(id)? {
+                Some(stored) => stored.field("return").filter(|_| wants_returns),
+                None => reports_missing.then(|| json!("Minion did not return").into()),
             })
         },
     );

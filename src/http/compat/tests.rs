@@ -170,7 +170,7 @@ async fn the_other_readers_of_a_job_skip_a_damaged_return() {
     data["web0"] = "Minion did not return".into();
     data["zero"] = "Minion did not return".into();
     let found = port.call(runner("jobs.lookup_jid", json!({"jid": JID, "missing": true}))).await;
-    assert!(python::json(&found) == python::json(&json!({"outputter": "highstate", "data": data})));
+    assert!(found == json!({"outputter": "highstate", "data": data}));
     let verdicts = port.call(runner("jobs.exit_success", json!({"jid": JID}))).await;
     assert_eq!(verdicts, json!({"web0": false, "web1": true, "web2": true, "zero": false}));
     let last = port.call(runner("jobs.last_run", json!({}))).await;
