@@ -15,12 +15,14 @@ use utoipa::ToSchema;
 
 use super::{Event, Events, OWN_TAGS, deletion};
 use crate::model::Progress;
-use crate::salt::Tag;
+use crate::salt::{Tag, TagKind};
 
 /// How many of Salt's events are held, and their bytes.
 pub(super) const KEPT_STATES: (usize, usize) = (4096, 4 << 20);
 /// They may hold secrets, so they do not stay on a quiet bus either.
 const STATE_AGE: Duration = Duration::from_secs(60);
+/// A state is in a count within this time.
+const COUNT_LAG: Duration = Duration::from_secs(1);
 
 /// The data of `saltgate/job/<jid>/progress/<minion>`.
 #[derive(Clone, Serialize, ToSchema)]
@@ -51,10 +53,18 @@ struct Held {
     state_bytes: usize,
     /// An event with a lower serial may have been dropped.
     dropped_before: u64,
+    /// The newest event that is in no count, as one of a scheduled run is.
+    uncounted: Option<Uncounted>,
     /// Whoever sets counts limits how many there are.
     counts: BTreeMap<u64, Arc<Count>>,
     /// The serial of each count, by jid and minion.
     serials: HashMap<(String, String), u64>,
+}
+
+struct Uncounted {
+    serial: u64,
+    after: i64,
+    tag: Tag,
 }
 
 impl Held {
@@ -78,7 +88,7 @@ impl ProgressFeed {
     pub fn subscribe(&self) -> ProgressCursor {
         let latest = self.next.subscribe();
         let next = *latest.borrow();
-        ProgressCursor { latest, next, states_from: next, has_missed: false }
+        ProgressCursor { latest, next, states_from: next, missed_at: None, lost: None }
     }
 
     fn add(&self, add: impl FnOnce(&mut Held, u64)) {
@@ -115,15 +125,25 @@ pub(super) struct ProgressCursor {
     next: u64,
     /// Salt's events before this serial are skipped.
     states_from: u64,
-    /// Whether some of Salt's events have passed the subscriber by.
-    pub has_missed: bool,
+    /// When some of Salt's events last passed the subscriber by.
+    missed_at: Option<Instant>,
+    /// The tag of one of them that is in no count, until the subscriber has been told.
+    pub lost: Option<Tag>,
 }
 
 impl ProgressCursor {
     /// For a subscriber who starts in the past, and so is owed the present counts.
-    pub fn rewind(&mut self) {
+    pub fn rewind(&mut self, feed: &ProgressFeed, cursor: i64) {
         self.next = 0;
-        self.has_missed = true;
+        self.missed_at = Some(Instant::now());
+        let held = feed.held.lock();
+        let lost = held.uncounted.as_ref().filter(|it| it.after >= cursor - 1);
+        self.lost = lost.map(|it| it.tag.clone());
+    }
+
+    /// Whether the count may hold a state whose event the subscriber has missed.
+    pub fn is_owed(&self, count: &Count) -> bool {
+        self.missed_at.is_some_and(|at| count.arrived < at + COUNT_LAG)
     }
 
     /// Completes when there may be something new since the last [`Self::peek`].
@@ -139,8 +159,11 @@ impl ProgressCursor {
         let held = feed.held.lock();
         if self.next.max(self.states_from) < held.dropped_before {
             // Skip the rest too, or a slow subscriber would never reach the counts.
+            let from = self.next.max(self.states_from);
+            let lost = held.uncounted.as_ref().filter(|it| it.serial >= from);
+            self.lost = lost.map(|it| it.tag.clone()).or(self.lost.take());
             self.states_from = held.next;
-            self.has_missed = true;
+            self.missed_at = Some(Instant::now());
         }
         let from = self.next.max(self.states_from);
         let state = held.states.get(held.states.partition_point(|(serial, _)| *serial < from));
@@ -162,6 +185,14 @@ impl ProgressCursor {
 impl Events {
     /// Hands Salt's event of one state to the subscribers who keep up.
     pub(super) fn push_state_event(&self, tag: &Tag, data: &Value) {
+        // A syndic's copy is left aside, since the master fires each event under its plain tag too.
+        if let TagKind::JobStep { jid, .. } = tag.kind()
+            && !self.calls.lock().is_of_minions(jid)
+        {
+            let held = &mut *self.progress.held.lock();
+            let after = *self.next.borrow() - 1;
+            held.uncounted = Some(Uncounted { serial: held.next, after, tag: tag.clone() });
+        }
         if self.progress.next.receiver_count() == 0 {
             return;
         }

@@ -43,6 +43,11 @@ impl RecentCalls {
         matches!(call, Some(JobCall::Function { family: Family::Runner, .. }))
     }
 
+    /// Whether it is known as a job that the master has published.
+    pub fn is_of_minions(&self, jid: &str) -> bool {
+        matches!(self.calls.get(jid).map(Arc::as_ref), Some(JobCall::Minions { .. }))
+    }
+
     /// Learns the call from a job's first event, and adds it to the events that lack it.
     pub fn complete(&mut self, event: &mut Event) {
         let Topic::Job { jid, call, .. } = &mut event.topic else { return };

@@ -20,6 +20,7 @@ use crate::store::StoreError;
 const FLUSH_WAIT: Duration = Duration::from_secs(10);
 /// How long a job counts as just started: long enough for a new worker to start a runner.
 const NEW_JOB_AGE: Duration = Duration::from_secs(60);
+const LOST_PROGRESS: &str = "events of single states were missed, in a run that has no count";
 const FOREIGN_ID: &str = "the id is not from this gateway's journal";
 
 pub(crate) struct Subscription {
@@ -70,7 +71,7 @@ impl Events {
             Some(None) => subscription.stand_in(Event::gap(FOREIGN_ID)),
             None => return subscription,
         }
-        subscription.progress.rewind();
+        subscription.progress.rewind(&self.progress, subscription.cursor);
         subscription
     }
 
@@ -86,7 +87,7 @@ impl Events {
     ) -> Result<Option<Subscription>, StoreError> {
         let mut subscription = self.subscribe();
         subscription.filter = Filter { tags, jid: Some(jid.clone()), with_own: true };
-        subscription.progress.rewind();
+        subscription.progress.rewind(&self.progress, subscription.cursor);
         tokio::time::timeout(FLUSH_WAIT, self.flushed())
             .await
             .map_err(|_| sqlx::Error::PoolTimedOut)?;
@@ -245,17 +246,30 @@ impl Subscription {
             ProgressItem::State(event) => Some(event).filter(|event| self.filter.admits(event)),
             ProgressItem::Count(count) => self
                 .filter
-                .admits_count(&count.data, self.progress.has_missed)
+                .admits_count(&count.data, self.progress.is_owed(&count))
                 .then(|| self.events.count_event(&count, serial, before - 1).into()),
         };
         Some((serial, event))
+    }
+
+    /// Only a grant of its tag shows the progress of a run that the master has not published.
+    fn gap_for_lost_progress(&mut self, viewer: &Viewer) -> Option<Event> {
+        let tag = self.progress.lost.take()?;
+        let next = self.fetched.front().map_or(self.cursor, |event| event.number);
+        (self.filter.jid.is_none() && self.filter.admits_tag(&tag) && viewer.is_granted(&tag))
+            .then(|| Event::gap(LOST_PROGRESS).into_stand_in(next))
     }
 
     /// The next event that `viewer` may see, as they may see it; `None` after a job's `done`.
     /// Safe to cancel.
     pub async fn next_for(&mut self, viewer: &Viewer) -> Option<Arc<Event>> {
         while !self.has_ended {
-            if let Some((serial, event)) = self.next_progress() {
+            let progress = self.next_progress();
+            if let Some(gap) = self.gap_for_lost_progress(viewer) {
+                METRICS.gaps.inc();
+                return Some(gap.into());
+            }
+            if let Some((serial, event)) = progress {
                 tokio::task::consume_budget().await;
                 let seen = match event {
                     Some(event) => self.events.as_seen_by(viewer, event).await,

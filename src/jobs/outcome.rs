@@ -20,8 +20,8 @@ pub(crate) struct MinionResult {
     pub pid: Option<u64>,
     /// Whether this is a listed name that has no accepted key.
     pub keyless: bool,
-    /// Whether the value is text or a list, which from a state run is an error.
-    pub(super) is_message: bool,
+    /// Whether the value, if it is from a state function, says that no state ran.
+    pub(super) is_state_error: bool,
     pub(super) precedence: Precedence,
 }
 
@@ -36,7 +36,7 @@ impl MinionResult {
             answer: None,
             pid: None,
             keyless: false,
-            is_message: false,
+            is_state_error: false,
             precedence: Precedence::Normal,
         }
     }
@@ -72,18 +72,18 @@ impl MinionResult {
         }
         // A scheduled run may report `success` and the retcode 0, whatever its states did.
         let has_failed_state = returns::has_failed_state(&answer["return"]);
-        let is_message = returns::is_message(&answer["return"]);
+        let is_state_error = returns::is_state_error(&answer["return"]);
         let answer = Answer::new(answer);
         let has_failed = answer.facts.has_failed || has_failed_state;
         let outcome = if has_failed { Outcome::Failed } else { Outcome::Succeeded };
         let answer = Some(answer.into());
-        Self { reason: None, answer, is_message, ..Self::without_return(outcome, "") }
+        Self { reason: None, answer, is_state_error, ..Self::without_return(outcome, "") }
     }
 
     /// For the result of a function that runs states: it has failed if its states did not render.
     /// A return in the job cache does not name its function, so this is a step of its own.
     pub(super) fn of_state_run(mut self) -> Self {
-        if self.is_message {
+        if self.is_state_error {
             self.outcome = Outcome::Failed;
         }
         self

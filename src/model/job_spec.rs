@@ -177,7 +177,12 @@ impl JobSpec {
         let Arguments { positional, keywords } = self.arguments();
         let test = keywords.get("test").or_else(|| positional.get(position?));
         // To Salt, even the text `False` asks for a dry run.
-        test.is_some_and(|test| !matches!(test, Value::Null | Value::Bool(false)))
+        match test.filter(|test| !test.is_null()) {
+            Some(test) => *test != false,
+            None => {
+                keywords.iter().any(|(name, it)| name.eq_ignore_ascii_case("test") && *it == true)
+            }
+        }
     }
 
     /// Whether the arguments ask minions for an event after each state.
@@ -250,6 +255,7 @@ mod tests {
             ["state.apply", ["app", "test=False"], false],
             ["state.apply", [{"__kwarg__": true, "test": "False"}], true],
             ["state.apply", ["app"], false],
+            ["state.apply", ["app", "Test=True"], true],
             ["state.test", [], true],
             ["state.highstate", [true], true],
             ["state.sls", ["app", true], true],

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 /// How many minions have each outcome. An outcome that none has is left out.
 pub(crate) type Counts = BTreeMap<Outcome, u64>;
 
+/// [`is_job_ok`] finds this warning and the next in stored jobs by their wording, which must stay.
 pub(crate) const FORGED_RETURN: &str = "A return on the event bus did not match Salt's job cache, and may have been forged by a minion. The job cache's version is shown; the gateway's log names the minion.";
 /// The end of a warning that begins with the syndic's name.
 pub(crate) const SYNDIC_WENT_SILENT: &str = "took this job, but has since answered no probe.";

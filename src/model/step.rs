@@ -25,14 +25,18 @@ pub(crate) fn takes_orchestration_jid(runner: &str) -> bool {
 }
 
 impl FunctionCall {
-    /// The call as `salt-run` would make it: an orchestration fires its steps under this jid.
+    /// The call as `salt-run` would make it: an orchestration fires its steps under this jid, unless
+    /// its caller has chosen another.
     pub fn with_orchestration_jid(&self, jid: &Jid) -> Self {
         let mut call = self.clone();
         if call.family == Family::Runner
             && takes_orchestration_jid(&call.function)
             && call.arguments.positional.len() <= ORCHESTRATION_JID_POSITION
         {
-            call.arguments.keywords.insert(ORCHESTRATION_JID.into(), jid.as_str().into());
+            let given = call.arguments.keywords.entry(ORCHESTRATION_JID).or_insert(Value::Null);
+            if given.is_null() {
+                *given = jid.as_str().into();
+            }
         }
         call
     }
@@ -102,6 +106,27 @@ impl ParentLink {
         match &self.evidence {
             LinkEvidence::Note { caller, is_owned: true, .. } => caller.as_ref(),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_orchestration_without_a_jid_is_given_one() {
+        let jid = Jid::generate();
+        for (function, given, expected) in [
+            ("state.orch", json!({}), json!({"orchestration_jid": jid.as_str()})),
+            ("state.orch", json!({"orchestration_jid": "1"}), json!({"orchestration_jid": "1"})),
+            ("state.orchestrate_high", json!({}), json!({})),
+        ] {
+            let given = given.as_object().unwrap().clone();
+            let call = FunctionCall::new(Family::Runner, function, given);
+            assert_eq!(json!(call.with_orchestration_jid(&jid).arguments.keywords), expected);
         }
     }
 }

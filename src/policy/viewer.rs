@@ -158,8 +158,14 @@ impl Viewer {
         owner.is_none_or(|owner| owner.identity == self.identity && owner.api_key.is_none())
     }
 
-    fn is_granted(&self, tag: &str) -> bool {
-        self.sees_everything || self.tags.iter().any(|glob| glob.matches(tag))
+    /// Whether the user sees every event with this tag. A grant of Salt's events of states also
+    /// covers the count that stands in for them.
+    pub fn is_granted(&self, tag: &str) -> bool {
+        let has = |tag: &str| self.tags.iter().any(|glob| glob.matches(tag));
+        let count = tag.strip_prefix("saltgate/job/").and_then(|it| it.split_once("/progress/"));
+        self.sees_everything
+            || has(tag)
+            || count.is_some_and(|(jid, minion)| has(&format!("salt/job/{jid}/prog/{minion}/0")))
     }
 
     /// The verdict rests on minions' data from after the event `arrived`, and after this viewer was

@@ -32,9 +32,12 @@ pub(crate) fn has_failed_state(value: &Value) -> bool {
     states.any(|(key, state)| state["result"] == false && key.contains(STATE_KEY_SEPARATOR))
 }
 
-/// Whether this is text or a list, as a state function returns when its states do not render.
-pub(crate) fn is_message(value: &Value) -> bool {
-    (value.is_string() && value != TRIMMED) || value.as_array().is_some_and(|it| !it.is_empty())
+/// Whether this is what a state function returns in place of a run: text or a list if its states do
+/// not render, or the note that highstates are disabled, whose `result` is text.
+pub(crate) fn is_state_error(value: &Value) -> bool {
+    (value.is_string() && value != TRIMMED)
+        || value.as_array().is_some_and(|it| !it.is_empty())
+        || value["result"] == "False"
 }
 
 /// The state run in what an orchestration returned, which has it under the master's id.
@@ -70,11 +73,11 @@ pub(crate) fn remove_additions(value: &mut Value) {
 /// A returner's entry in the shape of the local job cache's. Some give the value alone, and some
 /// the minion's whole message as the value.
 pub(crate) fn from_returner(mut entry: Value) -> Value {
-    let is_message =
+    let is_state_error =
         |value: &Value| ["id", "jid", "return"].iter().all(|it| value.get(it).is_some());
     if entry.get("return").is_none() {
         Map::from_iter([("return".to_owned(), entry)]).into()
-    } else if !has_verdict(&entry) && is_message(&entry["return"]) {
+    } else if !has_verdict(&entry) && is_state_error(&entry["return"]) {
         entry["return"].take()
     } else {
         entry

@@ -76,6 +76,19 @@ impl Store {
         select.bind(jid).all(&self.database).await
     }
 
+    /// Takes the parent from the jobs that were only guessed to be its children.
+    pub async fn unlink_guesses(&self, parent: &str) -> Result<(), StoreError> {
+        let guessed = sql("SELECT * FROM jobs WHERE parent = $1 AND parent_guessed").bind(parent);
+        for row in guessed.all::<JobRow>(&self.database).await? {
+            let update =
+                sql("UPDATE jobs SET parent = NULL, parent_step = NULL, parent_guessed = FALSE,
+                source = $2 WHERE jid = $1 AND parent_guessed");
+            let source = row.spec().map(|spec| spec.source()).unwrap_or_default();
+            update.bind(&row.jid).bind(source).run(&self.database).await?;
+        }
+        Ok(())
+    }
+
     /// Ties a job to its parent, unless stronger evidence has. Gives the job if this changed it,
     /// which of several gateways only one sees.
     pub async fn link_job(

@@ -29,8 +29,8 @@ Map = dict[str, Any]
 
 ENDED = b"ended"
 WRONG_ARGUMENTS = "\nPassed invalid arguments"
-#: Past this size of the lock file, no further step is noted. The rest is for what a cancel needs.
-ROOM_FOR_STEPS = 8 << 20
+#: Past this size of the lock file, no further such line is written. The rest is for a cancel.
+ROOM = {"step": 4 << 20, "child": 12 << 20}
 LONGEST_NAME = 200
 
 
@@ -64,7 +64,7 @@ class Call:
     def describe(self, word: str, fields: Map) -> None:
         """For the gateway to show. The call goes on whether or not this can be written."""
         with contextlib.suppress(OSError):
-            if self.lock is not None and os.fstat(self.lock).st_size < ROOM_FOR_STEPS:
+            if self.lock is not None and os.fstat(self.lock).st_size < ROOM[word]:
                 os.write(self.lock, f"{word} {json.dumps(fields)}\n".encode())
 
     def describe_child(self, jid: str, runner: str | None = None) -> None:

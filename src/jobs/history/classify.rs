@@ -1,8 +1,10 @@
 //! Gives the jobs of an older store their source, and reads their outcomes from their states.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::jobs::{JobError, Jobs};
 use crate::json;
@@ -12,16 +14,19 @@ use crate::store::{JobRow, StoreError};
 
 /// Jobs in one transaction.
 const JOBS_AT_ONCE: u32 = 100;
+/// The history is cut to its limits between turns.
+const LONGEST_TURN: Duration = Duration::from_secs(60);
 const RETURNS_AT_ONCE: usize = 16;
 
 impl Jobs {
-    /// Looks at each job that is older than the column `source`, newest first, and counts them.
+    /// Looks for a while at the jobs that are older than the column `source`, and counts them.
     /// Call it after the returns are compressed, which counts the states of the large ones.
     pub async fn classify_old_jobs(self: &Arc<Self>) -> Result<usize, JobError> {
+        let began = Instant::now();
         let mut classified = 0;
         loop {
             let rows = self.store.unclassified_jobs(JOBS_AT_ONCE).await?;
-            if rows.is_empty() {
+            if rows.is_empty() || began.elapsed() > LONGEST_TURN {
                 return Ok(classified);
             }
             let mut found = Vec::new();
@@ -46,8 +51,9 @@ impl Jobs {
         let spec = row.spec()?;
         let Some(jid) = Jid::parse(&row.jid) else { return Ok((None, false)) };
         if spec.runs_states() {
-            self.classify_returns(&jid).await?;
+            self.classify_returns(&jid, |returned| Some(returned)).await?;
         } else if spec.is_orchestration() && row.done {
+            self.classify_returns(&jid, returns::orchestration_run).await?;
             self.link_by_stored_result(&jid).await?;
         }
         if row.source != Source::Other || spec.kind != JobKind::Minion || !spec.user.is_empty() {
@@ -71,15 +77,20 @@ impl Jobs {
         })
     }
 
-    /// Counts the states of small returns, and finds the render errors that passed for a success.
-    async fn classify_returns(&self, jid: &Jid) -> Result<(), StoreError> {
+    /// Counts the states of small returns, and finds the failures that passed for a success.
+    async fn classify_returns(
+        &self,
+        jid: &Jid,
+        run_in: fn(&Value) -> Option<&Value>,
+    ) -> Result<(), StoreError> {
         let jid = jid.as_str();
         for minions in self.store.uncounted_returns(jid).await?.chunks(RETURNS_AT_ONCE) {
             let minions: Vec<_> = minions.iter().map(String::as_str).collect();
             for row in self.store.results(jid, &minions, usize::MAX >> 1).await? {
                 let value = row.return_json.and_then(|text| json::parse(&text).ok());
-                let has_failed = value
-                    .is_some_and(|it| returns::is_message(&it) || returns::has_failed_state(&it));
+                let has_failed = value.as_ref().and_then(run_in).is_some_and(|run| {
+                    returns::is_state_error(run) || returns::has_failed_state(run)
+                });
                 let outcome = if has_failed { Outcome::Failed } else { row.outcome };
                 if outcome != row.outcome || row.states.is_some() {
                     self.store.classify_result(jid, &row.minion, outcome, row.states).await?;

@@ -39,6 +39,11 @@ async fn a_state_run_is_judged_by_its_states_from_the_bus_and_from_the_job_cache
         ("state.apply", trimmed, false),
         ("state.highstate", json!(["Rendering SLS 'base:app' failed"]), false),
         ("state.sls", json!("Unhandled exception running state.sls"), false),
+        (
+            "state.apply",
+            json!({"name": "disabled", "result": "False", "comment": "Disabled"}),
+            false,
+        ),
         ("state.show_states", json!(["nginx"]), true),
         ("test.echo", json!("text"), true),
     ] {
@@ -189,7 +194,12 @@ async fn jobs_of_the_first_release_get_the_best_source_and_outcome_that_is_left(
         site.store().add_first_release_job(&jid, &call, value).await;
         jids.push(jid);
     }
+    let orchestration = Jid::generate();
+    let call = json!({"fun": "runner.state.orchestrate_high", "arg": []});
+    let returned = json!({"master": state(false, json!({}))});
+    site.store().add_first_release_job(&orchestration, &call, &returned).await;
     pass(70).await;
+    assert_eq!(site.job(&orchestration).await.ok, Some(false));
     assert!(site.store().unclassified_jobs(1).await.unwrap().is_empty());
     for (jid, (.., expected)) in jids.iter().zip(cases) {
         let job = site.job(jid).await;

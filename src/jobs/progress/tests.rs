@@ -234,7 +234,7 @@ async fn a_flood_displaces_no_event_and_leaves_a_slow_subscriber_the_present_cou
     site.master.fire("own".into(), json!({}));
     pass(1).await;
     let position = site.listen(&[]).position();
-    end_states(&site, &jid, "web1", 0..6000);
+    end_states(&site, &jid, "web1", 0..4200);
     end_states(&site, &jid, "web2", 0..7);
     site.master.fire(format!("syndic/s/salt/job/{jid}/prog/web2/6"), json!({}));
     pass(1).await;
@@ -244,7 +244,7 @@ async fn a_flood_displaces_no_event_and_leaves_a_slow_subscriber_the_present_cou
         let received = site.receive(&user("ann"), stream).await;
         let mut present = counts(&received);
         present.sort_unstable();
-        assert_eq!(present, [("web1", 6000), ("web2", 7)]);
+        assert_eq!(present, [("web1", 4200), ("web2", 7)]);
         assert!(received[0].tag == "own" || received[0].tag.ends_with("/new"), "{received:?}");
         assert!(received.iter().all(|it| !it.tag.contains("/prog/") && !it.tag.ends_with("gap")));
     }
@@ -292,4 +292,32 @@ async fn the_counts_of_a_finished_job_leave_memory() {
     assert_eq!(tallies(), 0);
     assert_eq!(counts(&site.receive(&user("ann"), &mut site.replay(&jid).await).await), []);
     assert_eq!(shown(&site, &jid).await[0][3], "s2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_of_salts_tag_brings_the_count_and_a_gap_for_what_has_none() {
+    let site = Site::with(json!({
+        "saltgate": {"python": "/nonexistent", "event_tags": {"auto": {"bob": ["salt/job/*"]}}},
+    }))
+    .await;
+    let jid = held_run(&site, json!({})).await;
+    pass(1).await;
+    let start = site.listen(&[]).position();
+    let resume = || {
+        let tags = vec![crate::python::Glob::new("salt/job/*/prog/*")];
+        site.gateway.events.resume(start.as_deref(), tags)
+    };
+    let tags = async |who: Principal| {
+        pass(1).await;
+        let received = site.receive(&who, &mut resume()).await;
+        Vec::from_iter(received.iter().map(|event| event.tag.replace(jid.as_str(), "J")))
+    };
+    end_states(&site, &jid, "web1", [0]);
+    assert_eq!(tags(user("bob")).await, ["saltgate/job/J/progress/web1"]);
+    // As a scheduled run fires it, under a jid that the master does not know.
+    end_states(&site, &Jid::generate(), "web1", [0]);
+    assert_eq!(tags(user("bob")).await, ["saltgate/gap", "saltgate/job/J/progress/web1"]);
+    let mut stranger = user("bob");
+    stranger.identity.name = "cy".into();
+    assert_eq!(tags(stranger).await, [""; 0]);
 }

@@ -22,6 +22,8 @@ use crate::store::{self, StepRow};
 
 /// How long after its event a step's job may come.
 const PUBLISH_WAIT: Duration = Duration::from_secs(30);
+/// How long after its start an orchestration may make up its jid.
+const START_WAIT: Duration = Duration::from_secs(20);
 const MAX_EXPECTED: usize = 256;
 /// A step with larger arguments gets no guess.
 const LARGEST_CALL: usize = 64 << 10;
@@ -155,17 +157,23 @@ impl Jobs {
 
     /// The orchestration that fires its steps under this jid. Those nested in it use the same.
     fn orchestration_of(&self, jid: &str) -> Option<Arc<Notebook>> {
-        let running = self.owners.lineage.notebooks(|notebook| notebook.is_orchestration);
+        let running = self.owners.lineage.notebooks(|notebook| notebook.announces_steps);
         let is_named = |it: &&Arc<Notebook>| {
-            it.jid.as_str() == jid || it.orchestration_jid.as_deref() == Some(jid)
+            it.jid.as_str() == jid || it.orchestration_jid.get().is_some_and(|own| own == jid)
         };
         if let Some(named) = running.iter().find(is_named) {
             return Some(Arc::clone(named));
         }
         // One that was given no jid, as by the reactor, makes one up as it starts.
-        let mut unnamed = running
-            .into_iter()
-            .filter(|it| it.orchestration_jid.is_none() && !it.has_file() && it.jid.as_str() < jid);
-        unnamed.next().filter(|_| unnamed.next().is_none())
+        let made_at = Jid::parse(jid)?.time();
+        let mut unnamed = running.into_iter().filter(|it| {
+            let delay = Duration::try_from(it.jid.time().duration_until(made_at));
+            it.orchestration_jid.get().is_none()
+                && !it.has_file()
+                && delay.is_ok_and(|delay| delay < START_WAIT)
+        });
+        let only = unnamed.next().filter(|_| unnamed.next().is_none())?;
+        only.orchestration_jid.get_or_init(|| jid.into());
+        Some(only)
     }
 }

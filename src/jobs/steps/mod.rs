@@ -2,7 +2,7 @@
 //!
 //! | The runner runs in | Its steps and jobs come from | Its jobs belong to its caller |
 //! |---|---|---|
-//! | A gateway's worker | `notes`: the worker writes each into the call's lock file beforehand | Those of an orchestration |
+//! | A gateway's worker | `notes`: the worker writes each into the call's lock file beforehand | Only if it is an orchestration |
 //! | Anything else | `guesses`, from the bus, and in the end its `result` | No: a minion can forge an event |
 
 mod guesses;

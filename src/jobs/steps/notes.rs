@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::jobs::Owners;
 use crate::model::{
     Jid, JobSpec, LinkEvidence, Owner, ParentLink, Source, StepState, is_orchestration,
+    takes_orchestration_jid,
 };
 use crate::recent::Recent;
 use crate::salt::{CallLock, Master, NotedChild, NotedStep, StepNote};
@@ -31,9 +32,11 @@ pub(in crate::jobs) struct Notebook {
     master: Arc<Master>,
     pub(super) jid: Jid,
     pub(super) is_orchestration: bool,
-    /// The jid in the tags of its `args` events, if it was given one.
-    pub(super) orchestration_jid: Option<String>,
-    /// Whether a gateway runs it. Set by the first read.
+    /// The jid in the tags of its `args` events, once that is known.
+    pub(super) orchestration_jid: OnceLock<String>,
+    /// Whether it fires `args` events at all.
+    pub(super) announces_steps: bool,
+    /// Whether a gateway runs it. Set by the first read, so it can be neither true nor false.
     has_file: OnceLock<bool>,
     reader: tokio::sync::Mutex<Reader>,
     unsaved: Mutex<Unsaved>,
@@ -47,6 +50,7 @@ struct Reader {
     /// Kept open, since the file is removed as soon as the call has ended.
     file: Option<Arc<CallLock>>,
     offset: u64,
+    has_failed: bool,
     /// When the last read began.
     read_at: Option<Instant>,
     /// Set once it has been looked up.
@@ -75,7 +79,8 @@ impl Lineage {
             master: Arc::clone(master),
             jid: jid.clone(),
             is_orchestration: spec.is_orchestration(),
-            orchestration_jid: spec.orchestration_jid(),
+            orchestration_jid: spec.orchestration_jid().map(OnceLock::from).unwrap_or_default(),
+            announces_steps: takes_orchestration_jid(&spec.function_name()),
             has_file: OnceLock::new(),
             reader: Default::default(),
             unsaved: Mutex::default(),
@@ -179,9 +184,9 @@ impl Notebook {
 
     /// Only an orchestration's jobs belong to its caller. Any other runner may be meant to show
     /// less than its jobs return.
-    fn link(&self, reader: &mut Reader, child: NotedChild) -> Option<(Jid, ParentLink)> {
+    fn link_for(&self, reader: &mut Reader, child: NotedChild) -> Option<(Jid, ParentLink)> {
         let parent = Jid::parse(&child.parent)?;
-        // A step can choose its job's jid, and must not claim an older job by it.
+        // A step can choose its job's jid. One from before the orchestration is not its own.
         let jid = Jid::parse(&child.jid).filter(|jid| *jid > parent)?;
         let nested = reader.nested.get(&parent).copied();
         let is_owned = nested.unwrap_or(parent == self.jid && self.is_orchestration);
@@ -231,10 +236,16 @@ impl Owners {
             let read = file.step_notes(offset)?;
             Ok(Some((file, read)))
         });
-        let read = reading.await.flatten().unwrap_or_else(|error| {
-            tracing::warn!(jid = %notebook.jid, %error, "a runner's lock file cannot be read");
-            None
-        });
+        let read = match reading.await.flatten() {
+            Ok(read) => read,
+            // The next read tries again.
+            Err(error) => {
+                if !std::mem::replace(&mut reader.has_failed, true) {
+                    tracing::warn!(jid = %notebook.jid, %error, "a runner's lock file cannot be read");
+                }
+                return Ok(());
+            }
+        };
         notebook.has_file.get_or_init(|| read.is_some());
         let Some((file, (notes, offset))) = read else { return Ok(()) };
         reader.file = Some(file);
@@ -245,7 +256,7 @@ impl Owners {
             match note {
                 StepNote::Step(step) => notebook.add_step(step),
                 StepNote::Child(child) => {
-                    let Some((jid, link)) = notebook.link(&mut reader, child) else { continue };
+                    let Some((jid, link)) = notebook.link_for(&mut reader, child) else { continue };
                     self.lineage.links.lock().remember(jid.as_str(), link, 1);
                     notebook.unsaved.lock().children.push(jid);
                 }

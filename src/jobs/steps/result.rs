@@ -93,6 +93,9 @@ impl Jobs {
     }
 
     async fn link_named(&self, jid: &Jid, steps: Vec<ReturnedStep>) -> Result<(), StoreError> {
+        if steps.is_empty() {
+            return Ok(());
+        }
         let link = ParentLink { parent: jid.clone(), step: None, evidence: LinkEvidence::Result };
         for child in steps.into_iter().flat_map(|step| step.jids) {
             if let Some(job) = self.live(child.as_str()) {
@@ -100,6 +103,6 @@ impl Jobs {
             }
             self.link(&child, &link).await?;
         }
-        Ok(())
+        self.store.unlink_guesses(jid.as_str()).await
     }
 }

@@ -301,8 +301,13 @@ async fn a_guess_says_so_gives_no_rights_and_is_settled_by_the_result() {
     assert_eq!(tree(&site, "ann", &runner.jid).await, expected);
     assert_eq!((site.job(&unlike).await.parent, site.job(&again).await.parent), (None, None));
 
+    assert!(site.job_as("bob", &child).await.is_none());
+
+    let (mistaken, child) = (child, again);
     runner.end(&site, states_naming("first", &child));
     assert_eq!(tree(&site, "ann", &runner.jid).await, [format!("first Succeeded {child}")]);
+    let mistaken = site.job(&mistaken).await;
+    assert_eq!((mistaken.parent, mistaken.source), (None, Source::Cli));
     assert_eq!(site.job(&child).await.source, Source::Orchestration);
     assert!(site.job_as("bob", &child).await.is_none());
     assert_eq!(audited(&site, &child).await, [""; 0]);
@@ -355,7 +360,9 @@ async fn steps_under_a_made_up_jid_go_to_the_only_orchestration_that_could_have_
     };
     let first = by_reactor();
     announce_step(&site, &Jid::generate(), "a");
-    let second = by_reactor();
+    // The first has its jid by now, and each of these two could have made up the next.
+    announce_step(&site, &Jid::generate(), "of the master's scheduler");
+    let [second, _] = [by_reactor(), by_reactor()];
     announce_step(&site, &Jid::generate(), "b");
     let of_minion = json!({"type": "state", "name": "a", "_stamp": "1", "cmd": "_minion_event"});
     site.master.fire(format!("salt/run/{}/args", second.jid), of_minion);

@@ -227,7 +227,7 @@ fn has_failed_step(record: &Value) -> bool {
     let runner = record["fun"].as_str().and_then(|name| name.strip_prefix("runner."));
     runner.is_some_and(is_orchestration)
         && returns::orchestration_run(&record["return"])
-            .is_some_and(|run| returns::has_failed_state(run) || returns::is_message(run))
+            .is_some_and(|run| returns::has_failed_state(run) || returns::is_state_error(run))
 }
 
 /// The master's result in the record of a runner or wheel call.

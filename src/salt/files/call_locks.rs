@@ -27,7 +27,7 @@ use crate::salt::{Master, MasterFiles};
 pub(super) const CALLS_FOLDER: &str = "saltgate_calls";
 /// A file that no process holds is evidence for gateways that were away, for this long.
 const KEPT: Duration = Duration::from_secs(7 * 86_400);
-/// Room for about 250,000 jobs of one call, beside the notes of its steps.
+/// Room for about 200,000 jobs of one call, beside the notes of its steps.
 const MAX_BYTES: u64 = 16 << 20;
 const READ_AND_APPEND: OFlag = OFlag::O_RDWR.union(OFlag::O_APPEND);
 

@@ -19,8 +19,10 @@ impl Store {
     pub async fn add_first_release_job(&self, jid: &Jid, call: &Value, returned: &Value) {
         let mut transaction = self.database.begin().await.unwrap();
         let job = sql("INSERT INTO jobs (jid, kind, function, call_json, user_name, done, confirmed,
-            warnings_json, recorded_at, bytes) VALUES ($1, 'minion', 'state.apply', $2, '', TRUE, TRUE, '[]', $3, 0)");
+            warnings_json, recorded_at, bytes) VALUES ($1, $4, 'state.apply', $2, '', TRUE, TRUE, '[]', $3, 0)");
+        let is_runner = call["fun"].as_str().is_some_and(|name| name.starts_with("runner."));
         let job = job.bind(jid.as_str()).bind(&call.to_string()).bind(now());
+        let job = job.bind(if is_runner { JobKind::Runner } else { JobKind::Minion });
         job.run(&mut transaction).await.unwrap();
         let result = sql("INSERT INTO results (jid, minion, outcome, retcode, truncated, updated_at, return_json)
             VALUES ($1, 'web1', 'succeeded', 0, FALSE, $2, $3)");
