@@ -3,7 +3,9 @@
 use super::results::{EncodedResults, ResultRow};
 use super::sql::{Sql, sql};
 use super::{Ages, Store, StoreError, now};
-use crate::model::{CallSpec, Counts, Identity, JobKind, JobSpec, LONGEST_ID, Outcome, Owner};
+use crate::model::{
+    CallSpec, Counts, Identity, JobKind, JobSpec, LONGEST_ID, Outcome, Owner, Source,
+};
 
 /// About what a row and its indexes take beside its text.
 pub(super) const ROW_BYTES: usize = 256;
@@ -26,6 +28,18 @@ pub(crate) struct JobRow {
     pub data_deleted: bool,
     /// Whether a minion's schedule started it.
     pub scheduled: bool,
+    /// In a row that is yet to be saved, only what the job's own fields show. The store corrects
+    /// it for a job that has an owner or a parent.
+    pub source: Source,
+    /// The runner that started it.
+    pub parent: Option<String>,
+    /// The key of the parent's step. Only [`Store::link_job`] writes this and `parent_guessed`.
+    pub parent_step: Option<String>,
+    pub parent_guessed: bool,
+    /// The master whose gateway stored it. A save ignores this field.
+    pub master: Option<String>,
+    /// Whether its arguments ask a state run or an orchestration to change nothing.
+    pub dry_run: bool,
 }
 
 impl JobRow {
@@ -80,23 +94,70 @@ pub(crate) struct JobFilter {
     /// The first jid to leave out.
     pub before: Option<String>,
     pub running_only: bool,
+    /// Empty for every source.
+    pub sources: Vec<Source>,
+    pub parent: Option<String>,
+    /// Whether a state changed something; with `minion`, on that minion.
+    pub changed: Option<bool>,
+    pub dry_run: Option<bool>,
 }
 
 impl JobFilter {
     /// Selects these columns of the newest matching jobs. The caller must still test a function
     /// glob.
     pub(super) fn select(&self, columns: &str, limit: u32) -> Sql {
-        self.then_newest(sql(format!("SELECT {columns} FROM jobs WHERE TRUE")), limit)
+        let start = sql(format!("SELECT {columns} FROM jobs WHERE"));
+        if self.sources.is_empty() || self.parent.is_some() {
+            return self.then_newest(start.then(" TRUE"), limit);
+        }
+        // The newest of each source come straight from the index, however many the others have.
+        let mut select = start.then(" jid IN (");
+        for (index, source) in self.sources.iter().enumerate() {
+            let part = select.then(if index == 0 { "" } else { " UNION " });
+            let part = part.then("SELECT jid FROM (SELECT jid FROM jobs WHERE");
+            let part = part.then_if(" source = ?", Some(*source));
+            select = self.then_newest_of_any_source(part, limit).then(") AS part");
+        }
+        select.then_if(") ORDER BY jid DESC LIMIT ?", Some(limit))
     }
 
     /// Ends a query on `jobs`, which has a condition already, as [`Self::select`] does.
-    pub(super) fn then_newest(&self, select: Sql, limit: u32) -> Sql {
+    pub(super) fn then_newest(&self, mut select: Sql, limit: u32) -> Sql {
+        if !self.sources.is_empty() {
+            let names = self.sources.iter().map(|source| source.name());
+            select = select.then(" AND").then_is_among("source", names);
+            if !self.sources.contains(&Source::Schedule) {
+                // Spelled as in the index `jobs_unscheduled_by_function`, so that it is used.
+                select = select.then(" AND source <> 'schedule'");
+            }
+        }
+        self.then_newest_of_any_source(select, limit)
+    }
+
+    /// Adds the condition that a state of the job changed something.
+    pub(super) fn then_has_changed(&self, select: Sql) -> Sql {
+        select
+            .then(" (may_have_changed AND (SELECT 1 FROM results")
+            .then(" WHERE results.jid = jobs.jid AND states_changed > 0")
+            .then_if(" AND minion = ?", self.minion.as_ref())
+            .then(" LIMIT 1) IS NOT NULL)")
+    }
+
+    fn then_newest_of_any_source(&self, select: Sql, limit: u32) -> Sql {
         let mut select = self
             .narrow_by_function(select)
             .then_if(" AND jid >= ?", self.from.as_ref())
             .then_if(" AND jid < ?", self.before.as_ref())
             .then_if(" AND user_name = ?", self.user.as_ref())
+            .then_if(" AND parent = ?", self.parent.as_ref())
             .then(if self.running_only { " AND NOT done" } else { "" });
+        let and = |is_wanted| if is_wanted { " AND" } else { " AND NOT" };
+        if let Some(dry_run) = self.dry_run {
+            select = select.then(and(dry_run)).then(" dry_run");
+        }
+        if let Some(changed) = self.changed {
+            select = self.then_has_changed(select.then(and(changed)));
+        }
         if self.minion.is_some() || self.outcome.is_some() {
             select = select
                 .then(" AND EXISTS (SELECT 1 FROM results WHERE results.jid = jobs.jid")
@@ -118,9 +179,10 @@ impl Store {
         follows: bool,
         results: &[ResultRow],
     ) -> Result<Saved, StoreError> {
+        let has_changes = results.iter().any(|row| row.states.is_some_and(|it| it.changed > 0));
         loop {
             let encoded = self.encode_results(&job.jid, results.to_vec()).await?;
-            if let Some(saved) = self.try_save_job(job, follows, encoded).await? {
+            if let Some(saved) = self.try_save_job(job, follows, has_changes, encoded).await? {
                 return Ok(saved);
             }
         }
@@ -131,6 +193,7 @@ impl Store {
         &self,
         job: &JobRow,
         follows: bool,
+        has_changes: bool,
         mut results: EncodedResults,
     ) -> Result<Option<Saved>, StoreError> {
         let mut transaction = self.database.begin().await?;
@@ -139,25 +202,37 @@ impl Store {
         // This locks the job's row, so two gateways that save one job take turns.
         let upsert = sql(
             "INSERT INTO jobs (jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
-                 done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted)
+                 done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted,
+                 source, parent, dry_run, may_have_changed, classified)
              VALUES ($1, $2, $3, $4, $5, (SELECT api_key FROM job_owners WHERE jid = $1),
-                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE)
+                 (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE,
+                 CASE WHEN $14 <> 'orchestration' AND EXISTS (SELECT 1 FROM job_owners WHERE jid = $1) THEN 'api' ELSE $14 END,
+                 $15, $16, $17, TRUE)
              ON CONFLICT (jid) DO UPDATE SET
                  owner_eauth = coalesce(jobs.owner_eauth, excluded.owner_eauth), owner_name = coalesce(jobs.owner_name, excluded.owner_name),
                  owner_api_key = coalesce(jobs.owner_api_key, excluded.owner_api_key),
+                 source = CASE WHEN jobs.owner_name IS NULL AND excluded.owner_name IS NOT NULL AND jobs.parent IS NULL
+                     THEN excluded.source ELSE jobs.source END,
+                 may_have_changed = jobs.may_have_changed OR $17,
                  confirmed = jobs.confirmed OR $7,
                  done = CASE WHEN $12 THEN $6 OR (jobs.done AND jobs.kind <> 'minion') ELSE jobs.done END,
                  warnings_json = CASE WHEN $12 THEN $8 ELSE jobs.warnings_json END
-             RETURNING data_deleted",
+             RETURNING data_deleted, source",
         );
         let upsert = upsert.bind(&job.jid).bind(job.kind).bind(&job.function).bind(&job.call_json);
         let upsert = upsert.bind(&job.user_name).bind(job.done).bind(job.confirmed);
         let upsert = upsert.bind(&job.warnings_json).bind(now());
         let upsert = upsert.bind((ROW_BYTES + job.call_json.len()) as i64);
         let upsert = upsert.bind(self.master()).bind(follows).bind(job.scheduled);
-        if upsert.value(&mut transaction).await? == Some(true) {
+        let upsert = upsert.bind(job.source).bind(&job.parent).bind(job.dry_run).bind(has_changes);
+        let stored: Option<(bool, Source)> = upsert.first(&mut transaction).await?;
+        let (data_deleted, source) = stored.unwrap_or((false, job.source));
+        if data_deleted {
             results.drop_returns();
         }
+        // From here on, the job has the source that the store knows.
+        let corrected = (source != job.source).then(|| JobRow { source, ..job.clone() });
+        let job = corrected.as_ref().unwrap_or(job);
         let Some(changed) = self.save_results(&mut transaction, job, &results).await? else {
             return Ok(None);
         };
