@@ -20,7 +20,7 @@ use crate::json;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 20] = [
+pub(super) const TABLES: [(&str, &[&str]); 23] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -38,6 +38,9 @@ pub(super) const TABLES: [(&str, &[&str]); 20] = [
     ("rollouts", &["id"]),
     ("rollout_secrets", &["rollout"]),
     ("rollout_minions", &["rollout", "minion"]),
+    ("notify_destinations", &["master", "name"]),
+    ("notice_queues", &["master", "destination", "topic"]),
+    ("notices", &["master", "destination", "topic", "position"]),
     ("audit", &["id"]),
     ("hook_deliveries", &["id"]),
     ("clock_spans", &["id"]),

@@ -4,7 +4,7 @@ use sqlx::error::BoxDynError;
 use sqlx::{Database, Decode, Type};
 
 use super::sql::Param;
-use crate::model::{JobKind, Outcome, RetentionClass, RolloutState, Source};
+use crate::model::{JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source};
 
 macro_rules! stored_by_name {
     ($($kind:ident),*) => {$(
@@ -39,4 +39,4 @@ macro_rules! stored_by_name {
     )*};
 }
 
-stored_by_name!(JobKind, Outcome, RetentionClass, RolloutState, Source);
+stored_by_name!(JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source);

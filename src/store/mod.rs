@@ -21,6 +21,7 @@ mod issuer_keys;
 mod job_data;
 mod job_listing;
 mod journal;
+mod outbox;
 mod owners;
 mod postgres;
 mod results;
@@ -46,6 +47,7 @@ use std::sync::Arc;
 
 pub(crate) use ages::Ages;
 pub(crate) use api_keys::ApiKeyRow;
+use arc_swap::ArcSwap;
 pub(crate) use audit::{AuditFilter, AuditJson, AuditKeys, AuditRow};
 pub(crate) use cancel_requests::CancelRow;
 pub(crate) use clock::{clock_jump, now};
@@ -57,6 +59,7 @@ pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
+pub(crate) use outbox::Subscriber;
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
@@ -135,6 +138,8 @@ pub(crate) struct Store {
     /// Written on each new job, result, job owner and audit record.
     master: Option<MasterName>,
     dictionaries: Arc<DictionaryCache>,
+    /// The destinations of notices: this gateway's, and those of the others on this store.
+    subscribers: Arc<ArcSwap<Vec<Subscriber>>>,
 }
 
 /// Converts the store's Unix seconds to a timestamp.
@@ -163,7 +168,13 @@ impl Store {
             Some(url) => Database::on_server(url)?,
             None => Database::in_file(&dir.join(FILE)).await?,
         };
-        let store = Self { dir: dir.into(), database, master: None, dictionaries: Arc::default() };
+        let store = Self {
+            dir: dir.into(),
+            database,
+            master: None,
+            dictionaries: Arc::default(),
+            subscribers: Arc::default(),
+        };
         // Unlike a ping, this waits for the migrations.
         match store.history_floor().await {
             Err(error) if error.is_outage() => {
