@@ -19,6 +19,7 @@ use crate::jobs::{History, Jobs, Owners};
 use crate::policy::Policy;
 use crate::rollouts::Rollouts;
 use crate::salt::{BusEvent, BusItem, Master, Release};
+use crate::status::Status;
 use crate::store::{self, Store, StoreError};
 
 /// The pause between two saves of a clock that keeps jumping.
@@ -37,6 +38,7 @@ pub(crate) struct Gateway {
     pub history: History,
     pub dispatch: Arc<Dispatch>,
     pub fleet: Arc<Fleet>,
+    pub status: Arc<Status>,
     pub rollouts: Arc<Rollouts>,
     /// Connections, and changes that must not be left half done.
     pub tasks: Tasks,
@@ -99,6 +101,7 @@ impl Gateway {
             catalog: Arc::default(),
             census: Arc::default(),
         });
+        let status = Arc::new(Status::new(master.clone(), store.clone(), policy.clone()));
         let rollouts = Arc::new(Rollouts {
             master: master.clone(),
             store: store.clone(),
@@ -125,6 +128,7 @@ impl Gateway {
             functions,
             dispatch,
             fleet,
+            status,
             rollouts,
             tasks,
             supervisor,
@@ -147,6 +151,9 @@ impl Gateway {
         supervisor.spawn_until("bus reader", self.closed_bus.clone(), self.clone().read_bus());
         supervisor.spawn_forever("sweep", self.clone().sweep());
         supervisor.spawn_forever("history upkeep", self.clone().keep_history());
+        supervisor.spawn_forever("stale minions", self.status.clone().watch());
+        supervisor.spawn_forever("status upkeep", self.status.clone().keep_tidy());
+        supervisor.spawn_forever("status build", self.status.clone().keep_built());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());
     }

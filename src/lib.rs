@@ -12,6 +12,8 @@ mod gateway;
 
 mod rollouts;
 
+mod status;
+
 mod fleet;
 
 mod dispatch;

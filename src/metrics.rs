@@ -44,6 +44,7 @@ pub(crate) struct Metrics {
     pub in_flight: Gauge,
     pub master_up: Gauge,
     pub store_up: Gauge,
+    pub minions: Labelled<1, Gauge>,
     pub workers: Labelled<1, Gauge>,
     pub certificate_expiry: Labelled<1, Gauge>,
 }
@@ -135,6 +136,7 @@ impl Metrics {
                 events,
             ),
             gaps: all.plain("subscriber_gaps", "Gap events that subscribers were sent"),
+            minions: all.plain("minions", "Minions by the status of their states"),
             workers: all.plain("workers", "Python workers that are idle or busy, and calls queued"),
             store_up: all.plain("store_up", "Whether the database answers"),
             store_seconds: all.add(

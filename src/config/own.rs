@@ -91,6 +91,10 @@ pub(crate) struct OwnSettings {
     pub worker_time_limit: Option<Duration>,
     pub history: Retention,
     pub journal: Retention,
+    /// The room for the changes that state runs made.
+    pub changes_bytes: u64,
+    /// In place of each minion's own rhythm. Zero makes nobody stale.
+    pub stale_after: Option<Duration>,
     pub issuers: Vec<Issuer>,
     pub webhooks: Vec<Webhook>,
     pub audit: AuditSettings,
@@ -122,6 +126,9 @@ impl OwnSettings {
         let settings = Self {
             history: retention("history_seconds", 30, "history_megabytes", 2048),
             journal: retention("journal_seconds", 1, "journal_megabytes", 512),
+            changes_bytes: (section.count("changes_megabytes").unwrap_or(1024) as u64)
+                .saturating_mul(1 << 20),
+            stale_after: section.seconds("stale_after_seconds"),
             state_dir: section
                 .path("state_dir")
                 .unwrap_or(master.root_dir.join("var/lib/saltgate")),

@@ -10,6 +10,8 @@ pub(super) const OWN: &[Setting] = &[
     ("database_file", "", "A file that holds that address"),
     ("history_seconds", "2592000 (30 days)", "How long jobs and rollouts are kept, not counting downtime"),
     ("history_megabytes", "2048", "Past this size, old runs are thinned, and then [jobs go early](outcomes.md#when-space-is-short)"),
+    ("changes_megabytes", "1024", "Past this size, the [changes that state runs made](status.md#what-is-kept) go before `history_seconds`"),
+    ("stale_after_seconds", "by each minion's rhythm", "A minion is [stale](status.md#stale-minions) after this long without a highstate, not counting downtime. 0 makes nobody stale"),
     ("journal_seconds", "86400 (a day)", "How far back a stream can resume, not counting downtime"),
     ("journal_megabytes", "512", "Past this size, the oldest events go"),
     ("event_visibility", "`by_right`", "`all` shows every event to every user"),

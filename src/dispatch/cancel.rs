@@ -6,6 +6,7 @@ use super::{Cause, Dispatch, DispatchError};
 use crate::auth::Principal;
 use crate::jobs::JobSummary;
 use crate::model::JobKind;
+use crate::model::{Jid, Owner};
 use crate::store::StoreError;
 
 impl Dispatch {
@@ -35,14 +36,15 @@ impl Dispatch {
     pub async fn delete_job_data(
         &self,
         who: &Principal,
-        job: &JobSummary,
+        jid: &Jid,
+        owner: Option<&Owner>,
     ) -> Result<(), DispatchError> {
-        if !who.owns(job.owner.as_ref()) {
+        if !who.owns(owner) {
             self.policy.require_full_rights(who, "deleting the data of someone else's job")?;
         }
         let jobs = Arc::clone(&self.jobs);
         let who = who.clone();
-        let jid = job.jid.clone();
+        let jid = jid.clone();
         // In a task, so that a caller who hangs up does not leave it half done.
         let deleting = async move { jobs.delete_data(&who, &jid).await };
         match self.tasks.spawn(deleting).await {

@@ -187,12 +187,23 @@ fn matching(
 ) -> io::Result<Vec<(String, KeyStatus)>> {
     let Some(matcher) = matcher else { return Ok(minions.to_vec()) };
     let ids = minions.iter().map(|(id, _)| id.clone()).collect();
+    let matched = matching_ids(files, data, viewer, matcher, ids)?;
+    Ok(minions.iter().filter(|(id, _)| matched.contains(id)).cloned().collect())
+}
+
+/// Those of `ids` that match, as far as the user may find that out.
+pub(crate) fn matching_ids(
+    files: &MasterFiles,
+    data: &MinionData,
+    viewer: &Viewer,
+    matcher: &Matcher,
+    ids: Vec<String>,
+) -> io::Result<HashSet<String>> {
     // Matching reads grains and pillar, so it is kept to the minions that the user may target.
     let ids = if matcher.reads_ids_only() { ids } else { viewer.may_target(data, ids)? };
     let withheld = viewer.withheld(data, matcher, &ids)?;
     let candidates = files.among(ids).with_data(data).withholding(withheld);
-    let matched: HashSet<_> = candidates.covered(matcher)?.into_iter().collect();
-    Ok(minions.iter().filter(|(id, _)| matched.contains(id)).cloned().collect())
+    Ok(candidates.covered(matcher)?.into_iter().collect())
 }
 
 fn choose(grains: Value, paths: &[String]) -> Map {

@@ -72,6 +72,7 @@ async fn metrics(
     let is_store_up = app.ping_store().await.is_ok();
     METRICS.store_up.set(is_store_up.into());
     app.measure_retention(is_store_up).await;
+    app.status.measure(is_store_up).await;
     METRICS.journal_backlog.set(app.events.backlog());
     let workers = app.worker_stats();
     for (state, count) in

@@ -20,6 +20,7 @@ use crate::rollouts::RolloutEventData;
         (name = "events", description = "The event stream"),
         (name = "rollouts", description = "Jobs in batches, which outlive the connection and the process"),
         (name = "minions", description = "The inventory"),
+        (name = "status", description = "Which minions are wrong, since when, and what has changed"),
         (name = "keys", description = "Minions' keys"),
         (name = "access", description = "API keys, sessions and the audit trail"),
         (name = "gateway", description = "The gateway itself"),

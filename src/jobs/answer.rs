@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::compression::{self, SHORTEST_COMPRESSED};
 use crate::json;
 use crate::large::{self, json_of};
-use crate::model::{StateCounts, StateRun};
+use crate::model::status::{Returns, RunReport, StateDigest, runs_states};
+use crate::model::{JobSpec, StateCounts, StateRun};
 use crate::salt::returns;
 
 /// Past this, large returns that nobody waits for are left in Salt's job cache, and read from there
@@ -84,6 +85,8 @@ pub(crate) struct Answer {
     /// With null in place of the value. Both are `None` once they have been left to the history.
     fields: Option<Json>,
     value: Option<Json>,
+    /// What status needs of a state run, so that the value is not parsed again.
+    state_digest: Option<Box<StateDigest>>,
     /// Its part of `UNSAVED_BYTES`.
     unsaved_bytes: AtomicUsize,
 }
@@ -98,7 +101,7 @@ fn per_function(field: &Value) -> Vec<&Value> {
 }
 
 impl Facts {
-    fn of(fields: &Value, value: &Value, value_json: &str) -> Self {
+    fn of(fields: &Value, value: &Value, value_json: &str, run: Option<&StateRun>) -> Self {
         // A function of a list that raises has no retcode.
         let has_raised = per_function(&fields["success"]).into_iter().any(|it| it == false);
         let retcode = match &fields["retcode"] {
@@ -109,7 +112,7 @@ impl Facts {
             single => single.as_i64(),
         };
         let has_verdict = returns::has_verdict(fields);
-        let states = StateRun::parse(value).map(|run| run.counts());
+        let states = run.map(StateRun::counts);
         Self {
             has_failed: has_raised
                 || retcode.is_some_and(|code| code != 0)
@@ -128,26 +131,32 @@ impl Answer {
     pub(super) fn new(mut fields: Value) -> Self {
         let value = fields.get_mut("return").map(Value::take);
         let value_json = value.as_ref().map(json_of);
+        let run = value.as_ref().and_then(StateRun::parse);
+        // A return from the job cache does not name its function.
+        let for_status = run.as_ref().filter(|_| fields["fun"].as_str().is_none_or(runs_states));
+        let state_digest = for_status.map(|run| Box::new(StateDigest::of(run)));
         let facts = Facts::of(
             &fields,
             value.as_ref().unwrap_or_default(),
             value_json.as_deref().unwrap_or_default(),
+            run.as_ref(),
         );
         let fields = Json::new(&json_of(&fields));
         let value = value_json.as_deref().map(Json::new);
-        let mut answer = Self { facts, fields: Some(fields), value, unsaved_bytes: 0.into() };
+        let mut answer = Self { facts, fields: Some(fields), value, state_digest, unsaved_bytes: 0.into() };
         answer.unsaved_bytes = answer.held_bytes().into();
         UNSAVED_BYTES.fetch_add(answer.held_bytes(), Ordering::Relaxed);
         answer
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.fields.iter().chain(&self.value).map(Json::held_bytes).sum()
+        self.fields.iter().chain(&self.value).map(Json::held_bytes).sum::<usize>()
+ + self.state_digest.as_ref().map_or(0, |digest| digest.weight())
     }
 
     /// Only the facts, for a job that leaves the rest to the history.
     pub(super) fn released(&self) -> Self {
-        Self { facts: self.facts, fields: None, value: None, unsaved_bytes: 0.into() }
+        Self { facts: self.facts, fields: None, value: None, state_digest: None, unsaved_bytes: 0.into() }
     }
 
     pub(super) fn is_released(&self) -> bool {
@@ -182,6 +191,14 @@ impl Answer {
 
     pub(super) fn value(&self) -> Option<Value> {
         self.value.as_ref().map(Json::parse)
+    }
+
+    /// What it means for the minion's status. Only errors and lists of functions are parsed again.
+    pub(super) fn run_reports(&self, spec: &JobSpec) -> Vec<RunReport> {
+        match &self.state_digest {
+            Some(digest) => RunReport::all_of(spec, &Returns::Digest(digest)),
+            None => self.value().map_or(Vec::new(), |it| RunReport::all_of(spec, &Returns::Value(&it))),
+        }
     }
 
     pub(super) fn value_json(&self) -> Option<String> {

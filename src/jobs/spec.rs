@@ -7,7 +7,7 @@ use crate::policy::JobCall;
 use crate::store::JobRow;
 
 impl JobSpec {
-    pub(super) fn to_row(&self, jid: &Jid) -> JobRow {
+    pub fn to_row(&self, jid: &Jid) -> JobRow {
         JobRow {
             jid: jid.to_string(),
             kind: self.kind,

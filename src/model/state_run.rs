@@ -31,18 +31,26 @@ impl StateCounts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum StateResult {
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StateResult {
     Unchanged,
     Changed,
     WouldChange,
     Failed,
 }
 
-struct State<'a> {
-    key: &'a str,
-    result: StateResult,
-    fields: &'a Value,
+pub(super) struct State<'a> {
+    pub key: &'a str,
+    pub result: StateResult,
+    pub fields: &'a Value,
+}
+
+/// A state's comment for those who may not see its name, where the two differ. That of a `cmd`
+/// state quotes the name, which is the whole command line.
+pub(crate) fn comment_without_name(state: &Value) -> Option<String> {
+    let (name, comment) = state["name"].as_str().zip(state["comment"].as_str())?;
+    (state["__id__"] != name).then(|| comment.replace(&format!("Command \"{name}\""), "Command"))
 }
 
 pub(crate) struct StateRun<'a> {
@@ -63,6 +71,10 @@ impl<'a> StateRun<'a> {
         });
         let states: Vec<_> = states.collect::<Option<_>>()?;
         (!states.is_empty()).then_some(Self { states })
+    }
+
+    pub(super) fn states(&self) -> &[State<'a>] {
+        &self.states
     }
 
     pub fn counts(&self) -> StateCounts {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::secrets::MASK;
-use crate::model::{Arguments, Map, STATE_KEY_SEPARATOR as SEPARATOR, as_list};
+use crate::model::{Arguments, Map, STATE_KEY_SEPARATOR as SEPARATOR, as_list, comment_without_name};
 use crate::python;
 use crate::salt::returns::is_trimmed;
 
@@ -70,12 +70,8 @@ pub(super) fn of_run(run: &Value) -> Option<Value> {
 pub(super) fn of_state(state: &Value) -> Map {
     let open = OPEN_FIELDS.iter().filter_map(|name| Some((*name, state.get(name)?)));
     let mut shown: Map = open.map(|(name, value)| (name.to_owned(), value.clone())).collect();
-    // The comment of a `cmd` state quotes its name, which is the whole command line.
-    if let (Some(name), Some(comment)) = (state["name"].as_str(), state["comment"].as_str())
-        && state["__id__"] != name
-    {
-        let quoted = format!("Command \"{name}\"");
-        shown.insert("comment".into(), comment.replace(&quoted, "Command").into());
+    if let Some(comment) = comment_without_name(state) {
+        shown.insert("comment".into(), comment.into());
     }
     shown.insert("name".into(), "".into());
     shown.insert("changes".into(), json!({}));

@@ -15,12 +15,13 @@ use super::sql::{Param, RawRow, per_statement, sql};
 use super::users::revoke_keys_of_revoked_users;
 use super::{FILE, Store, StoreError, at};
 use crate::json;
+use crate::model::status::RunCall;
 
 /// Few, since a row may hold a large return.
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 23] = [
+pub(super) const TABLES: [(&str, &[&str]); 29] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -32,6 +33,12 @@ pub(super) const TABLES: [(&str, &[&str]); 23] = [
     ("jobs", &["jid"]),
     ("return_dictionaries", &["id"]),
     ("results", &["jid", "minion"]),
+    ("state_runs", &["minion", "jid", "part"]),
+    ("minion_status", &["minion"]),
+    ("state_findings", &["minion", "status", "place"]),
+    ("state_changes", &["at", "id"]),
+    ("state_change_names", &["at", "id", "name"]),
+    ("status_watches", &["id"]),
     ("cancel_requests", &["jid", "minion"]),
     ("syndic_minions", &["minion"]),
     ("idempotency_keys", &["eauth", "name", "key"]),
@@ -64,7 +71,7 @@ impl Purpose {
     fn copies(self, table: &str) -> bool {
         match table {
             "rollout_secrets" => self == Self::Move,
-            "return_dictionaries" => self != Self::Backup(JobData::LeftOut),
+            "return_dictionaries" | "state_change_names" => self != Self::Backup(JobData::LeftOut),
             _ => true,
         }
     }
@@ -90,6 +97,12 @@ impl Purpose {
             ("jobs" | "rollouts", "call_json") => {
                 *text = text.as_deref().map(without_arguments).transpose()?
             }
+            ("state_runs" | "minion_status" | "state_findings" | "state_changes", "call_json") => {
+                let call = text.as_deref().map(RunCall::from_json);
+                *text = call.map(|call| call.without_arguments().to_json())
+            }
+            ("state_runs", "states_json")
+            | ("state_findings" | "state_changes", "text_json" | "changes_json") => *text = None,
             ("audit", "json") => *text = text.as_deref().map(record_without_arguments),
             _ => {}
         }
@@ -139,12 +152,7 @@ fn cells(row: &RawRow) -> Result<Vec<(String, Param)>, sqlx::Error> {
 }
 
 fn row_bytes(row: &[(String, Param)]) -> usize {
-    let bytes = row.iter().map(|(_, value)| match value {
-        Param::Text(Some(text)) => text.len(),
-        Param::Bytes(Some(bytes)) => bytes.len(),
-        _ => 0,
-    });
-    bytes.sum()
+    row.iter().map(|(_, value)| value.bytes()).sum()
 }
 
 async fn copy_table(
@@ -199,6 +207,9 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
     // It may also be older than the deletion of a job's data.
     let retire = "UPDATE return_dictionaries SET retired = TRUE WHERE jid IN (SELECT jid FROM jobs WHERE data_deleted)";
     sql(retire).run(&mut to).await?;
+    if purpose == Purpose::Move {
+        Store::revise_status_after_copy(&mut to).await?;
+    }
     for column in ["jid", "routine_jid"] {
         let floor = sql(format!("SELECT {column} FROM history_floor"));
         let floor: Option<String> = floor.value(&mut from).await?;

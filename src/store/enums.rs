@@ -4,6 +4,7 @@ use sqlx::error::BoxDynError;
 use sqlx::{Database, Decode, Type};
 
 use super::sql::Param;
+use crate::model::status::{MinionStatus, StateStatus};
 use crate::model::{JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source};
 
 macro_rules! stored_by_name {
@@ -40,3 +41,4 @@ macro_rules! stored_by_name {
 }
 
 stored_by_name!(JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source);
+stored_by_name!(MinionStatus, StateStatus);

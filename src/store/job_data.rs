@@ -3,6 +3,7 @@
 use super::history::ROW_BYTES;
 use super::results::{CLEAR_RETURN, STORED_BYTES};
 use super::sql::sql;
+use super::status::Erased;
 use super::{Database, Rebuild, Store, StoreError};
 use crate::model::CallSpec;
 
@@ -18,9 +19,10 @@ impl Store {
         let mut transaction = self.database.begin().await?;
         // This locks the job's row, so a save of more returns comes before it or sees the mark.
         let mark = sql("UPDATE jobs SET data_deleted = TRUE WHERE jid = $1 RETURNING call_json");
-        let Some(call) = mark.bind(jid).value::<String>(&mut transaction).await? else {
-            return Ok(());
-        };
+        let call = mark.bind(jid).value::<String>(&mut transaction).await?;
+        // The status may have outlived the job.
+        Erased::Job(jid).erase_data(&mut transaction).await?;
+        let Some(call) = call else { return transaction.commit().await };
         let clear =
             sql(format!("UPDATE results SET {CLEAR_RETURN}, truncated = FALSE WHERE jid = $1"));
         let results = clear.bind(jid).run(&mut transaction).await?;
@@ -64,6 +66,7 @@ impl Store {
             sql(statement).bind(jid).bind(minion).run(&mut transaction).await?;
         }
         self.retire_dictionaries(&mut transaction, jid).await?;
+        Erased::Result { jid, minion }.erase_text(&mut transaction).await?;
         transaction.commit().await
     }
 

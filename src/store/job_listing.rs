@@ -54,7 +54,7 @@ impl OutcomeGroup {
 
 /// The different values of an indexed column. It takes one seek for each, where `DISTINCT` would
 /// read every row.
-fn distinct(column: &str, table: &str, most: usize) -> Sql {
+pub(super) fn distinct(column: &str, table: &str, most: usize) -> Sql {
     sql(format!(
         "WITH RECURSIVE seen (name) AS (
              SELECT min({column}) FROM {table}

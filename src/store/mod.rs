@@ -33,6 +33,7 @@ mod sign_ons;
 mod signing_keys;
 mod sql;
 mod sqlite;
+mod status;
 #[cfg(test)]
 mod tests;
 mod text_set;
@@ -69,6 +70,10 @@ use sha2::{Digest, Sha256};
 pub(crate) use sign_ons::SignOnRow;
 pub(crate) use sqlite::Rebuild;
 use sqlx::migrate::MigrateError;
+pub(crate) use status::{
+    ChangeFilter, ChangeHead, ChangeKey, ChangeRow, ChangeScope, FindingGroup, FindingRow,
+    MinionRuns, StatusGroup, StatusRow, now_in_micros,
+};
 use tokio::time::error::Elapsed;
 pub(crate) use users::ActiveUser;
 

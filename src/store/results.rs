@@ -8,9 +8,10 @@ use super::database::Transaction;
 use super::dictionaries::DictionaryChoice;
 use super::history::ROW_BYTES;
 use super::sql::{Param, per_statement, sql};
-use super::{Store, StoreError, now};
+use super::{MinionRuns, Store, StoreError, now};
 use crate::compression::{self, SHORTEST_COMPRESSED, SplitRun};
 use crate::json;
+use crate::model::status::RunReport;
 use crate::model::{LONGEST_ID, Outcome, STATE_KEY_SEPARATOR, StateCounts, StateRun};
 
 /// Results in one statement.
@@ -44,6 +45,8 @@ pub(crate) struct ResultRow {
     /// Whether the return has lost its unchanged states.
     pub thinned: bool,
     pub precedence: Precedence,
+    /// What it means for the minion's status. Empty in a row that is read.
+    pub reports: Vec<RunReport>,
 }
 
 /// Which stored result a new one replaces.
@@ -110,6 +113,8 @@ pub(super) struct EncodedResult {
     return_compressed: Option<Vec<u8>>,
     #[sqlx(skip)]
     precedence: Precedence,
+    #[sqlx(skip)]
+    reports: Vec<RunReport>,
 }
 
 impl EncodedResult {
@@ -141,6 +146,7 @@ impl EncodedResult {
             updated_at: now(),
             thinned: row.thinned,
             precedence: row.precedence,
+            reports: row.reports,
         }
     }
 
@@ -175,6 +181,7 @@ impl EncodedResult {
             states,
             thinned: self.thinned,
             precedence: self.precedence,
+            reports: self.reports,
         })
     }
 
@@ -202,6 +209,15 @@ impl EncodedResult {
         ]
     }
 
+    fn runs(&self) -> MinionRuns<'_> {
+        MinionRuns {
+            minion: &self.minion,
+            reports: &self.reports,
+            replaces: self.precedence == Precedence::Override,
+            arrived_at: self.updated_at,
+        }
+    }
+
     pub fn stored_bytes(&self) -> usize {
         let compressed = self.return_compressed.as_ref().map(Vec::len);
         compressed.or(self.return_json.as_ref().map(String::len)).unwrap_or(0)
@@ -227,17 +243,20 @@ impl EncodedResult {
 pub(super) struct EncodedResults {
     pub rows: Vec<EncodedResult>,
     pub dictionaries: Option<DictionaryChoice>,
+    has_dropped_returns: bool,
 }
 
 impl EncodedResults {
     pub fn drop_returns(&mut self) {
         self.dictionaries = None;
+        self.has_dropped_returns = true;
         for row in &mut self.rows {
             row.return_json = None;
             row.return_bytes = None;
             row.return_digest = None;
             row.return_dictionary = None;
             row.return_compressed = None;
+            row.reports.iter_mut().for_each(RunReport::drop_text);
         }
     }
 
@@ -273,7 +292,7 @@ impl Store {
         let is_heavy = rows.iter().any(|row| has_large_return(&row.return_json));
         let encoding = offload(is_heavy, move || {
             let rows = rows.into_iter().map(|row| EncodedResult::new(row, &mut dictionaries));
-            EncodedResults { rows: rows.collect(), dictionaries: Some(dictionaries) }
+            EncodedResults { rows: rows.collect(), dictionaries: Some(dictionaries), has_dropped_returns: false }
         });
         encoding.await
     }
@@ -315,8 +334,10 @@ impl Store {
             let update = update.bind(&job.jid).bind(bytes as i64);
             let update = update.bind(rows.iter().any(|row| row.is_thinnable()));
             let update = update.bind(rows.iter().any(|row| row.is_notable(is_state_function)));
-            update.run(transaction).await?;
+            update.run(&mut *transaction).await?;
         }
+        let runs = changed.iter().map(|index| results.rows[*index].runs()).collect();
+        self.record_runs(transaction, job, results.has_dropped_returns, runs).await?;
         Ok(Some(changed))
     }
 

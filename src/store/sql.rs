@@ -27,6 +27,17 @@ pub(super) enum Param {
     Bytes(Option<Vec<u8>>),
 }
 
+impl Param {
+    /// The size of a text or of bytes. Other values count for nothing.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text(Some(text)) => text.len(),
+            Self::Bytes(Some(bytes)) => bytes.len(),
+            _ => 0,
+        }
+    }
+}
+
 macro_rules! params {
     ($($kind:ty => $make:expr,)*) => {$(
         impl From<$kind> for Param {

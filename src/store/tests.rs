@@ -49,6 +49,7 @@ macro_rules! on_both {
 
 mod listings;
 mod returns;
+mod status;
 mod wrong_clocks;
 
 on_both! {
@@ -123,6 +124,7 @@ fn result(minion: &str, outcome: &str) -> ResultRow {
         return_json: Some("1".into()),
         states: None,
         thinned: false,
+reports: Vec::new(),
         precedence: Precedence::Normal,
     }
 }

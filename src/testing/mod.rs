@@ -4,6 +4,7 @@ pub(crate) mod fleet;
 pub(crate) mod highstates;
 mod shared_cases;
 mod simulation;
+pub(crate) mod state_runs;
 
 use std::cell::RefCell;
 use std::collections::HashSet;

@@ -302,7 +302,7 @@ pub(super) async fn cancel_job(
 
 /// Delete a job's arguments and returns
 ///
-/// Removes them from the history, the journal and memory, with any that come later. Its outcomes
+/// Removes them from the history, the status, the journal and memory, with any that come later. Its outcomes
 /// and its audit record stay, and so does Salt's own job cache. For its owner, and full rights.
 #[utoipa::path(delete, path = "/jobs/{jid}/data", tag = "jobs", params(("jid" = String, Path, description = "The job's id")),
     responses((status = NO_CONTENT, description = "They are gone")))]
@@ -312,7 +312,11 @@ pub(super) async fn delete_job_data(
     Id(jid): Id,
     _: Body<Nothing>,
 ) -> Result<StatusCode, ApiError> {
-    let job = summary_as_stored(&app, &session.principal, &parse_jid(&jid)?).await?;
-    app.dispatch.delete_job_data(&session.principal, &job).await?;
+    let (jid, viewer) = (parse_jid(&jid)?, app.policy.viewer(&session.principal));
+    let owner = match app.history.summary_as_stored(&viewer, &jid).await? {
+        Some(job) => job.owner,
+        None => app.status.call_of(&viewer, &jid).await?.ok_or_else(unknown)?.owner(),
+    };
+    app.dispatch.delete_job_data(&session.principal, &jid, owner.as_ref()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

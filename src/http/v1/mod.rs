@@ -18,6 +18,7 @@ mod rollouts;
 mod session;
 mod sessions;
 mod sign_on;
+mod status;
 mod switches;
 mod users;
 
@@ -52,6 +53,12 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(catalog::get_permissions))
         .routes(routes!(catalog::list_functions))
         .routes(routes!(catalog::get_function))
+        .routes(routes!(status::list_minion_statuses))
+        .routes(routes!(status::get_minion_status))
+        .routes(routes!(status::list_states))
+        .routes(routes!(status::get_state))
+        .routes(routes!(status::list_changes))
+        .routes(routes!(status::count_statuses))
         .routes(routes!(counts::count_minions))
         .routes(routes!(counts::count_outcomes))
         .routes(routes!(sign_on::get_login_methods))

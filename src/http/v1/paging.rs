@@ -27,9 +27,17 @@ pub(super) fn to_cursor(key: Option<String>) -> Option<String> {
 }
 
 pub(super) fn from_cursor(cursor: Option<String>) -> Result<Option<String>, ApiError> {
+    parsed_cursor(cursor, |key| Some(key.to_owned()))
+}
+
+/// For a list whose key has a form of its own.
+pub(super) fn parsed_cursor<T>(
+    cursor: Option<String>,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, ApiError> {
     cursor
         .map(|cursor| {
-            cursor::key_of(&cursor).ok_or_else(|| {
+            cursor::key_of(&cursor).and_then(|key| parse(&key)).ok_or_else(|| {
                 ApiError::invalid_field("`cursor` must be the `next_cursor` of an earlier answer")
             })
         })

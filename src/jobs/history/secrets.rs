@@ -14,6 +14,7 @@ use crate::jobs::{Job, JobSummary, Jobs, MinionResult};
 use crate::json;
 use crate::large::{self, json_of};
 use crate::masking::CallSecrets;
+use crate::model::status::{RunCall, RunReport};
 use crate::model::{Jid, JobKind, JobSpec};
 use crate::salt::{JobCacheError, Master};
 use crate::store::{JobFilter, JobRow, MinionOutcome, Rebuild, ResultRow, Store, StoreError};
@@ -60,9 +61,17 @@ impl StoredJob {
             self.secrets.has_open_returns()
                 || result.value().is_some_and(|it| !self.secrets.is_in(&self.config.own.masks, &it))
         };
-        let rows = results
-            .iter()
-            .map(|(minion, result)| result.to_row(minion, is_kept && has_no_secret(result)));
+        let bears_on_status = self.spec.bears_on_status();
+        let rows = results.iter().map(|(minion, result)| {
+            let mut row = result.to_row(minion, is_kept && has_no_secret(result));
+            if let Some(answer) = result.answer.as_ref().filter(|_| bears_on_status) {
+                row.reports = answer.run_reports(&self.spec);
+            }
+            if row.return_json.is_none() {
+                row.reports.iter_mut().for_each(RunReport::drop_text);
+            }
+            row
+        });
         rows.collect()
     }
 }
@@ -224,6 +233,7 @@ pub(crate) async fn forget_secrets(
         let rows = store.jobs(&filter, PAGE).await?;
         let Some(last) = rows.last() else {
             store.replace_retired_dictionaries().await?;
+            forget_secrets_in_status(store, settings).await?;
             return Ok(changed);
         };
         filter.before = Some(last.jid.clone());
@@ -231,6 +241,21 @@ pub(crate) async fn forget_secrets(
             changed += u64::from(forget_secrets_of(store, settings, row).await?);
         }
     }
+}
+
+/// The status outlives jobs, so it is searched by its own calls. It keeps too little of a return to
+/// tell whether that repeats a secret, so all text goes that may.
+async fn forget_secrets_in_status(store: &Store, settings: &MaskSettings) -> Result<(), StoreError> {
+    for stored in store.status_calls().await? {
+        let call = RunCall::from_json(&stored);
+        let spec = call.spec();
+        let (masked, secrets) = spec.masked(settings);
+        if masked.call != spec.call || !secrets.has_open_returns() {
+            let masked = call.with_arguments(masked.call.arguments);
+            store.mask_status_call(&stored, &masked, secrets.has_open_returns()).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn forget_secrets_of(

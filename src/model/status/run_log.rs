@@ -1,0 +1,81 @@
+//! The runs that are kept of a minion: the recent ones, and the older ones that still matter.
+
+use std::cmp::Ordering;
+
+use super::{Micros, SECOND, Standing, Verdict};
+
+/// Runs that are kept whatever they say: the newest, and up to `MOST_UNSETTLED` that arrived within
+/// `SETTLING`. A run that arrives late can then take its exact place among them.
+const NEWEST: usize = 3;
+const SETTLING: Micros = 3600 * SECOND;
+const MOST_UNSETTLED: usize = 32;
+/// Past this the oldest go, even if they matter. It takes many runs that each have states of their
+/// own, and no whole highstate.
+pub(super) const MOST_RUNS: usize = 96;
+/// Each try reads the whole log.
+const MOST_TRIES: usize = 8;
+
+/// One state function of one job on one minion. Runs are compared by their place in time.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    /// The time of its jid, or that of its arrival if the jid lies in the future.
+    pub at: Micros,
+    pub jid: String,
+    /// Counts the state functions of a list.
+    pub part: i64,
+    pub arrived_at: Micros,
+    pub verdict: Verdict,
+}
+
+impl Ord for Run {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.at, &self.jid, self.part).cmp(&(other.at, &other.jid, other.part))
+    }
+}
+
+impl PartialOrd for Run {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Run {}
+
+/// Takes the runs that are no longer needed out of a sorted log, and gives them.
+///
+/// A run goes only if the minion's standing is the same without it, and if a later run clears all
+/// that it could clear. So an older failure that has yet to arrive cannot come back to life.
+pub(crate) fn prune<'a>(log: &mut Vec<&'a Run>, now: Micros) -> Vec<&'a Run> {
+    let mut dropped = Vec::new();
+    let mut known = None;
+    let (mut place, mut tries) = (0, 0);
+    while place + NEWEST < log.len() && tries < MOST_TRIES {
+        let run = log[place];
+        let is_settled = (now - run.arrived_at).abs() >= SETTLING || log.len() > MOST_UNSETTLED;
+        if is_settled && log[place + 1..].iter().any(|it| it.verdict.supersedes(&run.verdict)) {
+            let (standing, landmarks) = known.get_or_insert_with(|| {
+                let standing = Standing::of(log);
+                let landmarks = standing.landmarks();
+                (standing, landmarks)
+            });
+            if landmarks.binary_search(&run).is_err() {
+                log.remove(place);
+                if Standing::of(log) == *standing {
+                    dropped.push(run);
+                    continue;
+                }
+                log.insert(place, run);
+                tries += 1;
+            }
+        }
+        place += 1;
+    }
+    dropped.extend(log.drain(..log.len().saturating_sub(MOST_RUNS)));
+    dropped
+}

@@ -1,0 +1,190 @@
+//! The status by minion, and its counts.
+
+use std::collections::HashMap;
+use std::io;
+
+use strum::VariantArray;
+
+use super::roster::{Listed, Members, Roster};
+use super::schemas::MinionState;
+use super::sight::{Sight, Sights};
+use super::states::state_key;
+use super::{MinionStatusItem, Status, StatusCounts, timestamp};
+use crate::auth::Principal;
+use crate::fleet::FleetError;
+use crate::metrics::METRICS;
+use crate::model::status::{MinionStatus, SECOND, StateStatus};
+use crate::model::{Page, Target};
+use crate::store::{FindingRow, StatusRow};
+
+/// Of each minion in a list, so many failing and so many drifting states are shown.
+const STATES_IN_LIST: u32 = 10;
+
+impl MinionStatusItem {
+    fn unknown(minion: String) -> Self {
+        Self {
+            minion,
+            status: MinionStatus::Unknown,
+            since: None,
+            jid: None,
+            hidden: false,
+            failed_states: Vec::new(),
+            failed_count: 0,
+            drifted_states: Vec::new(),
+            drifted_count: 0,
+            last_highstate: None,
+            highstate_interval_seconds: None,
+        }
+    }
+
+    /// It is judged again, since another run may have come since the roster was made.
+    fn show(&mut self, row: StatusRow, sights: &mut Sights) -> io::Result<()> {
+        let Some(call_json) = &row.call_json else { return Ok(()) };
+        self.hidden = sights.of(call_json, &row.minion)? == Sight::Hidden;
+        if !self.hidden {
+            self.status = row.status;
+            self.since = row.since.map(timestamp);
+            self.jid = row.jid;
+            self.last_highstate = row.highstate_at.map(timestamp);
+            self.highstate_interval_seconds = row.usual_interval.map(|it| it as f64 / SECOND as f64);
+        }
+        Ok(())
+    }
+
+    fn states_mut(&mut self, status: StateStatus) -> (&mut Vec<MinionState>, &mut u64) {
+        match status {
+            StateStatus::Failed => (&mut self.failed_states, &mut self.failed_count),
+            _ => (&mut self.drifted_states, &mut self.drifted_count),
+        }
+    }
+}
+
+impl MinionState {
+    fn new(row: FindingRow, sight: Sight) -> Self {
+        Self {
+            key: state_key(row.status, row.state),
+            label: sight.label(row.text_json.as_deref()),
+            since: timestamp(row.since),
+            jid: row.jid,
+            by_requisite: row.by_requisite,
+            dry_run: row.dry_run,
+            changes_every_run: row.every_run,
+        }
+    }
+}
+
+impl StatusCounts {
+    fn of_mut(&mut self, status: MinionStatus) -> &mut u64 {
+        match status {
+            MinionStatus::Failed => &mut self.failed,
+            MinionStatus::Stale => &mut self.stale,
+            MinionStatus::Drifted => &mut self.drifted,
+            MinionStatus::Changed => &mut self.changed,
+            MinionStatus::Clean => &mut self.clean,
+            MinionStatus::Unknown => &mut self.unknown,
+        }
+    }
+}
+
+impl Status {
+    /// By id. With no `statuses`, of any status.
+    pub async fn minions(
+        &self,
+        who: &Principal,
+        target: Option<Target>,
+        statuses: &[MinionStatus],
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Page<MinionStatusItem>, FleetError> {
+        let roster = self.roster(who, target).await?;
+        let is_wanted = |(id, listed): &(&String, &Listed)| {
+            (statuses.is_empty() || statuses.contains(&listed.status))
+                && after.as_ref().is_none_or(|after| *id > after)
+        };
+        let mut ids: Vec<_> = roster.minions.iter().filter(is_wanted).map(|(id, _)| id.as_str()).collect();
+        if ids.len() > limit {
+            ids.select_nth_unstable(limit);
+            ids.truncate(limit + 1);
+        }
+        ids.sort_unstable();
+        let page = Page::cut(ids, limit, |id| id);
+        Ok(Page { items: self.describe(&roster, &page.items, STATES_IN_LIST).await?, next: page.next })
+    }
+
+    /// `None` if it is unknown, or hidden from this user.
+    pub async fn minion(&self, who: &Principal, id: &str) -> Result<Option<MinionStatusItem>, FleetError> {
+        let roster = self.roster(who, None).await?;
+        match roster.minions.contains_key(id) {
+            true => Ok(self.describe(&roster, &[id], u32::MAX).await?.pop()),
+            false => Ok(None),
+        }
+    }
+
+    async fn describe(
+        &self,
+        roster: &Roster,
+        ids: &[&str],
+        most_states: u32,
+    ) -> Result<Vec<MinionStatusItem>, FleetError> {
+        let rows = self.store.statuses_of(ids).await?;
+        let counts = self.store.count_faults(ids).await?;
+        let faults = self.store.faults_of(ids, most_states).await?;
+        let unknown = |id: &&str| ((*id).to_owned(), MinionStatusItem::unknown((*id).into()));
+        let mut items: HashMap<_, _> = ids.iter().map(unknown).collect();
+        let judging = self.judge(roster, move |sights| {
+            for row in rows {
+                if let Some(item) = items.get_mut(&row.minion) {
+                    item.show(row, sights)?;
+                }
+            }
+            for (minion, status, call_json, count) in counts {
+                if let Some(item) = items.get_mut(&minion)
+                    && sights.of(&call_json, &minion)?.shows_states()
+                {
+                    *item.states_mut(status).1 += count.unsigned_abs();
+                }
+            }
+            for row in faults {
+                let sight = sights.of(&row.call_json, &row.minion)?;
+                if let Some(item) = items.get_mut(&row.minion).filter(|_| sight.shows_states()) {
+                    item.states_mut(row.status).0.push(MinionState::new(row, sight));
+                }
+            }
+            Ok(items)
+        });
+        let mut items = judging.await?;
+        Ok(ids.iter().filter_map(|id| items.remove(*id)).collect())
+    }
+
+    pub async fn counts(&self, who: &Principal, target: Option<Target>) -> Result<StatusCounts, FleetError> {
+        let building = self.store.is_status_building().await?;
+        let mut counts = StatusCounts { building, ..StatusCounts::default() };
+        for listed in self.roster(who, target).await?.minions.values() {
+            counts.total += 1;
+            counts.hidden += u64::from(listed.is_hidden);
+            *counts.of_mut(listed.status) += 1;
+        }
+        Ok(counts)
+    }
+
+    /// Sets the metric of minions by status. If they cannot be counted, it has no values.
+    pub async fn measure(&self, is_store_up: bool) {
+        let counting = async {
+            let groups = self.store.status_groups().await.ok()?;
+            let counting = self.master.files(move |files| {
+                let mut counts = StatusCounts::default();
+                for group in Members::read(files).ok()?.all(files, &groups).into_values() {
+                    *counts.of_mut(group.map_or(MinionStatus::Unknown, |it| it.status)) += 1;
+                }
+                Some(counts)
+            });
+            counting.await.ok().flatten()
+        };
+        let counts = if is_store_up { counting.await } else { None };
+        let Some(mut counts) = counts else { return METRICS.minions.clear() };
+        for &status in MinionStatus::VARIANTS {
+            let gauge = METRICS.minions.get_or_create(&[("status", <&str>::from(status).into())]);
+            gauge.set(*counts.of_mut(status) as i64);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The status as `/api/v1` shows it.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::model::Source;
+use crate::model::status::{MinionStatus, StateKind, StateStatus};
+
+/// Which state it is. All but `kind` is null where the run's return is not stored.
+#[derive(Clone, Default, Serialize, ToSchema)]
+pub(crate) struct StateLabel {
+    pub kind: StateKind,
+    #[schema(required, example = "file.managed")]
+    pub function: Option<String>,
+    #[schema(required, example = "nginx-config")]
+    pub id: Option<String>,
+    #[schema(required, example = "nginx")]
+    pub sls: Option<String>,
+    /// Null unless you may see the run's return.
+    #[schema(required, example = "/etc/nginx/nginx.conf")]
+    pub name: Option<String>,
+    /// Cut after 1,000 bytes. That of a render error is null unless you may see the run's return.
+    #[schema(required)]
+    pub comment: Option<String>,
+}
+
+/// A state that fails or drifts on one minion.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct MinionState {
+    /// For `GET /status/states/{key}`.
+    pub key: String,
+    #[serde(flatten)]
+    pub label: StateLabel,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// The latest run that shows it.
+    pub jid: String,
+    /// It failed only because a state that it requires did.
+    pub by_requisite: bool,
+    /// Only dry runs have shown it.
+    pub dry_run: bool,
+    pub changes_every_run: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct MinionStatusItem {
+    #[schema(example = "web1")]
+    pub minion: String,
+    pub status: MinionStatus,
+    /// When it got this status.
+    #[schema(value_type = Option<String>, format = DateTime, required)]
+    pub since: Option<Timestamp>,
+    /// The latest run that shows the status; for `stale`, the last highstate. The history may have
+    /// dropped that job.
+    #[schema(required)]
+    pub jid: Option<String>,
+    /// The status is `unknown` only because you may not see the run that shows it.
+    pub hidden: bool,
+    /// Causes first. In a list of minions, at most 10.
+    pub failed_states: Vec<MinionState>,
+    pub failed_count: u64,
+    /// In a list of minions, at most 10.
+    pub drifted_states: Vec<MinionState>,
+    pub drifted_count: u64,
+    #[schema(value_type = Option<String>, format = DateTime, required)]
+    pub last_highstate: Option<Timestamp>,
+    /// The usual time between its highstates, if they are regular.
+    #[schema(required)]
+    pub highstate_interval_seconds: Option<f64>,
+}
+
+/// How many of the minions that you see have each status.
+#[derive(Debug, Default, PartialEq, Serialize, ToSchema)]
+pub(crate) struct StatusCounts {
+    pub total: u64,
+    pub failed: u64,
+    pub stale: u64,
+    pub drifted: u64,
+    pub changed: u64,
+    pub clean: u64,
+    pub unknown: u64,
+    /// Those among `unknown` whose runs you may not see.
+    pub hidden: u64,
+    /// Older jobs are still being read, so the status may yet change without a new run.
+    pub building: bool,
+}
+
+/// One state across the fleet. Its name and comment are those on the minion that has had it longest.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FleetState {
+    #[schema(example = "failed-5f1c0e7a9b3d2c41")]
+    pub key: String,
+    pub status: StateStatus,
+    #[serde(flatten)]
+    pub label: StateLabel,
+    /// On how many minions.
+    pub count: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// On every minion, it failed only because a state that it requires did.
+    pub by_requisite: bool,
+    /// On some minion, it changed in each of the last three real runs.
+    pub changes_every_run: bool,
+}
+
+/// The minion that has had a state's trouble longest.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FirstMinion {
+    pub minion: String,
+    /// The first run that showed it, and the last before that in which the state did not fail. Null
+    /// if there is none that you may see.
+    #[schema(required)]
+    pub jid: Option<String>,
+    #[schema(required)]
+    pub last_good_jid: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime, required)]
+    pub last_good_at: Option<Timestamp>,
+}
+
+/// The minions on which a state has the same comment.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct StateMessage {
+    #[schema(required)]
+    pub comment: Option<String>,
+    /// By id.
+    pub minions: Vec<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// The latest run of the first of `minions`.
+    pub jid: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FleetStateDetail {
+    #[serde(flatten)]
+    pub state: FleetState,
+    pub first: FirstMinion,
+    /// All of them, by id.
+    pub minions: Vec<String>,
+    /// The most common first; at most 100.
+    pub messages: Vec<StateMessage>,
+}
+
+/// Who or what started a run.
+#[derive(Clone, Serialize, ToSchema)]
+pub(crate) struct StartedBy {
+    #[schema(example = "state.apply")]
+    pub function: String,
+    pub source: Source,
+    /// Empty for a run that the minion started.
+    pub user: String,
+    /// The name of the minion's schedule.
+    #[schema(required)]
+    pub schedule: Option<String>,
+}
+
+/// A state that changed something on one minion.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Change {
+    pub minion: String,
+    /// The time of its run.
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    pub jid: String,
+    pub started_by: StartedBy,
+    #[serde(flatten)]
+    pub label: StateLabel,
+    /// The state failed, though it changed something.
+    pub failed: bool,
+    /// As Salt reported them. Null if they are hidden, or the run's return is not stored.
+    pub changes: Value,
+    /// You may not see the run's return.
+    pub changes_hidden: bool,
+    /// They were cut to about 8 kB. The job has them whole.
+    pub changes_truncated: bool,
+    /// On this minion, the state changed in each of the last three real runs.
+    pub changes_every_run: bool,
+}
