@@ -148,3 +148,9 @@ def test_jobs_on_resources_are_followed_through_their_minions(lab, api, mark):
     finally:
         (pair_folder / "r2").touch()
     assert results(api.finished(pair)) == {"r1": "succeeded", "r2": "succeeded"}
+
+
+def test_a_minion_behind_a_syndic_has_a_status(api):
+    jid = api.run("edge1", "state.single", "test.fail_without_changes", "behind")["jid"]
+    (failed,) = api.items("/status/minions", status="failed", target="edge*")
+    assert (failed["jid"], failed["failed_states"][0]["id"]) == (jid, "behind")

@@ -57,3 +57,21 @@ groups:
         for: 0m
         labels: {severity: warning}
         annotations: {summary: "Many jobs ended without a return"}
+  - name: salt-fleet
+    rules:
+      # Gateways that share a database report the same minions, hence `max`.
+      - alert: SaltMinionsFailed
+        expr: max(saltgate_minions{status="failed"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "States keep failing on {{ $value }} minions"}
+      - alert: SaltMinionsStale
+        expr: max(saltgate_minions{status="stale"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} minions have stopped running their highstate"}
+      - alert: SaltFleetFailing
+        expr: max(saltgate_minions{status="failed"}) > 0.1 * sum(max by (status) (saltgate_minions))
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "States fail on more than a tenth of the fleet"}

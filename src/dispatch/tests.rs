@@ -161,7 +161,7 @@ async fn the_data_of_a_running_job_stays_deleted_when_it_returns() {
     let jid = site.run(command("web*", "a")).await;
     let job = site.job(&jid).await;
     pass(1).await;
-    site.gateway.dispatch.delete_job_data(&user("ann"), &job).await.unwrap();
+    site.gateway.dispatch.delete_job_data(&user("ann"), &jid, job.owner.as_ref()).await.unwrap();
     assert_eq!(site.finished(&jid).await, "web1:succeeded web2:succeeded");
     assert!(site.results(&jid).await.iter().all(|row| row.return_json.is_none()));
     assert!(site.job(&jid).await.arguments_gone());

@@ -14,6 +14,7 @@ from bench import (
     rollouts,
     small_requests,
     state_tree,
+    status,
     upgrade,
     wide_highstate,
 )
@@ -34,6 +35,7 @@ GROUPS: dict[str, Callable[[Testbed], None]] = {
     "rollout": rollouts.measure,
     "pages": paging.measure,
     "small_requests": small_requests.measure,
+    "status": status.measure,
     "capped": capped.measure,
     "upgrade": upgrade.measure,
 }

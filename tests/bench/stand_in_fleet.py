@@ -78,11 +78,11 @@ class StandInFleet:
     def highstate(self, runs: Sequence[Run]) -> Highstate:
         return self.answer_highstate(self.publish(FUNCTION, [run.minion for run in runs]), runs)
 
-    def scheduled(self, run: Run) -> Highstate:
+    def scheduled(self, run: Run, function: str = FUNCTION) -> Highstate:
         """It has a jid of its own and no `new` event, and the master keeps it as the load too."""
         jid, packed = new_jid(), self.returns.packed(run)
         own = {"jid": jid, "id": run.minion, "tgt": run.minion, "retcode": run.retcode}
-        own |= {"pid": random.randrange(1 << 22), "ts": int(time.time())}
+        own |= {"fun": function, "pid": random.randrange(1 << 22), "ts": int(time.time())}
         fields = {**self.returns.real[role_of(run.minion)].scheduled_fields, **own}
         self._cache_load(jid, pack(fields, packed), [run.minion])
         self._return(fields, packed)
