@@ -40,6 +40,8 @@ def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
     folder.mkdir()
     (secret := folder / "deploy-hook.secret").touch(mode=0o600)
     secret.write_text(mark)
+    # The new gateway would import the state runs of other pages into its status.
+    lab.master.expire_jobs(seconds=0)
     gateway = new_gateway({"saltgate": {"webhooks": {"deploy": {"secret_file": secret}}}}).start()
     setting = f"""set -euo pipefail; cd {folder}
         export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir}
