@@ -143,7 +143,8 @@ impl Answer {
         );
         let fields = Json::new(&json_of(&fields));
         let value = value_json.as_deref().map(Json::new);
-        let mut answer = Self { facts, fields: Some(fields), value, state_digest, unsaved_bytes: 0.into() };
+        let mut answer =
+            Self { facts, fields: Some(fields), value, state_digest, unsaved_bytes: 0.into() };
         answer.unsaved_bytes = answer.held_bytes().into();
         UNSAVED_BYTES.fetch_add(answer.held_bytes(), Ordering::Relaxed);
         answer
@@ -151,12 +152,18 @@ impl Answer {
 
     pub(super) fn held_bytes(&self) -> usize {
         self.fields.iter().chain(&self.value).map(Json::held_bytes).sum::<usize>()
- + self.state_digest.as_ref().map_or(0, |digest| digest.weight())
+            + self.state_digest.as_ref().map_or(0, |digest| digest.weight())
     }
 
     /// Only the facts, for a job that leaves the rest to the history.
     pub(super) fn released(&self) -> Self {
-        Self { facts: self.facts, fields: None, value: None, state_digest: None, unsaved_bytes: 0.into() }
+        Self {
+            facts: self.facts,
+            fields: None,
+            value: None,
+            state_digest: None,
+            unsaved_bytes: 0.into(),
+        }
     }
 
     pub(super) fn is_released(&self) -> bool {
@@ -197,7 +204,9 @@ impl Answer {
     pub(super) fn run_reports(&self, spec: &JobSpec) -> Vec<RunReport> {
         match &self.state_digest {
             Some(digest) => RunReport::all_of(spec, &Returns::Digest(digest)),
-            None => self.value().map_or(Vec::new(), |it| RunReport::all_of(spec, &Returns::Value(&it))),
+            None => {
+                self.value().map_or(Vec::new(), |it| RunReport::all_of(spec, &Returns::Value(&it)))
+            }
         }
     }
 

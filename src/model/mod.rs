@@ -48,7 +48,9 @@ pub(crate) use rollout_state::RolloutState;
 use serde_json::Value;
 pub(crate) use signature::Signature;
 pub(crate) use source::Source;
-pub(crate) use state_run::{STATE_KEY_SEPARATOR, StateCounts, StateResult, StateRun, comment_without_name};
+pub(crate) use state_run::{
+    STATE_KEY_SEPARATOR, StateCounts, StateResult, StateRun, comment_without_name,
+};
 pub(crate) use target::{Target, TargetError, TargetType};
 pub(crate) use trace::TraceContext;
 

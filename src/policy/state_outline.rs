@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::model::secrets::MASK;
-use crate::model::{Arguments, Map, STATE_KEY_SEPARATOR as SEPARATOR, as_list, comment_without_name};
+use crate::model::{
+    Arguments, Map, STATE_KEY_SEPARATOR as SEPARATOR, as_list, comment_without_name,
+};
 use crate::python;
 use crate::salt::returns::is_trimmed;
 

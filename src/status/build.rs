@@ -23,7 +23,9 @@ fn reports_of(spec: &JobSpec, row: &ResultRow) -> Vec<RunReport> {
         return digest.map_or(Vec::new(), |it| RunReport::all_of(spec, &Returns::Digest(&it)));
     };
     match row.states.filter(|_| row.thinned) {
-        Some(counts) => RunReport::all_of(spec, &Returns::Digest(&StateDigest::of_thinned(&value, counts))),
+        Some(counts) => {
+            RunReport::all_of(spec, &Returns::Digest(&StateDigest::of_thinned(&value, counts)))
+        }
         None => RunReport::all_of(spec, &Returns::Value(&value)),
     }
 }
@@ -34,8 +36,12 @@ impl Status {
         loop {
             match self.build().await {
                 Ok(0) => {}
-                Ok(jobs) => tracing::info!(jobs, "the state runs of older jobs are now in the status"),
-                Err(error) => tracing::error!(%error, "older jobs could not be read into the status"),
+                Ok(jobs) => {
+                    tracing::info!(jobs, "the state runs of older jobs are now in the status")
+                }
+                Err(error) => {
+                    tracing::error!(%error, "older jobs could not be read into the status")
+                }
             }
             sleep(LOOK_EVERY).await;
         }
@@ -79,12 +85,16 @@ impl Status {
             };
             let spec = Arc::clone(&spec);
             let parsing = tokio::task::spawn_blocking(move || {
-                let read = |(row, saved_at): (ResultRow, f64)| (reports_of(&spec, &row), row.minion, saved_at);
+                let read = |(row, saved_at): (ResultRow, f64)| {
+                    (reports_of(&spec, &row), row.minion, saved_at)
+                };
                 Vec::from_iter(page.into_iter().map(read))
             });
             let read = parsing.await.map_err(|error| StoreError::Return(error.into()))?;
             let mut runs = Vec::new();
-            for (reports, minion, saved_at) in read.iter().filter(|(reports, ..)| !reports.is_empty()) {
+            for (reports, minion, saved_at) in
+                read.iter().filter(|(reports, ..)| !reports.is_empty())
+            {
                 runs.push(MinionRuns { minion, reports, replaces: false, arrived_at: *saved_at });
             }
             match runs.is_empty() || self.store.add_old_runs(&job, runs).await? {

@@ -57,7 +57,8 @@ fn seen(heads: &[ChangeHead], sights: &mut Sights) -> io::Result<Vec<(ChangeKey,
     }
     let mut seen = Vec::new();
     for (call_json, heads) in by_call {
-        let (sight, ids) = sights.on(call_json, heads.iter().map(|it| it.minion.as_str()).collect())?;
+        let (sight, ids) =
+            sights.on(call_json, heads.iter().map(|it| it.minion.as_str()).collect())?;
         let mut ids = ids.into_iter().peekable();
         for head in heads {
             // A match of a name that the user may not see would reveal it.
@@ -79,7 +80,8 @@ impl Status {
         filter: ChangeFilter,
         limit: usize,
     ) -> Result<Page<Change>, FleetError> {
-        let Page { items, next } = self.find_changes(&self.policy.viewer(who), filter, limit).await?;
+        let Page { items, next } =
+            self.find_changes(&self.policy.viewer(who), filter, limit).await?;
         let sights: HashMap<_, _> = items.into_iter().collect();
         let rows = self.store.changes_at(&Vec::from_iter(sights.keys().copied())).await?;
         let shown = |row: ChangeRow| sights.get(&row.key).map(|sight| Change::new(row, *sight));
@@ -104,8 +106,8 @@ impl Status {
             let is_last = heads.len() < wanted;
             filter.before = heads.last().map(|head| head.key);
             judged += heads.len();
-            let judging =
-                viewer.judge(began, move |viewer, data| seen(&heads, &mut Sights::new(viewer, data)));
+            let judging = viewer
+                .judge(began, move |viewer, data| seen(&heads, &mut Sights::new(viewer, data)));
             items.extend(judging.await?);
             // Only a further change that the user sees makes a next page, or that would tell of others.
             if items.len() > limit {

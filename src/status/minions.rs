@@ -46,7 +46,8 @@ impl MinionStatusItem {
             self.since = row.since.map(timestamp);
             self.jid = row.jid;
             self.last_highstate = row.highstate_at.map(timestamp);
-            self.highstate_interval_seconds = row.usual_interval.map(|it| it as f64 / SECOND as f64);
+            self.highstate_interval_seconds =
+                row.usual_interval.map(|it| it as f64 / SECOND as f64);
         }
         Ok(())
     }
@@ -101,18 +102,26 @@ impl Status {
             (statuses.is_empty() || statuses.contains(&listed.status))
                 && after.as_ref().is_none_or(|after| *id > after)
         };
-        let mut ids: Vec<_> = roster.minions.iter().filter(is_wanted).map(|(id, _)| id.as_str()).collect();
+        let mut ids: Vec<_> =
+            roster.minions.iter().filter(is_wanted).map(|(id, _)| id.as_str()).collect();
         if ids.len() > limit {
             ids.select_nth_unstable(limit);
             ids.truncate(limit + 1);
         }
         ids.sort_unstable();
         let page = Page::cut(ids, limit, |id| id);
-        Ok(Page { items: self.describe(&roster, &page.items, STATES_IN_LIST).await?, next: page.next })
+        Ok(Page {
+            items: self.describe(&roster, &page.items, STATES_IN_LIST).await?,
+            next: page.next,
+        })
     }
 
     /// `None` if it is unknown, or hidden from this user.
-    pub async fn minion(&self, who: &Principal, id: &str) -> Result<Option<MinionStatusItem>, FleetError> {
+    pub async fn minion(
+        &self,
+        who: &Principal,
+        id: &str,
+    ) -> Result<Option<MinionStatusItem>, FleetError> {
         let roster = self.roster(who, None).await?;
         match roster.minions.contains_key(id) {
             true => Ok(self.describe(&roster, &[id], u32::MAX).await?.pop()),
@@ -156,7 +165,11 @@ impl Status {
         Ok(ids.iter().filter_map(|id| items.remove(*id)).collect())
     }
 
-    pub async fn counts(&self, who: &Principal, target: Option<Target>) -> Result<StatusCounts, FleetError> {
+    pub async fn counts(
+        &self,
+        who: &Principal,
+        target: Option<Target>,
+    ) -> Result<StatusCounts, FleetError> {
         let building = self.store.is_status_building().await?;
         let mut counts = StatusCounts { building, ..StatusCounts::default() };
         for listed in self.roster(who, target).await?.minions.values() {

@@ -48,10 +48,13 @@ impl Members {
         groups: &'a [StatusGroup],
     ) -> HashMap<&'a str, Option<&'a StatusGroup>> {
         files.read_syndics();
-        let keyed = self.keys.iter().flatten().filter(|id| !self.has_syndics || !files.is_syndic(id));
+        let keyed =
+            self.keys.iter().flatten().filter(|id| !self.has_syndics || !files.is_syndic(id));
         let mut all: HashMap<_, _> = keyed.map(|id| (id.as_str(), None)).collect();
         for group in groups {
-            all.extend(group.minions().filter(|id| self.has(id, group)).map(|id| (id, Some(group))));
+            all.extend(
+                group.minions().filter(|id| self.has(id, group)).map(|id| (id, Some(group))),
+            );
         }
         all
     }
@@ -78,14 +81,16 @@ impl Status {
         who: &Principal,
         target: Option<Target>,
     ) -> Result<Roster, FleetError> {
-        let target_fields = DataFields::default().with_targets(target.as_ref().map(Target::matcher));
+        let target_fields =
+            DataFields::default().with_targets(target.as_ref().map(Target::matcher));
         if !target_fields.is_empty() && !self.master.settings().minion_data_cache {
             return Err(FleetError::NoMinionData);
         }
         let (viewer, lister) = (self.policy.viewer(who), self.policy.inventory_viewer(who));
         let fields = target_fields.with_targets(lister.rule_targets());
         let external = self.master.load_accepted_data(fields).await?;
-        let (members, groups) = tokio::join!(self.master.files(Members::read), self.store.status_groups());
+        let (members, groups) =
+            tokio::join!(self.master.files(Members::read), self.store.status_groups());
         let (members, groups) = (members??, groups?);
         let reading = self.master.files(move |files| {
             let data = files.minion_data_with(&external);
@@ -96,7 +101,9 @@ impl Status {
                 let Some(call_json) = &group.call_json else { continue };
                 let ids = group.minions().filter(|id| all.contains_key(id)).collect();
                 let listed = Listed { status: group.status, is_hidden: false };
-                minions.extend(sights.on(call_json, ids)?.1.into_iter().map(|id| (id.to_owned(), listed)));
+                minions.extend(
+                    sights.on(call_json, ids)?.1.into_iter().map(|id| (id.to_owned(), listed)),
+                );
             }
             let others = all.keys().filter(|id| !minions.contains_key(**id));
             let mut others: Vec<_> = others.map(|id| (*id).to_owned()).collect();

@@ -39,12 +39,18 @@ impl<'a> Sights<'a> {
             JobAccess::Decided(Visibility::Hidden) => (Sight::Hidden, None),
             JobAccess::Decided(Visibility::Whole) => (Sight::Whole, None),
             JobAccess::Decided(Visibility::Outline(it)) => (outline(it.shows_states), None),
-            JobAccess::ByMinion { coverage, shows_states } => (outline(shows_states), Some(coverage)),
+            JobAccess::ByMinion { coverage, shows_states } => {
+                (outline(shows_states), Some(coverage))
+            }
         }
     }
 
     /// How much the user sees of runs of this call, and on which of these minions.
-    pub fn on<'i>(&mut self, call_json: &str, ids: Vec<&'i str>) -> io::Result<(Sight, Vec<&'i str>)> {
+    pub fn on<'i>(
+        &mut self,
+        call_json: &str,
+        ids: Vec<&'i str>,
+    ) -> io::Result<(Sight, Vec<&'i str>)> {
         if self.viewer.sees_every_job() {
             return Ok((Sight::Whole, ids));
         }

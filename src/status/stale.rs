@@ -61,7 +61,10 @@ impl Status {
     }
 
     /// Gives the watch that goes on. After an error there is none, since no run may have been stored.
-    pub(super) async fn check_stale(&self, last: Option<Watch>) -> Result<Option<Watch>, FleetError> {
+    pub(super) async fn check_stale(
+        &self,
+        last: Option<Watch>,
+    ) -> Result<Option<Watch>, FleetError> {
         let Ok(connection) = self.master.connection() else { return Ok(None) };
         let now = now_in_micros();
         let mut watch = Watch::until(last, connection, now);
@@ -125,8 +128,14 @@ mod tests {
     #[test]
     fn a_new_connection_a_pause_or_a_jump_of_the_clock_ends_a_watch() {
         let start_after = |connection, now| {
-            Watch::until(Some(Watch::until(None, 1, 100 * SECOND)), connection, now * SECOND).times.start / SECOND
+            Watch::until(Some(Watch::until(None, 1, 100 * SECOND)), connection, now * SECOND)
+                .times
+                .start
+                / SECOND
         };
-        assert_eq!([(1, 105), (2, 105), (1, 200), (1, 99)].map(|(it, now)| start_after(it, now)), [100, 105, 200, 99]);
+        assert_eq!(
+            [(1, 105), (2, 105), (1, 200), (1, 99)].map(|(it, now)| start_after(it, now)),
+            [100, 105, 200, 99]
+        );
     }
 }

@@ -37,8 +37,10 @@ impl<'a> Sufferers<'a> {
         listed: &HashMap<String, Listed>,
         sights: &mut Sights,
     ) -> io::Result<(Sight, Self)> {
-        let mut minions: Vec<_> = group.minions().filter(|(id, _)| listed.contains_key(*id)).collect();
-        let (sight, seen) = sights.on(&group.call_json, minions.iter().map(|(id, _)| *id).collect())?;
+        let mut minions: Vec<_> =
+            group.minions().filter(|(id, _)| listed.contains_key(*id)).collect();
+        let (sight, seen) =
+            sights.on(&group.call_json, minions.iter().map(|(id, _)| *id).collect())?;
         // `seen` keeps their order.
         let mut seen = seen.into_iter().peekable();
         minions.retain(|(id, _)| sight.shows_states() && seen.next_if_eq(id).is_some());
@@ -113,7 +115,8 @@ impl Status {
         let mut statuses = statuses.to_vec();
         statuses.sort_unstable();
         statuses.dedup();
-        let (roster, groups) = tokio::join!(self.roster(who, target), self.store.finding_groups(&statuses));
+        let (roster, groups) =
+            tokio::join!(self.roster(who, target), self.store.finding_groups(&statuses));
         let (roster, groups) = (Arc::new(roster?), groups?);
         let listed = Arc::clone(&roster);
         let tallying = self.judge(&roster, move |sights| {
@@ -126,7 +129,8 @@ impl Status {
             }
             let states = tallies.iter().map(|((status, key), tally)| tally.summary(*status, *key));
             let sorted: BTreeMap<_, _> = states.map(|it| (sort_key(&it.state), it)).collect();
-            let rest = sorted.into_iter().filter(|(key, _)| after.as_ref().is_none_or(|it| key > it));
+            let rest =
+                sorted.into_iter().filter(|(key, _)| after.as_ref().is_none_or(|it| key > it));
             Ok(Page::cut(rest, limit, |(key, _)| key))
         });
         let Page { items, next } = tallying.await?;
@@ -171,7 +175,8 @@ impl Status {
         key: &str,
     ) -> Result<Option<FleetStateDetail>, FleetError> {
         let Some((status, key)) = parse_key(key) else { return Ok(None) };
-        let (roster, groups) = tokio::join!(self.roster(who, target), self.store.finding_groups_of(status, key));
+        let (roster, groups) =
+            tokio::join!(self.roster(who, target), self.store.finding_groups_of(status, key));
         let (roster, groups) = (Arc::new(roster?), groups?);
         let listed = Arc::clone(&roster);
         let tallying = self.judge(&roster, move |sights| {
@@ -185,7 +190,8 @@ impl Status {
                     by_comment.entry(comment).or_default().0.extend(minions.0);
                 }
             }
-            let owned = |minions: &Sufferers| Vec::from_iter(minions.ids().into_iter().map(String::from));
+            let owned =
+                |minions: &Sufferers| Vec::from_iter(minions.ids().into_iter().map(String::from));
             let mut messages: Vec<_> = (by_comment.into_iter())
                 .map(|(comment, minions)| StateMessage {
                     comment,
@@ -194,7 +200,8 @@ impl Status {
                     jid: String::new(),
                 })
                 .collect();
-            messages.sort_by_cached_key(|it| (Reverse(it.minions.len()), it.since, it.comment.clone()));
+            messages
+                .sort_by_cached_key(|it| (Reverse(it.minions.len()), it.since, it.comment.clone()));
             messages.truncate(MOST_MESSAGES);
             Ok((tally.summary(status, key), owned(&tally.minions), messages))
         });
@@ -203,7 +210,8 @@ impl Status {
         let wanted: Vec<_> = samples.chain([&first]).map(|id| (id.as_str(), status, key)).collect();
         let findings = self.seen_findings(&roster, &wanted).await?;
         messages.retain_mut(|message| {
-            let found = message.minions.first().and_then(|id| findings.get(&(id.clone(), status, key)));
+            let found =
+                message.minions.first().and_then(|id| findings.get(&(id.clone(), status, key)));
             found.map(|(_, row)| message.jid.clone_from(&row.jid)).is_some()
         });
         let Some((sight, row)) = findings.get(&(first, status, key)) else { return Ok(None) };
@@ -212,7 +220,11 @@ impl Status {
         Ok(Some(FleetStateDetail { state, first, minions, messages }))
     }
 
-    async fn first_minion(&self, roster: &Roster, row: FindingRow) -> Result<FirstMinion, FleetError> {
+    async fn first_minion(
+        &self,
+        roster: &Roster,
+        row: FindingRow,
+    ) -> Result<FirstMinion, FleetError> {
         let runs = self.store.logged_runs(&row.minion).await?;
         let judging = self.judge(roster, move |sights| {
             let mut seen = HashMap::new();

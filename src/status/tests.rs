@@ -37,7 +37,8 @@ impl Site {
 
     async fn all_shown_to(&self, who: &Principal) -> String {
         let minions = self.gateway.status.minions(who, None, &[], None, 100).await.unwrap().items;
-        let mut shown = vec![json!(minions), self.failing(who).await, self.changes_named(who, None).await];
+        let mut shown =
+            vec![json!(minions), self.failing(who).await, self.changes_named(who, None).await];
         for state in self.failing(&user("ann")).await.as_array().unwrap() {
             let detail = self.gateway.status.state(who, None, state["key"].as_str().unwrap());
             shown.push(json!(detail.await.unwrap()));
@@ -75,11 +76,20 @@ async fn a_state_has_its_minions_by_message_and_causes_come_first() {
     let [good, first, second] = [300, 200, 100].map(seconds_ago);
     save_states(site.store(), &good, "state.apply", &[("web2", "a b z")]).await;
     save_states(site.store(), &first, "state.apply", &[("web2", "a! b^ z")]).await;
-    save_states(site.store(), &second, "state.apply", &[("web1", "a! b^ z"), ("db1", "a^ b^ c! z")]).await;
+    save_states(
+        site.store(),
+        &second,
+        "state.apply",
+        &[("web1", "a! b^ z"), ("db1", "a^ b^ c! z")],
+    )
+    .await;
     save_states(site.store(), &seconds_ago(50), "state.test", &[("web1", "a! b^ z?")]).await;
 
     let failing = site.failing(&ann).await;
-    assert_eq!((column(&failing, "id"), column(&failing, "count")), (json!(["a", "c", "b", "z"]), json!([3, 1, 3, 1])));
+    assert_eq!(
+        (column(&failing, "id"), column(&failing, "count")),
+        (json!(["a", "c", "b", "z"]), json!([3, 1, 3, 1]))
+    );
     let one = status.states(&ann, None, &FAULTS, None, 3).await.unwrap();
     let two = status.states(&ann, None, &FAULTS, one.next, 3).await.unwrap();
     assert_eq!((json!(two.items), two.next), (json!([failing[3]]), None));
@@ -106,7 +116,13 @@ async fn a_limited_user_sees_of_each_run_what_they_would_of_its_job() {
     let (store, bob) = (site.store(), on_webs());
     let everywhere = [("web1", "a! b+ z"), ("db1", "a! b+ unseen! z")];
     save_states(store, &seconds_ago(300), "state.apply", &everywhere).await;
-    save_states(store, &seconds_ago(200), "state.apply app pillar={a:1}", &[("web2", "unseen! unseen2+")]).await;
+    save_states(
+        store,
+        &seconds_ago(200),
+        "state.apply app pillar={a:1}",
+        &[("web2", "unseen! unseen2+")],
+    )
+    .await;
     let spec = call("state.apply broken");
     let error = result_row(&spec, "web1", &json!(["Rendering failed: unseen"]));
     store.save_job(&job_row(&seconds_ago(150), &spec), true, &[error]).await.unwrap();
@@ -117,24 +133,35 @@ async fn a_limited_user_sees_of_each_run_what_they_would_of_its_job() {
     let shown = site.all_shown_to(&bob).await;
     assert!(shown.contains("no source") && shown.contains("render_error"));
     for hidden in ["unseen", "db1", "/etc/", "diff"] {
-        assert!(site.all_shown_to(&user("ann")).await.contains(hidden) && !shown.contains(hidden), "{hidden}");
+        assert!(
+            site.all_shown_to(&user("ann")).await.contains(hidden) && !shown.contains(hidden),
+            "{hidden}"
+        );
     }
     assert_eq!(site.gateway.status.minion(&bob, "web2").await.unwrap().unwrap().failed_count, 0);
     assert!(site.gateway.status.minion(&bob, "db1").await.unwrap().is_none());
     for (name, minions) in [("b", json!(["web1"])), ("/etc/b", json!([])), ("unseen2", json!([]))] {
-        assert_eq!(column(&site.changes_named(&bob, Some(name)).await, "minion"), minions, "{name}");
+        assert_eq!(
+            column(&site.changes_named(&bob, Some(name)).await, "minion"),
+            minions,
+            "{name}"
+        );
     }
 
     // Their own run shows whole, and one that they could not have run shows nothing.
     let own = seconds_ago(100);
     store.claim_jid(&own, &Owner { identity: bob.identity.clone(), api_key: None }).await.unwrap();
     save_states(store, &own, "state.apply app pillar={a:1}", &[("web1", "mine+")]).await;
-    assert_eq!(column(&site.changes_named(&bob, Some("/etc/mine")).await, "changes"), json!([{"diff": "+mine"}]));
+    assert_eq!(
+        column(&site.changes_named(&bob, Some("/etc/mine")).await, "changes"),
+        json!([{"diff": "+mine"}])
+    );
     save_states(store, &seconds_ago(50), "state.highstate", &[("web2", "unseen! z")]).await;
     assert_eq!(site.statuses(&bob).await, "web1:failed web2:hidden");
     let counts = site.gateway.status.counts(&bob, None).await.unwrap();
     assert_eq!((counts.total, counts.failed, counts.unknown, counts.hidden), (2, 1, 1, 1));
-    let failed = site.gateway.status.minions(&bob, None, &[MinionStatus::Failed], None, 9).await.unwrap();
+    let failed =
+        site.gateway.status.minions(&bob, None, &[MinionStatus::Failed], None, 9).await.unwrap();
     assert_eq!(failed.items.len(), 1);
     assert_eq!(site.statuses(&user("bob")).await, "web1:hidden web2:hidden");
 }
@@ -147,15 +174,21 @@ async fn a_limited_users_changes_are_found_among_many_others_in_a_few_queries() 
     save_states(site.store(), &seconds_ago(900), "state.apply", &[("web1", "a+ b+ c+")]).await;
     let words = Vec::from_iter((0..400).map(|number| format!("s{number}+"))).join(" ");
     for number in 0..10 {
-        save_states(site.store(), &seconds_ago(800 - number), "state.apply", &[("db1", &words)]).await;
+        save_states(site.store(), &seconds_ago(800 - number), "state.apply", &[("db1", &words)])
+            .await;
     }
-    let (one, reads) = reads_of(site.gateway.status.changes(&bob, ChangeFilter::default(), 2)).await;
+    let (one, reads) =
+        reads_of(site.gateway.status.changes(&bob, ChangeFilter::default(), 2)).await;
     let one = one.unwrap();
     assert!(reads.rows < 1200, "{reads:?}");
     let before = ChangeKey::parse(&one.next.unwrap());
-    let two = site.gateway.status.changes(&bob, ChangeFilter { before, ..ChangeFilter::default() }, 2);
+    let two =
+        site.gateway.status.changes(&bob, ChangeFilter { before, ..ChangeFilter::default() }, 2);
     let two = two.await.unwrap();
-    assert_eq!((column(&json!(one.items), "id"), column(&json!(two.items), "id")), (json!(["c", "b"]), json!(["a"])));
+    assert_eq!(
+        (column(&json!(one.items), "id"), column(&json!(two.items), "id")),
+        (json!(["c", "b"]), json!(["a"]))
+    );
     assert!(two.next.is_none());
 }
 
@@ -182,7 +215,10 @@ async fn only_watched_time_makes_a_minion_stale_and_a_setting_replaces_its_rhyth
         (60, "db1:stale web1:stale web2:unknown"),
         (0, "db1:clean web1:clean web2:unknown"),
     ] {
-        site.reconfigure(json!({"saltgate": {"python": "/nonexistent", "stale_after_seconds": seconds}})).await;
+        site.reconfigure(
+            json!({"saltgate": {"python": "/nonexistent", "stale_after_seconds": seconds}}),
+        )
+        .await;
         status.tidy(false).await.unwrap();
         status.mark_stale(ago(2600)..now).await.unwrap();
         assert_eq!(site.statuses(&ann).await, wanted);
@@ -194,14 +230,23 @@ async fn a_minion_leaves_with_its_key_unless_it_is_behind_a_syndic() {
     for (has_syndics, others) in [(false, ""), (true, "edge1:failed ")] {
         let site = Site::with(json!({"order_masters": has_syndics})).await;
         let ann = user("ann");
-        save_states(site.store(), &seconds_ago(9), "state.apply", &[("db1", "a! b+ z"), ("edge1", "a! z")]).await;
+        save_states(
+            site.store(),
+            &seconds_ago(9),
+            "state.apply",
+            &[("db1", "a! b+ z"), ("edge1", "a! z")],
+        )
+        .await;
         pass(40).await;
         std::fs::remove_file(site.gateway.config().master.pki_dir.join("minions/db1")).unwrap();
         assert_eq!(site.statuses(&ann).await, format!("{others}web1:unknown web2:unknown"));
         assert_eq!(site.failing(&ann).await.as_array().unwrap().len(), usize::from(has_syndics));
         pass(40).await;
         site.accept("db1");
-        assert_eq!(site.statuses(&ann).await, format!("db1:unknown {others}web1:unknown web2:unknown"));
+        assert_eq!(
+            site.statuses(&ann).await,
+            format!("db1:unknown {others}web1:unknown web2:unknown")
+        );
         assert_eq!(column(&site.changes_named(&ann, None).await, "minion"), json!(["db1"]));
     }
 }
@@ -214,13 +259,20 @@ async fn the_status_is_built_from_a_history_that_has_none() {
     let _clock = crate::testing::hold_clock();
     let old = Store::open(folder.path(), None).await.unwrap();
     let spec = call("state.apply");
-    let plain = |minion, words| ResultRow { reports: Vec::new(), ..result_row(&spec, minion, &states(words)) };
+    let plain = |minion, words| ResultRow {
+        reports: Vec::new(),
+        ..result_row(&spec, minion, &states(words))
+    };
     let jids: Vec<_> = (0..210).map(|number| seconds_ago(9000 - number)).collect();
     for (number, jid) in jids.iter().enumerate() {
         let row = plain("web1", if number < 3 { "a+ z" } else { "a! z" });
         old.save_job(&job_row(jid, &spec), true, &[row]).await.unwrap();
     }
-    let thinned = ResultRow { thinned: true, return_json: Some(states("b!").to_string()), ..plain("web2", "b! z") };
+    let thinned = ResultRow {
+        thinned: true,
+        return_json: Some(states("b!").to_string()),
+        ..plain("web2", "b! z")
+    };
     let gone = ResultRow { return_json: None, ..plain("db1", "a! z") };
     old.save_job(&job_row(&seconds_ago(200), &spec), true, &[plain("web2", "a! z")]).await.unwrap();
     old.save_job(&job_row(&seconds_ago(100), &spec), true, &[thinned, gone]).await.unwrap();
@@ -231,7 +283,10 @@ async fn the_status_is_built_from_a_history_that_has_none() {
 
     let status = &site.gateway.status;
     assert!(status.counts(&ann, None).await.unwrap().building);
-    eventually("the build", async || (!status.counts(&ann, None).await.unwrap().building).then_some(())).await;
+    eventually("the build", async || {
+        (!status.counts(&ann, None).await.unwrap().building).then_some(())
+    })
+    .await;
     assert_eq!(site.statuses(&ann).await, "db1:failed web1:failed web2:failed");
     assert_eq!(status.minion(&ann, "web1").await.unwrap().unwrap().since, Some(jids[3].time()));
     let web2 = status.minion(&ann, "web2").await.unwrap().unwrap();

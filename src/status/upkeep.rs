@@ -60,10 +60,18 @@ impl Status {
         let ages = self.store.save_clock().await?;
         let retention = Retention { age: own.history.age, bytes: own.changes_bytes };
         if let dropped @ 1.. = self.store.sweep_changes(retention, &ages).await? {
-            tracing::warn!(dropped, "the changes are at `changes_megabytes`: they go before `history_seconds`");
+            tracing::warn!(
+                dropped,
+                "the changes are at `changes_megabytes`: they go before `history_seconds`"
+            );
         }
         self.store.sweep_watches().await?;
-        Ok(self.store.idle_minions(own.history.age.as_secs_f64(), &ages).await?.into_iter().collect())
+        Ok(self
+            .store
+            .idle_minions(own.history.age.as_secs_f64(), &ages)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     /// A minion leaves with its key. One whose key cannot be seen from here leaves once it is idle.

@@ -292,7 +292,11 @@ impl Store {
         let is_heavy = rows.iter().any(|row| has_large_return(&row.return_json));
         let encoding = offload(is_heavy, move || {
             let rows = rows.into_iter().map(|row| EncodedResult::new(row, &mut dictionaries));
-            EncodedResults { rows: rows.collect(), dictionaries: Some(dictionaries), has_dropped_returns: false }
+            EncodedResults {
+                rows: rows.collect(),
+                dictionaries: Some(dictionaries),
+                has_dropped_returns: false,
+            }
         });
         encoding.await
     }

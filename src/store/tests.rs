@@ -124,7 +124,7 @@ fn result(minion: &str, outcome: &str) -> ResultRow {
         return_json: Some("1".into()),
         states: None,
         thinned: false,
-reports: Vec::new(),
+        reports: Vec::new(),
         precedence: Precedence::Normal,
     }
 }

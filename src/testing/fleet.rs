@@ -82,7 +82,7 @@ pub(crate) async fn store_job(
         return_json: None,
         states: None,
         thinned: false,
-reports: Vec::new(),
+        reports: Vec::new(),
         precedence: Precedence::Normal,
     };
     store.save_job(&job, true, &Vec::from_iter(results.into_iter().map(row))).await.unwrap();

@@ -55,7 +55,7 @@ impl MinionResult {
             return_json: answer.filter(|_| with_return).and_then(|answer| answer.value_json()),
             states: answer.and_then(|answer| answer.facts.states),
             thinned: false,
-reports: Vec::new(),
+            reports: Vec::new(),
             precedence: self.precedence,
         }
     }

@@ -245,7 +245,10 @@ pub(crate) async fn forget_secrets(
 
 /// The status outlives jobs, so it is searched by its own calls. It keeps too little of a return to
 /// tell whether that repeats a secret, so all text goes that may.
-async fn forget_secrets_in_status(store: &Store, settings: &MaskSettings) -> Result<(), StoreError> {
+async fn forget_secrets_in_status(
+    store: &Store,
+    settings: &MaskSettings,
+) -> Result<(), StoreError> {
     for stored in store.status_calls().await? {
         let call = RunCall::from_json(&stored);
         let spec = call.spec();

@@ -7,7 +7,9 @@ use utoipa::ToSchema;
 use super::verdict::StateSet;
 use super::{StateKey, clip, short_digest};
 use crate::model::state_run::{State, StateResult};
-use crate::model::{Map, STATE_KEY_SEPARATOR, StateCounts, StateRun, as_list, comment_without_name};
+use crate::model::{
+    Map, STATE_KEY_SEPARATOR, StateCounts, StateRun, as_list, comment_without_name,
+};
 use crate::python;
 
 /// Of each result: failed, would change, and changed.
@@ -87,7 +89,11 @@ pub(crate) struct StateDigest {
 /// The module, id and function in a state's key.
 fn key_parts(key: &str) -> (&str, &str, &str) {
     let (module, rest) = split_at_separator(key);
-    (module, split_at_separator(rest).0, rest.rsplit(STATE_KEY_SEPARATOR).next().unwrap_or_default())
+    (
+        module,
+        split_at_separator(rest).0,
+        rest.rsplit(STATE_KEY_SEPARATOR).next().unwrap_or_default(),
+    )
 }
 
 fn key_of(state: &State) -> StateKey {
@@ -211,8 +217,8 @@ impl Room {
         }
         // These list each package or file that they changed.
         let (module, _, function) = key_parts(state.key);
-        let is_listing = module == "pkg"
-            || (module == "file" && matches!(function, "recurse" | "directory"));
+        let is_listing =
+            module == "pkg" || (module == "file" && matches!(function, "recurse" | "directory"));
         let listed = changes.as_object().filter(|_| is_listing).into_iter().flat_map(Map::keys);
         let mut names: Vec<_> = listed.take(self.names).map(|it| short_digest(&[it])).collect();
         self.names -= names.len();

@@ -15,7 +15,7 @@ mod tests;
 mod verdict;
 
 pub(crate) use digest::{NotableState, StateDigest, StateKind, StateText};
-pub(crate) use report::{RunReport, Returns, runs_states};
+pub(crate) use report::{Returns, RunReport, runs_states};
 pub(crate) use run_call::RunCall;
 pub(crate) use run_log::{Run, prune};
 use serde::{Deserialize, Serialize};

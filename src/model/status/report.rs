@@ -92,7 +92,9 @@ impl StateCall {
             _ if self.function == "state.test" => Some(true),
             None | Some(Value::Null) => {
                 let mut spellings = self.arguments.iter();
-                spellings.any(|(name, it)| name.eq_ignore_ascii_case("test") && flag(it)).then_some(true)
+                spellings
+                    .any(|(name, it)| name.eq_ignore_ascii_case("test") && flag(it))
+                    .then_some(true)
             }
             // To Salt anything else is a yes, even 0 and the text "False".
             Some(value) => Some(*value != false),

@@ -77,7 +77,9 @@ impl RunCall {
     /// A text that cannot be read gives a call that only those see who see every job.
     pub fn from_json(text: &str) -> Self {
         // `Value`'s own parser gives some keys a special meaning, and arguments can have any key.
-        let Ok(Value::Object(mut fields)) = crate::json::parse(text) else { return Self::default() };
+        let Ok(Value::Object(mut fields)) = crate::json::parse(text) else {
+            return Self::default();
+        };
         let mut take = |name| fields.shift_remove(name).unwrap_or_default();
         let (function, arguments) = (take("fun"), take("arg"));
         Self { function, arguments, ..serde_json::from_value(fields.into()).unwrap_or_default() }

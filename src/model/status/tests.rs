@@ -55,13 +55,22 @@ fn the_worst_state_decides_and_since_is_when_that_began() {
 #[test]
 fn only_a_whole_highstate_clears_states_that_it_did_not_run() {
     let broken = "state.apply: a! b z";
-    for whole in ["state.apply", "state.highstate", "state.apply saltenv=base", "state.apply pillar={v:1}"] {
+    for whole in
+        ["state.apply", "state.highstate", "state.apply saltenv=base", "state.apply pillar={v:1}"]
+    {
         check(&[broken, &format!("{whole}: b z")], Clean, 1, 0);
     }
     for partial in [
-        "state.apply app", "state.apply mods=app", "state.sls app", "state.sls_id b app",
-        "state.top other.sls", "state.single file.managed b", "state.apply exclude=app",
-        "state.highstate saltenv=dev", "state.apply whitelist=app", "state.apply pillarenv=dev",
+        "state.apply app",
+        "state.apply mods=app",
+        "state.sls app",
+        "state.sls_id b app",
+        "state.top other.sls",
+        "state.single file.managed b",
+        "state.apply exclude=app",
+        "state.highstate saltenv=dev",
+        "state.apply whitelist=app",
+        "state.apply pillarenv=dev",
         "state.apply <redacted>",
     ] {
         check(&[broken, &format!("{partial}: b z")], Failed, 0, 1);
@@ -89,11 +98,20 @@ fn a_run_that_ends_with_a_failure_may_have_left_states_out() {
 #[test]
 fn a_dry_run_sets_and_clears_drift_and_clears_no_real_failure() {
     for dry in [
-        "state.test", "state.apply test=True", "state.apply test=yes", "state.apply Test=True",
-        "state.apply test=0", "state.highstate true",
+        "state.test",
+        "state.apply test=True",
+        "state.apply test=yes",
+        "state.apply Test=True",
+        "state.apply test=0",
+        "state.highstate true",
     ] {
         check(&["state.apply: a z", &format!("{dry}: a? z")], Drifted, 1, 1);
-        check(&["state.apply: a+ z", &format!("{dry}: a? z"), &format!("{dry}: a z")], Changed, 2, 0);
+        check(
+            &["state.apply: a+ z", &format!("{dry}: a? z"), &format!("{dry}: a z")],
+            Changed,
+            2,
+            0,
+        );
         check(&["state.apply: a! z", &format!("{dry}: a z")], Failed, 0, 1);
     }
     check(&["state.apply: a! z", "state.sls app true: a z"], Failed, 0, 1);
@@ -101,7 +119,12 @@ fn a_dry_run_sets_and_clears_drift_and_clears_no_real_failure() {
     check(&["state.test: a? z", "state.apply: a+ z"], Changed, 1, 0);
     check(&["state.test: a! z"], Failed, 0, 1);
     check(&["state.test: a! z", "state.test: a z"], Clean, 1, 0);
-    check(&["state.test: a! z", "state.apply: a! z", "state.test: a! z", "state.test: a z"], Failed, 0, 1);
+    check(
+        &["state.test: a! z", "state.apply: a! z", "state.test: a! z", "state.test: a z"],
+        Failed,
+        0,
+        1,
+    );
 }
 
 #[test]
@@ -114,7 +137,9 @@ fn a_minion_that_only_tests_drifts_and_a_state_that_only_tests_hides_no_mend() {
 
 #[test]
 fn a_render_error_fails_until_the_same_files_render() {
-    for error in [r#"["Rendering SLS 'base:app' failed"]"#, r#""The minion function caused an exception""#] {
+    for error in
+        [r#"["Rendering SLS 'base:app' failed"]"#, r#""The minion function caused an exception""#]
+    {
         let (highstate, app) = (format!("state.apply: {error}"), format!("state.sls app: {error}"));
         check(&["state.apply: a! z", &highstate], Failed, 0, 2);
         check(&[&highstate, "state.apply app: a"], Failed, 0, 1);
@@ -161,8 +186,13 @@ fn each_state_function_of_a_list_counts() {
 #[test]
 fn a_failure_names_its_first_run_and_the_last_good_one() {
     let runs = runs_of(&[
-        "state.apply: a z", "state.apply: a+ z", "state.apply other: b", "state.test: a z",
-        "state.apply: a! z", "state.apply app: a! z", "state.apply other: b",
+        "state.apply: a z",
+        "state.apply: a+ z",
+        "state.apply other: b",
+        "state.test: a z",
+        "state.apply: a! z",
+        "state.apply app: a! z",
+        "state.apply other: b",
     ]);
     let standing = standing(&runs);
     let (_, finding) = standing.findings().next().unwrap();
@@ -202,7 +232,8 @@ fn a_rhythm_is_learned_from_a_schedule_or_from_regular_runs_but_not_from_a_perso
 
 #[test]
 fn what_is_kept_of_a_huge_run_is_bounded_and_still_fails() {
-    let words: Vec<_> = (0..3000).map(|number| format!("s{number}{}", ["!", "+"][number % 2])).collect();
+    let words: Vec<_> =
+        (0..3000).map(|number| format!("s{number}{}", ["!", "+"][number % 2])).collect();
     let mut value = states(&words.join(" "));
     for state in value.as_object_mut().unwrap().values_mut() {
         state["comment"] = "é".repeat(2000).into();
@@ -215,7 +246,11 @@ fn what_is_kept_of_a_huge_run_is_bounded_and_still_fails() {
     };
     assert!(report.states.iter().map(bytes_of).sum::<usize>() < 512 << 10);
     assert!(report.states.iter().filter_map(|it| it.change.as_ref()).all(|it| it.is_truncated));
-    let unlisted = report.states.iter().filter_map(|it| it.text.as_ref()).filter(|it| it.kind == StateKind::Unlisted);
+    let unlisted = report
+        .states
+        .iter()
+        .filter_map(|it| it.text.as_ref())
+        .filter(|it| it.kind == StateKind::Unlisted);
     assert_eq!(Vec::from_iter(unlisted.map(|it| &*it.comment)), ["1000 states are not listed."; 2]);
     assert_eq!(report.verdict.failed.len(), 501);
 }
@@ -228,17 +263,31 @@ fn stored_digests_never_change() {
 fn any_steps(most: usize) -> impl Strategy<Value = Vec<String>> {
     let line = prop::sample::select(
         &[
-            "state.apply@s", "state.apply@s", "state.apply", "state.test", "state.apply app",
-            "state.sls db test=True", "state.single a.b c", "state.apply saltenv=dev",
+            "state.apply@s",
+            "state.apply@s",
+            "state.apply",
+            "state.test",
+            "state.apply app",
+            "state.sls db test=True",
+            "state.single a.b c",
+            "state.apply saltenv=dev",
         ][..],
     );
-    let mark = || prop::sample::select(&[Some(""), Some(""), Some("+"), Some("?"), Some("!"), None][..]);
-    let step = (line, [mark(), mark(), mark()], 0..12, 1..6_usize).prop_map(|(line, marks, dice, times)| {
-        let words = ["a", "b", "c"].iter().zip(marks).filter_map(|(id, it)| Some(format!("{id}{}", it?)));
-        let returned = if dice == 0 { r#"["no"]"#.into() } else { Vec::from_iter(words).join(" ") };
-        vec![format!("{line}: {returned}"); times]
-    });
-    prop::collection::vec(step, 1..most).prop_map(move |steps| steps.concat().into_iter().take(most).collect())
+    let mark =
+        || prop::sample::select(&[Some(""), Some(""), Some("+"), Some("?"), Some("!"), None][..]);
+    let step = (line, [mark(), mark(), mark()], 0..12, 1..6_usize).prop_map(
+        |(line, marks, dice, times)| {
+            let words = ["a", "b", "c"]
+                .iter()
+                .zip(marks)
+                .filter_map(|(id, it)| Some(format!("{id}{}", it?)));
+            let returned =
+                if dice == 0 { r#"["no"]"#.into() } else { Vec::from_iter(words).join(" ") };
+            vec![format!("{line}: {returned}"); times]
+        },
+    );
+    prop::collection::vec(step, 1..most)
+        .prop_map(move |steps| steps.concat().into_iter().take(most).collect())
 }
 
 /// The log after these arrivals, each at its time, with pruning after each.

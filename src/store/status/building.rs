@@ -24,7 +24,8 @@ pub(crate) struct UnreadJobs {
 impl Store {
     /// Notes the time from which runs are news, unless that is known.
     pub async fn begin_status(&self) -> Result<(), StoreError> {
-        let update = sql("UPDATE status_build SET began_at = $1 WHERE began_at IS NULL OR began_at > $1");
+        let update =
+            sql("UPDATE status_build SET began_at = $1 WHERE began_at IS NULL OR began_at > $1");
         update.bind(now_in_micros()).run(&self.database).await.map(drop)
     }
 
@@ -49,7 +50,8 @@ impl Store {
     pub async fn unread_jobs(&self) -> Result<Option<UnreadJobs>, StoreError> {
         let Some(below) = self.unread_below().await? else { return Ok(None) };
         let jids = sql("SELECT jid FROM jobs WHERE jid < $1 ORDER BY jid DESC LIMIT $2");
-        let jids: Vec<String> = jids.bind(&below).bind(JOBS_PER_STEP).column(&self.database).await?;
+        let jids: Vec<String> =
+            jids.bind(&below).bind(JOBS_PER_STEP).column(&self.database).await?;
         let select = sql("SELECT * FROM jobs WHERE jid").then_in(&jids);
         let select = select.then(" AND function LIKE '%state.%' ORDER BY jid DESC");
         let next_below = jids.last().filter(|_| jids.len() == JOBS_PER_STEP as usize).cloned();
@@ -73,7 +75,11 @@ impl Store {
 
     /// Adds runs from the history, and notifies nobody. False, with nothing added, if the job's data
     /// has been deleted since `job` was read.
-    pub async fn add_old_runs(&self, job: &JobRow, runs: Vec<MinionRuns<'_>>) -> Result<bool, StoreError> {
+    pub async fn add_old_runs(
+        &self,
+        job: &JobRow,
+        runs: Vec<MinionRuns<'_>>,
+    ) -> Result<bool, StoreError> {
         let mut transaction = self.database.begin().await?;
         // This locks the job's row, so a deletion of its data comes wholly before or after.
         let lock = sql("UPDATE jobs SET bytes = bytes WHERE jid = $1 RETURNING *").bind(&job.jid);
@@ -87,7 +93,9 @@ impl Store {
 
     /// After a copy has added rows: they may be older than the deletion of a job's data, what was
     /// derived no longer fits the logs, and the jobs may be older than the status.
-    pub(in crate::store) async fn revise_status_after_copy(transaction: &mut Transaction) -> Result<(), StoreError> {
+    pub(in crate::store) async fn revise_status_after_copy(
+        transaction: &mut Transaction,
+    ) -> Result<(), StoreError> {
         let deleted = sql("SELECT jid FROM jobs WHERE data_deleted AND function LIKE '%state.%'");
         for jid in deleted.column::<String>(&mut *transaction).await? {
             Erased::Job(&jid).erase_data(transaction).await?;

@@ -7,8 +7,8 @@ use super::micros;
 use super::recording::{MinionRuns, RunJob, insert_rows};
 use crate::compression;
 use crate::config::Retention;
-use crate::model::status::{Micros, short_digest};
 use crate::model::StateResult;
+use crate::model::status::{Micros, short_digest};
 use crate::store::database::Transaction;
 use crate::store::job_listing::distinct;
 use crate::store::sql::{Sql, sql};
@@ -108,8 +108,14 @@ impl ChangeFilter {
         // SQLite reads the tables of a `CROSS JOIN` in the order in which they are written.
         let (tables, by) = match (name, is_narrow) {
             (None, _) => ("TRUE AS is_id FROM state_changes AS c WHERE TRUE", "c"),
-            (Some(_), true) => ("n.is_id FROM state_changes AS c CROSS JOIN state_change_names AS n WHERE n.at = c.at AND n.id = c.id", "c"),
-            (Some(_), false) => ("n.is_id FROM state_change_names AS n CROSS JOIN state_changes AS c WHERE n.at = c.at AND n.id = c.id", "n"),
+            (Some(_), true) => (
+                "n.is_id FROM state_changes AS c CROSS JOIN state_change_names AS n WHERE n.at = c.at AND n.id = c.id",
+                "c",
+            ),
+            (Some(_), false) => (
+                "n.is_id FROM state_change_names AS n CROSS JOIN state_changes AS c WHERE n.at = c.at AND n.id = c.id",
+                "n",
+            ),
         };
         let mut select = sql(format!("SELECT c.at, c.id, c.minion, c.call_json, {tables}"))
             .then_if(" AND n.name = ?", name)
@@ -148,7 +154,8 @@ impl Store {
                 own.extend(state.text.iter().map(|text| (short_digest(&[&text.id]), true)));
                 let text_json = state.text.as_ref().and_then(|it| serde_json::to_string(it).ok());
                 let texts = text_json.iter().chain(&change.json).chain([&job.call_json]);
-                let bytes = ROW_BYTES + NAME_BYTES * own.len() + texts.map(String::len).sum::<usize>();
+                let bytes =
+                    ROW_BYTES + NAME_BYTES * own.len() + texts.map(String::len).sum::<usize>();
                 rows.push(vec![
                     at.into(),
                     id.into(),
@@ -166,7 +173,8 @@ impl Store {
                 names.extend(own.into_iter().map(|(name, is_id)| (at, id, name, is_id)));
             }
         }
-        let start = "INSERT INTO state_changes (at, id, minion, jid, state, failed, truncated, bytes,
+        let start =
+            "INSERT INTO state_changes (at, id, minion, jid, state, failed, truncated, bytes,
             owner_name, call_json, text_json, changes_json) VALUES";
         let added = insert_rows(transaction, start, rows, " ON CONFLICT DO NOTHING RETURNING id");
         let added: HashSet<_> = added.await?.into_iter().collect();
@@ -200,13 +208,18 @@ impl Store {
 
     /// Every minion that has a change; `None` if there are more than `most`.
     pub async fn changed_minions(&self, most: usize) -> Result<Option<Vec<String>>, StoreError> {
-        let ids: Vec<String> = distinct("minion", "state_changes", most).column(&self.database).await?;
+        let ids: Vec<String> =
+            distinct("minion", "state_changes", most).column(&self.database).await?;
         Ok((ids.len() <= most).then_some(ids))
     }
 
     /// Drops the changes that are too old. If the rest is too large, those of states that change on
     /// every run go first, and then the oldest. Counts those that went for their size.
-    pub async fn sweep_changes(&self, retention: Retention, ages: &Ages) -> Result<u64, StoreError> {
+    pub async fn sweep_changes(
+        &self,
+        retention: Retention,
+        ages: &Ages,
+    ) -> Result<u64, StoreError> {
         for dates in &ages.older_than(retention.age.as_secs_f64()).0 {
             let (from, before) = (micros(dates.start), micros(dates.end));
             self.drop_changes(from, &format!("at < {before}"), &mut { i64::MAX }).await?;

@@ -99,7 +99,8 @@ impl StatusRow {
             has_findings: standing.findings().next().is_some(),
             ..self.clone()
         };
-        if self.stale_at.is_some() && (highstate.is_none() || next.highstate_at > self.highstate_at) {
+        if self.stale_at.is_some() && (highstate.is_none() || next.highstate_at > self.highstate_at)
+        {
             (next.stale_at, next.resumed_at) = (None, next.highstate_at);
         }
         let mut evidence = standing.evidence();
@@ -159,9 +160,11 @@ impl StatusRow {
     }
 }
 
-const SAVE_START: &str = "INSERT INTO minion_status (minion, status, since, jid, call_json, last_run_at,
+const SAVE_START: &str =
+    "INSERT INTO minion_status (minion, status, since, jid, call_json, last_run_at,
     highstate_at, usual_interval, allowance, stale_at, resumed_at, has_findings, master) VALUES";
-const SAVE_END: &str = " ON CONFLICT (minion) DO UPDATE SET status = excluded.status, since = excluded.since,
+const SAVE_END: &str =
+    " ON CONFLICT (minion) DO UPDATE SET status = excluded.status, since = excluded.since,
     jid = excluded.jid, call_json = excluded.call_json, last_run_at = excluded.last_run_at,
     highstate_at = excluded.highstate_at, usual_interval = excluded.usual_interval,
     allowance = excluded.allowance, stale_at = excluded.stale_at, resumed_at = excluded.resumed_at,

@@ -28,7 +28,8 @@ impl Erased<'_> {
     /// Without the lock, a save could copy a run's text to its findings after it was erased.
     async fn lock(self, transaction: &mut Transaction) -> Result<(), StoreError> {
         let select = self.condition(sql("SELECT DISTINCT minion FROM state_runs"));
-        let minions: Vec<String> = select.then(" ORDER BY minion").column(&mut *transaction).await?;
+        let minions: Vec<String> =
+            select.then(" ORDER BY minion").column(&mut *transaction).await?;
         for ids in Vec::from_iter(minions.iter().map(String::as_str)).chunks(CHUNK) {
             Store::lock_minions(transaction, ids).await?;
         }
@@ -41,7 +42,11 @@ impl Erased<'_> {
         all.column(transaction).await
     }
 
-    async fn replace_call(self, transaction: &mut Transaction, call: &RunCall) -> Result<(), StoreError> {
+    async fn replace_call(
+        self,
+        transaction: &mut Transaction,
+        call: &RunCall,
+    ) -> Result<(), StoreError> {
         for table in ["state_runs", "minion_status", "state_findings", "state_changes"] {
             let update = sql(format!("UPDATE {table} SET call_json = $1")).bind(&call.to_json());
             self.condition(update).run(&mut *transaction).await?;
@@ -52,7 +57,8 @@ impl Erased<'_> {
     /// Removes all that was taken from the returns.
     pub async fn erase_text(self, transaction: &mut Transaction) -> Result<(), StoreError> {
         self.lock(transaction).await?;
-        let names = "DELETE FROM state_change_names WHERE (at, id) IN (SELECT at, id FROM state_changes";
+        let names =
+            "DELETE FROM state_change_names WHERE (at, id) IN (SELECT at, id FROM state_changes";
         self.condition(sql(names)).then(")").run(&mut *transaction).await?;
         for update in [
             "UPDATE state_runs SET states_json = NULL",
@@ -82,7 +88,8 @@ impl Store {
 
     /// Every call that the status holds, as it is stored.
     pub async fn status_calls(&self) -> Result<Vec<String>, StoreError> {
-        let select = sql("SELECT call_json FROM state_runs UNION SELECT call_json FROM state_changes");
+        let select =
+            sql("SELECT call_json FROM state_runs UNION SELECT call_json FROM state_changes");
         select.column(&self.database).await
     }
 

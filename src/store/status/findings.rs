@@ -112,18 +112,23 @@ impl FindingDrafts {
     async fn read_states(
         &self,
         transaction: &mut Transaction,
-    ) -> Result<HashMap<(String, StateKey, StateStatus), Vec<(usize, StoredState)>>, StoreError> {
+    ) -> Result<HashMap<(String, StateKey, StateStatus), Vec<(usize, StoredState)>>, StoreError>
+    {
         let mut states = HashMap::<_, Vec<_>>::new();
         if self.rows.is_empty() {
             return Ok(states);
         }
-        let select = format!("SELECT {RUN_KEY}, states_json FROM state_runs WHERE states_json IS NOT NULL");
+        let select =
+            format!("SELECT {RUN_KEY}, states_json FROM state_runs WHERE states_json IS NOT NULL");
         let select = sql(select).and_in("minion", &self.minions).then(" AND");
         let select = select.then_is_among(RUN_KEY, self.rows.iter().map(|(run, _)| run));
         for (run, json) in select.all::<(String, String)>(transaction).await? {
             let stored: Vec<StoredState> = serde_json::from_str(&json).unwrap_or_default();
             for (place, state) in stored.into_iter().enumerate() {
-                states.entry((run.clone(), state.key, state.status)).or_default().push((place, state));
+                states
+                    .entry((run.clone(), state.key, state.status))
+                    .or_default()
+                    .push((place, state));
             }
         }
         Ok(states)
@@ -151,13 +156,16 @@ impl FindingDrafts {
         }
         rows.sort_by(|one, other| order(one).cmp(&order(other)));
         let mut values = Vec::new();
-        for alike in rows.chunk_by(|(_, one), (_, next)| (&one.minion, one.status) == (&next.minion, next.status)) {
+        for alike in rows.chunk_by(|(_, one), (_, next)| {
+            (&one.minion, one.status) == (&next.minion, next.status)
+        }) {
             let kept = alike.iter().take(MOST_FINDINGS).enumerate();
             values.extend(kept.map(|(place, (_, row))| row.values(place)));
         }
         let delete = sql("DELETE FROM state_findings WHERE TRUE").and_in("minion", &self.minions);
         delete.run(&mut *transaction).await?;
-        let start = "INSERT INTO state_findings (minion, status, place, state, by_requisite, dry_run,
+        let start =
+            "INSERT INTO state_findings (minion, status, place, state, by_requisite, dry_run,
             every_run, since, first_jid, last_good_jid, jid, call_json, text_json) VALUES";
         insert_rows(transaction, start, values, "").await.map(drop)
     }
@@ -188,7 +196,10 @@ const GROUP: &str = "status, state, by_requisite, every_run, call_json";
 const JOINED: &str = "string_agg(minion || '/' || CAST(since AS TEXT), '/') AS joined";
 
 impl Store {
-    pub async fn finding_groups(&self, statuses: &[StateStatus]) -> Result<Vec<FindingGroup>, StoreError> {
+    pub async fn finding_groups(
+        &self,
+        statuses: &[StateStatus],
+    ) -> Result<Vec<FindingGroup>, StoreError> {
         sql(format!("SELECT {GROUP}, CAST(NULL AS TEXT) AS text_json, {JOINED} FROM state_findings WHERE TRUE"))
             .and_in("status", statuses.iter().copied())
             .then(&format!(" GROUP BY {GROUP}"))
@@ -220,14 +231,21 @@ impl Store {
         sql("SELECT * FROM state_findings WHERE minion")
             .then_in(wanted.iter().map(|(minion, ..)| minion))
             .then(" AND")
-            .then_is_among("minion || '/' || status || '/' || CAST(state AS TEXT)", wanted.iter().map(key))
+            .then_is_among(
+                "minion || '/' || status || '/' || CAST(state AS TEXT)",
+                wanted.iter().map(key),
+            )
             .then(" ORDER BY place")
             .all(&self.database)
             .await
     }
 
     /// The first `most` failing and drifting states of each of these minions, in their order.
-    pub async fn faults_of(&self, minions: &[&str], most: u32) -> Result<Vec<FindingRow>, StoreError> {
+    pub async fn faults_of(
+        &self,
+        minions: &[&str],
+        most: u32,
+    ) -> Result<Vec<FindingRow>, StoreError> {
         sql("SELECT * FROM state_findings WHERE minion")
             .then_in(minions)
             .then_if(" AND status <> 'changed' AND place < ? ORDER BY place", Some(most))
@@ -248,7 +266,10 @@ impl Store {
     }
 
     /// The jid, time and call of each run in a minion's log.
-    pub async fn logged_runs(&self, minion: &str) -> Result<Vec<(String, Micros, String)>, StoreError> {
+    pub async fn logged_runs(
+        &self,
+        minion: &str,
+    ) -> Result<Vec<(String, Micros, String)>, StoreError> {
         let select = sql("SELECT jid, at, call_json FROM state_runs WHERE minion = $1");
         select.bind(minion).all(&self.database).await
     }

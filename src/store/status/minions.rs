@@ -103,7 +103,11 @@ impl Store {
 
     /// Derives anew the rows that a restore has left outdated, and those that a changed setting no
     /// longer makes stale. That is no news of a minion, so nobody is notified.
-    pub async fn revise_statuses(&self, setting: Option<Micros>, now: Micros) -> Result<(), StoreError> {
+    pub async fn revise_statuses(
+        &self,
+        setting: Option<Micros>,
+        now: Micros,
+    ) -> Result<(), StoreError> {
         let select = format!(
             "SELECT minion FROM minion_status WHERE outdated
              OR (stale_at IS NOT NULL AND coalesce(highstate_at + {ALLOWANCE} >= $2, TRUE)) ORDER BY minion"

@@ -11,8 +11,10 @@ const MOST_WATCHES: u32 = 500;
 
 impl Store {
     pub async fn save_watch(&self, id: &str, times: &Range<Micros>) -> Result<(), StoreError> {
-        let upsert = sql("INSERT INTO status_watches (id, master, first_at, last_at) VALUES ($1, $2, $3, $4)
-            ON CONFLICT (id) DO UPDATE SET last_at = $4");
+        let upsert = sql(
+            "INSERT INTO status_watches (id, master, first_at, last_at) VALUES ($1, $2, $3, $4)
+            ON CONFLICT (id) DO UPDATE SET last_at = $4",
+        );
         let upsert = upsert.bind(id).bind(self.master().unwrap_or_default());
         upsert.bind(times.start).bind(times.end).run(&self.database).await.map(drop)
     }

@@ -83,10 +83,16 @@ async fn the_status_is_the_same_in_any_order_and_with_repeats(store: Store) {
         assert_eq!(*first.get_or_insert(found.clone()), found, "seed {seed}");
     }
     let (row, faults) = first.unwrap();
-    assert_eq!((row.status, row.since), (MinionStatus::Failed, Some(jids[4].time().as_microsecond())));
+    assert_eq!(
+        (row.status, row.since),
+        (MinionStatus::Failed, Some(jids[4].time().as_microsecond()))
+    );
     assert_eq!(row.jid.unwrap(), jids[6].as_str());
     let kinds = Vec::from_iter(faults.iter().map(|row| (row.status, row.by_requisite)));
-    assert_eq!(kinds, [(StateStatus::Failed, false), (StateStatus::Failed, true), (StateStatus::Drifted, false)]);
+    assert_eq!(
+        kinds,
+        [(StateStatus::Failed, false), (StateStatus::Failed, true), (StateStatus::Drifted, false)]
+    );
     assert_eq!(faults[0].last_good_jid.as_deref(), Some(jids[3].as_str()));
     assert_eq!(all_changes(&store).await.len(), 2 * 12);
 }
@@ -103,7 +109,10 @@ async fn saves_of_many_jobs_on_the_same_minions_take_turns(store: Store) {
     join_all([3, 0, 2, 1, 2, 3].map(save)).await;
     let rows = store.statuses_of(&Vec::from_iter(ids.iter().map(String::as_str))).await.unwrap();
     let since = Some(jids[2].time().as_microsecond());
-    assert_eq!(rows.iter().filter(|it| (it.status, it.since) == (MinionStatus::Failed, since)).count(), 120);
+    assert_eq!(
+        rows.iter().filter(|it| (it.status, it.since) == (MinionStatus::Failed, since)).count(),
+        120
+    );
     assert_eq!(count(&store, "state_findings").await, 120);
 }
 
@@ -120,7 +129,10 @@ async fn a_disproved_return_leaves_no_trace(store: Store) {
         let truth = ResultRow { precedence: Precedence::Override, ..truth };
         store.save_job(&job_row(&jid, &spec), true, &[truth]).await.unwrap();
         assert_eq!((status_of(&store, "m").await, faults_of(&store, "m").await), before);
-        assert_eq!(count(&store, "state_changes").await + count(&store, "state_change_names").await, 0);
+        assert_eq!(
+            count(&store, "state_changes").await + count(&store, "state_change_names").await,
+            0
+        );
     }
 }
 
@@ -160,8 +172,11 @@ async fn each_change_of_status_is_one_notice_and_old_runs_are_none(store: Store)
     save_states(&store, &jids[5], "state.apply", &[("m", "a+ z")]).await;
     assert_eq!(status_of(&store, "m").await.since, Some(jids[5].time().as_microsecond()));
 
-    let notices: Vec<Notice> = sql("SELECT * FROM notices ORDER BY position").all(&store.database).await.unwrap();
-    let found = Vec::from_iter(notices.iter().map(|it| (it.kind, &*it.subject, it.jid.as_deref().unwrap())));
+    let notices: Vec<Notice> =
+        sql("SELECT * FROM notices ORDER BY position").all(&store.database).await.unwrap();
+    let found = Vec::from_iter(
+        notices.iter().map(|it| (it.kind, &*it.subject, it.jid.as_deref().unwrap())),
+    );
     let wanted = [(MinionFailed, 1), (MinionRecovered, 3), (MinionStale, 4), (MinionRecovered, 5)];
     assert_eq!(found, wanted.map(|(kind, at)| (kind, "m", jids[at].as_str())));
 }
@@ -170,7 +185,11 @@ async fn deleted_data_leaves_the_status_and_does_not_come_back(store: Store) {
     let (jid, dropped) = (seconds_ago(100), seconds_ago(90));
     save_states(&store, &jid, "state.apply planted", &[("m", "planted1! planted2+ z")]).await;
     save_states(&store, &dropped, "state.apply planted", &[("o", "planted1! planted2+ z")]).await;
-    sql("DELETE FROM jobs WHERE jid = $1").bind(dropped.as_str()).run(&store.database).await.unwrap();
+    sql("DELETE FROM jobs WHERE jid = $1")
+        .bind(dropped.as_str())
+        .run(&store.database)
+        .await
+        .unwrap();
     assert!(quoted(&store).await.contains("planted"));
     store.delete_job_data(jid.as_str()).await.unwrap();
     store.delete_job_data(dropped.as_str()).await.unwrap();
@@ -178,7 +197,10 @@ async fn deleted_data_leaves_the_status_and_does_not_come_back(store: Store) {
     // This derives the findings anew.
     save_states(&store, &seconds_ago(50), "state.apply other", &[("m", "b")]).await;
     assert!(!quoted(&store).await.contains("planted"));
-    assert_eq!((all_changes(&store).await.len(), count(&store, "state_change_names").await), (3, 0));
+    assert_eq!(
+        (all_changes(&store).await.len(), count(&store, "state_change_names").await),
+        (3, 0)
+    );
     for minion in ["m", "o", "late"] {
         assert_eq!(status_of(&store, minion).await.status, MinionStatus::Failed);
         assert_eq!(faults_of(&store, minion).await.len(), 1);
@@ -194,7 +216,13 @@ async fn deleted_data_leaves_the_status_and_does_not_come_back(store: Store) {
 }
 
 async fn a_backup_without_job_data_quotes_no_run(store: Store) {
-    save_states(&store, &seconds_ago(100), "state.apply planted", &[("m", "planted1! planted2+ z")]).await;
+    save_states(
+        &store,
+        &seconds_ago(100),
+        "state.apply planted",
+        &[("m", "planted1! planted2+ z")],
+    )
+    .await;
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("backup");
     store.back_up(&file, JobData::LeftOut).await.unwrap();
@@ -216,8 +244,12 @@ async fn changes_are_found_by_each_filter(store: Store) {
     }
     store.claim_jid(&jids[3], &anns_key()).await.unwrap();
     let (spec, mut value) = (call("state.apply app"), states("b+"));
-    value["pkg_|-tools_|-tools_|-latest"] = serde_json::json!({"result": true, "changes": {"openssl": {"new": "3"}}});
-    store.save_job(&job_row(&jids[3], &spec), true, &[result_row(&spec, "n", &value)]).await.unwrap();
+    value["pkg_|-tools_|-tools_|-latest"] =
+        serde_json::json!({"result": true, "changes": {"openssl": {"new": "3"}}});
+    store
+        .save_job(&job_row(&jids[3], &spec), true, &[result_row(&spec, "n", &value)])
+        .await
+        .unwrap();
 
     let all = ChangeFilter::default;
     let named = |name: &str| ChangeFilter { name: Some(name.into()), ..all() };
@@ -248,14 +280,19 @@ async fn changes_are_found_by_each_filter(store: Store) {
 }
 
 async fn changes_go_by_age_and_then_those_of_every_run_first(store: Store) {
-    for (seconds, words) in [(5000, "old+"), (900, "b+"), (800, "c+"), (300, "a+"), (200, "a+"), (100, "a+")] {
+    for (seconds, words) in
+        [(5000, "old+"), (900, "b+"), (800, "c+"), (300, "a+"), (200, "a+"), (100, "a+")]
+    {
         save_states(&store, &seconds_ago(seconds), "state.apply", &[("m", words)]).await;
     }
-    let one: i64 = sql("SELECT min(bytes) FROM state_changes").value(&store.database).await.unwrap().unwrap();
+    let one: i64 =
+        sql("SELECT min(bytes) FROM state_changes").value(&store.database).await.unwrap().unwrap();
     for (room, for_size, left) in [(9, 0, "aaacb"), (3, 2, "acb"), (1, 2, "c")] {
         let retention = Retention { age: Duration::from_secs(1000), bytes: (room * one) as u64 };
         assert_eq!(store.sweep_changes(retention, &at_time(now())).await.unwrap(), for_size);
-        let id = |row: ChangeRow| row.changes_json.unwrap().replace(r#"{"diff":"+"#, "").replace(r#""}"#, "");
+        let id = |row: ChangeRow| {
+            row.changes_json.unwrap().replace(r#"{"diff":"+"#, "").replace(r#""}"#, "")
+        };
         assert_eq!(String::from_iter(all_changes(&store).await.into_iter().map(id)), left);
         assert_eq!(count(&store, "state_change_names").await, 2 * left.len() as i64);
     }
