@@ -99,7 +99,8 @@ impl Status {
             }
             match runs.is_empty() || self.store.add_old_runs(&job, runs).await? {
                 true => left = &left[finished..],
-                false => job.data_deleted = !job.data_deleted,
+                // Its data was deleted meanwhile, so the page is read again.
+                false => job.data_deleted = true,
             }
             // It takes half of the time at most, so that live jobs keep their pace.
             sleep(began.elapsed()).await;

@@ -21,7 +21,7 @@ use crate::store::{ChangeFilter, ChangeHead, ChangeKey, ChangeRow, ChangeScope};
 const MAX_JUDGED: usize = 100_000;
 const CHUNK: usize = 1000;
 /// The round of reading from which the search is narrowed by minions. Most pages are full sooner.
-const BY_MINIONS: usize = 2;
+const FIRST_ROUND_BY_MINIONS: usize = 2;
 const MOST_MINIONS: usize = 250_000;
 
 impl Change {
@@ -99,7 +99,7 @@ impl Status {
         let mut minions = None;
         let (mut round, mut judged, mut wanted) = (0, 0, limit + 1);
         loop {
-            if round == BY_MINIONS && filter.minion.is_none() {
+            if round == FIRST_ROUND_BY_MINIONS && filter.minion.is_none() {
                 minions = self.targetable_with_changes(viewer, began).await?;
             }
             let heads = self.next_heads(viewer, &filter, minions.as_deref(), wanted).await?;

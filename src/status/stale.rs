@@ -88,7 +88,7 @@ impl Status {
         watches.sort_unstable_by_key(|watch| watch.start);
         let mut stale = Vec::new();
         for minion in overdue {
-            let since = after_watching(&watches, minion.highstate_at, minion.allowance);
+            let since = after_watching(&watches, minion.heard_at, minion.allowance);
             stale.extend(since.filter(|since| *since <= now).map(|since| (minion, since)));
         }
         if stale.is_empty() {

@@ -28,9 +28,9 @@ fn parse_key(key: &str) -> Option<(StateStatus, StateKey)> {
 
 /// Minions, each with the time since which it has a finding.
 #[derive(Default)]
-struct Sufferers<'a>(Vec<(&'a str, Micros)>);
+struct AffectedMinions<'a>(Vec<(&'a str, Micros)>);
 
-impl<'a> Sufferers<'a> {
+impl<'a> AffectedMinions<'a> {
     /// Those of the group that the user sees.
     fn of(
         group: &'a FindingGroup,
@@ -63,7 +63,7 @@ impl<'a> Sufferers<'a> {
 /// One state's groups, as far as the user sees them.
 #[derive(Default)]
 struct Tally<'a> {
-    minions: Sufferers<'a>,
+    minions: AffectedMinions<'a>,
     has_own_cause: bool,
     changes_every_run: bool,
 }
@@ -76,7 +76,7 @@ struct Unlabelled {
 }
 
 impl<'a> Tally<'a> {
-    fn add(&mut self, group: &FindingGroup, minions: &Sufferers<'a>) {
+    fn add(&mut self, group: &FindingGroup, minions: &AffectedMinions<'a>) {
         self.minions.0.extend(&minions.0);
         self.has_own_cause |= !group.by_requisite;
         self.changes_every_run |= group.every_run;
@@ -122,7 +122,7 @@ impl Status {
         let tallying = self.judge(&roster, move |sights| {
             let mut tallies = HashMap::<_, Tally>::new();
             for group in &groups {
-                let (_, minions) = Sufferers::of(group, &listed.minions, sights)?;
+                let (_, minions) = AffectedMinions::of(group, &listed.minions, sights)?;
                 if !minions.0.is_empty() {
                     tallies.entry((group.status, group.state)).or_default().add(group, &minions);
                 }
@@ -181,17 +181,18 @@ impl Status {
         let listed = Arc::clone(&roster);
         let tallying = self.judge(&roster, move |sights| {
             let mut tally = Tally::default();
-            let mut by_comment = HashMap::<_, Sufferers>::new();
+            let mut by_comment = HashMap::<_, AffectedMinions>::new();
             for group in &groups {
-                let (sight, minions) = Sufferers::of(group, &listed.minions, sights)?;
+                let (sight, minions) = AffectedMinions::of(group, &listed.minions, sights)?;
                 if !minions.0.is_empty() {
                     tally.add(group, &minions);
                     let comment = sight.label(group.text_json.as_deref()).comment;
                     by_comment.entry(comment).or_default().0.extend(minions.0);
                 }
             }
-            let owned =
-                |minions: &Sufferers| Vec::from_iter(minions.ids().into_iter().map(String::from));
+            let owned = |minions: &AffectedMinions| {
+                Vec::from_iter(minions.ids().into_iter().map(String::from))
+            };
             let mut messages: Vec<_> = (by_comment.into_iter())
                 .map(|(comment, minions)| StateMessage {
                     comment,

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use crate::auth::Principal;
 use crate::model::status::{MinionStatus, SECOND, StateStatus};
 use crate::model::{Jid, Owner, Target};
-use crate::store::{ChangeFilter, ChangeKey, JobData, ResultRow, Store, now_in_micros};
+use crate::store::{
+    ChangeFilter, ChangeKey, JobData, MinionRuns, ResultRow, Store, now, now_in_micros,
+};
 use crate::testing::fleet::{reads_of, user_with};
 use crate::testing::state_runs::{call, job_row, result_row, save_states, seconds_ago, states};
 use crate::testing::{Site, eventually, pass, user};
@@ -196,10 +198,16 @@ async fn a_limited_users_changes_are_found_among_many_others_in_a_few_queries() 
 async fn only_watched_time_makes_a_minion_stale_and_a_setting_replaces_its_rhythm() {
     let site = Site::start().await;
     let (status, ann) = (&site.gateway.status, user("ann"));
-    for seconds in [7000, 6000, 5000] {
-        save_states(site.store(), &seconds_ago(seconds), "state.apply@s", &[("web1", "a")]).await;
+    let scheduled = [7000, 6000, 5000].map(|seconds| (seconds, "state.apply@s", "web1"));
+    for (seconds, line, minion) in scheduled.into_iter().chain([(5000, "state.apply", "db1")]) {
+        // The minion's clock is a day behind.
+        let (spec, arrived_at) = (call(line), now() - seconds as f64);
+        let job = job_row(&seconds_ago(seconds + 86_400), &spec);
+        site.store().save_job(&job, true, &[]).await.unwrap();
+        let reports = &result_row(&spec, minion, &states("a")).reports;
+        let runs = vec![MinionRuns { minion, reports, replaces: false, arrived_at }];
+        site.store().add_old_runs(&job, runs).await.unwrap();
     }
-    save_states(site.store(), &seconds_ago(5000), "state.apply", &[("db1", "a")]).await;
     let now = now_in_micros();
     let ago = |seconds: i64| now - seconds * SECOND;
     site.store().save_watch("before", &(ago(9000)..ago(4000))).await.unwrap();

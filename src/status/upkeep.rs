@@ -50,8 +50,11 @@ impl Status {
     pub(super) async fn tidy(&self, with_sweep: bool) -> Result<(), FleetError> {
         self.store.begin_status().await?;
         self.store.revise_statuses(self.stale_setting(), now_in_micros()).await?;
-        let idle = if with_sweep { self.sweep().await? } else { HashSet::new() };
-        self.remove_departed(&idle).await
+        self.remove_departed(&HashSet::new()).await?;
+        if with_sweep {
+            self.remove_departed(&self.sweep().await?).await?;
+        }
+        Ok(())
     }
 
     /// Gives the minions that have run no state for as long as the history reaches.
@@ -89,7 +92,9 @@ impl Status {
             for id in group.minions() {
                 if members.has_key(id) {
                     keyed.extend((has_syndics && !group.had_key).then_some(id));
-                } else if idle.contains(id) || !(members.has(id, group) || members.is_empty()) {
+                } else if idle.contains(id)
+                    || !(members.has(id, group) || members.is_empty() || group.may_be_others)
+                {
                     departed.push(id);
                 }
             }

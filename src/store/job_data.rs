@@ -3,7 +3,7 @@
 use super::history::ROW_BYTES;
 use super::results::{CLEAR_RETURN, STORED_BYTES};
 use super::sql::sql;
-use super::status::Erased;
+use super::status::RunsOf;
 use super::{Database, Rebuild, Store, StoreError};
 use crate::model::CallSpec;
 
@@ -20,15 +20,18 @@ impl Store {
         // This locks the job's row, so a save of more returns comes before it or sees the mark.
         let mark = sql("UPDATE jobs SET data_deleted = TRUE WHERE jid = $1 RETURNING call_json");
         let call = mark.bind(jid).value::<String>(&mut transaction).await?;
-        // The status may have outlived the job.
-        Erased::Job(jid).erase_data(&mut transaction).await?;
-        let Some(call) = call else { return transaction.commit().await };
+        let Some(call) = call else {
+            // The status may have outlived the job.
+            RunsOf::Job(jid).erase_data(&mut transaction).await?;
+            return transaction.commit().await;
+        };
         let clear =
             sql(format!("UPDATE results SET {CLEAR_RETURN}, truncated = FALSE WHERE jid = $1"));
         let results = clear.bind(jid).run(&mut transaction).await?;
         let call = without_arguments(&call)?;
         let bytes = (results as usize + 1) * ROW_BYTES + call.len();
         self.retire_dictionaries(&mut transaction, jid).await?;
+        RunsOf::Job(jid).erase_data(&mut transaction).await?;
         // Not routine: if it were dropped early, its data could be imported again from the job cache.
         let update =
             sql("UPDATE jobs SET call_json = $2, bytes = $3, routine = FALSE WHERE jid = $1");
@@ -66,7 +69,7 @@ impl Store {
             sql(statement).bind(jid).bind(minion).run(&mut transaction).await?;
         }
         self.retire_dictionaries(&mut transaction, jid).await?;
-        Erased::Result { jid, minion }.erase_text(&mut transaction).await?;
+        RunsOf::Result { jid, minion }.erase_text(&mut transaction).await?;
         transaction.commit().await
     }
 

@@ -23,6 +23,7 @@ const RUN_BYTES: usize = 128 << 10;
 const SHORT_BYTES: usize = 60;
 
 const MOCKED: &str = "Not called, mocked";
+const TOP_FILE_ERROR: &str = "Unable to render top file";
 const BY_REQUISITE: &str = "One or more requisite failed";
 
 /// What an entry among a minion's states stands for.
@@ -199,8 +200,10 @@ impl Room {
         let most = self.limit(COMMENT_BYTES);
         let comment = as_message(&state.fields["comment"], most);
         let open_comment = comment_without_name(state.fields).map(|it| clip(&it, most));
+        // Salt reports this error as a failed state.
+        let is_error = module == "no" && comment.starts_with(TOP_FILE_ERROR);
         StateText {
-            kind: StateKind::State,
+            kind: if is_error { StateKind::RenderError } else { StateKind::State },
             function: format!("{}.{}", clip(module, SHORT_BYTES), clip(function, SHORT_BYTES)),
             id: self.name(id),
             sls: state.fields["__sls__"].as_str().map(|it| self.name(it)),
@@ -248,17 +251,15 @@ impl StateDigest {
             text: Some(text),
             change: room.change(state),
         });
-        let numbered: Vec<_> = states.iter().map(|state| (run_number(state), state)).collect();
-        let first = numbered.iter().min_by_key(|(number, _)| *number).map(|(_, state)| *state);
-        let last = numbered.iter().max_by_key(|(number, _)| *number).map(|(_, state)| *state);
+        let last = states.iter().max_by_key(|state| run_number(state));
         Self {
             counts: run.counts(),
             ran: states.iter().map(key_of).collect(),
             notable: notable.collect(),
             last: last.map(key_of),
             has_last_failed: last.is_some_and(|state| state.result == StateResult::Failed),
-            // A later state may have been skipped for its requisites, with another comment.
-            is_mocked: first.is_some_and(|state| state.fields["comment"] == MOCKED),
+            // A state that its conditions or requisites skip has another comment.
+            is_mocked: states.iter().any(|state| state.fields["comment"] == MOCKED),
         }
     }
 

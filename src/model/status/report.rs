@@ -25,6 +25,8 @@ const FUNCTIONS: [(&str, &[&str]); 12] = [
     ("state.pkg", &["pkg_path", "pkg_sum", "hash_type", "test"]),
     ("state.run_request", &["name"]),
 ];
+/// The others ignore `mock`, and really run.
+const MOCKABLE: [&str; 4] = ["state.apply", "state.test", "state.highstate", "state.sls"];
 /// These make a run leave states out, or take them from elsewhere.
 const NARROWING: [&str; 5] = ["exclude", "whitelist", "pillarenv", "localconfig", "cache"];
 /// How the answers begin that say nothing of the minion's states: it was busy, the run was
@@ -63,7 +65,7 @@ struct StateCall {
     /// By name, the positional ones too.
     arguments: Map,
     /// Whether the arguments are unknown, or a mask may hide which states they choose.
-    is_obscure: bool,
+    has_unknown_arguments: bool,
     is_scheduled: bool,
 }
 
@@ -71,10 +73,18 @@ impl StateCall {
     fn new(function: &str, arguments: Arguments, spec: &JobSpec) -> Option<Self> {
         let (_, parameters) = FUNCTIONS.iter().find(|(name, _)| *name == function)?;
         let Arguments { positional, mut keywords } = arguments;
-        let is_obscure = !spec.has_arguments() || positional.first().is_some_and(has_mask);
-        keywords.extend(parameters.iter().map(|name| (*name).to_owned()).zip(positional));
+        let has_unknown_arguments =
+            !spec.has_arguments() || positional.first().is_some_and(has_mask);
+        if !has_unknown_arguments {
+            keywords.extend(parameters.iter().map(|name| (*name).to_owned()).zip(positional));
+        }
         let is_scheduled = spec.schedule().is_some();
-        Some(Self { function: function.into(), arguments: keywords, is_obscure, is_scheduled })
+        Some(Self {
+            function: function.into(),
+            arguments: keywords,
+            has_unknown_arguments,
+            is_scheduled,
+        })
     }
 
     fn given(&self, name: &str) -> Option<&Value> {
@@ -104,7 +114,9 @@ impl StateCall {
     fn is_highstate(&self) -> bool {
         match self.function.as_str() {
             "state.highstate" => true,
-            "state.apply" | "state.test" => !self.is_obscure && self.given("mods").is_none(),
+            "state.apply" | "state.test" => {
+                !self.has_unknown_arguments && self.given("mods").is_none()
+            }
             _ => false,
         }
     }
@@ -116,7 +128,7 @@ impl StateCall {
 
     fn is_whole(&self) -> bool {
         self.is_highstate()
-            && !self.is_obscure
+            && !self.has_unknown_arguments
             && self.saltenv().is_empty()
             && NARROWING.iter().all(|name| self.given(name).is_none())
     }
@@ -125,7 +137,7 @@ impl StateCall {
     fn files(&self) -> Option<String> {
         match self.function.as_str() {
             _ if self.is_highstate() => Some("highstate".into()),
-            _ if self.is_obscure => None,
+            _ if self.has_unknown_arguments => None,
             "state.apply" | "state.test" | "state.sls" | "state.sls_id" => Some(self.text("mods")),
             "state.top" => Some(self.text("topfn")),
             _ => None,
@@ -134,7 +146,7 @@ impl StateCall {
 
     fn selection(&self) -> Option<i64> {
         // An SLS often loops over inline pillar, so two such runs need not have the same states.
-        if self.is_obscure || (self.given("pillar").is_some() && !self.is_highstate()) {
+        if self.has_unknown_arguments || (self.given("pillar").is_some() && !self.is_highstate()) {
             return None;
         }
         let mut parts = vec![self.files()?, self.saltenv(), self.text("id_")];
@@ -162,6 +174,9 @@ impl StateCall {
     }
 
     fn report(&self, returns: &Returns) -> Option<RunReport> {
+        if self.given("mock").is_some() && MOCKABLE.contains(&self.function.as_str()) {
+            return None;
+        }
         match returns {
             Returns::Digest(digest) => self.of_states(digest),
             // An SLS without states, or a terse return in which nothing changed.
@@ -173,9 +188,21 @@ impl StateCall {
         }
     }
 
+    /// Whether someone has only named an SLS that does not exist. That says nothing of the minion,
+    /// and no run of that SLS could ever clear it.
+    fn is_mistyped(&self, errors: &Value) -> bool {
+        let names = self.text("mods");
+        let is_of_a_name = |error: &Value| {
+            let rest = error.as_str().and_then(|it| it.strip_prefix("No matching sls found for '"));
+            let name = rest.and_then(|rest| rest.split('\'').next());
+            names.split(',').any(|given| Some(given.trim()) == name)
+        };
+        !self.is_scheduled && as_list(errors).iter().all(is_of_a_name)
+    }
+
     fn of_errors(&self, errors: &Value) -> Option<RunReport> {
         let first = python::text(as_list(errors).first()?);
-        if REFUSALS.iter().any(|start| first.starts_with(start)) || self.given("mock").is_some() {
+        if REFUSALS.iter().any(|start| first.starts_with(start)) || self.is_mistyped(errors) {
             return None;
         }
         let error = self.stand_in(StateKind::RenderError, StateResult::Failed, errors);

@@ -9,8 +9,8 @@ use super::{Micros, SECOND, Standing, Verdict};
 const NEWEST: usize = 3;
 const SETTLING: Micros = 3600 * SECOND;
 const MOST_UNSETTLED: usize = 32;
-/// Past this the oldest go, even if they matter. It takes many runs that each have states of their
-/// own, and no whole highstate.
+/// Past this, runs go that nothing supersedes, and last those that matter. It takes many runs that
+/// each have states of their own, and no whole highstate.
 pub(super) const MOST_RUNS: usize = 96;
 /// Each try reads the whole log.
 const MOST_TRIES: usize = 8;
@@ -52,13 +52,27 @@ impl Eq for Run {}
 /// A run goes only if the minion's standing is the same without it, and if a later run clears all
 /// that it could clear. So an older failure that has yet to arrive cannot come back to life.
 pub(crate) fn prune<'a>(log: &mut Vec<&'a Run>, now: Micros) -> Vec<&'a Run> {
+    let mut dropped = drop_unneeded(log, |run, later, count| {
+        let is_settled = (now - run.arrived_at).abs() >= SETTLING || count > MOST_UNSETTLED;
+        is_settled && later.iter().any(|it| it.verdict.supersedes(&run.verdict))
+    });
+    dropped.extend(drop_unneeded(log, |_, _, count| count > MOST_RUNS));
+    dropped.extend(log.drain(..log.len().saturating_sub(MOST_RUNS)));
+    dropped
+}
+
+/// Drops the oldest runs without which the standing is the same. `may_go` is given each with the
+/// runs after it and the log's length.
+fn drop_unneeded<'a>(
+    log: &mut Vec<&'a Run>,
+    may_go: impl Fn(&Run, &[&Run], usize) -> bool,
+) -> Vec<&'a Run> {
     let mut dropped = Vec::new();
     let mut known = None;
     let (mut place, mut tries) = (0, 0);
     while place + NEWEST < log.len() && tries < MOST_TRIES {
         let run = log[place];
-        let is_settled = (now - run.arrived_at).abs() >= SETTLING || log.len() > MOST_UNSETTLED;
-        if is_settled && log[place + 1..].iter().any(|it| it.verdict.supersedes(&run.verdict)) {
+        if may_go(run, &log[place + 1..], log.len()) {
             let (standing, landmarks) = known.get_or_insert_with(|| {
                 let standing = Standing::of(log);
                 let landmarks = standing.landmarks();
@@ -76,6 +90,5 @@ pub(crate) fn prune<'a>(log: &mut Vec<&'a Run>, now: Micros) -> Vec<&'a Run> {
         }
         place += 1;
     }
-    dropped.extend(log.drain(..log.len().saturating_sub(MOST_RUNS)));
     dropped
 }

@@ -37,8 +37,9 @@ impl<'a> Finding<'a> {
 pub(crate) struct Standing<'a> {
     /// Never `stale`, which no run can show.
     pub status: MinionStatus,
-    /// The run that brought the status about, and the one before it.
+    /// The run that brought the status about.
     pub since: Option<&'a Run>,
+    /// The run before that. It stays in the log, so that a late run cannot move `since` past it.
     before: Option<&'a Run>,
     last_real: Option<&'a Run>,
     pub newest: Option<&'a Run>,
@@ -151,7 +152,7 @@ impl<'a> Standing<'a> {
         self.faults.iter().chain(changing).map(|(state, finding)| (*state, finding))
     }
 
-    /// The runs that it names. Without one of them it would be another.
+    /// The runs that it rests on, which pruning must keep.
     pub(super) fn landmarks(&self) -> Vec<&'a Run> {
         let findings = self.faults.values().chain(self.changing.values().map(|it| &it.0));
         let of_states = findings.flat_map(|it| [Some(it.first), Some(it.latest), it.last_good]);

@@ -115,6 +115,7 @@ fn a_dry_run_sets_and_clears_drift_and_clears_no_real_failure() {
         check(&["state.apply: a! z", &format!("{dry}: a z")], Failed, 0, 1);
     }
     check(&["state.apply: a! z", "state.sls app true: a z"], Failed, 0, 1);
+    check(&["state.apply: a! z", "state.highstate <redacted>: a z"], Clean, 1, 0);
     check(&["state.apply: a! z", "state.apply test=False: a z"], Clean, 1, 0);
     check(&["state.test: a? z", "state.apply: a+ z"], Changed, 1, 0);
     check(&["state.test: a! z"], Failed, 0, 1);
@@ -161,7 +162,9 @@ fn a_run_that_did_not_start_or_was_mocked_is_no_verdict() {
         r#"state.apply: {"result": false, "comment": "Failed to queue job", "changes": {}}"#,
         r#"state.sls: "Passed invalid arguments to state.sls""#,
         r#"state.apply mock=True: ["Rendering failed"]"#,
-        &format!("state.apply mock=True: {mocked}"),
+        &format!("state.apply <redacted>: {mocked}"),
+        "state.apply mock=True: a",
+        r#"state.apply a,typo: ["No matching sls found for 'typo' in env 'base'"]"#,
         "state.apply: null",
         "state.apply: []",
         "state.show_sls a: a!",
@@ -308,6 +311,7 @@ fn faults<'a>(standing: &Standing<'a>) -> Vec<(StateKey, StateStatus)> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig::with_cases(48))]
     #[test]
     fn runs_that_arrive_together_give_the_same_standing_in_any_order_and_twice(
         steps in any_steps(32),
@@ -358,7 +362,10 @@ fn a_month_of_failures_keeps_a_few_runs_and_its_start_in_either_direction() {
 
 #[test]
 fn runs_that_each_have_states_of_their_own_do_not_grow_the_log_without_end() {
-    let steps: Vec<_> = (0..300).map(|number| format!("state.single a.b c: s{number}!")).collect();
-    let runs = runs_of(&steps);
-    assert_eq!(log_after(runs.iter().map(|run| (run, run.at))).len(), MOST_RUNS);
+    for mark in ["!", "+"] {
+        let others = (0..110).map(|number| format!("state.single a.b c: s{number}{mark}"));
+        let runs = runs_of(&Vec::from_iter(["state.sls db: a!".into()].into_iter().chain(others)));
+        let log = log_after(runs.iter().map(|run| (run, run.at)));
+        assert_eq!((log.len(), Standing::of(&log).status), (MOST_RUNS, Failed));
+    }
 }

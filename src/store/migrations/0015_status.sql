@@ -29,6 +29,8 @@ CREATE TABLE minion_status (
     call_json TEXT,
     last_run_at BIGINT,
     highstate_at BIGINT,
+    -- When that highstate arrived. Staleness counts from here, since a minion's clock may be behind.
+    heard_at BIGINT,
     -- The usual time between two highstates, and the time without one that makes it stale.
     usual_interval BIGINT,
     allowance BIGINT,

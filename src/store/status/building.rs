@@ -1,6 +1,6 @@
 //! Reads the jobs that were stored without a status into it, newest first.
 
-use super::{Erased, MinionRuns, now_in_micros};
+use super::{MinionRuns, RunsOf, now_in_micros};
 use crate::model::status::Micros;
 use crate::store::database::Transaction;
 use crate::store::sql::sql;
@@ -84,7 +84,7 @@ impl Store {
         // This locks the job's row, so a deletion of its data comes wholly before or after.
         let lock = sql("UPDATE jobs SET bytes = bytes WHERE jid = $1 RETURNING *").bind(&job.jid);
         let Some(stored) = lock.first::<JobRow>(&mut transaction).await? else { return Ok(true) };
-        if stored.data_deleted != job.data_deleted {
+        if stored.data_deleted && !job.data_deleted {
             return Ok(false);
         }
         self.add_runs(&mut transaction, &stored, runs, false).await?;
@@ -98,7 +98,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         let deleted = sql("SELECT jid FROM jobs WHERE data_deleted AND function LIKE '%state.%'");
         for jid in deleted.column::<String>(&mut *transaction).await? {
-            Erased::Job(&jid).erase_data(transaction).await?;
+            RunsOf::Job(&jid).erase_data(transaction).await?;
         }
         sql("UPDATE minion_status SET outdated = TRUE").run(&mut *transaction).await?;
         let restart = sql("UPDATE status_build SET unread_below = $1").bind(ABOVE_ALL_JIDS);

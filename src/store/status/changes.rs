@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::ops::Range;
 
 use super::micros;
 use super::recording::{MinionRuns, RunJob, insert_rows};
@@ -20,6 +21,8 @@ const NAME_BYTES: usize = 70;
 /// The low bits of an id count the changes of one job on one minion.
 const PLACE_BITS: u32 = 16;
 const SWEEP_CHUNK: u32 = 500;
+/// One statement of a sweep tests about so many changes, which keeps it within its deadline.
+const SEARCH_WINDOW: u32 = 50_000;
 /// The changes of so few minions are found by minion and sorted. Those of more are met soon enough
 /// in the order of time.
 const FEW_MINIONS: usize = 100;
@@ -221,30 +224,39 @@ impl Store {
         ages: &Ages,
     ) -> Result<u64, StoreError> {
         for dates in &ages.older_than(retention.age.as_secs_f64()).0 {
-            let (from, before) = (micros(dates.start), micros(dates.end));
-            self.drop_changes(from, &format!("at < {before}"), &mut { i64::MAX }).await?;
+            self.drop_changes(micros(dates.start)..micros(dates.end), "TRUE", &mut { i64::MAX })
+                .await?;
         }
         let total = sql("SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM state_changes");
         let total: i64 = total.value(&self.database).await?.unwrap_or_default();
         let mut surplus = total - i64::try_from(retention.bytes).unwrap_or(i64::MAX);
-        let repeated = self.drop_changes(Micros::MIN, EVERY_RUN, &mut surplus).await?;
-        Ok(repeated + self.drop_changes(Micros::MIN, "TRUE", &mut surplus).await?)
+        let (mut from, mut repeated) = (Micros::MIN, 0);
+        while surplus > 0 && from < Micros::MAX {
+            let end =
+                sql("SELECT at FROM state_changes WHERE at > $1 ORDER BY at LIMIT 1 OFFSET $2");
+            let end = end.bind(from).bind(SEARCH_WINDOW).value(&self.database).await?;
+            let end = end.unwrap_or(Micros::MAX);
+            repeated += self.drop_changes(from..end, EVERY_RUN, &mut surplus).await?;
+            from = end;
+        }
+        Ok(repeated + self.drop_changes(Micros::MIN..Micros::MAX, "TRUE", &mut surplus).await?)
     }
 
     /// Drops the oldest changes that meet the condition until `surplus` bytes are free, and counts
     /// them.
     async fn drop_changes(
         &self,
-        mut from: Micros,
+        mut times: Range<Micros>,
         condition: &str,
         surplus: &mut i64,
     ) -> Result<u64, StoreError> {
         let mut dropped = 0;
         while *surplus > 0 {
             let select = format!(
-                "SELECT at, id, bytes FROM state_changes AS c WHERE at >= $1 AND {condition} ORDER BY at, id LIMIT $2"
+                "SELECT at, id, bytes FROM state_changes AS c WHERE at >= $1 AND at < $2 AND {condition}
+                 ORDER BY at, id LIMIT $3"
             );
-            let select = sql(select).bind(from).bind(SWEEP_CHUNK);
+            let select = sql(select).bind(times.start).bind(times.end).bind(SWEEP_CHUNK);
             let mut keys = Vec::new();
             for (at, id, bytes) in select.all::<(Micros, i64, i64)>(&self.database).await? {
                 if *surplus > 0 {
@@ -253,7 +265,7 @@ impl Store {
                 }
             }
             let Some(last) = keys.last() else { break };
-            from = last.at;
+            times.start = last.at;
             let mut transaction = self.database.begin().await?;
             for delete in ["DELETE FROM state_change_names", "DELETE FROM state_changes"] {
                 sql(delete).where_keys(&keys).run(&mut transaction).await?;

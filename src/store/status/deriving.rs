@@ -94,6 +94,7 @@ impl StatusRow {
             since: standing.since.map(|run| run.at),
             last_run_at: standing.newest.map(|run| run.at),
             highstate_at: highstate.map(|run| run.at),
+            heard_at: highstate.map(|run| run.arrived_at.min(now_in_micros())),
             usual_interval: standing.rhythm.interval(),
             allowance: standing.rhythm.allowance(),
             has_findings: standing.findings().next().is_some(),
@@ -150,6 +151,7 @@ impl StatusRow {
             (&self.call_json).into(),
             self.last_run_at.into(),
             self.highstate_at.into(),
+            self.heard_at.into(),
             self.usual_interval.into(),
             self.allowance.into(),
             self.stale_at.into(),
@@ -162,11 +164,11 @@ impl StatusRow {
 
 const SAVE_START: &str =
     "INSERT INTO minion_status (minion, status, since, jid, call_json, last_run_at,
-    highstate_at, usual_interval, allowance, stale_at, resumed_at, has_findings, master) VALUES";
+    highstate_at, heard_at, usual_interval, allowance, stale_at, resumed_at, has_findings, master) VALUES";
 const SAVE_END: &str =
     " ON CONFLICT (minion) DO UPDATE SET status = excluded.status, since = excluded.since,
     jid = excluded.jid, call_json = excluded.call_json, last_run_at = excluded.last_run_at,
-    highstate_at = excluded.highstate_at, usual_interval = excluded.usual_interval,
+    highstate_at = excluded.highstate_at, heard_at = excluded.heard_at, usual_interval = excluded.usual_interval,
     allowance = excluded.allowance, stale_at = excluded.stale_at, resumed_at = excluded.resumed_at,
     has_findings = excluded.has_findings, master = excluded.master, outdated = FALSE";
 

@@ -8,13 +8,13 @@ use crate::store::{Store, StoreError};
 
 /// Which runs are meant.
 #[derive(Clone, Copy)]
-pub(in crate::store) enum Erased<'a> {
+pub(in crate::store) enum RunsOf<'a> {
     Job(&'a str),
     Result { jid: &'a str, minion: &'a str },
     Call(&'a str),
 }
 
-impl Erased<'_> {
+impl RunsOf<'_> {
     fn condition(self, statement: Sql) -> Sql {
         match self {
             Self::Job(jid) => statement.then_if(" WHERE jid = ?", Some(jid)),
@@ -82,7 +82,7 @@ impl Store {
     /// The call of a job's runs in the status, which may have outlived the job.
     pub async fn status_call_of(&self, jid: &str) -> Result<Option<RunCall>, StoreError> {
         let mut transaction = self.database.snapshot().await?;
-        let calls = Erased::Job(jid).calls(&mut transaction).await?;
+        let calls = RunsOf::Job(jid).calls(&mut transaction).await?;
         Ok(calls.first().map(|json| RunCall::from_json(json)))
     }
 
@@ -100,7 +100,7 @@ impl Store {
         masked: &RunCall,
         keeps_text: bool,
     ) -> Result<(), StoreError> {
-        let runs = Erased::Call(stored);
+        let runs = RunsOf::Call(stored);
         let mut transaction = self.database.begin().await?;
         match keeps_text {
             true => runs.lock(&mut transaction).await?,

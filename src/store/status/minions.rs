@@ -17,6 +17,7 @@ pub(crate) struct StatusRow {
     pub call_json: Option<String>,
     pub(super) last_run_at: Option<Micros>,
     pub highstate_at: Option<Micros>,
+    pub heard_at: Option<Micros>,
     pub usual_interval: Option<Micros>,
     pub(super) allowance: Option<Micros>,
     pub(super) stale_at: Option<Micros>,
@@ -31,8 +32,10 @@ pub(crate) struct StatusRow {
 pub(crate) struct StatusGroup {
     pub status: MinionStatus,
     pub call_json: Option<String>,
-    /// Whether no other master's gateway has the last word on them.
+    /// False if they last reported through another master.
     pub is_ours: bool,
+    /// Whether they may be another master's, since they are known only from a shared history.
+    pub may_be_others: bool,
     /// Whether their key has been seen. That is noted only on a master of syndics.
     pub had_key: bool,
     joined: String,
@@ -48,7 +51,8 @@ impl StatusGroup {
 #[derive(sqlx::FromRow)]
 pub(crate) struct Overdue {
     pub minion: String,
-    pub highstate_at: Micros,
+    /// When that highstate arrived.
+    pub heard_at: Micros,
     pub allowance: Micros,
 }
 
@@ -59,7 +63,7 @@ impl Store {
     pub async fn status_groups(&self) -> Result<Vec<StatusGroup>, StoreError> {
         let select = sql(
             "SELECT status, call_json, NOT $1 OR coalesce(master = $2, TRUE) AS is_ours, had_key,
-                 string_agg(minion, '/') AS joined
+                 $1 AND master IS NULL AS may_be_others, string_agg(minion, '/') AS joined
              FROM minion_status GROUP BY status, call_json, master, had_key",
         );
         select.bind(self.is_shared()).bind(self.master()).all(&self.database).await
@@ -76,8 +80,8 @@ impl Store {
         now: Micros,
     ) -> Result<Vec<Overdue>, StoreError> {
         let select = format!(
-            "SELECT minion, highstate_at, {ALLOWANCE} AS allowance FROM minion_status
-             WHERE stale_at IS NULL AND highstate_at + {ALLOWANCE} < $2"
+            "SELECT minion, heard_at, {ALLOWANCE} AS allowance FROM minion_status
+             WHERE stale_at IS NULL AND heard_at + {ALLOWANCE} < $2"
         );
         sql(select).bind(setting).bind(now).all(&self.database).await
     }
@@ -91,7 +95,8 @@ impl Store {
             let mut rows = Self::lock_minions(&mut transaction, ids).await?;
             rows.retain_mut(|row| {
                 let Some((overdue, since)) = by_id.get(row.minion.as_str()) else { return false };
-                let is_due = row.highstate_at == Some(overdue.highstate_at);
+                row.master = self.master().map(String::from);
+                let is_due = row.heard_at == Some(overdue.heard_at);
                 is_due && row.stale_at.replace(*since).is_none()
             });
             let notices = self.derive(&mut transaction, rows, Cause::Upkeep).await?;
@@ -110,15 +115,20 @@ impl Store {
     ) -> Result<(), StoreError> {
         let select = format!(
             "SELECT minion FROM minion_status WHERE outdated
-             OR (stale_at IS NOT NULL AND coalesce(highstate_at + {ALLOWANCE} >= $2, TRUE)) ORDER BY minion"
+             OR (stale_at IS NOT NULL AND coalesce(heard_at + {ALLOWANCE} >= $2, TRUE)
+                 AND (NOT $3 OR master = $4)) ORDER BY minion"
         );
-        let ids: Vec<String> = sql(select).bind(setting).bind(now).column(&self.database).await?;
+        let select = sql(select).bind(setting).bind(now).bind(self.is_shared()).bind(self.master());
+        let ids: Vec<String> = select.column(&self.database).await?;
         for ids in Vec::from_iter(ids.iter().map(String::as_str)).chunks(CHUNK) {
             let mut transaction = self.database.begin().await?;
             let mut rows = Self::lock_minions(&mut transaction, ids).await?;
-            for row in &mut rows {
+            // Another master's gateways may have another setting.
+            let is_ours =
+                |row: &&mut StatusRow| !self.is_shared() || row.master.as_deref() == self.master();
+            for row in rows.iter_mut().filter(is_ours) {
                 let allowance = setting.or(row.allowance).filter(|it| *it > 0);
-                if row.highstate_at.zip(allowance).is_none_or(|(at, more)| at + more >= now) {
+                if row.heard_at.zip(allowance).is_none_or(|(at, more)| at + more >= now) {
                     row.stale_at = None;
                 }
             }

@@ -1,7 +1,7 @@
 //! The fleet's status: each minion's log of state runs, what is derived from it, and the changes.
 //!
-//! Every writer takes its locks in one order: the job's row, the minions' rows by id, and last the
-//! queues of notices. So two gateways cannot deadlock.
+//! Every writer takes its locks in one order: the job's row, dictionaries, the minions' rows by id,
+//! and last the queues of notices. So two gateways cannot deadlock.
 
 mod building;
 mod changes;
@@ -13,7 +13,7 @@ mod recording;
 mod watches;
 
 pub(crate) use changes::{ChangeFilter, ChangeHead, ChangeKey, ChangeRow, ChangeScope};
-pub(super) use erasing::Erased;
+pub(super) use erasing::RunsOf;
 pub(crate) use findings::{FindingGroup, FindingRow};
 pub(crate) use minions::{StatusGroup, StatusRow};
 pub(crate) use recording::MinionRuns;

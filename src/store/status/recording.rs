@@ -101,7 +101,8 @@ impl Store {
             Self::insert_changes(transaction, &job, runs).await?;
             notices.extend(self.derive(transaction, rows, cause).await?);
         }
-        if !notices.is_empty()
+        if is_news
+            && !notices.is_empty()
             && Self::is_since_status_began(transaction, job.time.min(now_in_micros())).await?
         {
             self.add_notices(transaction, &notices).await?;
