@@ -11,6 +11,7 @@ mod jid;
 mod job_kind;
 mod job_spec;
 mod master_name;
+mod notice;
 mod origin;
 mod outcome;
 mod owner;
@@ -23,6 +24,7 @@ pub(crate) mod secrets;
 mod signature;
 mod source;
 mod state_run;
+pub(crate) mod status;
 mod step;
 mod target;
 mod trace;
@@ -37,6 +39,7 @@ pub(crate) use jid::Jid;
 pub(crate) use job_kind::JobKind;
 pub(crate) use job_spec::JobSpec;
 pub(crate) use master_name::MasterName;
+pub(crate) use notice::{Notice, NoticeKind, NoticeTopic};
 pub(crate) use origin::{Actor, Credential, Origin, sender_of};
 pub(crate) use outcome::{Counts, FORGED_RETURN, Outcome, SYNDIC_WENT_SILENT, is_job_ok};
 pub(crate) use owner::{Owner, SavedLogin};
@@ -48,7 +51,9 @@ pub(crate) use rollout_state::RolloutState;
 use serde_json::Value;
 pub(crate) use signature::Signature;
 pub(crate) use source::Source;
-pub(crate) use state_run::{STATE_KEY_SEPARATOR, StateCounts, StateRun};
+pub(crate) use state_run::{
+    STATE_KEY_SEPARATOR, StateCounts, StateResult, StateRun, comment_without_name,
+};
 pub(crate) use step::{
     LinkEvidence, ORCHESTRATION_JID, ParentLink, StepState, is_orchestration,
     takes_orchestration_jid,

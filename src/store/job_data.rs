@@ -3,6 +3,7 @@
 use super::history::ROW_BYTES;
 use super::results::{CLEAR_RETURN, STORED_BYTES};
 use super::sql::sql;
+use super::status::RunsOf;
 use super::{Database, Rebuild, Store, StoreError};
 use crate::model::CallSpec;
 
@@ -18,8 +19,11 @@ impl Store {
         let mut transaction = self.database.begin().await?;
         // This locks the job's row, so a save of more returns comes before it or sees the mark.
         let mark = sql("UPDATE jobs SET data_deleted = TRUE WHERE jid = $1 RETURNING call_json");
-        let Some(call) = mark.bind(jid).value::<String>(&mut transaction).await? else {
-            return Ok(());
+        let call = mark.bind(jid).value::<String>(&mut transaction).await?;
+        let Some(call) = call else {
+            // The status may have outlived the job.
+            RunsOf::Job(jid).erase_data(&mut transaction).await?;
+            return transaction.commit().await;
         };
         let clear =
             sql(format!("UPDATE results SET {CLEAR_RETURN}, truncated = FALSE WHERE jid = $1"));
@@ -33,6 +37,7 @@ impl Store {
         let call = without_arguments(&call)?;
         let bytes = (results as usize + 1) * ROW_BYTES + call.len();
         self.retire_dictionaries(&mut transaction, jid).await?;
+        RunsOf::Job(jid).erase_data(&mut transaction).await?;
         // Not routine: if it were dropped early, its data could be imported again from the job cache.
         let update =
             sql("UPDATE jobs SET call_json = $2, bytes = $3, routine = FALSE WHERE jid = $1");
@@ -71,6 +76,7 @@ impl Store {
             sql(statement).bind(jid).bind(minion).run(&mut transaction).await?;
         }
         self.retire_dictionaries(&mut transaction, jid).await?;
+        RunsOf::Result { jid, minion }.erase_text(&mut transaction).await?;
         transaction.commit().await
     }
 
