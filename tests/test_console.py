@@ -422,7 +422,7 @@ def test_a_hostile_minions_markup_shows_as_text(lab, api, console, newcomer):
         jid = api.run([MARKUP], "test.echo", kwargs={"text": returned})["jid"]
         console.follow(f"/jobs/{jid}")
         expect(main).to_contain_text(jid)
-        console.button(f"{MARKUP}: succeeded").click()
+        main.get_by_role("list", name="Minions").get_by_role("button").click()
         shows_text(console.dialog.locator("pre").last)
     console.button("Close").click()
     console.go_to("History")

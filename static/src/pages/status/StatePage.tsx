@@ -126,7 +126,7 @@ function Message({ message: { comment, minions, since, jid } }: { message: State
         </div>
         <div class="actions">
           <span class="muted">
-            first <Time at={since} />
+            first seen <Time at={since} />
           </span>
           <RunActions jid={jid} minions={minions} />
         </div>
