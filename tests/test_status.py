@@ -195,7 +195,7 @@ def test_each_kind_of_run_counts_for_its_own_states(lab, new_gateway, tree, mark
 
         def whole():
             states = status_of(api, "db1")["failed_states"]
-            return states if states[0]["comment"].startswith("xxx") else None
+            return states if states[0]["comment"] != "VALUE_TRIMMED" else None
 
         big, hard = wait_until(whole, "the job cache's return in place of the trimmed one")
         assert (big["comment"], hard["id"]) == ("x" * 1000 + "…", "hard")

@@ -639,6 +639,7 @@ async fn a_backup_holds_every_table(store: Store) {
     store.add_audit_rows(&[audit_row("1", RetentionClass::Lasting)]).await.unwrap();
     store.claim_delivery("d", "a").await.unwrap();
     add_rollout(&store).await;
+    status::fill_tables(&store).await;
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);

@@ -211,6 +211,7 @@ impl StateCall {
             highstate: self.is_highstate(),
             scheduled: self.is_scheduled,
             failed: vec![error.key],
+            ran: StateSet::from_iter([error.key]),
             ..Verdict::default()
         };
         Some(RunReport { verdict, states: vec![error] })

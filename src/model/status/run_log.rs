@@ -52,11 +52,11 @@ impl Eq for Run {}
 /// A run goes only if the minion's standing is the same without it, and if a later run clears all
 /// that it could clear. So an older failure that has yet to arrive cannot come back to life.
 pub(crate) fn prune<'a>(log: &mut Vec<&'a Run>, now: Micros) -> Vec<&'a Run> {
-    let mut dropped = drop_unneeded(log, |run, later, count| {
+    let mut dropped = drop_unneeded(log, Standing::of, |run, later, count| {
         let is_settled = (now - run.arrived_at).abs() >= SETTLING || count > MOST_UNSETTLED;
         is_settled && later.iter().any(|it| it.verdict.supersedes(&run.verdict))
     });
-    dropped.extend(drop_unneeded(log, |_, _, count| count > MOST_RUNS));
+    dropped.extend(drop_unneeded(log, Standing::of_faults, |_, _, count| count > MOST_RUNS));
     dropped.extend(log.drain(..log.len().saturating_sub(MOST_RUNS)));
     dropped
 }
@@ -65,6 +65,7 @@ pub(crate) fn prune<'a>(log: &mut Vec<&'a Run>, now: Micros) -> Vec<&'a Run> {
 /// runs after it and the log's length.
 fn drop_unneeded<'a>(
     log: &mut Vec<&'a Run>,
+    standing_of: fn(&[&'a Run]) -> Standing<'a>,
     may_go: impl Fn(&Run, &[&Run], usize) -> bool,
 ) -> Vec<&'a Run> {
     let mut dropped = Vec::new();
@@ -74,13 +75,13 @@ fn drop_unneeded<'a>(
         let run = log[place];
         if may_go(run, &log[place + 1..], log.len()) {
             let (standing, landmarks) = known.get_or_insert_with(|| {
-                let standing = Standing::of(log);
+                let standing = standing_of(log);
                 let landmarks = standing.landmarks();
                 (standing, landmarks)
             });
             if landmarks.binary_search(&run).is_err() {
                 log.remove(place);
-                if Standing::of(log) == *standing {
+                if standing_of(log) == *standing {
                     dropped.push(run);
                     continue;
                 }

@@ -72,6 +72,11 @@ impl<'a> Standing<'a> {
         standing
     }
 
+    /// Without the count of how often each state has changed, which is the first thing to give up.
+    pub(super) fn of_faults(log: &[&'a Run]) -> Self {
+        Self { changing: BTreeMap::new(), ..Self::of(log) }
+    }
+
     fn add(&mut self, run: &'a Run) {
         self.update_faults(run);
         self.update_changing(run);
@@ -168,9 +173,7 @@ fn last_good<'a>(log: &[&'a Run], state: StateKey, first_failure: &Run) -> Optio
     let failure = &first_failure.verdict;
     let is_good = |run: &&Run| {
         let verdict = &run.verdict;
-        // A whole highstate need not have the states that some other call runs.
         verdict.mode != Mode::Dry
-            && (failure.highstate || !verdict.whole)
             && verdict.covers(state, failure)
             && !verdict.has_failed(state)
             && !verdict.has_drifted(state)

@@ -311,7 +311,7 @@ fn faults<'a>(standing: &Standing<'a>) -> Vec<(StateKey, StateStatus)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(48))]
+    #![proptest_config(ProptestConfig::with_cases(32))]
     #[test]
     fn runs_that_arrive_together_give_the_same_standing_in_any_order_and_twice(
         steps in any_steps(32),

@@ -119,7 +119,15 @@ impl Verdict {
     /// Whether it clears all that the earlier run could have cleared.
     pub fn supersedes(&self, earlier: &Self) -> bool {
         let ran_all = || earlier.ran.0.iter().all(|key| self.ran.0.binary_search(key).is_ok());
+        let has_same_reach = || earlier.selection.is_none() || self.repeats(earlier);
+        // A state that only would change, or fails only in a dry run, leaves a real failure standing.
+        let passes_as_much = || {
+            self.drifted.iter().all(|state| earlier.has_drifted(*state))
+                && (self.mode == Mode::Real
+                    || self.failed.iter().all(|state| earlier.has_failed(*state)))
+        };
         self.mode >= earlier.mode
-            && (self.whole || (!earlier.whole && (self.repeats(earlier) || ran_all())))
+            && (self.whole || (!earlier.whole && has_same_reach() && ran_all()))
+            && (earlier.mode == Mode::Dry || passes_as_much())
     }
 }

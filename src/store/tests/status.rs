@@ -22,6 +22,12 @@ on_both! {
     changes_go_by_age_and_then_those_of_every_run_first,
 }
 
+/// Adds 9 rows: a job, its result, and one or two in each of the status's tables.
+pub(super) async fn fill_tables(store: &Store) {
+    save_states(store, &seconds_ago(9), "state.apply", &[("m", "a+ b!")]).await;
+    store.save_watch("w", &(1..2)).await.unwrap();
+}
+
 async fn status_of(store: &Store, minion: &str) -> StatusRow {
     store.statuses_of(&[minion]).await.unwrap().pop().unwrap()
 }
