@@ -14,7 +14,8 @@ SALT_TOKEN = re.compile(r"\b[0-9a-f]{64}\b")
 # Each starts with plain text, which is found far faster than one of several alternatives.
 SECRETS = [
     re.compile(PASSWORD),
-    re.compile(r"lab-(?:(?:database-|client.{1,3}|hook-)secret|refresh-)"),
+    re.compile(r"lab-(?:(?:database-|client.{1,3}|hook-|url-)secret|refresh-)"),
+    re.compile(r"whsec_dGhlIGxhYiBz"),
     re.compile(r"sgk_[0-9a-f]+_[0-9a-f]{64}"),
     re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\."),
     re.compile(r"PRIVATE KEY-----"),
