@@ -16,6 +16,7 @@ use crate::events::Events;
 use crate::fleet::Fleet;
 use crate::functions::{Functions, workers};
 use crate::jobs::{History, Jobs, Owners};
+use crate::notify::{self, Notifier};
 use crate::policy::Policy;
 use crate::rollouts::Rollouts;
 use crate::salt::{BusEvent, BusItem, Master, Release};
@@ -30,6 +31,7 @@ pub(crate) struct Gateway {
     store: Store,
     jobs: Arc<Jobs>,
     functions: Arc<Functions>,
+    notifier: Arc<Notifier>,
     pub audit: Arc<Audit>,
     pub auth: Arc<Auth>,
     pub policy: Arc<Policy>,
@@ -82,6 +84,8 @@ impl Gateway {
         master.read_external_cache_with(Arc::<Functions>::downgrade(&functions));
         master.read_external_job_cache_with(Arc::<Functions>::downgrade(&functions));
         let [closing, giving_up, closed_bus] = std::array::from_fn(|_| CancellationToken::new());
+        let notifier =
+            Notifier::start(master.clone(), store.clone(), tasks.clone(), closing.clone()).await;
         let dispatch = Arc::new(Dispatch::new(
             store.clone(),
             policy.clone(),
@@ -123,6 +127,7 @@ impl Gateway {
             history: History::new(jobs.clone()),
             jobs,
             functions,
+            notifier,
             dispatch,
             fleet,
             rollouts,
@@ -145,6 +150,9 @@ impl Gateway {
         let rollouts = self.rollouts.clone().supervise(self.tasks.clone(), self.closing.clone());
         supervisor.spawn_until("rollout leases", self.closing.clone(), rollouts);
         supervisor.spawn_until("bus reader", self.closed_bus.clone(), self.clone().read_bus());
+        supervisor.spawn_until("notifications", self.closing.clone(), self.notifier.clone().run());
+        let pending_keys = notify::watch_pending_keys(self.master.clone(), self.store.clone());
+        supervisor.spawn_forever("pending keys", pending_keys);
         supervisor.spawn_forever("sweep", self.clone().sweep());
         supervisor.spawn_forever("history upkeep", self.clone().keep_history());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
@@ -182,6 +190,7 @@ impl Gateway {
         self.master.reconfigure(Arc::clone(&config)).await;
         self.functions.workers.renew(workers::Settings::of(&config));
         self.auth.apply_config().await;
+        self.notifier.apply_config().await;
     }
 
     /// Disconnects from the bus, flushes the journal and the audit trail, and closes the store.

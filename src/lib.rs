@@ -12,6 +12,8 @@ mod gateway;
 
 mod rollouts;
 
+mod notify;
+
 mod fleet;
 
 mod dispatch;
@@ -47,6 +49,8 @@ mod model;
 mod python;
 
 mod yaml;
+
+mod standard_webhooks;
 
 mod compression;
 

@@ -46,6 +46,10 @@ pub(crate) struct Metrics {
     pub store_up: Gauge,
     pub workers: Labelled<1, Gauge>,
     pub certificate_expiry: Labelled<1, Gauge>,
+    pub notify_attempts: Tally,
+    pub notify_dropped: Counter,
+    pub notify_failing: Labelled<1, Gauge>,
+    pub notify_waiting: Labelled<1, Gauge>,
 }
 
 /// A counter with one label, whose values are all written in the code.
@@ -147,6 +151,17 @@ impl Metrics {
                 .plain("audit_dropped", "Records of reads and refusals that were lost"),
             certificate_expiry: all
                 .plain("certificate_expiry_timestamp_seconds", "When a port's certificate expires"),
+            notify_attempts: all.tally(
+                "notify_attempts",
+                "result",
+                "delivered failed",
+                "Attempts to send a notification",
+            ),
+            notify_dropped: all.plain("notify_dropped", "Notices that were never delivered"),
+            notify_failing: all
+                .plain("notify_failing", "Whether a destination has a message that is retried"),
+            notify_waiting: all
+                .plain("notify_waiting", "Notices that a destination has yet to get"),
             functions: Mutex::default(),
             registry: all.0,
         }

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from lab.environment import REPOSITORY
+from lab.receiver import SECRET
 from lab.servers import make_certificate
 
 EXAMPLE = re.compile(r"^```sh session\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
@@ -61,9 +62,11 @@ def test_a_gateway_starts_with_the_example_settings(example, lab, new_gateway, m
     example = example.replace("/etc/salt/", f"{folder}/")
     for made, name in zip(make_certificate(folder, "127.0.0.1"), ("crt", "key"), strict=True):
         made.rename(folder / f"api.{name}")
-    for file in map(Path, re.findall(r"_file: ([^\s}]+)", example)):
-        file.touch(mode=0o600)
-        file.write_text(f"postgres://saltgate@{folder.as_posix().replace('/', '%2F')}/saltgate")
+    database = f"postgres://saltgate@{folder.as_posix().replace('/', '%2F')}/saltgate"
+    secrets = {"url": f"http://127.0.0.1:{lab.reserve_port()}", "secret": SECRET}
+    for key, file in re.findall(r"(\w+)_file: ([^\s}]+)", example):
+        Path(file).touch(mode=0o600)
+        Path(file).write_text(secrets.get(key, database))
     settings = yaml.safe_load(example)
     if listener := settings.get("rest_cherrypy"):
         del listener["port"]

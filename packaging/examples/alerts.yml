@@ -47,6 +47,16 @@ groups:
         for: 0m
         labels: {severity: warning}
         annotations: {summary: "A new config was refused, and would also stop the next start"}
+      - alert: SaltgateNotificationsFailing
+        expr: increase(saltgate_notify_attempts_total{result="failed"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A destination takes no messages; the log says which, and why"}
+      - alert: SaltgateNotificationsDropped
+        expr: increase(saltgate_notify_dropped_total[1h]) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations: {summary: "Some changes were never told"}
       - alert: SaltgateCertificateExpiring
         expr: saltgate_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 1h

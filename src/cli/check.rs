@@ -2,6 +2,7 @@
 
 mod access;
 mod master;
+mod notify;
 mod ports;
 mod shares;
 mod users;
@@ -95,6 +96,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
             users::check(&mut report, &config).map_err(|error| error.to_string())?;
             visibility::check(&mut report, &config);
             shares::check(&mut report, &config);
+            notify::check(&mut report, &config).map_err(|error| error.to_string())?;
         }
     }
     // A reader such as `head` may have closed the pipe. The exit status still reports the result.

@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod logging;
+mod notify;
 mod reload;
 mod serve;
 
@@ -80,6 +81,9 @@ enum Command {
     },
     #[command(flatten)]
     Admin(admin::Command),
+    /// Try the destinations of notifications
+    #[command(subcommand)]
+    Notify(notify::Command),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
@@ -132,6 +136,7 @@ pub fn main() -> ExitCode {
             Some(Command::Check { config_only: true }) => check::config_only(&options),
             Some(Command::Check { config_only: false }) => check::run(&options),
             Some(Command::Admin(command)) => admin::run(&options, command),
+            Some(Command::Notify(command)) => notify::run(&options, command),
             Some(Command::Completions { shell }) => {
                 let mut script = Vec::new();
                 clap_complete::generate(*shell, &mut Options::command(), "saltgate", &mut script);

@@ -6,6 +6,7 @@ mod issuers;
 mod listener;
 mod live;
 mod master;
+mod notify;
 mod own;
 mod reference;
 mod reload;
@@ -22,6 +23,7 @@ pub(crate) use issuers::{Issuer, OidcClient, is_secure_url};
 pub(crate) use listener::{Flavor, Listener, TlsFiles};
 pub(crate) use live::LiveConfig;
 pub(crate) use master::{BusAddress, Data, MasterSettings, Transport};
+pub(crate) use notify::{Destination, MessageFormat};
 pub(crate) use own::{
     MaskSettings, MetricsAccess, OwnSettings, RateLimit, Retention, SignatureScheme, Webhook,
 };

@@ -11,6 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::issuers::{self, Issuer};
+use super::notify::{self, Destination};
 use super::section::{self, Section};
 use super::url_path::tidy;
 use super::{MasterSettings, access, reference};
@@ -93,6 +94,9 @@ pub(crate) struct OwnSettings {
     pub journal: Retention,
     pub issuers: Vec<Issuer>,
     pub webhooks: Vec<Webhook>,
+    pub destinations: Vec<Destination>,
+    /// Where browsers reach the gateway, without a final slash.
+    pub public_url: Option<String>,
     pub audit: AuditSettings,
     pub masks: MaskSettings,
     pub metrics_access: MetricsAccess,
@@ -149,6 +153,8 @@ impl OwnSettings {
                 .filter(|limit| !limit.is_zero()),
             issuers: issuers::read_all(section, master),
             webhooks: section.named_children("webhooks").into_iter().filter_map(webhook).collect(),
+            destinations: notify::read_all(section, master),
+            public_url: section.parsed("public_url", "an http or https URL", notify::public_url),
             audit: audit(section),
             masks: masks(section),
             account_pam_service: section.parsed(

@@ -22,6 +22,8 @@ pub(super) const OWN: &[Setting] = &[
     ("oidc", "", "Identity providers, each under the eauth name that it gets; see below"),
     ("account_pam_service", "`auth.pam.service`", "The PAM service that checks the account of an API key's or a rollout's owner"),
     ("webhooks", "", "Hook paths that need a signature, such as `deploy` for `/hook/deploy` and all below it; see below"),
+    ("notify", "", "Destinations for [notifications](notifications.md), each under a name; see below"),
+    ("public_url", "from `redirect_url`, else the first port", "The address by which browsers reach the gateway, for the links in notifications"),
     ("cors_origins", "", "Origins that may call from a browser, with cookies. `*` allows any, without cookies"),
     ("trusted_proxies", "", "Addresses and networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed"),
     ("read_timeout", "10", "Seconds for a request's headers, and again for its body"),
@@ -66,9 +68,23 @@ pub(super) const WEBHOOK: &[Setting] = &[
     ("scheme", "either", "`github` (`X-Hub-Signature-256`) or `gitlab` (`webhook-signature` or `X-Gitlab-Token`)"),
 ];
 
+#[rustfmt::skip]
+pub(super) const DESTINATION: &[Setting] = &[
+    ("url", "required", "Where messages are posted. It is kept secret, and must be `https` unless it is on loopback"),
+    ("url_file", "", "A file that holds it"),
+    ("secret", "not signed", "`whsec_` and the base64 of at least 16 random bytes. Messages are signed with it as Standard Webhooks describes"),
+    ("secret_file", "", "A file that holds it"),
+    ("format", "`json`", "`slack` for an incoming webhook of Slack"),
+    ("events", "all", "A list of `minion.failed`, `minion.recovered`, `minion.stale`, `job.failed`, `rollout.halted`, `rollout.waiting` and `key.pending`"),
+    ("target", "any", "A compound target, which the minion must match. For a job, one on which it failed; for a rollout, one of its minions"),
+    ("function", "any", "A glob, or a list of them, for the function that ran"),
+    ("source", "any", "What started the run: one or a list of `api`, `cli`, `schedule`, `salt-call`, `orchestration` and `other`"),
+    ("ca_file", "the system's", "PEM certificates by which to trust the destination"),
+];
+
 #[cfg(test)]
 mod tests {
-    use super::{ISSUER, OWN, Setting, WEBHOOK};
+    use super::{DESTINATION, ISSUER, OWN, Setting, WEBHOOK};
     use crate::config::reload::AT_RESTART;
 
     const OPENING: &str = "<!-- Generated from src/config/reference.rs; `SALTGATE_REGENERATE=1 cargo test manual` rewrites it. -->
@@ -101,6 +117,7 @@ Each secret can be in a file, named by the setting that ends in `_file`. Only it
             table("saltgate", OWN),
             table("saltgate.oidc.<name>", ISSUER),
             table("saltgate.webhooks.<path>", WEBHOOK),
+            table("saltgate.notify.<name>", DESTINATION),
             format!(
                 "\n## What needs a restart\n\nSIGHUP applies every setting but these, and the adding or removing of `rest_cherrypy` or `rest_tornado`: {}.\n",
                 fixed.collect::<Vec<_>>().join(", ")

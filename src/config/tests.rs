@@ -26,6 +26,10 @@ pub(crate) fn config_with(settings: &Value) -> Config {
     config
 }
 
+pub(super) fn problems_with(settings: &Value) -> Vec<String> {
+    read(&[("master", &settings.to_string()), ("master.d/api.conf", API)]).1
+}
+
 #[test]
 fn rules_for_anyone_under_a_public_issuer_are_a_mistake() {
     let github = "https://token.actions.githubusercontent.com";

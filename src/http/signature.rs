@@ -6,7 +6,7 @@ use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
@@ -14,13 +14,13 @@ use super::body::{Admitted, RawBody};
 use super::headers::header_text;
 use super::{ApiError, AppState};
 use crate::config::{SignatureScheme, Webhook};
+use crate::standard_webhooks::{self, SigningKey};
 use crate::{large, store};
 
 const GITHUB: &str = "x-hub-signature-256";
 const GITLAB_TOKEN: &str = "x-gitlab-token";
 /// GitLab's signing token follows Standard Webhooks.
-const STANDARD_SIGNATURE: &str = "webhook-signature";
-const SIGNING_TOKEN_PREFIX: &str = "whsec_";
+const STANDARD_SIGNATURE: &str = standard_webhooks::SIGNATURE_HEADER;
 const CLOCK_TOLERANCE_SECONDS: f64 = 300.0;
 /// GitHub sends no more.
 const MOST_SIGNED_BYTES: usize = 25 << 20;
@@ -101,19 +101,12 @@ fn by_token(hook: &Webhook, headers: &HeaderMap) -> Option<Proof> {
 
 /// The signature, and the time that it covers.
 fn by_signing_token(hook: &Webhook, headers: &HeaderMap, body: &[u8]) -> Option<(hmac::Tag, i64)> {
-    let secret = secret_for(hook, SignatureScheme::GitLab)?.strip_prefix(SIGNING_TOKEN_PREFIX)?;
-    let key = STANDARD_NO_PAD.decode(secret.trim_end_matches('=')).ok()?;
-    let given = header_text(headers, STANDARD_SIGNATURE).filter(|_| !key.is_empty())?;
-    let id = header_text(headers, "webhook-id")?;
-    let timestamp = header_text(headers, "webhook-timestamp")?;
+    let key = SigningKey::parse(secret_for(hook, SignatureScheme::GitLab)?, 1)?;
+    let mut given = standard_webhooks::signatures_in(header_text(headers, STANDARD_SIGNATURE)?);
+    let id = header_text(headers, standard_webhooks::ID_HEADER)?;
+    let timestamp = header_text(headers, standard_webhooks::TIMESTAMP_HEADER)?;
     let signed_at = timestamp.parse().ok()?;
-    let mut signing = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &key));
-    signing.update(format!("{id}.{timestamp}.").as_bytes());
-    signing.update(body);
-    let signature = signing.sign();
-    // A sender that is changing its secret signs with both.
-    let mut given =
-        given.split(' ').filter_map(|one| STANDARD.decode(one.strip_prefix("v1,")?).ok());
+    let signature = key.sign(id, timestamp, body);
     given.any(|one| is_same(&one, signature.as_ref())).then_some((signature, signed_at))
 }
 
@@ -139,6 +132,8 @@ fn drop_proofs(headers: &mut HeaderMap, hook: &Webhook, proof: &Proof) {
 
 #[cfg(test)]
 mod tests {
+    use base64::engine::general_purpose::STANDARD;
+
     use super::*;
 
     /// The example of Standard Webhooks' libraries.

@@ -84,6 +84,9 @@ impl Policy {
                 ));
             }
         }
+        if may_read_own_settings(call) && !self.has_full_rights(who) {
+            return Err(denied(who, "reading the `saltgate` section needs full rights".to_owned()));
+        }
         if call.family != Family::Wheel
             || call.function != "config.update_config"
             || self.has_full_rights(who)
@@ -102,6 +105,18 @@ impl Policy {
         }
         Ok(())
     }
+}
+
+/// Our section holds secrets. The runner reads each part of its key as YAML too, where a backslash
+/// can spell any letter.
+fn may_read_own_settings(call: &FunctionCall) -> bool {
+    let mut values = call.arguments.positional.iter().chain(call.arguments.keywords.values());
+    call.family == Family::Runner
+        && call.function == "config.get"
+        && values.any(|value| {
+            let text = python::text(value);
+            text.contains("saltgate") || text.contains('\\')
+        })
 }
 
 fn writes_guarded_setting(files: &MasterFiles, call: &FunctionCall) -> bool {

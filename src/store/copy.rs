@@ -11,6 +11,7 @@ use sqlx::{Column, Row, TypeInfo};
 use super::clock_spans::infer_spans;
 use super::database::{Database, Transaction};
 use super::job_data::without_arguments;
+use super::outbox::{OUTBOX_TABLES, recount_queues};
 use super::sql::{Param, RawRow, per_statement, sql};
 use super::users::revoke_keys_of_revoked_users;
 use super::{FILE, Store, StoreError, at};
@@ -20,7 +21,7 @@ use crate::json;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 23] = [
+pub(super) const TABLES: [(&str, &[&str]); 26] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -38,9 +39,12 @@ pub(super) const TABLES: [(&str, &[&str]); 23] = [
     ("rollouts", &["id"]),
     ("rollout_secrets", &["rollout"]),
     ("rollout_minions", &["rollout", "minion"]),
-    ("notify_destinations", &["master", "name"]),
-    ("notice_queues", &["master", "destination", "topic"]),
-    ("notices", &["master", "destination", "topic", "position"]),
+    ("notify_destinations", &["name"]),
+    ("notify_masters", &["master"]),
+    ("notice_queues", &["destination", "topic"]),
+    ("notices", &["destination", "topic", "position"]),
+    ("failing_calls", &["call_sha256"]),
+    ("pending_keys", &["master", "minion"]),
     ("audit", &["id"]),
     ("hook_deliveries", &["id"]),
     ("clock_spans", &["id"]),
@@ -64,6 +68,7 @@ impl Purpose {
     fn copies(self, table: &str) -> bool {
         match table {
             "rollout_secrets" => self == Self::Move,
+            _ if OUTBOX_TABLES.contains(&table) => self == Self::Move,
             "return_dictionaries" => self != Self::Backup(JobData::LeftOut),
             _ => true,
         }
@@ -205,6 +210,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
         let raise = sql(format!("UPDATE history_floor SET {column} = $1 WHERE {column} < $1"));
         raise.bind(&floor).run(&mut to).await?;
     }
+    recount_queues(&mut to).await?;
     to.commit().await.map(|()| added)
 }
 
@@ -244,6 +250,9 @@ impl Store {
             "UPDATE rollouts SET state = 'halted', reason = 'It was restored from a backup, and may have gone further.' WHERE state IN ('running', 'paused')",
         ] {
             sql(change).run(&backup).await?;
+        }
+        for table in OUTBOX_TABLES {
+            sql(format!("DELETE FROM {table}")).run(&backup).await?;
         }
         let mut api_keys_left_out = 0;
         if !with_api_keys {

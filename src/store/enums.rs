@@ -4,7 +4,9 @@ use sqlx::error::BoxDynError;
 use sqlx::{Database, Decode, Type};
 
 use super::sql::Param;
-use crate::model::{JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source};
+use crate::model::{
+    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source,
+};
 
 macro_rules! stored_by_name {
     ($($kind:ident),*) => {$(

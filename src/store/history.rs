@@ -178,6 +178,9 @@ impl Store {
         let Some(changed) = self.save_results(&mut transaction, job, &results).await? else {
             return Ok(None);
         };
+        if job.done || was_done == Some(true) {
+            self.notice_job_end(&mut transaction, &job.jid).await?;
+        }
         transaction.commit().await?;
         results.committed(self);
         Ok(Some(Saved {

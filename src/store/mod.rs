@@ -10,9 +10,11 @@ mod clock_spans;
 mod copy;
 mod countdown;
 mod database;
+mod destinations;
 mod dictionaries;
 mod enums;
 mod eviction;
+mod failing_calls;
 mod function_filter;
 mod history;
 mod hook_deliveries;
@@ -21,8 +23,10 @@ mod issuer_keys;
 mod job_data;
 mod job_listing;
 mod journal;
+mod notice_queues;
 mod outbox;
 mod owners;
+mod pending_keys;
 mod postgres;
 mod results;
 mod retention;
@@ -59,7 +63,8 @@ pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
-pub(crate) use outbox::Subscriber;
+pub(crate) use notice_queues::{Gathered, Message, QueueRow, QueuedNotice};
+pub(crate) use outbox::{QueueKey, Subscriber};
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
@@ -239,6 +244,8 @@ impl Store {
         self.sweep_sign_ons(ages).await?;
         self.sweep_signing_keys(ages).await?;
         self.sweep_owners(ages).await?;
+        self.sweep_destinations(ages).await?;
+        self.sweep_failing_calls(ages).await?;
         self.forget_rollout_secrets().await
     }
 

@@ -1,5 +1,6 @@
 //! Adds notices to the outbox, in the transaction that records their change.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use strum::VariantArray;
@@ -9,6 +10,15 @@ use super::sql::{Param, Sql, sql};
 use super::{Store, StoreError, now};
 use crate::model::{LONGEST_ID, Notice, NoticeKind, NoticeTopic};
 
+/// No backup holds these, since a restore would send old messages again.
+pub(super) const OUTBOX_TABLES: [&str; 6] = [
+    "notify_destinations",
+    "notify_masters",
+    "notice_queues",
+    "notices",
+    "failing_calls",
+    "pending_keys",
+];
 const ROWS_PER_STATEMENT: usize = 500;
 
 /// A destination, as far as those who add notices need to know it.
@@ -16,20 +26,21 @@ const ROWS_PER_STATEMENT: usize = 500;
 pub(crate) struct Subscriber {
     pub name: String,
     pub kinds: Vec<NoticeKind>,
+    /// Jobs that began earlier are no news to it.
+    pub since: f64,
 }
 
 /// Names one queue.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, sqlx::FromRow)]
 pub(crate) struct QueueKey {
-    pub master: String,
     pub destination: String,
     pub topic: NoticeTopic,
 }
 
 impl QueueKey {
-    /// A statement in which `$1` to `$3` are the key.
-    pub(super) fn sql(&self, text: &'static str) -> Sql {
-        sql(text).bind(&self.master).bind(&self.destination).bind(self.topic)
+    /// A statement in which `$1` and `$2` are the key.
+    pub(super) fn sql(&self, text: impl Into<Cow<'static, str>>) -> Sql {
+        sql(text).bind(&self.destination).bind(self.topic)
     }
 }
 
@@ -48,8 +59,8 @@ fn clipped(text: &str) -> &str {
 }
 
 impl Store {
-    /// The master that this gateway's notices belong to. A SQLite store serves one master, whose
-    /// id may change with its host's name.
+    /// For the rows that each master has of its own. A SQLite store serves only one, whose id may
+    /// change with its host's name.
     pub(super) fn outbox_master(&self) -> &str {
         self.master().filter(|_| self.is_shared()).unwrap_or_default()
     }
@@ -77,18 +88,24 @@ impl Store {
     ) -> Result<(), StoreError> {
         let subscribers = self.subscribers.load_full();
         for &topic in NoticeTopic::VARIANTS {
-            for Subscriber { name, kinds } in subscribers.iter() {
+            for Subscriber { name, kinds, .. } in subscribers.iter() {
                 let wanted: Vec<_> = (notices.iter())
                     .filter(|notice| notice.kind.topic() == topic && kinds.contains(&notice.kind))
                     .collect();
                 if !wanted.is_empty() {
-                    let master = self.outbox_master().into();
-                    let queue = QueueKey { master, destination: name.clone(), topic };
-                    enqueue(transaction, &queue, &wanted).await?;
+                    let queue = QueueKey { destination: name.clone(), topic };
+                    enqueue(transaction, &queue, &wanted, self.master()).await?;
                 }
             }
         }
         Ok(())
+    }
+
+    #[cfg(test)]
+    pub async fn add_test_notices(&self, notices: &[Notice]) {
+        let mut transaction = self.database.begin().await.unwrap();
+        self.add_notices(&mut transaction, notices).await.unwrap();
+        transaction.commit().await.unwrap();
     }
 }
 
@@ -96,12 +113,13 @@ async fn enqueue(
     transaction: &mut Transaction,
     queue: &QueueKey,
     notices: &[&Notice],
+    master: Option<&str>,
 ) -> Result<(), StoreError> {
     let count = notices.len() as i64;
     let reserve = queue.sql(
-        "INSERT INTO notice_queues (master, destination, topic, newest, waiting) VALUES ($1, $2, $3, $4, $4)
-         ON CONFLICT (master, destination, topic) DO UPDATE
-         SET newest = notice_queues.newest + $4, waiting = notice_queues.waiting + $4
+        "INSERT INTO notice_queues (destination, topic, newest, waiting) VALUES ($1, $2, $3, $3)
+         ON CONFLICT (destination, topic) DO UPDATE
+         SET newest = notice_queues.newest + $3, waiting = notice_queues.waiting + $3
          RETURNING newest, waiting",
     );
     let reserved: Option<(i64, i64)> = reserve.bind(count).first(&mut *transaction).await?;
@@ -111,7 +129,6 @@ async fn enqueue(
     for part in numbered.chunks(ROWS_PER_STATEMENT) {
         let rows = part.iter().map(|(notice, position)| -> Vec<Param> {
             vec![
-                (&queue.master).into(),
                 (&queue.destination).into(),
                 queue.topic.into(),
                 (*position).into(),
@@ -120,27 +137,39 @@ async fn enqueue(
                 notice.jid.as_deref().map(clipped).into(),
                 notice.function.as_deref().map(clipped).into(),
                 notice.source.map(|source| source.name()).into(),
+                master.into(),
                 recorded_at.into(),
             ]
         });
         let insert = sql(
-            "INSERT INTO notices (master, destination, topic, position, kind, subject, jid, function, source, recorded_at) VALUES",
+            "INSERT INTO notices (destination, topic, position, kind, subject, jid, function, source, master, recorded_at) VALUES",
         );
-        insert.then_rows(rows).run(&mut *transaction).await?;
+        // A conflict must not keep the change itself from being stored.
+        insert.then_rows(rows).then(" ON CONFLICT DO NOTHING").run(&mut *transaction).await?;
     }
     let excess = waiting - capacity(queue.topic);
     if excess > 0 {
         // The oldest go, so that the last word on a minion is still true.
         let delete = queue.sql(
-            "DELETE FROM notices WHERE master = $1 AND destination = $2 AND topic = $3 AND position IN (
-                 SELECT position FROM notices WHERE master = $1 AND destination = $2 AND topic = $3 ORDER BY position LIMIT $4)",
+            "DELETE FROM notices WHERE destination = $1 AND topic = $2 AND position IN (
+                 SELECT position FROM notices WHERE destination = $1 AND topic = $2 ORDER BY position LIMIT $3)",
         );
         delete.bind(excess).run(&mut *transaction).await?;
         let note = queue.sql(
-            "UPDATE notice_queues SET waiting = waiting - $4, dropped = dropped + $4
-             WHERE master = $1 AND destination = $2 AND topic = $3",
+            "UPDATE notice_queues SET waiting = waiting - $3, dropped = dropped + $3
+             WHERE destination = $1 AND topic = $2",
         );
         note.bind(excess).run(transaction).await?;
     }
     Ok(())
+}
+
+/// For after a copy into a store that had queues of its own.
+pub(super) async fn recount_queues(transaction: &mut Transaction) -> Result<(), StoreError> {
+    let own = "FROM notices WHERE notices.destination = notice_queues.destination AND notices.topic = notice_queues.topic";
+    let update = sql(format!(
+        "UPDATE notice_queues SET waiting = (SELECT count(*) {own}),
+             newest = coalesce((SELECT max(position) {own} AND position > notice_queues.newest), newest)"
+    ));
+    update.run(transaction).await.map(drop)
 }

@@ -8,7 +8,8 @@ use super::database::Transaction;
 use super::sql::{Sql, sql};
 use super::{KeyClaim, Rebuild, Store, StoreError, now};
 use crate::model::{
-    CallSpec, Counts, Identity, JobKind, JobSpec, Outcome, Owner, RolloutState, SavedLogin,
+    CallSpec, Counts, Identity, JobKind, JobSpec, Notice, NoticeKind, Outcome, Owner, RolloutState,
+    SavedLogin, Source,
 };
 
 /// Minions in one statement.
@@ -63,6 +64,19 @@ impl RolloutRow {
             rules_json: self.rules_json.clone(),
             saved_at: self.created_at,
         }
+    }
+
+    /// A paused rollout goes on only when a person resumes it. One that is `running` and cannot go
+    /// on tries again by itself.
+    fn notice_of(&self, new_state: RolloutState) -> Option<Notice> {
+        let kind = match new_state {
+            _ if new_state == self.state => return None,
+            RolloutState::Halted => NoticeKind::RolloutHalted,
+            RolloutState::Paused => NoticeKind::RolloutWaiting,
+            RolloutState::Running | RolloutState::Done | RolloutState::Cancelled => return None,
+        };
+        let function = self.spec().ok().map(|spec| spec.function_name());
+        Some(Notice { function, source: Some(Source::Api), ..Notice::new(kind, &self.id) })
     }
 
     pub fn owner(&self) -> Identity {
@@ -300,6 +314,15 @@ impl Store {
         Ok(tallies)
     }
 
+    /// The minions on which the job has failed or stayed silent, by id.
+    pub async fn failed_rollout_minions(&self, id: &str) -> Result<Vec<String>, StoreError> {
+        let select =
+            sql("SELECT planned.minion, coalesce(results.outcome, planned.outcome, 'pending')");
+        let select = select.then(UNSETTLED).then(" = $1 ORDER BY 1").bind(id);
+        let rows: Vec<(String, Outcome)> = select.all(&self.database).await?;
+        Ok(rows.into_iter().filter(|(_, outcome)| outcome.is_failure()).map(|(id, _)| id).collect())
+    }
+
     /// Changes the state if it is one of `from`, and tells whether it was.
     pub async fn set_rollout_state(
         &self,
@@ -308,10 +331,17 @@ impl Store {
         to: RolloutState,
         reason: Option<&str>,
     ) -> Result<bool, StoreError> {
-        let update =
-            sql("UPDATE rollouts SET state = $4, reason = $5 WHERE id = $1 AND state IN ($2, $3)");
-        let update = update.bind(id).bind(from[0]).bind(from[1]).bind(to).bind(reason);
-        Ok(update.run(&self.database).await? == 1)
+        let mut transaction = self.database.begin().await?;
+        // This locks the row, so that of two like changes only the first is news.
+        let lock = sql(
+            "UPDATE rollouts SET state = state WHERE id = $1 AND state IN ($2, $3) RETURNING *",
+        );
+        let lock = lock.bind(id).bind(from[0]).bind(from[1]);
+        let Some(row) = lock.first::<RolloutRow>(&mut transaction).await? else { return Ok(false) };
+        let update = sql("UPDATE rollouts SET state = $2, reason = $3 WHERE id = $1");
+        update.bind(id).bind(to).bind(reason).run(&mut transaction).await?;
+        self.add_notices(&mut transaction, row.notice_of(to).as_slice()).await?;
+        transaction.commit().await.map(|()| true)
     }
 
     /// Changes the reason of a rollout that is running, and tells whether it was.

@@ -83,12 +83,14 @@ class Gateway(Server):
         return self
 
 
-def make_certificate(folder: Path, address: str) -> tuple[Path, Path]:
-    """A self-signed certificate for `address`, and its key."""
+def make_certificate(folder: Path, address: str, is_authority: bool = True) -> tuple[Path, Path]:
+    """A self-signed certificate for `address`, and its key. rustls refuses an authority's."""
     certificate, key = folder / "certificate.pem", folder / "key.pem"
     request = ["openssl", "req", "-x509", "-nodes", "-days", "2", "-subj", "/CN=lab"]
     request += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     request += ["-addext", f"subjectAltName=IP:{address}"]
+    if not is_authority:
+        request += ["-addext", "basicConstraints=critical,CA:FALSE"]
     subprocess.run([*request, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     return certificate, key
 

@@ -1,0 +1,84 @@
+//! Which notices a destination wants. A filter passes a notice that lacks what it tests.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::sync::Arc;
+
+use crate::config::Destination;
+use crate::model::{Notice, NoticeTopic, Target};
+use crate::salt::{DataFields, Master};
+use crate::store::{QueuedNotice, Store, StoreError};
+
+/// About how many ids are in memory for matching at a time.
+const IDS_PER_MATCH: usize = 10_000;
+
+pub(super) async fn wanted(
+    master: &Arc<Master>,
+    store: &Store,
+    destination: &Destination,
+    mut notices: Vec<QueuedNotice>,
+) -> Result<Vec<QueuedNotice>, StoreError> {
+    notices.retain(|queued| passes_without_target(destination, &queued.notice));
+    let Some(target) = &destination.target else { return Ok(notices) };
+    let mut notices = notices.into_iter().peekable();
+    let mut wanted = Vec::new();
+    while notices.peek().is_some() {
+        let mut batch = Vec::new();
+        let mut size = 0;
+        while size < IDS_PER_MATCH
+            && let Some(queued) = notices.next()
+        {
+            let minions = minions_of(store, &queued.notice).await?;
+            size += minions.len();
+            batch.push((queued, minions));
+        }
+        let ids: HashSet<_> = batch.iter().flat_map(|(_, minions)| minions).cloned().collect();
+        match matching(master, target, ids.into_iter().collect()).await {
+            Ok(ids) => batch.retain(|(_, minions)| minions.iter().any(|id| ids.contains(id))),
+            // A message too many does less harm than a failure that nobody hears of.
+            Err(error) => {
+                let destination = &destination.name;
+                tracing::warn!(destination, %error, "its `target` cannot be tested, so all notices pass");
+            }
+        }
+        wanted.extend(batch.into_iter().map(|(queued, _)| queued));
+    }
+    Ok(wanted)
+}
+
+fn passes_without_target(destination: &Destination, notice: &Notice) -> bool {
+    let functions = destination.functions.as_ref().zip(notice.function.as_ref());
+    let sources = destination.sources.as_ref().zip(notice.source);
+    destination.kinds.contains(&notice.kind)
+        && sources.is_none_or(|(sources, source)| sources.contains(&source))
+        && functions.is_none_or(|(globs, names)| {
+            names.split(',').any(|name| globs.iter().any(|glob| glob.matches(name)))
+        })
+}
+
+/// The minions of which one must match.
+async fn minions_of(store: &Store, notice: &Notice) -> Result<Vec<String>, StoreError> {
+    match notice.kind.topic() {
+        NoticeTopic::Minion | NoticeTopic::Key => Ok(vec![notice.subject.clone()]),
+        NoticeTopic::Job => store.failed_minions(&notice.subject).await,
+        NoticeTopic::Rollout => {
+            let minions = store.rollout_minions(&notice.subject, None, u32::MAX).await?;
+            Ok(minions.into_iter().map(|row| row.minion).collect())
+        }
+    }
+}
+
+/// Those that match, or may: a pending key, for one, has no grains yet.
+async fn matching(
+    master: &Arc<Master>,
+    target: &Target,
+    ids: Vec<String>,
+) -> Result<HashSet<String>, Box<dyn Error + Send + Sync>> {
+    let fields = DataFields::default().with_targets([target.matcher()]);
+    let external = master.load_minion_data(&ids, fields).await?;
+    let target = target.clone();
+    let matching = master.files(move |files| {
+        files.among(ids).with_data(&files.minion_data_with(&external)).possible(target.matcher())
+    });
+    Ok(matching.await??.into_iter().collect())
+}
