@@ -21,7 +21,7 @@ use crate::json;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 26] = [
+pub(super) const TABLES: [(&str, &[&str]); 28] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -33,6 +33,8 @@ pub(super) const TABLES: [(&str, &[&str]); 26] = [
     ("jobs", &["jid"]),
     ("return_dictionaries", &["id"]),
     ("results", &["jid", "minion"]),
+    ("job_progress", &["jid", "minion"]),
+    ("job_steps", &["jid", "step"]),
     ("cancel_requests", &["jid", "minion"]),
     ("syndic_minions", &["minion"]),
     ("idempotency_keys", &["eauth", "name", "key"]),
@@ -69,7 +71,7 @@ impl Purpose {
         match table {
             "rollout_secrets" => self == Self::Move,
             _ if OUTBOX_TABLES.contains(&table) => self == Self::Move,
-            "return_dictionaries" => self != Self::Backup(JobData::LeftOut),
+            "return_dictionaries" | "job_steps" => self != Self::Backup(JobData::LeftOut),
             _ => true,
         }
     }
@@ -95,6 +97,7 @@ impl Purpose {
             ("jobs" | "rollouts", "call_json") => {
                 *text = text.as_deref().map(without_arguments).transpose()?
             }
+            ("job_progress", "last_state") => *text = None,
             ("audit", "json") => *text = text.as_deref().map(record_without_arguments),
             _ => {}
         }
@@ -196,7 +199,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
     }
     // A gateway that started on an empty store has imported the job cache, which names no owner.
     let adopt = sql("UPDATE jobs SET owner_eauth = owners.eauth, owner_name = owners.name,
-        owner_api_key = owners.api_key
+        owner_api_key = owners.api_key, source = CASE WHEN parent IS NULL THEN 'api' ELSE source END
         FROM job_owners AS owners WHERE owners.jid = jobs.jid AND owner_eauth IS NULL");
     adopt.run(&mut to).await?;
     // The copy may be older than a user's revocation.

@@ -5,7 +5,7 @@ use sqlx::{Database, Decode, Type};
 
 use super::sql::Param;
 use crate::model::{
-    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source,
+    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source, StepState,
 };
 
 macro_rules! stored_by_name {
@@ -41,4 +41,13 @@ macro_rules! stored_by_name {
     )*};
 }
 
-stored_by_name!(JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source);
+stored_by_name!(
+    JobKind,
+    NoticeKind,
+    NoticeTopic,
+    Outcome,
+    RetentionClass,
+    RolloutState,
+    Source,
+    StepState
+);
