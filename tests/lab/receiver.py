@@ -1,4 +1,4 @@
-"""A destination for notifications on loopback, which checks them with Standard Webhooks' library."""
+"""A destination for notifications on loopback. The Standard Webhooks library verifies them."""
 
 import base64
 import json
