@@ -144,7 +144,11 @@ impl Gateway {
     fn spawn_services(self: &Arc<Self>) {
         let supervisor = &self.supervisor;
         supervisor.spawn_forever("event journal", self.events.clone().keep_journal());
-        supervisor.spawn_forever("job import", self.jobs.clone().import_on_connect());
+        let (notifier, jobs) = (self.notifier.clone(), self.jobs.clone());
+        supervisor.spawn_forever("job import", async move {
+            notifier.until_registered().await;
+            jobs.import_on_connect().await
+        });
         supervisor.spawn_forever("job progress", self.jobs.clone().keep_progress());
         supervisor.spawn_finite("runner cancels", self.functions.clone().resume_cancels());
         supervisor.spawn_forever("rights refresh", self.auth.clone().keep_current());

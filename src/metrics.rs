@@ -159,7 +159,7 @@ impl Metrics {
             ),
             notify_dropped: all.plain("notify_dropped", "Notices that were never delivered"),
             notify_failing: all
-                .plain("notify_failing", "Whether a destination has a message that is retried"),
+                .plain("notify_failing", "Whether the last attempt at a destination failed"),
             notify_waiting: all
                 .plain("notify_waiting", "Notices that a destination has yet to get"),
             functions: Mutex::default(),

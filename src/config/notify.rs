@@ -177,7 +177,6 @@ impl Config {
 mod tests {
     use serde_json::json;
 
-    use super::*;
     use crate::config::tests::{config_with, problems_with};
 
     const URL: &str = "https://chat.invalid/HIDDEN";
@@ -192,6 +191,8 @@ mod tests {
             (json!({"url": URL, "url_file": "/a"}), "cannot be given beside `url`"),
             (json!({"url": URL, "secret": "HIDDEN"}), "secret` must give `whsec_`"),
             (json!({"url": URL, "secret": "whsec_HIDDEN00"}), "at least 16 bytes"),
+            (json!({"url_file": URL}), "must name a file"),
+            (json!({"url": URL, "secret_file": "whsec_HIDDEN"}), "must name a file"),
             (json!({"url": URL, "format": "teams"}), "one of json, slack"),
             (json!({"url": URL, "events": ["job.done"]}), "job.failed, rollout.halted"),
             (json!({"url": URL, "events": []}), "one or more"),

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::gather::gather;
+use super::message::body_in;
 use super::pace::{Pace, Step, is_last_attempt};
 use super::post::post;
 use super::registry::Registry;
@@ -36,6 +37,8 @@ pub(crate) struct Notifier {
     store: Store,
     registry: Mutex<Registry>,
     wake: Notify,
+    /// Cancelled once the store's destinations have been read.
+    registered: CancellationToken,
     tasks: Tasks,
     closing: CancellationToken,
 }
@@ -45,7 +48,7 @@ struct Watched {
     pace: Pace,
     step: Option<JoinHandle<()>>,
     /// The queue's count of dropped notices, as far as it is in the metric and the log.
-    dropped: i64,
+    reported_dropped: i64,
     logged_at: Option<Instant>,
 }
 
@@ -54,7 +57,7 @@ impl Watched {
         Self {
             pace: Pace::new(row.clone()),
             step: None,
-            dropped: row.dropped_told,
+            reported_dropped: row.dropped,
             logged_at: None,
         }
     }
@@ -70,11 +73,11 @@ impl Watched {
     }
 
     fn report_dropped(&mut self, row: &QueueRow) {
-        if row.dropped > self.dropped && self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
-            let (destination, dropped) = (&row.key.destination, row.dropped - self.dropped);
+        if row.dropped > self.reported_dropped && self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+            let (destination, dropped) = (&row.key.destination, row.dropped - self.reported_dropped);
             METRICS.notify_dropped.inc_by(dropped.unsigned_abs());
             tracing::warn!(destination, dropped, "notices were dropped before they were delivered");
-            (self.dropped, self.logged_at) = (row.dropped, Some(Instant::now()));
+            (self.reported_dropped, self.logged_at) = (row.dropped, Some(Instant::now()));
         }
     }
 }
@@ -101,9 +104,17 @@ impl Notifier {
         let mut registry = Registry::new(store.clone());
         registry.apply(&master.config());
         // After a failure, `run` tries again and logs it.
-        let _ = timeout(REGISTER_WAIT, registry.sync()).await;
+        let registered = CancellationToken::new();
+        if let Ok(Ok(())) = timeout(REGISTER_WAIT, registry.sync()).await {
+            registered.cancel();
+        }
         let registry = Mutex::new(registry);
-        Arc::new(Self { master, store, registry, wake: Notify::new(), tasks, closing })
+        Arc::new(Self { master, store, registry, wake: Notify::new(), registered, tasks, closing })
+    }
+
+    /// Until then, a job that failed before this start would be taken for too old to tell.
+    pub async fn until_registered(&self) {
+        self.registered.cancelled().await;
     }
 
     /// Call it once a new config is in force.
@@ -135,7 +146,8 @@ impl Notifier {
                 }
             }
             was_store_up = outcome.is_ok();
-            let tick = if config.own.destinations.is_empty() { IDLE_TICK } else { TICK };
+            let is_idle = config.own.destinations.is_empty() && self.registered.is_cancelled();
+            let tick = if is_idle { IDLE_TICK } else { TICK };
             let _ = timeout(tick, self.wake.notified()).await;
         }
     }
@@ -146,6 +158,7 @@ impl Notifier {
         queues: &mut HashMap<QueueKey, Watched>,
     ) -> Result<(), StoreError> {
         self.registry.lock().await.sync().await?;
+        self.registered.cancel();
         // Before the rows are read, so that they show what each finished step has done.
         queues.values_mut().for_each(Watched::forget_finished_step);
         let mut rows = match config.own.destinations.is_empty() {
@@ -188,7 +201,10 @@ impl Notifier {
 
     async fn send(&self, to: &Destination, row: &QueueRow) -> Result<(), StoreError> {
         let Some(attempt) = self.store.begin_attempt(row).await? else { return Ok(()) };
-        let failure = post(to, &attempt.id, &attempt.body).await.err();
+        let failure = match body_in(to.format, &attempt.body) {
+            Ok(body) => post(to, &attempt.id, &body).await.err(),
+            Err(why) => Some(why),
+        };
         METRICS.notify_attempts.count(if failure.is_some() { "failed" } else { "delivered" });
         let is_last = is_last_attempt(attempt.number);
         let (destination, id, attempts) = (&to.name, &attempt.id, attempt.number);

@@ -45,7 +45,7 @@ pub(super) async fn gather(
             let console = master.config().console_url();
             Some(Message {
                 id: message::new_id(),
-                body: summary.body(destination.format, &console),
+                body: summary.stored_form(&console),
                 notices: now.len() as i64,
                 dropped: summary.dropped,
             })
@@ -71,8 +71,8 @@ fn keep_latest_changes(notices: &mut Vec<QueuedNotice>) -> i64 {
     (before - notices.len()) as i64
 }
 
-/// The notices of the oldest one's kind, except those that would overtake an earlier change of
-/// their subject; and the positions of the rest.
+/// Returns the next message's notices, and the positions of the rest. It gets those of the oldest
+/// one's kind, except any that would overtake an earlier change of its subject.
 fn split_off_message(notices: Vec<QueuedNotice>) -> (Vec<QueuedNotice>, Vec<i64>) {
     let kind = notices.first().map(|queued| queued.notice.kind);
     let mut held_back = HashSet::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::config::MessageFormat;
@@ -94,8 +94,27 @@ struct Data<'a> {
     url: &'a str,
 }
 
+/// A message as it is stored.
+#[derive(Serialize, Deserialize)]
+struct Bodies {
+    json: String,
+    slack: String,
+}
+
+/// The format is chosen at each attempt, so that a wrong one does not block a queue for a day.
+pub(super) fn body_in(format: MessageFormat, stored: &str) -> Result<String, String> {
+    let Bodies { json, slack } =
+        serde_json::from_str(stored).map_err(|_| "the stored message is damaged")?;
+    Ok(if format == MessageFormat::Slack { slack } else { json })
+}
+
 impl Summary {
-    pub fn body(&self, format: MessageFormat, console: &str) -> String {
+    pub fn stored_form(&self, console: &str) -> String {
+        let json = self.body(MessageFormat::Json, console);
+        json!(Bodies { json, slack: self.body(MessageFormat::Slack, console) }).to_string()
+    }
+
+    fn body(&self, format: MessageFormat, console: &str) -> String {
         let url = &format!("{console}/{}", self.page());
         let Self { kind, time, count, ref items, dropped } = *self;
         match format {

@@ -363,7 +363,7 @@ async fn a_reload_mends_a_destination_for_the_message_that_waits() {
     add(&site, &[(MinionFailed, "before")]).await;
     assert!(site.store().notice_queues().await.unwrap().is_empty());
     behave("wrong", Behaviour::Refuses);
-    site.reconfigure(settings(json!({"ops": {"url": "https://fake.invalid/wrong"}}))).await;
+    site.reconfigure(settings(json!({"ops": {"url": "https://fake.invalid/wrong", "format": "slack"}}))).await;
     add(&site, &[(MinionFailed, "a")]).await;
     pass(140).await;
     site.reconfigure(settings(json!({"ops": {}}))).await;
@@ -417,4 +417,8 @@ async fn each_filter_passes_what_matches_and_what_it_cannot_test() {
     pass(10).await;
     assert_eq!(told("grain")[2..], [format!("job.failed {jid}")]);
     assert_eq!(told("id").len(), 1);
+    // One that has no failed minion cannot be tested.
+    add(&site, &[(NoticeKind::JobFailed, "1")]).await;
+    pass(5).await;
+    assert_eq!(told("id")[1..], ["job.failed 1"]);
 }

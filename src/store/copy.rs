@@ -45,7 +45,7 @@ pub(super) const TABLES: [(&str, &[&str]); 28] = [
     ("notify_masters", &["master"]),
     ("notice_queues", &["destination", "topic"]),
     ("notices", &["destination", "topic", "position"]),
-    ("failing_calls", &["call_sha256"]),
+    ("call_runs", &["call_sha256"]),
     ("pending_keys", &["master", "minion"]),
     ("audit", &["id"]),
     ("hook_deliveries", &["id"]),

@@ -41,6 +41,10 @@ impl Store {
 
     /// When this master first had a gateway that adds notices. That is `started_at` if none has yet.
     pub async fn register_master(&self, started_at: f64) -> Result<f64, StoreError> {
+        // The row of a SQLite store that has been moved here.
+        let adopt = sql("UPDATE notify_masters SET master = $1
+            WHERE master = '' AND NOT EXISTS (SELECT 1 FROM notify_masters WHERE master = $1)");
+        adopt.bind(self.outbox_master()).run(&self.database).await?;
         let insert = sql(
             "INSERT INTO notify_masters (master, added_at) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         );

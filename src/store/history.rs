@@ -237,7 +237,7 @@ impl Store {
             return Ok(None);
         };
         if job.done || was_done == Some(true) {
-            self.notice_job_end(&mut transaction, &job.jid).await?;
+            self.add_notice_if_job_failed(&mut transaction, &job.jid).await?;
         }
         transaction.commit().await?;
         results.committed(self);

@@ -27,6 +27,8 @@ impl Store {
         for statement in [
             "UPDATE job_progress SET last_state = NULL WHERE jid = $1",
             "DELETE FROM job_steps WHERE jid = $1",
+            // A short password could be guessed from the call's digest.
+            "DELETE FROM call_runs WHERE $1 IN (ok_jid, failed_jid, told_jid)",
         ] {
             sql(statement).bind(jid).run(&mut transaction).await?;
         }

@@ -15,7 +15,7 @@ mod destinations;
 mod dictionaries;
 mod enums;
 mod eviction;
-mod failing_calls;
+mod call_runs;
 mod function_filter;
 mod history;
 mod hook_deliveries;
@@ -250,7 +250,7 @@ impl Store {
         self.sweep_signing_keys(ages).await?;
         self.sweep_owners(ages).await?;
         self.sweep_destinations(ages).await?;
-        self.sweep_failing_calls(ages).await?;
+        self.sweep_call_runs(ages).await?;
         self.forget_rollout_secrets().await
     }
 

@@ -82,7 +82,7 @@ impl Attempt {
 
 const NO_MESSAGE: &str =
     "message_id = NULL, message_body = NULL, message_notices = 0, message_dropped = 0,
-    attempts = 0, sending = FALSE, failure = NULL";
+    attempts = 0, sending = FALSE";
 
 impl Store {
     pub async fn notice_queues(&self) -> Result<Vec<QueueRow>, StoreError> {
@@ -162,7 +162,7 @@ impl Store {
 
     /// This counts also if the lease has lapsed meanwhile.
     pub async fn note_delivered(&self, attempt: &Attempt) -> Result<(), StoreError> {
-        let changes = format!("dropped_told = dropped_told + message_dropped, {NO_MESSAGE}");
+        let changes = format!("dropped_told = dropped_told + message_dropped, failure = NULL, {NO_MESSAGE}");
         attempt.update(&changes).run(&self.database).await.map(drop)
     }
 
@@ -180,7 +180,7 @@ impl Store {
         attempt.update(&changes).run(&self.database).await.map(drop)
     }
 
-    /// Each destination that has a message being retried, with why. It migrates nothing, so it
+    /// Each destination whose last attempt failed, with why. It migrates nothing, so it
     /// fails on the store of an older version.
     pub async fn failing_destinations(
         dir: &Path,

@@ -16,7 +16,7 @@ pub(super) const OUTBOX_TABLES: [&str; 6] = [
     "notify_masters",
     "notice_queues",
     "notices",
-    "failing_calls",
+    "call_runs",
     "pending_keys",
 ];
 const ROWS_PER_STATEMENT: usize = 500;

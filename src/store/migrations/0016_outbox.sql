@@ -37,6 +37,7 @@ CREATE TABLE notice_queues (
     dropped BIGINT NOT NULL DEFAULT 0,
     dropped_told BIGINT NOT NULL DEFAULT 0,
     message_id TEXT,
+    -- In every format, so that a reload can mend a wrong `format`.
     message_body TEXT,
     -- How many notices the message stands for, and how many dropped ones it tells of.
     message_notices BIGINT NOT NULL DEFAULT 0,
@@ -45,7 +46,7 @@ CREATE TABLE notice_queues (
     attempts BIGINT NOT NULL DEFAULT 0,
     -- Whether the last attempt has no result yet.
     sending BOOLEAN NOT NULL DEFAULT FALSE,
-    -- Why the message was last refused or not delivered.
+    -- Why the last attempt failed. Only a delivery clears it.
     failure TEXT,
     PRIMARY KEY (destination, topic)
 );
@@ -65,17 +66,19 @@ CREATE TABLE notices (
     PRIMARY KEY (destination, topic, position)
 );
 
--- The calls whose failure has been told, so that their next runs are no news.
-CREATE TABLE failing_calls (
+-- How each call has been going, so that a repeated failure is no news.
+CREATE TABLE call_runs (
     call_sha256 TEXT NOT NULL,
-    -- The newest run that failed.
-    jid TEXT NOT NULL,
-    -- Whether that run, or a later one, has succeeded since.
-    mended BOOLEAN NOT NULL,
+    -- Its newest success, its newest failure, and the last failure that was told. Each may be empty.
+    ok_jid TEXT NOT NULL,
+    failed_jid TEXT NOT NULL DEFAULT '',
+    told_jid TEXT NOT NULL DEFAULT '',
+    -- Short hashes of the minions on which it has failed since it last went well.
+    minions TEXT NOT NULL DEFAULT '',
     recorded_at DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (call_sha256)
 );
-CREATE INDEX failing_calls_by_age ON failing_calls (recorded_at);
+CREATE INDEX call_runs_by_age ON call_runs (recorded_at);
 
 -- The pending keys that have been told.
 CREATE TABLE pending_keys (

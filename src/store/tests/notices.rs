@@ -11,6 +11,7 @@ use crate::testing::fleet::reads_of;
 on_both! {
     a_failure_is_news_once_until_its_call_succeeds,
     each_schedule_of_each_minion_is_a_call_of_its_own,
+    a_further_minion_is_news_and_runs_count_in_any_order,
     only_an_unscheduled_call_is_news_again_after_a_pause,
     of_many_gateways_one_tells_gathers_and_sends,
     a_full_queue_drops_its_oldest_and_counts_them,
@@ -68,8 +69,6 @@ async fn a_failure_is_news_once_until_its_call_succeeds(store: Store) {
     save(&store, JobRow { done: false, ..run_at(3) }, "b", "running").await;
     save(&store, run_at(3), "b", "succeeded").await;
     save(&store, run_at(5), "a", "failed").await;
-    // An earlier run that ends late mends nothing.
-    save(&store, run_at(4), "a", "succeeded").await;
     save(&store, run_at(6), "a", "lost").await;
     assert_eq!(subjects(&store).await, [jid_at(3)]);
 
@@ -80,6 +79,28 @@ async fn a_failure_is_news_once_until_its_call_succeeds(store: Store) {
     save(&store, JobRow { call_json, ..run_at(9) }, "a", "failed").await;
     assert_eq!(subjects(&store).await, [3, 8, 9].map(jid_at));
     assert_eq!(store.failed_minions(&jid_at(3)).await.unwrap(), ["a"]);
+}
+
+async fn a_further_minion_is_news_and_runs_count_in_any_order(store: Store) {
+    store.set_subscribers(vec![ops()]);
+    for (minutes, minion, outcome, news) in [
+        (1, "a", "failed", Some(1)),
+        (2, "b", "failed", Some(2)),
+        (3, "a", "failed", None),
+        (5, "a", "failed", None),
+        (4, "a", "succeeded", Some(5)),
+        (7, "a", "succeeded", None),
+        (6, "a", "failed", Some(6)),
+        (8, "a", "failed", Some(8)),
+        (9, "a", "failed", None),
+    ] {
+        let before = subjects(&store).await.len();
+        save(&store, run_at(minutes), minion, outcome).await;
+        assert_eq!(subjects(&store).await[before..], *news.map(jid_at).as_slice(), "{minutes}");
+    }
+    store.delete_job_data(&jid_at(9)).await.unwrap();
+    let digests = sql("SELECT call_sha256 FROM call_runs").column::<String>(&store.database);
+    assert_eq!(digests.await.unwrap(), [""; 0]);
 }
 
 async fn each_schedule_of_each_minion_is_a_call_of_its_own(store: Store) {
@@ -103,7 +124,7 @@ async fn only_an_unscheduled_call_is_news_again_after_a_pause(store: Store) {
         save(&store, run_at(minutes), "a", "failed").await;
         save(&store, scheduled(minutes + 1, "x"), "a", "failed").await;
     }
-    store.sweep_failing_calls(&at_time(now() + 86_400.0)).await.unwrap();
+    store.sweep_call_runs(&at_time(now() + 86_400.0)).await.unwrap();
     save(&store, scheduled(20_000, "x"), "a", "failed").await;
     assert_eq!(subjects(&store).await, [0, 1, 10_000].map(jid_at));
 
@@ -113,11 +134,11 @@ async fn only_an_unscheduled_call_is_news_again_after_a_pause(store: Store) {
     for (minutes, outcome) in [(2, "failed"), (3, "succeeded"), (4, "failed")] {
         save(&store, scheduled(minutes, "y"), "a", outcome).await;
     }
-    assert_eq!(subjects(&store).await[3..], [ahead, 4].map(jid_at));
+    assert_eq!(subjects(&store).await[3..], [ahead, 2, 4].map(jid_at));
 
-    store.sweep_failing_calls(&at_time(now() + 40.0 * 86_400.0)).await.unwrap();
+    store.sweep_call_runs(&at_time(now() + 40.0 * 86_400.0)).await.unwrap();
     save(&store, scheduled(30_000, "x"), "a", "failed").await;
-    assert_eq!(subjects(&store).await[5..], [jid_at(30_000)]);
+    assert_eq!(subjects(&store).await[6..], [jid_at(30_000)]);
 }
 
 async fn of_many_gateways_one_tells_gathers_and_sends(store: Store) {
