@@ -104,7 +104,9 @@ impl<'a> Section<'a> {
             (Some(_), Some(_)) => (file_key, Err(format!("cannot be given beside `{key}`"))),
             (Some(text), None) => (key, Ok(text)),
             // The secret itself, by mistake, which the next arm's error would quote.
-            (None, Some(path)) if ["://", "whsec_"].iter().any(|sign| path.to_string_lossy().contains(sign)) => {
+            (None, Some(path))
+                if ["://", "whsec_"].iter().any(|sign| path.to_string_lossy().contains(sign)) =>
+            {
                 (file_key, Err(format!("must name a file; the secret itself goes in `{key}`")))
             }
             (None, Some(path)) => (

@@ -73,8 +73,11 @@ impl Watched {
     }
 
     fn report_dropped(&mut self, row: &QueueRow) {
-        if row.dropped > self.reported_dropped && self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
-            let (destination, dropped) = (&row.key.destination, row.dropped - self.reported_dropped);
+        if row.dropped > self.reported_dropped
+            && self.logged_at.is_none_or(|at| at.elapsed() >= LOG_EVERY)
+        {
+            let (destination, dropped) =
+                (&row.key.destination, row.dropped - self.reported_dropped);
             METRICS.notify_dropped.inc_by(dropped.unsigned_abs());
             tracing::warn!(destination, dropped, "notices were dropped before they were delivered");
             (self.reported_dropped, self.logged_at) = (row.dropped, Some(Instant::now()));

@@ -34,7 +34,9 @@ pub(super) async fn wanted(
         }
         let ids: HashSet<_> = batch.iter().flat_map(|(_, minions)| minions).cloned().collect();
         match matching(master, target, ids.into_iter().collect()).await {
-            Ok(ids) => batch.retain(|(_, minions)| minions.is_empty() || minions.iter().any(|id| ids.contains(id))),
+            Ok(ids) => batch.retain(|(_, minions)| {
+                minions.is_empty() || minions.iter().any(|id| ids.contains(id))
+            }),
             // A message too many does less harm than a failure that nobody hears of.
             Err(error) => {
                 let destination = &destination.name;

@@ -363,7 +363,10 @@ async fn a_reload_mends_a_destination_for_the_message_that_waits() {
     add(&site, &[(MinionFailed, "before")]).await;
     assert!(site.store().notice_queues().await.unwrap().is_empty());
     behave("wrong", Behaviour::Refuses);
-    site.reconfigure(settings(json!({"ops": {"url": "https://fake.invalid/wrong", "format": "slack"}}))).await;
+    site.reconfigure(settings(
+        json!({"ops": {"url": "https://fake.invalid/wrong", "format": "slack"}}),
+    ))
+    .await;
     add(&site, &[(MinionFailed, "a")]).await;
     pass(140).await;
     site.reconfigure(settings(json!({"ops": {}}))).await;

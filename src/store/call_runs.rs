@@ -113,12 +113,10 @@ async fn record_run(
     let call = call_digest(transaction, job).await?;
     // This locks the row, so that of two runs that end together only one is news. For most
     // successes it is the only write.
-    let upsert = sql(
-        "INSERT INTO call_runs (call_sha256, ok_jid, recorded_at) VALUES ($1, $2, $3)
+    let upsert = sql("INSERT INTO call_runs (call_sha256, ok_jid, recorded_at) VALUES ($1, $2, $3)
          ON CONFLICT (call_sha256) DO UPDATE SET recorded_at = $3,
              ok_jid = CASE WHEN call_runs.ok_jid < $2 THEN $2 ELSE call_runs.ok_jid END
-         RETURNING ok_jid, failed_jid, told_jid, minions",
-    );
+         RETURNING ok_jid, failed_jid, told_jid, minions");
     let upsert = upsert.bind(&call).bind(if is_ok { jid.as_str() } else { "" }).bind(now());
     let stored: Runs = upsert.first(&mut *transaction).await?.ok_or(sqlx::Error::RowNotFound)?;
     let mut runs = stored.clone();

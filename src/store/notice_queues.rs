@@ -162,7 +162,8 @@ impl Store {
 
     /// This counts also if the lease has lapsed meanwhile.
     pub async fn note_delivered(&self, attempt: &Attempt) -> Result<(), StoreError> {
-        let changes = format!("dropped_told = dropped_told + message_dropped, failure = NULL, {NO_MESSAGE}");
+        let changes =
+            format!("dropped_told = dropped_told + message_dropped, failure = NULL, {NO_MESSAGE}");
         attempt.update(&changes).run(&self.database).await.map(drop)
     }
 
