@@ -55,7 +55,7 @@ def test_what_goes_wrong_is_told_and_signed(lab, new_gateway, admin, receiver, p
     halted = receiver.wait_for("rollout.halted", rollout["id"])
     assert halted["data"]["url"] == f"https://salt.invalid/ui/rollouts/{rollout['id']}"
     receiver.wait_for("key.pending", pending_key)
-    assert api.job(before)["done"]
+    assert api.finished(before)["ok"] is False
     assert before not in receiver.ids("job.failed")
     for request in receiver.requests:
         assert (request.path, request.headers["content-type"]) == (PATH, "application/json")
