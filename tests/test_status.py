@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from lab import Api, refusal, wait_until
+from lab.receiver import Receiver
 
 SITE = """
 motd:
@@ -63,6 +64,12 @@ def schedule(api, mark):
     wait_until(is_idle, "the last scheduled run to end")
 
 
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
 def status_of(api, minion):
     return api.get(f"/status/minions/{minion}")
 
@@ -88,9 +95,10 @@ def since(item):
 
 
 def test_a_broken_state_a_drifted_file_and_a_stopped_schedule_show_until_they_are_mended(
-    lab, new_gateway, tree, schedule, mark
+    lab, new_gateway, tree, schedule, receiver, mark
 ):
-    gateway = new_gateway().start()
+    ops = receiver.settings(events=["minion.failed", "minion.recovered", "minion.stale"])
+    gateway = new_gateway({"saltgate": {"notify": {"ops": ops}}}).start()
     api = Api(gateway.login())
     web1, web2 = (lab.minions[name].root / mark for name in ("web1", "web2"))
     assert api.get("/counts/status", target="web*")["unknown"] == 2
@@ -126,6 +134,10 @@ def test_a_broken_state_a_drifted_file_and_a_stopped_schedule_show_until_they_ar
     assert missed > 3 * stale["highstate_interval_seconds"]
     assert 'saltgate_minions{status="stale"} 1' in api.client.get("/metrics").body.decode()
 
+    receiver.wait_for("minion.stale", "db1")
+    (told,) = receiver.wait_for("minion.failed", "web1")["data"]["items"]
+    assert (told["jid"], told["source"]) == (broken["jid"], "schedule")
+
     def everything():
         return [api.items(route) for route in ("/status/minions", "/status/states", "/changes")]
 
@@ -147,6 +159,10 @@ def test_a_broken_state_a_drifted_file_and_a_stopped_schedule_show_until_they_ar
     assert (latest["jid"], latest["minion"], made["minion"]) == (restored["jid"], "web2", "web2")
     assert "-edited by hand" in latest["changes"]["diff"]
     assert (latest["started_by"]["source"], latest["started_by"]["schedule"]) == ("schedule", mark)
+    for minion in ("web1", "db1"):
+        receiver.wait_for("minion.recovered", minion)
+    assert receiver.ids("minion.failed") == ["web1"]
+    assert "web2" not in receiver.ids("minion.stale") + receiver.ids("minion.recovered")
 
 
 def test_each_kind_of_run_counts_for_its_own_states(lab, new_gateway, tree, mark, in_background):

@@ -11,6 +11,7 @@ use sqlx::{Column, Row, TypeInfo};
 use super::clock_spans::infer_spans;
 use super::database::{Database, Transaction};
 use super::job_data::without_arguments;
+use super::outbox::{OUTBOX_TABLES, recount_queues};
 use super::sql::{Param, RawRow, per_statement, sql};
 use super::users::revoke_keys_of_revoked_users;
 use super::{FILE, Store, StoreError, at};
@@ -21,7 +22,7 @@ use crate::model::status::RunCall;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 29] = [
+pub(super) const TABLES: [(&str, &[&str]); 34] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -39,15 +40,20 @@ pub(super) const TABLES: [(&str, &[&str]); 29] = [
     ("state_changes", &["at", "id"]),
     ("state_change_names", &["at", "id", "name"]),
     ("status_watches", &["id"]),
+    ("job_progress", &["jid", "minion"]),
+    ("job_steps", &["jid", "step"]),
     ("cancel_requests", &["jid", "minion"]),
     ("syndic_minions", &["minion"]),
     ("idempotency_keys", &["eauth", "name", "key"]),
     ("rollouts", &["id"]),
     ("rollout_secrets", &["rollout"]),
     ("rollout_minions", &["rollout", "minion"]),
-    ("notify_destinations", &["master", "name"]),
-    ("notice_queues", &["master", "destination", "topic"]),
-    ("notices", &["master", "destination", "topic", "position"]),
+    ("notify_destinations", &["name"]),
+    ("notify_masters", &["master"]),
+    ("notice_queues", &["destination", "topic"]),
+    ("notices", &["destination", "topic", "position"]),
+    ("call_runs", &["call_sha256"]),
+    ("pending_keys", &["master", "minion"]),
     ("audit", &["id"]),
     ("hook_deliveries", &["id"]),
     ("clock_spans", &["id"]),
@@ -71,7 +77,10 @@ impl Purpose {
     fn copies(self, table: &str) -> bool {
         match table {
             "rollout_secrets" => self == Self::Move,
-            "return_dictionaries" | "state_change_names" => self != Self::Backup(JobData::LeftOut),
+            _ if OUTBOX_TABLES.contains(&table) => self == Self::Move,
+            "return_dictionaries" | "state_change_names" | "job_steps" => {
+                self != Self::Backup(JobData::LeftOut)
+            }
             _ => true,
         }
     }
@@ -103,6 +112,7 @@ impl Purpose {
             }
             ("state_runs", "states_json")
             | ("state_findings" | "state_changes", "text_json" | "changes_json") => *text = None,
+            ("job_progress", "last_state") => *text = None,
             ("audit", "json") => *text = text.as_deref().map(record_without_arguments),
             _ => {}
         }
@@ -199,7 +209,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
     }
     // A gateway that started on an empty store has imported the job cache, which names no owner.
     let adopt = sql("UPDATE jobs SET owner_eauth = owners.eauth, owner_name = owners.name,
-        owner_api_key = owners.api_key
+        owner_api_key = owners.api_key, source = CASE WHEN parent IS NULL THEN 'api' ELSE source END
         FROM job_owners AS owners WHERE owners.jid = jobs.jid AND owner_eauth IS NULL");
     adopt.run(&mut to).await?;
     // The copy may be older than a user's revocation.
@@ -216,6 +226,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
         let raise = sql(format!("UPDATE history_floor SET {column} = $1 WHERE {column} < $1"));
         raise.bind(&floor).run(&mut to).await?;
     }
+    recount_queues(&mut to).await?;
     to.commit().await.map(|()| added)
 }
 
@@ -255,6 +266,9 @@ impl Store {
             "UPDATE rollouts SET state = 'halted', reason = 'It was restored from a backup, and may have gone further.' WHERE state IN ('running', 'paused')",
         ] {
             sql(change).run(&backup).await?;
+        }
+        for table in OUTBOX_TABLES {
+            sql(format!("DELETE FROM {table}")).run(&backup).await?;
         }
         let mut api_keys_left_out = 0;
         if !with_api_keys {

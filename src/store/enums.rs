@@ -6,7 +6,7 @@ use sqlx::{Database, Decode, Type};
 use super::sql::Param;
 use crate::model::status::{MinionStatus, StateStatus};
 use crate::model::{
-    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source,
+    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source, StepState,
 };
 
 macro_rules! stored_by_name {
@@ -42,5 +42,14 @@ macro_rules! stored_by_name {
     )*};
 }
 
-stored_by_name!(JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source);
+stored_by_name!(
+    JobKind,
+    NoticeKind,
+    NoticeTopic,
+    Outcome,
+    RetentionClass,
+    RolloutState,
+    Source,
+    StepState
+);
 stored_by_name!(MinionStatus, StateStatus);

@@ -48,7 +48,9 @@ macro_rules! on_both {
 }
 
 mod listings;
+mod notices;
 mod returns;
+mod sources;
 mod status;
 mod wrong_clocks;
 
@@ -109,6 +111,9 @@ fn job(jid: &str, function: &str) -> JobRow {
         scheduled: false,
         source: crate::model::Source::Cli,
         parent: None,
+        parent_step: None,
+        parent_guessed: false,
+        master: None,
         dry_run: false,
     }
 }
@@ -624,6 +629,8 @@ async fn a_backup_holds_every_table(store: Store) {
     returns::save_run(&store, &run, false, &[("a", 0, 0)]).await;
     let results: Vec<_> = (0..200).map(|number| result(&format!("m{number}"), "failed")).collect();
     store.save_job(&job("1", "a.b"), true, &results).await.unwrap();
+    store.save_steps("1", &[sources::step("a", None)]).await.unwrap();
+    store.save_progress("1", &[("m0".into(), Default::default())], 1).await.unwrap();
     store.request_cancel("1", &["m0".into()], "ann", now()).await.unwrap();
     store.add_session(&session("s", store.add_signing_key().await.unwrap())).await.unwrap();
     store.keep_issuer_keys("issuer", "{}").await.unwrap();
@@ -643,21 +650,22 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 221);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 232);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
         sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
     for table in tables.column::<String>(&backup.database).await.unwrap() {
         let count = sql(format!("SELECT count(*) FROM {table}")).value::<i64>(&backup.database);
-        assert_eq!(count.await.unwrap() > Some(0), table != "rollout_secrets", "{table}");
+        let is_left_out = table == "rollout_secrets" || outbox::OUTBOX_TABLES.contains(&&*table);
+        assert_eq!(count.await.unwrap() > Some(0), !is_left_out, "{table}");
     }
     assert_eq!(backup.sign_on(&ann()).await.unwrap().unwrap().grant_json, None);
     backup.close().await;
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (217, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (228, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);

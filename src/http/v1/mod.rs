@@ -19,6 +19,7 @@ mod session;
 mod sessions;
 mod sign_on;
 mod status;
+mod steps;
 mod switches;
 mod users;
 
@@ -36,6 +37,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(session::log_in, session::who_am_i, session::log_out))
         .routes(routes!(jobs::start_job, jobs::list_jobs))
         .routes(routes!(jobs::get_job))
+        .routes(routes!(steps::list_steps))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(jobs::delete_job_data))
         .routes(routes!(events::stream_events))
