@@ -148,7 +148,9 @@ impl Status {
         viewer: &Viewer,
         began: Instant,
     ) -> Result<Option<Vec<String>>, FleetError> {
-        let Some(ids) = self.store.changed_minions(MOST_MINIONS).await? else { return Ok(None) };
+        let Some(ids) = self.store.minions_with_changes(MOST_MINIONS).await? else {
+            return Ok(None);
+        };
         Ok(Some(viewer.judge(began, move |viewer, data| viewer.may_target(data, ids)).await?))
     }
 }

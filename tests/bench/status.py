@@ -102,7 +102,9 @@ def _measure_routes(bed: Testbed, api: Api, runs: list[Run], setting: str) -> No
             started = time.perf_counter()
             answer = api.client.get(api.prefix + route)
             times.append((time.perf_counter() - started) * 1000)
-            require(answer.status == 200 and is_right(answer.json), f"{route}: {answer.body[:300]!r}")
+            require(
+                answer.status == 200 and is_right(answer.json), f"{route}: {answer.body[:300]!r}"
+            )
         median = statistics.median(times)
         bed.add(
             f"`{route}`: {setting}",

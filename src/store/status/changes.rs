@@ -210,7 +210,10 @@ impl Store {
     }
 
     /// Every minion that has a change; `None` if there are more than `most`.
-    pub async fn changed_minions(&self, most: usize) -> Result<Option<Vec<String>>, StoreError> {
+    pub async fn minions_with_changes(
+        &self,
+        most: usize,
+    ) -> Result<Option<Vec<String>>, StoreError> {
         let ids: Vec<String> =
             distinct("minion", "state_changes", most).column(&self.database).await?;
         Ok((ids.len() <= most).then_some(ids))

@@ -157,7 +157,11 @@ async fn a_jid_or_a_clock_in_the_future_freezes_no_status(store: Store) {
 async fn each_change_of_status_is_one_notice_and_old_runs_are_none(store: Store) {
     use NoticeKind::{MinionFailed, MinionRecovered, MinionStale};
     let kinds = vec![MinionFailed, MinionRecovered, MinionStale];
-    store.set_subscribers(vec![Subscriber { name: "ops".into(), kinds }]);
+    store.set_subscribers(vec![Subscriber {
+        name: "ops".into(),
+        kinds,
+        since: Default::default(),
+    }]);
     store.begin_status().await.unwrap();
     save_states(&store, &seconds_ago(100), "state.apply", &[("old", "a! z")]).await;
     let mut jids = Vec::new();
@@ -282,7 +286,7 @@ async fn changes_are_found_by_each_filter(store: Store) {
         let found = changes(&store, &filter, scope).await;
         assert_eq!(String::from_iter(found.into_iter().map(|row| row.minion)), wanted);
     }
-    assert_eq!(store.changed_minions(2).await.unwrap().unwrap(), ["m", "n"]);
+    assert_eq!(store.minions_with_changes(2).await.unwrap().unwrap(), ["m", "n"]);
 }
 
 async fn changes_go_by_age_and_then_those_of_every_run_first(store: Store) {
