@@ -12,6 +12,8 @@ mod gateway;
 
 mod rollouts;
 
+mod notify;
+
 mod status;
 
 mod fleet;
@@ -49,6 +51,8 @@ mod model;
 mod python;
 
 mod yaml;
+
+mod standard_webhooks;
 
 mod compression;
 

@@ -11,6 +11,7 @@ use sqlx::{Column, Row, TypeInfo};
 use super::clock_spans::infer_spans;
 use super::database::{Database, Transaction};
 use super::job_data::without_arguments;
+use super::outbox::{OUTBOX_TABLES, recount_queues};
 use super::sql::{Param, RawRow, per_statement, sql};
 use super::users::revoke_keys_of_revoked_users;
 use super::{FILE, Store, StoreError, at};
@@ -21,7 +22,7 @@ use crate::model::status::RunCall;
 const PAGE: u32 = 64;
 
 /// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 31] = [
+pub(super) const TABLES: [(&str, &[&str]); 34] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -33,23 +34,26 @@ pub(super) const TABLES: [(&str, &[&str]); 31] = [
     ("jobs", &["jid"]),
     ("return_dictionaries", &["id"]),
     ("results", &["jid", "minion"]),
-    ("job_progress", &["jid", "minion"]),
-    ("job_steps", &["jid", "step"]),
     ("state_runs", &["minion", "jid", "part"]),
     ("minion_status", &["minion"]),
     ("state_findings", &["minion", "status", "place"]),
     ("state_changes", &["at", "id"]),
     ("state_change_names", &["at", "id", "name"]),
     ("status_watches", &["id"]),
+    ("job_progress", &["jid", "minion"]),
+    ("job_steps", &["jid", "step"]),
     ("cancel_requests", &["jid", "minion"]),
     ("syndic_minions", &["minion"]),
     ("idempotency_keys", &["eauth", "name", "key"]),
     ("rollouts", &["id"]),
     ("rollout_secrets", &["rollout"]),
     ("rollout_minions", &["rollout", "minion"]),
-    ("notify_destinations", &["master", "name"]),
-    ("notice_queues", &["master", "destination", "topic"]),
-    ("notices", &["master", "destination", "topic", "position"]),
+    ("notify_destinations", &["name"]),
+    ("notify_masters", &["master"]),
+    ("notice_queues", &["destination", "topic"]),
+    ("notices", &["destination", "topic", "position"]),
+    ("call_runs", &["call_sha256"]),
+    ("pending_keys", &["master", "minion"]),
     ("audit", &["id"]),
     ("hook_deliveries", &["id"]),
     ("clock_spans", &["id"]),
@@ -73,7 +77,8 @@ impl Purpose {
     fn copies(self, table: &str) -> bool {
         match table {
             "rollout_secrets" => self == Self::Move,
-            "return_dictionaries" | "job_steps" | "state_change_names" => {
+            _ if OUTBOX_TABLES.contains(&table) => self == Self::Move,
+            "return_dictionaries" | "state_change_names" | "job_steps" => {
                 self != Self::Backup(JobData::LeftOut)
             }
             _ => true,
@@ -101,13 +106,13 @@ impl Purpose {
             ("jobs" | "rollouts", "call_json") => {
                 *text = text.as_deref().map(without_arguments).transpose()?
             }
-            ("job_progress", "last_state") => *text = None,
             ("state_runs" | "minion_status" | "state_findings" | "state_changes", "call_json") => {
                 let call = text.as_deref().map(RunCall::from_json);
                 *text = call.map(|call| call.without_arguments().to_json())
             }
             ("state_runs", "states_json")
             | ("state_findings" | "state_changes", "text_json" | "changes_json") => *text = None,
+            ("job_progress", "last_state") => *text = None,
             ("audit", "json") => *text = text.as_deref().map(record_without_arguments),
             _ => {}
         }
@@ -221,6 +226,7 @@ async fn copy(from: &Database, to: &Database, purpose: Purpose) -> Result<u64, S
         let raise = sql(format!("UPDATE history_floor SET {column} = $1 WHERE {column} < $1"));
         raise.bind(&floor).run(&mut to).await?;
     }
+    recount_queues(&mut to).await?;
     to.commit().await.map(|()| added)
 }
 
@@ -260,6 +266,9 @@ impl Store {
             "UPDATE rollouts SET state = 'halted', reason = 'It was restored from a backup, and may have gone further.' WHERE state IN ('running', 'paused')",
         ] {
             sql(change).run(&backup).await?;
+        }
+        for table in OUTBOX_TABLES {
+            sql(format!("DELETE FROM {table}")).run(&backup).await?;
         }
         let mut api_keys_left_out = 0;
         if !with_api_keys {

@@ -42,5 +42,14 @@ macro_rules! stored_by_name {
     )*};
 }
 
-stored_by_name!(JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source);
-stored_by_name!(MinionStatus, StateStatus, StepState);
+stored_by_name!(
+    JobKind,
+    NoticeKind,
+    NoticeTopic,
+    Outcome,
+    RetentionClass,
+    RolloutState,
+    Source,
+    StepState
+);
+stored_by_name!(MinionStatus, StateStatus);

@@ -236,6 +236,9 @@ impl Store {
         let Some(changed) = self.save_results(&mut transaction, job, &results).await? else {
             return Ok(None);
         };
+        if job.done || was_done == Some(true) {
+            self.add_notice_if_job_failed(&mut transaction, &job.jid).await?;
+        }
         transaction.commit().await?;
         results.committed(self);
         Ok(Some(Saved {

@@ -4,6 +4,7 @@ mod address;
 mod ages;
 mod api_keys;
 mod audit;
+mod call_runs;
 mod cancel_requests;
 mod classifying;
 mod clock;
@@ -11,6 +12,7 @@ mod clock_spans;
 mod copy;
 mod countdown;
 mod database;
+mod destinations;
 mod dictionaries;
 mod enums;
 mod eviction;
@@ -23,8 +25,10 @@ mod job_data;
 mod job_listing;
 mod job_ok;
 mod journal;
+mod notice_queues;
 mod outbox;
 mod owners;
+mod pending_keys;
 mod postgres;
 mod progress;
 mod results;
@@ -64,7 +68,8 @@ pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
-pub(crate) use outbox::Subscriber;
+pub(crate) use notice_queues::{Gathered, Message, QueueRow, QueuedNotice};
+pub(crate) use outbox::{QueueKey, Subscriber};
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
@@ -249,6 +254,8 @@ impl Store {
         self.sweep_sign_ons(ages).await?;
         self.sweep_signing_keys(ages).await?;
         self.sweep_owners(ages).await?;
+        self.sweep_destinations(ages).await?;
+        self.sweep_call_runs(ages).await?;
         self.forget_rollout_secrets().await
     }
 

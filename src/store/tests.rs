@@ -48,6 +48,7 @@ macro_rules! on_both {
 }
 
 mod listings;
+mod notices;
 mod returns;
 mod sources;
 mod status;
@@ -645,24 +646,26 @@ async fn a_backup_holds_every_table(store: Store) {
     store.add_audit_rows(&[audit_row("1", RetentionClass::Lasting)]).await.unwrap();
     store.claim_delivery("d", "a").await.unwrap();
     add_rollout(&store).await;
+    status::fill_tables(&store).await;
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 223);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 232);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
         sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
     for table in tables.column::<String>(&backup.database).await.unwrap() {
         let count = sql(format!("SELECT count(*) FROM {table}")).value::<i64>(&backup.database);
-        assert_eq!(count.await.unwrap() > Some(0), table != "rollout_secrets", "{table}");
+        let is_left_out = table == "rollout_secrets" || outbox::OUTBOX_TABLES.contains(&&*table);
+        assert_eq!(count.await.unwrap() > Some(0), !is_left_out, "{table}");
     }
     assert_eq!(backup.sign_on(&ann()).await.unwrap().unwrap().grant_json, None);
     backup.close().await;
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (219, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (228, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);
