@@ -201,7 +201,7 @@ pub(super) async fn accept_key(
 ///
 /// A pending or an accepted one; the master then rotates its AES key. Needs the right to `key.reject`.
 #[utoipa::path(post, path = "/keys/{id}/reject", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
-    request_body = Option<ExpectedKey>, responses((status = OK, body = Key, description = "The rejected key")))]
+    request_body = ExpectedKey, responses((status = OK, body = Key, description = "The rejected key")))]
 pub(super) async fn reject_key(
     State(app): State<Arc<AppState>>,
     Caller(session): Caller,
