@@ -178,6 +178,7 @@ async fn a_restarted_gateway_goes_on_counting_and_makes_up_for_what_it_missed() 
 #[tokio::test(start_paused = true)]
 async fn progress_goes_only_to_those_who_may_see_the_states() {
     let site = Site::start().await;
+    pass(1).await;
     let could_run = user_with(json!([{"web1": ["state.apply"]}]));
     for (kwargs, is_shown) in [(json!({}), true), (json!({"pillar": {"a": 1}}), false)] {
         let [mut limited, mut stranger] = [(); 2].map(|()| site.listen(&["*/prog*"]));

@@ -24,6 +24,8 @@ struct Runner {
 impl Runner {
     /// As `bob` would start it through another gateway beside this master.
     async fn in_worker(site: &Site, function: &'static str) -> Self {
+        // The gateway must be on the bus by then.
+        pass(1).await;
         let jid = Jid::generate();
         let owner = Owner { identity: user("bob").identity, api_key: Some("key".into()) };
         site.store().claim_jid(&jid, &owner).await.unwrap();
