@@ -68,6 +68,12 @@ pub(crate) async fn store_job(
         warnings_json: "[]".into(),
         data_deleted: false,
         scheduled: false,
+        source: crate::model::Source::Cli,
+        parent: None,
+        parent_step: None,
+        parent_guessed: false,
+        master: None,
+        dry_run: false,
     };
     let row = |(minion, outcome)| ResultRow {
         minion: Into::into(minion),

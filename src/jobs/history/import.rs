@@ -30,6 +30,7 @@ const RESUME_WAIT: Duration = Duration::from_secs(20);
 const STORE_RETRY: Duration = Duration::from_secs(5);
 const EXTERNAL_LOOK_BACK: Duration = Duration::from_secs(86_400);
 const EXTERNAL_LOOK_UPS: usize = 200;
+const ONLY_RETURNS: &str = "The gateway did not see this job published, and knows only the minions whose returns it heard.";
 
 /// A job as the job cache has it, without its minions' returns.
 struct Cached {
@@ -241,6 +242,20 @@ impl Jobs {
         })
     }
 
+    /// For the job of a stray return: if it was published, and neither the history nor the job cache
+    /// says to whom, it may have had any number of other minions.
+    pub(in crate::jobs) async fn warn_if_only_returns_tell(&self, job: &Job) {
+        let was_published = job.spec.as_ref().is_some_and(|spec| {
+            spec.kind == JobKind::Minion && spec.call.target.is_null() && spec.schedule().is_none()
+        });
+        if was_published
+            && matches!(self.store.job(job.jid.as_str()).await, Ok(None))
+            && self.cached(&job.jid).await.is_none()
+        {
+            job.warn(ONLY_RETURNS.into());
+        }
+    }
+
     /// The names in a list target that have no accepted key. Salt reports them only in the `new`
     /// event, so they are worked out again here.
     async fn keyless(&self, spec: &JobSpec) -> Vec<String> {
@@ -297,6 +312,9 @@ impl Jobs {
                 self.save_imported(&stored, jid, &row, std::mem::take(&mut results)).await?;
             }
             results = match self.read_cached_results(jid, minions).await {
+                Ok(results) if spec.runs_states() => {
+                    results.into_iter().map(|(minion, it)| (minion, it.of_state_run())).collect()
+                }
                 Ok(results) => results,
                 Err(error) => {
                     tracing::warn!(%jid, %error, "a job in the job cache cannot be read");
@@ -319,7 +337,13 @@ impl Jobs {
                 self.keyless(&spec).await.into_iter().map(|name| (name, MinionResult::keyless())),
             );
         }
-        self.save_imported(&stored, jid, &row, results).await
+        self.save_imported(&stored, jid, &row, results).await?;
+        self.link_if_noted(jid).await?;
+        if spec.is_orchestration() {
+            // The newest jobs are imported first, so its children are in the history.
+            self.link_by_stored_result(jid).await?;
+        }
+        Ok(())
     }
 
     /// Saves the results in batches. The job is done only with the last.
@@ -434,6 +458,7 @@ impl Jobs {
             serde_json::from_str(&row.warnings_json).unwrap_or_default(),
         );
         self.cache_call(&job, row.call_json.len());
+        self.restore_progress(&job).await?;
         if self.master.is_job_cache_external() && kind == JobKind::Minion {
             let cached = self.master.cached_returns(jid).await.unwrap_or_default().into_iter();
             job.learn(cached.map(|(minion, it)| (minion, MinionResult::returned(it))).collect());
