@@ -4,7 +4,9 @@ use sqlx::error::BoxDynError;
 use sqlx::{Database, Decode, Type};
 
 use super::sql::Param;
-use crate::model::{JobKind, Outcome, RetentionClass, RolloutState, Source, StepState};
+use crate::model::{
+    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source, StepState,
+};
 
 macro_rules! stored_by_name {
     ($($kind:ident),*) => {$(
@@ -39,4 +41,13 @@ macro_rules! stored_by_name {
     )*};
 }
 
-stored_by_name!(JobKind, Outcome, RetentionClass, RolloutState, Source, StepState);
+stored_by_name!(
+    JobKind,
+    NoticeKind,
+    NoticeTopic,
+    Outcome,
+    RetentionClass,
+    RolloutState,
+    Source,
+    StepState
+);

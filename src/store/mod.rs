@@ -4,6 +4,7 @@ mod address;
 mod ages;
 mod api_keys;
 mod audit;
+mod call_runs;
 mod cancel_requests;
 mod classifying;
 mod clock;
@@ -11,6 +12,7 @@ mod clock_spans;
 mod copy;
 mod countdown;
 mod database;
+mod destinations;
 mod dictionaries;
 mod enums;
 mod eviction;
@@ -23,7 +25,10 @@ mod job_data;
 mod job_listing;
 mod job_ok;
 mod journal;
+mod notice_queues;
+mod outbox;
 mod owners;
+mod pending_keys;
 mod postgres;
 mod progress;
 mod results;
@@ -50,6 +55,7 @@ use std::sync::Arc;
 
 pub(crate) use ages::Ages;
 pub(crate) use api_keys::ApiKeyRow;
+use arc_swap::ArcSwap;
 pub(crate) use audit::{AuditFilter, AuditJson, AuditKeys, AuditRow};
 pub(crate) use cancel_requests::CancelRow;
 pub(crate) use clock::{clock_jump, now};
@@ -61,6 +67,8 @@ pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
+pub(crate) use notice_queues::{Gathered, Message, QueueRow, QueuedNotice};
+pub(crate) use outbox::{QueueKey, Subscriber};
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
@@ -140,6 +148,8 @@ pub(crate) struct Store {
     /// Written on each new job, result, job owner and audit record.
     master: Option<MasterName>,
     dictionaries: Arc<DictionaryCache>,
+    /// The destinations of notices: this gateway's, and those of the others on this store.
+    subscribers: Arc<ArcSwap<Vec<Subscriber>>>,
 }
 
 /// Converts the store's Unix seconds to a timestamp.
@@ -168,7 +178,13 @@ impl Store {
             Some(url) => Database::on_server(url)?,
             None => Database::in_file(&dir.join(FILE)).await?,
         };
-        let store = Self { dir: dir.into(), database, master: None, dictionaries: Arc::default() };
+        let store = Self {
+            dir: dir.into(),
+            database,
+            master: None,
+            dictionaries: Arc::default(),
+            subscribers: Arc::default(),
+        };
         // Unlike a ping, this waits for the migrations.
         match store.history_floor().await {
             Err(error) if error.is_outage() => {
@@ -233,6 +249,8 @@ impl Store {
         self.sweep_sign_ons(ages).await?;
         self.sweep_signing_keys(ages).await?;
         self.sweep_owners(ages).await?;
+        self.sweep_destinations(ages).await?;
+        self.sweep_call_runs(ages).await?;
         self.forget_rollout_secrets().await
     }
 
