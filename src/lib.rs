@@ -14,6 +14,8 @@ mod rollouts;
 
 mod notify;
 
+mod status;
+
 mod fleet;
 
 mod dispatch;

@@ -24,6 +24,7 @@ pub(crate) mod secrets;
 mod signature;
 mod source;
 mod state_run;
+pub(crate) mod status;
 mod step;
 mod target;
 mod trace;
@@ -50,7 +51,9 @@ pub(crate) use rollout_state::RolloutState;
 use serde_json::Value;
 pub(crate) use signature::Signature;
 pub(crate) use source::Source;
-pub(crate) use state_run::{STATE_KEY_SEPARATOR, StateCounts, StateRun};
+pub(crate) use state_run::{
+    STATE_KEY_SEPARATOR, StateCounts, StateResult, StateRun, comment_without_name,
+};
 pub(crate) use step::{
     LinkEvidence, ORCHESTRATION_JID, ParentLink, StepState, is_orchestration,
     takes_orchestration_jid,

@@ -4,6 +4,7 @@ use sqlx::error::BoxDynError;
 use sqlx::{Database, Decode, Type};
 
 use super::sql::Param;
+use crate::model::status::{MinionStatus, StateStatus};
 use crate::model::{
     JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source, StepState,
 };
@@ -51,3 +52,4 @@ stored_by_name!(
     Source,
     StepState
 );
+stored_by_name!(MinionStatus, StateStatus);

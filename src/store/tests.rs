@@ -51,6 +51,7 @@ mod listings;
 mod notices;
 mod returns;
 mod sources;
+mod status;
 mod wrong_clocks;
 
 on_both! {
@@ -128,6 +129,7 @@ fn result(minion: &str, outcome: &str) -> ResultRow {
         return_json: Some("1".into()),
         states: None,
         thinned: false,
+        reports: Vec::new(),
         precedence: Precedence::Normal,
     }
 }
@@ -644,10 +646,11 @@ async fn a_backup_holds_every_table(store: Store) {
     store.add_audit_rows(&[audit_row("1", RetentionClass::Lasting)]).await.unwrap();
     store.claim_delivery("d", "a").await.unwrap();
     add_rollout(&store).await;
+    status::fill_tables(&store).await;
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 223);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 232);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
@@ -662,7 +665,7 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (219, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (228, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);
