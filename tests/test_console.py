@@ -13,7 +13,7 @@ from lab import PASSWORD, Api, crowd, refusal, results, wait_until
 from lab.browser import PHONE, Console, chromium
 from lab.oidc import Provider
 from lab.settings import FULL_RIGHTS, IMPATIENT, PATIENT
-from lab.shop import MISSING_CERTIFICATE, give_own_srv, stock_shop
+from lab.shop import MISSING_CERTIFICATE, end_migration, give_own_srv, stock_shop
 from lab.tour import Scene, tour
 
 #: Salt takes no slash in an id.
@@ -121,6 +121,7 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
         0,
     ]
 
+    console.go_to("Fleet")
     main.get_by_role("link", name="Review").click()
     console.button("Accept web3").click()
     fingerprint = lab.master.salt_key("--finger", "web3")["minions_pre"]["web3"]
@@ -174,6 +175,40 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
     assert gateway.anonymous.using(cookie["value"]).get("/api/v1/session").status == 401
     lab.minions["db1"].wait_ready()
     lab.wait_for_minions(["db1"])
+
+
+def test_deleting_a_denied_key_leaves_the_accepted_one(lab, console, pending_key):
+    pki = lab.master.pki_dir
+    (pki / "minions_pre" / pending_key).rename(pki / "minions_denied" / pending_key)
+    (pki / "minions" / pending_key).write_text((pki / "minions/web1").read_text())
+    console.follow("/keys?state=denied")
+    console.button(f"Delete {pending_key}").click()
+    console.button("Delete key").click()
+    expect(console.main).to_contain_text("No denied keys")
+    assert [key.parent.name for key in pki.glob(f"minions*/{pending_key}")] == ["minions"]
+
+
+def test_a_key_that_changed_while_its_dialog_was_open_is_left_alone(lab, console, pending_key):
+    pki = lab.master.pki_dir
+    (pki / "minions_pre" / pending_key).unlink()
+    for verb, state, shown_in, decided_in in [
+        ("Accept", "pending", "minions_pre", "minions_rejected"),
+        ("Reject", "pending", "minions_pre", "minions"),
+        ("Delete", "rejected", "minions_rejected", "minions"),
+    ]:
+        key = lab.master.offer_key(pending_key, shown_in)
+        console.visit(f"/keys?state={state}")
+        console.button(f"{verb} {pending_key}").click()
+        key.write_text((pki / "minions/web1").read_text())
+        console.button(f"{verb} key").click()
+        expect(console.dialog).to_contain_text("The key has another fingerprint")
+
+        lab.master.offer_key(pending_key, shown_in).rename(pki / decided_in / pending_key)
+        console.button(f"{verb} key").click()
+        expect(console.dialog).to_contain_text("The key is now")
+        (key,) = pki.glob(f"minions*/{pending_key}")
+        assert key.parent.name == decided_in
+        key.unlink()
 
 
 def test_a_job_whose_answer_was_lost_runs_once_whatever_is_done_before_the_next_try(
@@ -234,6 +269,35 @@ def test_an_edited_job_keeps_its_values_and_the_next_user_finds_none(api, consol
     console.button("Log out").click()
     console.log_in("labweb").page.go_back()
     expect(console.field("Arguments")).to_have_value("")
+
+
+def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(console, mark):
+    other = console.new_tab()
+    other.visit("/audit")
+    expect(other.main.get_by_role("table")).to_be_visible()
+    console.go_to("API keys")
+    console.button("New key").click()
+    console.field("Name").fill(mark)
+    console.button("Create the key").click()
+    expect(console.page.locator("#token")).to_be_visible()
+    # A listener that is added now runs after the console's own, and sees what the cache will keep.
+    console.page.evaluate(
+        "addEventListener('pagehide', () => sessionStorage.kept = document.body.innerText)"
+    )
+    console.visit("/jobs")
+    assert console.page.evaluate("sessionStorage.kept") == ""
+
+    # The other tab must not need the gateway to learn of it.
+    other.page.route("**/api/v1/**", lambda route: route.abort())
+    console.button("Log out").click()
+    expect(other.menu).to_have_count(0)
+    other.page.unroute("**/api/v1/**")
+    console.page.evaluate("history.back()")
+    expect(console.page).to_have_url(re.compile("/api-keys$"))
+    expect(console.field("Password")).to_be_visible()
+
+    console.log_in("labweb")
+    expect(other.main).to_contain_text("not yours to see")
 
 
 def test_the_question_names_the_fleet_as_it_is_when_run_is_pressed(lab, console, mark):
@@ -358,11 +422,20 @@ def test_a_hostile_minions_markup_shows_as_text(lab, api, console, newcomer):
         jid = api.run([MARKUP], "test.echo", kwargs={"text": returned})["jid"]
         console.follow(f"/jobs/{jid}")
         expect(main).to_contain_text(jid)
-        console.button(f"{MARKUP}: succeeded").click()
+        main.get_by_role("list", name="Minions").get_by_role("button").click()
         shows_text(console.dialog.locator("pre").last)
     console.button("Close").click()
     console.go_to("History")
     shows_text(main.get_by_role("table"))
+
+    named = {"name": MARKUP, "comment": MARKUP, "result": False, "changes": True}
+    api.run([MARKUP], "state.single", "test.configurable_test_state", kwargs=named)
+    console.go_to("Status")
+    main.get_by_role("table", name="states").get_by_role("link", name=MARKUP).click()
+    shows_text(main.locator("pre"))
+    console.region(MARKUP).get_by_role("link", name=MARKUP, exact=True).click()
+    shows_text(console.region("Status"))
+    shows_text(console.region("Changes"))
 
     # Were text ever taken for markup, the policy would stop it.
     written = "(text) => { try { document.body.innerHTML = text } catch ({name}) { return name } }"
@@ -386,6 +459,134 @@ def test_a_job_fills_as_returns_arrive_and_can_be_cancelled(lab, api, console, m
     assert results(api.job(jid)) == {"web1": "succeeded", "web2": "lost"}
 
 
+def test_the_status_leads_from_a_failing_state_to_its_run_and_to_mending_it(
+    lab, gateway, api, open_console
+):
+    stock_shop(lab, without_certificate=[])
+    good = api.run("web*", "state.apply", "shop")["jid"]
+    stock_shop(lab, without_certificate=["web2"])
+    bad = api.run("web*", "state.apply", "shop")["jid"]
+
+    # This user may see no state run, so their first page stays the fleet.
+    limited = open_console(gateway).log_in("labweb")
+    expect(limited.page).to_have_url(re.compile("/ui/minions$"))
+    limited.go_to("Status")
+    expect(limited.main).to_contain_text("your rules do not let you see the runs")
+    limited.follow("/minions/web2")
+    expect(limited.region("Status")).to_contain_text("not yours to see")
+    expect(limited.region("Changes")).to_contain_text("No changes to show")
+
+    console = open_console(gateway).log_in("labadmin")
+    page, main = console.page, console.main
+    expect(page).to_have_url(re.compile("/ui/status$"))
+    console.field("Search by id or grain").fill("web")
+    expect(main).to_contain_text("Status2 minions")
+    failed = main.get_by_role("button", name=re.compile(r"^\d+ failed"))
+    expect(failed).to_contain_text("1 failed")
+    states = main.get_by_role("table", name="states")
+    expect(states.get_by_role("row", name="shop-certificate")).to_contain_text(MISSING_CERTIFICATE)
+    watcher = console.new_tab()
+    watcher.visit("/status?search=web&status=failed")
+    expect(watcher.region("Minions that are failed")).to_contain_text("web2")
+
+    states.get_by_role("link", name="shop-certificate").click()
+    expect(console.region("web2")).to_contain_text(MISSING_CERTIFICATE)
+    expect(main.locator(f"dd a[href*='{good}']")).to_be_visible()
+    main.get_by_role("link", name="See the run on web2").click()
+    expect(console.dialog).to_contain_text(MISSING_CERTIFICATE)
+    assert f"/jobs/{bad}" in page.url
+    page.go_back()
+
+    stock_shop(lab, without_certificate=[])
+    console.button("Run again on web2").click()
+    expect(console.field("Arguments")).to_have_value("shop")
+    console.button("Run").click()
+    console.button("Run on 1 minion").click()
+    expect(console.button("web2: succeeded")).to_be_visible()
+    expect(watcher.main).to_contain_text("No minion is failed")
+
+
+def test_a_minions_page_follows_its_status_and_its_changes(lab, api, console, mark):
+    console.follow(f"/minions/db1?name=/srv/{mark}")
+    changes = console.region("Changes")
+    expect(changes).to_contain_text("No changes to show")
+    for contents in ("one", "two"):
+        given = {"name": f"/srv/{mark}", "contents": contents}
+        api.run("db1", "state.single", "file.managed", kwargs=given)
+    expect(changes.get_by_role("listitem")).to_have_count(2)
+    expect(console.region("Status")).to_contain_text("The last run changed something")
+    newest = changes.get_by_role("listitem").first
+    expect(newest).to_contain_text("labadmin API")
+    newest.locator("summary").click()
+    expect(newest.locator(".added")).to_have_text("+two")
+
+
+def test_a_state_run_shows_how_far_each_minion_has_come(lab, api, console):
+    stock_shop(lab, without_certificate=[])
+    console.go_to("Run")
+    console.fill_job("web*", "state.apply", "upgrade")
+    console.page.get_by_role("switch", name="Progress").check()
+    console.button("Run").click()
+    console.button("Run on 2 minions").click()
+    rows = console.region("Progress").get_by_role("listitem")
+    at_migration = "2 of 4, last done shop-cache"
+    try:
+        expect(rows).to_contain_text([at_migration, at_migration])
+        end_migration(lab, "web1")
+        expect(rows).to_have_count(1)
+        console.page.reload()
+        expect(rows).to_have_text([re.compile(f"^web2.*{at_migration}$")])
+    finally:
+        end_migration(lab, "web1", "web2")
+    expect(console.button("2 succeeded")).to_be_visible()
+    expect(console.region("Progress")).to_have_count(0)
+    console.button("Edit and run").click()
+    expect(console.page.get_by_role("switch", name="Progress")).to_be_checked()
+    expect(console.field("Arguments")).to_have_value("upgrade")
+
+
+def test_an_orchestration_grows_as_a_tree_with_its_minions_states(lab, api, console):
+    stock_shop(lab, without_certificate=["web2"])
+    call = {"kind": "runner", "function": "state.orchestrate", "args": ["release"]}
+    jid = api.post("/jobs", call)["jid"]
+    console.follow(f"/jobs/{jid}")
+    tree = console.region("Steps")
+    steps = tree.locator("details:not(details details) > summary")
+    try:
+        expect(steps).to_contain_text([re.compile("running.*upgrade-first")])
+        expect(tree.get_by_role("link", name="state.sls")).to_be_visible()
+    finally:
+        end_migration(lab, "web1")
+    ended = ["changed.*upgrade-first", "failed.*deploy-all.*1 failed", "failed.*announce"]
+    expect(steps).to_have_text([re.compile(step) for step in ended])
+    expect(tree.get_by_role("group", name="web2")).to_contain_text(MISSING_CERTIFICATE)
+
+    tree.get_by_role("link", name="state.sls").click()
+    expect(console.main).to_contain_text("SourceOrchestration")
+    console.main.get_by_role("link", name=jid).click()
+    expect(tree).to_be_visible()
+
+
+def test_the_history_leaves_scheduled_runs_out_until_asked(lab, api, console, mark):
+    schedule = {"function": "test.fib", "job_args": [3], "seconds": 3600}
+    api.run("db1", "schedule.add", mark, kwargs=schedule)
+    try:
+        api.run("db1", "schedule.run_job", mark)
+        wait_until(lambda: api.get("/jobs", function="test.fib")["items"], "the scheduled run")
+    finally:
+        api.run("db1", "schedule.delete", mark)
+    api.run("db1", "test.fib", 4)
+    started_by = console.main.locator("td[data-label='Started by']")
+    console.follow("/jobs?function=test.fib")
+    expect(started_by).to_have_text(["labadmin API"])
+    console.field("Source").select_option("schedule")
+    expect(started_by).to_have_text([f"{mark} Schedule"])
+    console.field("Source").select_option("any")
+    expect(started_by).to_have_count(2)
+    console.field("Changes").select_option("some")
+    expect(console.main).to_contain_text("No jobs to show")
+
+
 def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gateway, api, console):
     stock_shop(lab, without_certificate=[])
     console.go_to("Run")
@@ -402,6 +603,14 @@ def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gatew
         assert (job["target"], job["function"], job["args"]) == ("web1", "state.apply", ["shop"])
         assert job["kwargs"] == {"pillar": {"note": "it's $HOME"}, "test": True}
     assert "workers = 4" in (lab.minions["web1"].root / "srv/shop/shop.conf").read_text()
+
+
+def test_a_looked_up_state_run_shows_every_minion_by_name(lab, api, console):
+    stock_shop(lab, without_certificate=["web2"])
+    jid = api.run("web*", "state.apply", "shop")["jid"]
+    console.follow(f"/jobs/{api.call('runner', 'jobs.lookup_jid', jid)['jid']}")
+    expect(console.main.locator(".minion-run > .member")).to_have_text(["web2", "web1"])
+    expect(console.main.get_by_role("group", name="web2")).to_contain_text(MISSING_CERTIFICATE)
 
 
 def test_a_rollout_is_paused_resumed_and_cancelled(lab, api, console, mark):
@@ -427,6 +636,7 @@ def test_filters_narrow_the_lists_and_stay_in_the_address(api, console):
     api.run("db1", "test.filtered")
     api.run("web*", "test.true")
     names = console.main.get_by_role("table").get_by_role("link")
+    console.go_to("Fleet")
     console.field("Search by id or grain").fill("role:web 2")
     expect(names).to_have_text(["web2"])
     console.field("Search by id or grain").fill("nobody")

@@ -2,6 +2,7 @@ import { useMemo } from "preact/hooks";
 import { fetchResult } from "../../api/jobs";
 import { useQuery } from "../../api/queries";
 import type { MinionResult, Outcome } from "../../api/types";
+import { useInterval } from "../../lib/hooks";
 import { hasReturned } from "../../lib/outcomes";
 import { href } from "../../lib/router";
 import { duration } from "../../lib/text";
@@ -10,12 +11,14 @@ import { Icon } from "../../ui/Icon";
 import { Await, Empty, Notice } from "../../ui/Page";
 import { Status } from "../../ui/Status";
 import { download, Value } from "../../ui/Value";
-import { StateRun } from "./StateRun";
-import { readStates } from "./states";
+import { progressText } from "./RunProgress";
+import { MinionRuns, StateRun } from "./StateRun";
+import { readRuns, readStates } from "./states";
 
 /** A return, or the reason why there is none. */
 export function Result({ result, isShared }: { result: MinionResult; isShared?: boolean }) {
   const states = useMemo(() => readStates(result.return), [result]);
+  const runs = useMemo(() => readRuns(result.return), [result]);
   if (!hasReturned(result.outcome)) {
     return (
       <p>
@@ -25,6 +28,9 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
             {" "}
             The job was {duration(result.age_seconds)} old when this was read.
           </span>
+        )}
+        {result.progress && result.outcome !== "not_targeted" && (
+          <span class="block">Progress: {progressText(result.progress)}</span>
         )}
       </p>
     );
@@ -56,6 +62,8 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
       )}
       {states ? (
         <StateRun states={states} timedOn={isShared ? result.minion : undefined} />
+      ) : runs ? (
+        <MinionRuns runs={runs} />
       ) : (
         hasValue(result) && <Value value={result.return} name={result.minion} />
       )}
@@ -74,6 +82,8 @@ interface ResultDialogProps {
 
 export function ResultDialog({ jid, minion, outcome, isMinion, onClose }: ResultDialogProps) {
   const loaded = useQuery([jid, minion, outcome], (signal) => fetchResult(jid, minion, signal));
+  const hasProgress = loaded.data?.progress && !hasReturned(loaded.data.outcome);
+  useInterval(() => hasProgress && loaded.reload(), 2000);
   return (
     <Dialog title={minion} isWide onClose={onClose}>
       <div class="card-body">
