@@ -8,7 +8,6 @@ use crate::model::{Counts, Outcome, is_job_ok};
 impl Store {
     /// The job's `ok` over all its minions, as `/api/v1` shows it. `None` if it is unknown or not
     /// done. Call it after the job's results have been saved in this transaction.
-    #[allow(dead_code, reason = "for the notices of failed jobs")]
     pub(super) async fn job_ok(
         transaction: &mut Transaction,
         jid: &str,
