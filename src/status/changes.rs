@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
+use super::run_access::{RunAccess, RunAccessCache};
 use super::schemas::StartedBy;
-use super::sight::{Sight, Sights};
 use super::{Change, Status, timestamp};
 use crate::auth::Principal;
 use crate::fleet::FleetError;
@@ -25,9 +25,9 @@ const FIRST_ROUND_BY_MINIONS: usize = 2;
 const MOST_MINIONS: usize = 250_000;
 
 impl Change {
-    fn new(row: ChangeRow, sight: Sight) -> Self {
+    fn new(row: ChangeRow, access: RunAccess) -> Self {
         let call = RunCall::from_json(&row.call_json);
-        let is_whole = sight == Sight::Whole;
+        let is_whole = access == RunAccess::Whole;
         let changes = row.changes_json.filter(|_| is_whole);
         Self {
             minion: row.minion,
@@ -39,7 +39,7 @@ impl Change {
                 user: call.user,
                 schedule: call.schedule,
             },
-            label: sight.label(row.text_json.as_deref()),
+            label: access.label(row.text_json.as_deref()),
             failed: row.failed,
             changes: changes.and_then(|text| json::parse(&text).ok()).unwrap_or_default(),
             changes_hidden: !is_whole,
@@ -50,21 +50,24 @@ impl Change {
 }
 
 /// Those that the user sees, in their order.
-fn seen(heads: &[ChangeHead], sights: &mut Sights) -> io::Result<Vec<(ChangeKey, Sight)>> {
+fn seen(
+    heads: &[ChangeHead],
+    accesses: &mut RunAccessCache,
+) -> io::Result<Vec<(ChangeKey, RunAccess)>> {
     let mut by_call = HashMap::<_, Vec<_>>::new();
     for head in heads {
         by_call.entry(head.call_json.as_str()).or_default().push(head);
     }
     let mut seen = Vec::new();
     for (call_json, heads) in by_call {
-        let (sight, ids) =
-            sights.on(call_json, heads.iter().map(|it| it.minion.as_str()).collect())?;
+        let (access, ids) =
+            accesses.on(call_json, heads.iter().map(|it| it.minion.as_str()).collect())?;
         let mut ids = ids.into_iter().peekable();
         for head in heads {
             // A match of a name that the user may not see would reveal it.
-            let may_match = sight == Sight::Whole || (sight.shows_states() && head.is_id);
+            let may_match = access == RunAccess::Whole || (access.shows_states() && head.is_id);
             if ids.next_if_eq(&head.minion.as_str()).is_some() && may_match {
-                seen.push((head.key, sight));
+                seen.push((head.key, access));
             }
         }
     }
@@ -82,9 +85,9 @@ impl Status {
     ) -> Result<Page<Change>, FleetError> {
         let Page { items, next } =
             self.find_changes(&self.policy.viewer(who), filter, limit).await?;
-        let sights: HashMap<_, _> = items.into_iter().collect();
-        let rows = self.store.changes_at(&Vec::from_iter(sights.keys().copied())).await?;
-        let shown = |row: ChangeRow| sights.get(&row.key).map(|sight| Change::new(row, *sight));
+        let accesses: HashMap<_, _> = items.into_iter().collect();
+        let rows = self.store.changes_at(&Vec::from_iter(accesses.keys().copied())).await?;
+        let shown = |row: ChangeRow| accesses.get(&row.key).map(|access| Change::new(row, *access));
         Ok(Page { items: rows.into_iter().filter_map(shown).collect(), next })
     }
 
@@ -93,7 +96,7 @@ impl Status {
         viewer: &Viewer,
         mut filter: ChangeFilter,
         limit: usize,
-    ) -> Result<Page<(ChangeKey, Sight)>, FleetError> {
+    ) -> Result<Page<(ChangeKey, RunAccess)>, FleetError> {
         let began = Instant::now();
         let mut items = Vec::new();
         let mut minions = None;
@@ -106,8 +109,9 @@ impl Status {
             let is_last = heads.len() < wanted;
             filter.before = heads.last().map(|head| head.key);
             judged += heads.len();
-            let judging = viewer
-                .judge(began, move |viewer, data| seen(&heads, &mut Sights::new(viewer, data)));
+            let judging = viewer.judge(began, move |viewer, data| {
+                seen(&heads, &mut RunAccessCache::new(viewer, data))
+            });
             items.extend(judging.await?);
             // Only a further change that the user sees makes a next page, or that would tell of others.
             if items.len() > limit {

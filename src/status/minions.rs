@@ -6,8 +6,8 @@ use std::io;
 use strum::VariantArray;
 
 use super::roster::{Listed, Members, Roster};
+use super::run_access::{RunAccess, RunAccessCache};
 use super::schemas::MinionState;
-use super::sight::{Sight, Sights};
 use super::states::state_key;
 use super::{MinionStatusItem, Status, StatusCounts, timestamp};
 use crate::auth::Principal;
@@ -38,9 +38,9 @@ impl MinionStatusItem {
     }
 
     /// It is judged again, since another run may have come since the roster was made.
-    fn show(&mut self, row: StatusRow, sights: &mut Sights) -> io::Result<()> {
+    fn show(&mut self, row: StatusRow, accesses: &mut RunAccessCache) -> io::Result<()> {
         let Some(call_json) = &row.call_json else { return Ok(()) };
-        self.hidden = sights.of(call_json, &row.minion)? == Sight::Hidden;
+        self.hidden = accesses.of(call_json, &row.minion)? == RunAccess::Hidden;
         if !self.hidden {
             self.status = row.status;
             self.since = row.since.map(timestamp);
@@ -61,10 +61,10 @@ impl MinionStatusItem {
 }
 
 impl MinionState {
-    fn new(row: FindingRow, sight: Sight) -> Self {
+    fn new(row: FindingRow, access: RunAccess) -> Self {
         Self {
             key: state_key(row.status, row.state),
-            label: sight.label(row.text_json.as_deref()),
+            label: access.label(row.text_json.as_deref()),
             since: timestamp(row.since),
             jid: row.jid,
             by_requisite: row.by_requisite,
@@ -140,23 +140,23 @@ impl Status {
         let faults = self.store.faults_of(ids, most_states).await?;
         let unknown = |id: &&str| ((*id).to_owned(), MinionStatusItem::unknown((*id).into()));
         let mut items: HashMap<_, _> = ids.iter().map(unknown).collect();
-        let judging = self.judge(roster, move |sights| {
+        let judging = self.judge(roster, move |accesses| {
             for row in rows {
                 if let Some(item) = items.get_mut(&row.minion) {
-                    item.show(row, sights)?;
+                    item.show(row, accesses)?;
                 }
             }
             for (minion, status, call_json, count) in counts {
                 if let Some(item) = items.get_mut(&minion)
-                    && sights.of(&call_json, &minion)?.shows_states()
+                    && accesses.of(&call_json, &minion)?.shows_states()
                 {
                     *item.states_mut(status).1 += count.unsigned_abs();
                 }
             }
             for row in faults {
-                let sight = sights.of(&row.call_json, &row.minion)?;
-                if let Some(item) = items.get_mut(&row.minion).filter(|_| sight.shows_states()) {
-                    item.states_mut(row.status).0.push(MinionState::new(row, sight));
+                let access = accesses.of(&row.call_json, &row.minion)?;
+                if let Some(item) = items.get_mut(&row.minion).filter(|_| access.shows_states()) {
+                    item.states_mut(row.status).0.push(MinionState::new(row, access));
                 }
             }
             Ok(items)

@@ -7,8 +7,8 @@ mod build;
 mod changes;
 mod minions;
 mod roster;
+mod run_access;
 mod schemas;
-mod sight;
 mod stale;
 mod states;
 #[cfg(test)]

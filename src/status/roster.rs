@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 
 use super::Status;
-use super::sight::Sights;
+use super::run_access::RunAccessCache;
 use crate::auth::Principal;
 use crate::fleet::{FleetError, matching_ids};
 use crate::model::Target;
@@ -96,13 +96,13 @@ impl Status {
             let data = files.minion_data_with(&external);
             let all = members.all(files, &groups);
             let mut minions = HashMap::new();
-            let mut sights = Sights::new(&viewer, &data);
+            let mut accesses = RunAccessCache::new(&viewer, &data);
             for group in &groups {
                 let Some(call_json) = &group.call_json else { continue };
                 let ids = group.minions().filter(|id| all.contains_key(id)).collect();
                 let listed = Listed { status: group.status, is_hidden: false };
                 minions.extend(
-                    sights.on(call_json, ids)?.1.into_iter().map(|id| (id.to_owned(), listed)),
+                    accesses.on(call_json, ids)?.1.into_iter().map(|id| (id.to_owned(), listed)),
                 );
             }
             let others = all.keys().filter(|id| !minions.contains_key(**id));
@@ -128,11 +128,11 @@ impl Status {
     pub(super) async fn judge<T: Send + 'static>(
         &self,
         roster: &Roster,
-        work: impl FnOnce(&mut Sights) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&mut RunAccessCache) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let (viewer, external) = (roster.viewer.clone(), roster.external.clone());
         let judging = self.master.files(move |files| {
-            work(&mut Sights::new(&viewer, &files.minion_data_with(&external)))
+            work(&mut RunAccessCache::new(&viewer, &files.minion_data_with(&external)))
         });
         judging.await?
     }

@@ -6,8 +6,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::roster::{Listed, Roster};
+use super::run_access::{RunAccess, RunAccessCache};
 use super::schemas::{FirstMinion, StateLabel, StateMessage};
-use super::sight::{Sight, Sights};
 use super::{FleetState, FleetStateDetail, Status, timestamp};
 use crate::auth::Principal;
 use crate::fleet::FleetError;
@@ -35,16 +35,16 @@ impl<'a> AffectedMinions<'a> {
     fn of(
         group: &'a FindingGroup,
         listed: &HashMap<String, Listed>,
-        sights: &mut Sights,
-    ) -> io::Result<(Sight, Self)> {
+        accesses: &mut RunAccessCache,
+    ) -> io::Result<(RunAccess, Self)> {
         let mut minions: Vec<_> =
             group.minions().filter(|(id, _)| listed.contains_key(*id)).collect();
-        let (sight, seen) =
-            sights.on(&group.call_json, minions.iter().map(|(id, _)| *id).collect())?;
+        let (access, seen) =
+            accesses.on(&group.call_json, minions.iter().map(|(id, _)| *id).collect())?;
         // `seen` keeps their order.
         let mut seen = seen.into_iter().peekable();
-        minions.retain(|(id, _)| sight.shows_states() && seen.next_if_eq(id).is_some());
-        Ok((sight, Self(minions)))
+        minions.retain(|(id, _)| access.shows_states() && seen.next_if_eq(id).is_some());
+        Ok((access, Self(minions)))
     }
 
     /// The minion that has had it longest, and since when.
@@ -119,10 +119,10 @@ impl Status {
             tokio::join!(self.roster(who, target), self.store.finding_groups(&statuses));
         let (roster, groups) = (Arc::new(roster?), groups?);
         let listed = Arc::clone(&roster);
-        let tallying = self.judge(&roster, move |sights| {
+        let tallying = self.judge(&roster, move |accesses| {
             let mut tallies = HashMap::<_, Tally>::new();
             for group in &groups {
-                let (_, minions) = AffectedMinions::of(group, &listed.minions, sights)?;
+                let (_, minions) = AffectedMinions::of(group, &listed.minions, accesses)?;
                 if !minions.0.is_empty() {
                     tallies.entry((group.status, group.state)).or_default().add(group, &minions);
                 }
@@ -138,8 +138,8 @@ impl Status {
             items.iter().map(|(_, it)| (it.first.as_str(), it.state.status, it.key)).collect();
         let mut findings = self.seen_findings(&roster, &wanted).await?;
         let labelled = items.into_iter().map(|(_, Unlabelled { mut state, key, first })| {
-            if let Some((sight, row)) = findings.remove(&(first, state.status, key)) {
-                state.label = sight.label(row.text_json.as_deref());
+            if let Some((access, row)) = findings.remove(&(first, state.status, key)) {
+                state.label = access.label(row.text_json.as_deref());
             }
             state
         });
@@ -152,14 +152,15 @@ impl Status {
         &self,
         roster: &Roster,
         wanted: &[(&str, StateStatus, StateKey)],
-    ) -> Result<HashMap<(String, StateStatus, StateKey), (Sight, FindingRow)>, FleetError> {
+    ) -> Result<HashMap<(String, StateStatus, StateKey), (RunAccess, FindingRow)>, FleetError> {
         let rows = self.store.findings_at(wanted).await?;
-        let judging = self.judge(roster, move |sights| {
+        let judging = self.judge(roster, move |accesses| {
             let mut seen = HashMap::new();
             for row in rows {
-                let sight = sights.of(&row.call_json, &row.minion)?;
-                if sight.shows_states() {
-                    seen.entry((row.minion.clone(), row.status, row.state)).or_insert((sight, row));
+                let access = accesses.of(&row.call_json, &row.minion)?;
+                if access.shows_states() {
+                    seen.entry((row.minion.clone(), row.status, row.state))
+                        .or_insert((access, row));
                 }
             }
             Ok(seen)
@@ -179,14 +180,14 @@ impl Status {
             tokio::join!(self.roster(who, target), self.store.finding_groups_of(status, key));
         let (roster, groups) = (Arc::new(roster?), groups?);
         let listed = Arc::clone(&roster);
-        let tallying = self.judge(&roster, move |sights| {
+        let tallying = self.judge(&roster, move |accesses| {
             let mut tally = Tally::default();
             let mut by_comment = HashMap::<_, AffectedMinions>::new();
             for group in &groups {
-                let (sight, minions) = AffectedMinions::of(group, &listed.minions, sights)?;
+                let (access, minions) = AffectedMinions::of(group, &listed.minions, accesses)?;
                 if !minions.0.is_empty() {
                     tally.add(group, &minions);
-                    let comment = sight.label(group.text_json.as_deref()).comment;
+                    let comment = access.label(group.text_json.as_deref()).comment;
                     by_comment.entry(comment).or_default().0.extend(minions.0);
                 }
             }
@@ -215,8 +216,8 @@ impl Status {
                 message.minions.first().and_then(|id| findings.get(&(id.clone(), status, key)));
             found.map(|(_, row)| message.jid.clone_from(&row.jid)).is_some()
         });
-        let Some((sight, row)) = findings.get(&(first, status, key)) else { return Ok(None) };
-        state.label = sight.label(row.text_json.as_deref());
+        let Some((access, row)) = findings.get(&(first, status, key)) else { return Ok(None) };
+        state.label = access.label(row.text_json.as_deref());
         let first = self.first_minion(&roster, row.clone()).await?;
         Ok(Some(FleetStateDetail { state, first, minions, messages }))
     }
@@ -227,10 +228,10 @@ impl Status {
         row: FindingRow,
     ) -> Result<FirstMinion, FleetError> {
         let runs = self.store.logged_runs(&row.minion).await?;
-        let judging = self.judge(roster, move |sights| {
+        let judging = self.judge(roster, move |accesses| {
             let mut seen = HashMap::new();
             for (jid, at, call_json) in runs {
-                if sights.of(&call_json, &row.minion)?.shows_states() {
+                if accesses.of(&call_json, &row.minion)?.shows_states() {
                     seen.insert(jid, at);
                 }
             }

@@ -293,7 +293,7 @@ impl StateDigest {
 
 impl StateText {
     /// For an entry that stands for no single state.
-    pub(super) fn standing_in(kind: StateKind, function: &str, id: &str, comment: &Value) -> Self {
+    pub(super) fn placeholder(kind: StateKind, function: &str, id: &str, comment: &Value) -> Self {
         Self {
             kind,
             function: function.into(),

@@ -1,25 +1,25 @@
 //! How a minion's status follows from its state runs. Nothing here reads or writes anything.
 //!
 //! A return becomes a [`StateDigest`], and with its call a [`RunReport`]. The store keeps a short
-//! log of each minion's [`Run`]s, and [`Standing::of`] reads that log in the order of time. So the
+//! log of each minion's [`Run`]s, and [`Assessment::of`] reads that log in the order of time. So the
 //! order in which runs arrive does not matter.
 
+mod assessment;
 mod digest;
 mod report;
 mod rhythm;
 mod run_call;
 mod run_log;
-mod standing;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
+pub(crate) use assessment::{Assessment, Finding};
 pub(crate) use digest::{NotableState, StateDigest, StateKind, StateText};
 pub(crate) use report::{Returns, RunReport, runs_states};
 pub(crate) use run_call::RunCall;
 pub(crate) use run_log::{Run, prune};
 use serde::{Deserialize, Serialize};
-pub(crate) use standing::{Finding, Standing};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 pub(crate) use verdict::{StateSet, Verdict};

@@ -168,7 +168,7 @@ impl StateCall {
             key: self.stand_in_key(kind),
             result,
             by_requisite: false,
-            text: Some(StateText::standing_in(kind, &self.function, &self.subject(), comment)),
+            text: Some(StateText::placeholder(kind, &self.function, &self.subject(), comment)),
             change: None,
         }
     }

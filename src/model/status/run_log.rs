@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Micros, SECOND, Standing, Verdict};
+use super::{Assessment, Micros, SECOND, Verdict};
 
 /// Runs that are kept whatever they say: the newest, and up to `MOST_UNSETTLED` that arrived within
 /// `SETTLING`. A run that arrives late can then take its exact place among them.
@@ -49,23 +49,23 @@ impl Eq for Run {}
 
 /// Takes the runs that are no longer needed out of a sorted log, and gives them.
 ///
-/// A run goes only if the minion's standing is the same without it, and if a later run clears all
+/// A run goes only if the minion's assessment is the same without it, and if a later run clears all
 /// that it could clear. So an older failure that has yet to arrive cannot come back to life.
 pub(crate) fn prune<'a>(log: &mut Vec<&'a Run>, now: Micros) -> Vec<&'a Run> {
-    let mut dropped = drop_unneeded(log, Standing::of, |run, later, count| {
+    let mut dropped = drop_unneeded(log, Assessment::of, |run, later, count| {
         let is_settled = (now - run.arrived_at).abs() >= SETTLING || count > MOST_UNSETTLED;
         is_settled && later.iter().any(|it| it.verdict.supersedes(&run.verdict))
     });
-    dropped.extend(drop_unneeded(log, Standing::of_faults, |_, _, count| count > MOST_RUNS));
+    dropped.extend(drop_unneeded(log, Assessment::of_faults, |_, _, count| count > MOST_RUNS));
     dropped.extend(log.drain(..log.len().saturating_sub(MOST_RUNS)));
     dropped
 }
 
-/// Drops the oldest runs without which the standing is the same. `may_go` is given each with the
+/// Drops the oldest runs without which the assessment is the same. `may_go` is given each with the
 /// runs after it and the log's length.
 fn drop_unneeded<'a>(
     log: &mut Vec<&'a Run>,
-    standing_of: fn(&[&'a Run]) -> Standing<'a>,
+    assess: fn(&[&'a Run]) -> Assessment<'a>,
     may_go: impl Fn(&Run, &[&Run], usize) -> bool,
 ) -> Vec<&'a Run> {
     let mut dropped = Vec::new();
@@ -74,14 +74,14 @@ fn drop_unneeded<'a>(
     while place + NEWEST < log.len() && tries < MOST_TRIES {
         let run = log[place];
         if may_go(run, &log[place + 1..], log.len()) {
-            let (standing, landmarks) = known.get_or_insert_with(|| {
-                let standing = standing_of(log);
-                let landmarks = standing.landmarks();
-                (standing, landmarks)
+            let (assessment, landmarks) = known.get_or_insert_with(|| {
+                let assessment = assess(log);
+                let landmarks = assessment.landmarks();
+                (assessment, landmarks)
             });
             if landmarks.binary_search(&run).is_err() {
                 log.remove(place);
-                if standing_of(log) == *standing {
+                if assess(log) == *assessment {
                     dropped.push(run);
                     continue;
                 }

@@ -28,17 +28,17 @@ fn runs_of(steps: &[impl AsRef<str>]) -> Vec<Run> {
     steps.iter().map(AsRef::as_ref).enumerate().filter_map(run).collect()
 }
 
-fn standing(runs: &[Run]) -> Standing<'_> {
-    Standing::of(&Vec::from_iter(runs))
+fn assessment(runs: &[Run]) -> Assessment<'_> {
+    Assessment::of(&Vec::from_iter(runs))
 }
 
 /// Checks the status, the step that brought it about, and how many states fail or drift.
 #[track_caller]
 fn check(steps: &[&str], status: MinionStatus, since: usize, faults: usize) {
     let runs = runs_of(steps);
-    let standing = standing(&runs);
-    let found = standing.findings().filter(|(_, it)| it.status != StateStatus::Changed).count();
-    let found = (standing.status, standing.since.map(|run| run.jid.clone()), found);
+    let assessment = assessment(&runs);
+    let found = assessment.findings().filter(|(_, it)| it.status != StateStatus::Changed).count();
+    let found = (assessment.status, assessment.since.map(|run| run.jid.clone()), found);
     assert_eq!(found, (status, Some(since.to_string()), faults), "{steps:?}");
 }
 
@@ -170,7 +170,7 @@ fn a_run_that_did_not_start_or_was_mocked_is_no_verdict() {
         "state.show_sls a: a!",
         "cmd.run a: a!",
     ]);
-    assert_eq!((runs.len(), standing(&runs).status), (0, Unknown));
+    assert_eq!((runs.len(), assessment(&runs).status), (0, Unknown));
 }
 
 #[test]
@@ -197,10 +197,10 @@ fn a_failure_names_its_first_run_and_the_last_good_one() {
         "state.apply app: a! z",
         "state.apply other: b",
     ]);
-    let standing = standing(&runs);
-    let (_, finding) = standing.findings().next().unwrap();
+    let assessment = assessment(&runs);
+    let (_, finding) = assessment.findings().next().unwrap();
     let jids = [finding.last_good.unwrap(), finding.first, finding.latest].map(|run| &*run.jid);
-    assert_eq!((jids, &*standing.evidence().unwrap().jid), (["1", "4", "5"], "5"));
+    assert_eq!((jids, &*assessment.evidence().unwrap().jid), (["1", "4", "5"], "5"));
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_state_changes_on_every_run_once_it_has_three_times_in_a_row() {
         (&[changed, changed, unchanged, changed], 0),
         (&[changed, changed, changed, unchanged], 0),
     ] {
-        assert_eq!(standing(&runs_of(steps)).findings().count(), count, "{steps:?}");
+        assert_eq!(assessment(&runs_of(steps)).findings().count(), count, "{steps:?}");
     }
 }
 
@@ -221,7 +221,7 @@ fn a_rhythm_is_learned_from_a_schedule_or_from_regular_runs_but_not_from_a_perso
     let minutes = |line: &str, times: &[i64]| {
         let mut runs = runs_of(&vec![format!("{line}: a"); times.len()]);
         runs.iter_mut().zip(times).for_each(|(run, time)| run.at = time * 60 * SECOND);
-        standing(&runs).rhythm.interval().map(|it| it / 60 / SECOND)
+        assessment(&runs).rhythm.interval().map(|it| it / 60 / SECOND)
     };
     assert_eq!(minutes("state.apply@s", &[0, 30]), None);
     assert_eq!(minutes("state.apply@s", &[0, 30, 60]), Some(30));
@@ -305,29 +305,29 @@ fn log_after<'a>(arrivals: impl IntoIterator<Item = (&'a Run, Micros)>) -> Vec<&
     log
 }
 
-fn faults<'a>(standing: &Standing<'a>) -> Vec<(StateKey, StateStatus)> {
-    let faults = standing.findings().filter(|(_, it)| it.status != StateStatus::Changed);
+fn faults<'a>(assessment: &Assessment<'a>) -> Vec<(StateKey, StateStatus)> {
+    let faults = assessment.findings().filter(|(_, it)| it.status != StateStatus::Changed);
     faults.map(|(state, it)| (state, it.status)).collect()
 }
 
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(32))]
     #[test]
-    fn runs_that_arrive_together_give_the_same_standing_in_any_order_and_twice(
+    fn runs_that_arrive_together_give_the_same_assessment_in_any_order_and_twice(
         steps in any_steps(32),
         order in Just(Vec::from_iter(0..64_usize)).prop_shuffle(),
     ) {
         let mut runs = runs_of(&steps);
         runs.iter_mut().for_each(|run| run.arrived_at = 0);
         let log = log_after(order.iter().filter_map(|at| Some((runs.get(at / 2)?, 0))));
-        prop_assert_eq!(Standing::of(&log), standing(&runs));
+        prop_assert_eq!(Assessment::of(&log), assessment(&runs));
     }
 
     #[test]
     fn pruning_as_time_goes_by_changes_no_status(steps in any_steps(90)) {
         let runs = runs_of(&steps);
         let log = log_after(runs.iter().map(|run| (run, run.at)));
-        let (pruned, whole) = (Standing::of(&log), standing(&runs));
+        let (pruned, whole) = (Assessment::of(&log), assessment(&runs));
         prop_assert_eq!((pruned.status, pruned.since), (whole.status, whole.since));
         prop_assert_eq!(Vec::from_iter(pruned.findings()), Vec::from_iter(whole.findings()));
     }
@@ -338,11 +338,11 @@ proptest! {
         order in Just(Vec::from_iter(0..90_usize)).prop_shuffle(),
     ) {
         let runs = runs_of(&steps);
-        let whole = standing(&runs);
+        let whole = assessment(&runs);
         let shuffled = Vec::from_iter(order.iter().filter_map(|at| runs.get(*at)));
         for arrivals in [shuffled, runs.iter().rev().collect()] {
             let log = log_after(arrivals.into_iter().map(|run| (run, 1000 * HOUR)));
-            let pruned = Standing::of(&log);
+            let pruned = Assessment::of(&log);
             prop_assert_eq!((pruned.status, faults(&pruned)), (whole.status, faults(&whole)));
         }
     }
@@ -356,7 +356,7 @@ fn a_month_of_failures_keeps_a_few_runs_and_its_start_in_either_direction() {
     for arrivals in [Vec::from_iter(&runs), runs.iter().rev().collect()] {
         let log = log_after(arrivals.into_iter().map(|run| (run, 1000 * HOUR)));
         assert!(log.len() < 12, "{}", log.len());
-        assert_eq!(Standing::of(&log), standing(&runs));
+        assert_eq!(Assessment::of(&log), assessment(&runs));
     }
 }
 
@@ -366,6 +366,6 @@ fn runs_that_each_have_states_of_their_own_do_not_grow_the_log_without_end() {
         let others = (0..110).map(|number| format!("state.single a.b c: s{number}{mark}"));
         let runs = runs_of(&Vec::from_iter(["state.sls db: a!".into()].into_iter().chain(others)));
         let log = log_after(runs.iter().map(|run| (run, run.at)));
-        assert_eq!((log.len(), Standing::of(&log).status), (MOST_RUNS, Failed));
+        assert_eq!((log.len(), Assessment::of(&log).status), (MOST_RUNS, Failed));
     }
 }

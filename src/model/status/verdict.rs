@@ -120,7 +120,7 @@ impl Verdict {
     pub fn supersedes(&self, earlier: &Self) -> bool {
         let ran_all = || earlier.ran.0.iter().all(|key| self.ran.0.binary_search(key).is_ok());
         let has_same_reach = || earlier.selection.is_none() || self.repeats(earlier);
-        // A state that only would change, or fails only in a dry run, leaves a real failure standing.
+        // A state that only would change, or fails only in a dry run, does not clear a real failure.
         let passes_as_much = || {
             self.drifted.iter().all(|state| earlier.has_drifted(*state))
                 && (self.mode == Mode::Real

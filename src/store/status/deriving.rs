@@ -6,7 +6,7 @@ use super::findings::FindingDrafts;
 use super::recording::insert_rows;
 use super::{SEPARATOR, StatusRow, now_in_micros};
 use crate::model::status::{
-    Micros, MinionStatus, Run, RunCall, SECOND, Standing, StateSet, Verdict, prune,
+    Assessment, Micros, MinionStatus, Run, RunCall, SECOND, StateSet, Verdict, prune,
 };
 use crate::model::{Notice, NoticeKind};
 use crate::store::database::Transaction;
@@ -87,25 +87,25 @@ async fn read_logs(
 
 impl StatusRow {
     /// The row as the log has it. Only `stale` rests on what the row said before.
-    fn following(&self, standing: &Standing, log: &Log) -> Self {
-        let highstate = standing.rhythm.last_highstate();
+    fn following(&self, assessment: &Assessment, log: &Log) -> Self {
+        let highstate = assessment.rhythm.last_highstate();
         let mut next = Self {
-            status: standing.status,
-            since: standing.since.map(|run| run.at),
-            last_run_at: standing.newest.map(|run| run.at),
+            status: assessment.status,
+            since: assessment.since.map(|run| run.at),
+            last_run_at: assessment.newest.map(|run| run.at),
             highstate_at: highstate.map(|run| run.at),
             heard_at: highstate.map(|run| run.arrived_at.min(now_in_micros())),
-            usual_interval: standing.rhythm.interval(),
-            allowance: standing.rhythm.allowance(),
-            has_findings: standing.findings().next().is_some(),
+            usual_interval: assessment.rhythm.interval(),
+            allowance: assessment.rhythm.allowance(),
+            has_findings: assessment.findings().next().is_some(),
             ..self.clone()
         };
         if self.stale_at.is_some() && (highstate.is_none() || next.highstate_at > self.highstate_at)
         {
             (next.stale_at, next.resumed_at) = (None, next.highstate_at);
         }
-        let mut evidence = standing.evidence();
-        match (standing.status, next.stale_at) {
+        let mut evidence = assessment.evidence();
+        match (assessment.status, next.stale_at) {
             (MinionStatus::Failed | MinionStatus::Unknown, _) => {}
             (_, None) => next.since = next.since.max(next.resumed_at),
             (_, stale_at) => {
@@ -207,13 +207,13 @@ impl Store {
             let mut runs: Vec<_> = log.runs.iter().collect();
             runs.sort_unstable();
             pruned.extend(prune(&mut runs, now).into_iter().map(|run| run_key(&row.minion, run)));
-            let standing = Standing::of(&runs);
-            let mut next = row.following(&standing, &log);
+            let assessment = Assessment::of(&runs);
+            let mut next = row.following(&assessment, &log);
             if let Cause::Run(_) = cause {
                 next.master = self.master().map(String::from);
             }
             if row.has_findings || row.outdated || next.has_findings {
-                findings.add(&row.minion, &standing, &log);
+                findings.add(&row.minion, &assessment, &log);
             }
             notices.extend(next.notice(row.status, cause));
             saved.push(next.values());

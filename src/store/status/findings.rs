@@ -10,7 +10,7 @@ use super::deriving::{Log, RUN_KEY, run_key};
 use super::recording::insert_rows;
 use crate::model::StateResult;
 use crate::model::status::{
-    Finding, Micros, NotableState, Standing, StateKey, StateStatus, StateText,
+    Assessment, Finding, Micros, NotableState, StateKey, StateStatus, StateText,
 };
 use crate::store::database::Transaction;
 use crate::store::sql::{Param, sql};
@@ -86,7 +86,7 @@ pub(super) struct FindingDrafts {
 }
 
 impl FindingDrafts {
-    pub fn add(&mut self, minion: &str, standing: &Standing, log: &Log) {
+    pub fn add(&mut self, minion: &str, assessment: &Assessment, log: &Log) {
         let draft = |(state, finding): (StateKey, &Finding)| {
             let row = FindingRow {
                 minion: minion.into(),
@@ -94,7 +94,7 @@ impl FindingDrafts {
                 state,
                 by_requisite: false,
                 dry_run: finding.is_dry,
-                every_run: standing.changes_every_run(state),
+                every_run: assessment.changes_every_run(state),
                 since: finding.first.at,
                 first_jid: finding.first.jid.clone(),
                 last_good_jid: finding.last_good.map(|run| run.jid.clone()),
@@ -105,7 +105,7 @@ impl FindingDrafts {
             (run_key(minion, finding.latest), row)
         };
         self.minions.push(minion.into());
-        self.rows.extend(standing.findings().take(3 * MOST_FINDINGS).map(draft));
+        self.rows.extend(assessment.findings().take(3 * MOST_FINDINGS).map(draft));
     }
 
     /// By the key of their run, their own key and their status; each with its place in the run.

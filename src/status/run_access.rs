@@ -9,7 +9,7 @@ use crate::policy::{Coverage, JobAccess, Viewer, Visibility};
 use crate::salt::MinionData;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Sight {
+pub(super) enum RunAccess {
     Hidden,
     /// That it ran, and how it ended.
     Outcome,
@@ -19,25 +19,26 @@ pub(super) enum Sight {
 }
 
 /// Judges each call once.
-pub(super) struct Sights<'a> {
+pub(super) struct RunAccessCache<'a> {
     viewer: &'a Viewer,
     data: &'a MinionData,
     /// With the minions on which it holds, unless that is all of them.
-    by_call: HashMap<String, (Sight, Option<Coverage>)>,
+    by_call: HashMap<String, (RunAccess, Option<Coverage>)>,
 }
 
-impl<'a> Sights<'a> {
+impl<'a> RunAccessCache<'a> {
     pub fn new(viewer: &'a Viewer, data: &'a MinionData) -> Self {
         Self { viewer, data, by_call: HashMap::new() }
     }
 
-    fn judge(&self, call_json: &str) -> (Sight, Option<Coverage>) {
-        let outline = |shows_states| if shows_states { Sight::States } else { Sight::Outcome };
+    fn judge(&self, call_json: &str) -> (RunAccess, Option<Coverage>) {
+        let outline =
+            |shows_states| if shows_states { RunAccess::States } else { RunAccess::Outcome };
         let call = RunCall::from_json(call_json);
         let job = call.spec().job_call(Vec::new());
         match self.viewer.job_access(call.owner().as_ref(), job.as_ref()) {
-            JobAccess::Decided(Visibility::Hidden) => (Sight::Hidden, None),
-            JobAccess::Decided(Visibility::Whole) => (Sight::Whole, None),
+            JobAccess::Decided(Visibility::Hidden) => (RunAccess::Hidden, None),
+            JobAccess::Decided(Visibility::Whole) => (RunAccess::Whole, None),
             JobAccess::Decided(Visibility::Outline(it)) => (outline(it.shows_states), None),
             JobAccess::ByMinion { coverage, shows_states } => {
                 (outline(shows_states), Some(coverage))
@@ -50,9 +51,9 @@ impl<'a> Sights<'a> {
         &mut self,
         call_json: &str,
         ids: Vec<&'i str>,
-    ) -> io::Result<(Sight, Vec<&'i str>)> {
+    ) -> io::Result<(RunAccess, Vec<&'i str>)> {
         if self.viewer.sees_every_job() {
-            return Ok((Sight::Whole, ids));
+            return Ok((RunAccess::Whole, ids));
         }
         if !self.by_call.contains_key(call_json) {
             // Rules on arguments are patterns, which may be slow.
@@ -62,19 +63,19 @@ impl<'a> Sights<'a> {
             meter.check()?;
         }
         Ok(match &self.by_call[call_json] {
-            (Sight::Hidden, _) => (Sight::Hidden, Vec::new()),
-            (sight, None) => (*sight, ids),
-            (sight, Some(coverage)) => (*sight, self.viewer.covered(coverage, self.data, &ids)?),
+            (RunAccess::Hidden, _) => (RunAccess::Hidden, Vec::new()),
+            (access, None) => (*access, ids),
+            (access, Some(coverage)) => (*access, self.viewer.covered(coverage, self.data, &ids)?),
         })
     }
 
-    pub fn of(&mut self, call_json: &str, minion: &str) -> io::Result<Sight> {
-        let (sight, seen) = self.on(call_json, vec![minion])?;
-        Ok(if seen.is_empty() { Sight::Hidden } else { sight })
+    pub fn of(&mut self, call_json: &str, minion: &str) -> io::Result<RunAccess> {
+        let (access, seen) = self.on(call_json, vec![minion])?;
+        Ok(if seen.is_empty() { RunAccess::Hidden } else { access })
     }
 }
 
-impl Sight {
+impl RunAccess {
     pub fn shows_states(self) -> bool {
         self >= Self::States
     }

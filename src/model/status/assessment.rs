@@ -34,7 +34,7 @@ impl<'a> Finding<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Standing<'a> {
+pub(crate) struct Assessment<'a> {
     /// Never `stale`, which no run can show.
     pub status: MinionStatus,
     /// The run that brought the status about.
@@ -50,10 +50,10 @@ pub(crate) struct Standing<'a> {
     pub rhythm: Rhythm<'a>,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> Assessment<'a> {
     /// `log` must be in the order of time.
     pub fn of(log: &[&'a Run]) -> Self {
-        let mut standing = Self {
+        let mut assessment = Self {
             status: MinionStatus::Unknown,
             since: None,
             before: None,
@@ -63,13 +63,13 @@ impl<'a> Standing<'a> {
             changing: BTreeMap::new(),
             rhythm: Rhythm::of(log),
         };
-        log.iter().for_each(|run| standing.add(run));
-        for (state, finding) in &mut standing.faults {
+        log.iter().for_each(|run| assessment.add(run));
+        for (state, finding) in &mut assessment.faults {
             if finding.status == StateStatus::Failed {
                 finding.last_good = last_good(log, *state, finding.first);
             }
         }
-        standing
+        assessment
     }
 
     /// Without the count of how often each state has changed, which is the first thing to give up.
