@@ -20,12 +20,12 @@ pub(crate) struct MinionResult {
     pub pid: Option<u64>,
     /// Whether this is a listed name that has no accepted key.
     pub keyless: bool,
-    /// Whether the value, if it is from a state function, says that no state ran.
-    pub(super) is_state_error: bool,
+    /// Whether the value, if it is from a state function, says that a state failed or none ran.
+    pub(super) is_failed_run: bool,
     pub(super) precedence: Precedence,
 }
 
-pub(super) const NOTHING_YET: &str = "Nothing has come from the minion yet.";
+pub(super) const NOTHING_YET: &str = "The minion has not returned yet.";
 pub(super) const NO_KEY: &str = "The master has no accepted key of this name.";
 
 impl MinionResult {
@@ -36,7 +36,7 @@ impl MinionResult {
             answer: None,
             pid: None,
             keyless: false,
-            is_state_error: false,
+            is_failed_run: false,
             precedence: Precedence::Normal,
         }
     }
@@ -70,20 +70,19 @@ impl MinionResult {
         if returns::is_queue_notice(&answer["return"]) {
             return Self::queued(Queue::State, None);
         }
-        // A scheduled run may report `success` and the retcode 0, whatever its states did.
-        let has_failed_state = returns::has_failed_state(&answer["return"]);
-        let is_state_error = returns::is_state_error(&answer["return"]);
+        let value = &answer["return"];
+        let is_failed_run = returns::has_failed_state(value) || returns::is_state_error(value);
         let answer = Answer::new(answer);
-        let has_failed = answer.facts.has_failed || has_failed_state;
-        let outcome = if has_failed { Outcome::Failed } else { Outcome::Succeeded };
+        let outcome = if answer.facts.has_failed { Outcome::Failed } else { Outcome::Succeeded };
         let answer = Some(answer.into());
-        Self { reason: None, answer, is_state_error, ..Self::without_return(outcome, "") }
+        Self { reason: None, answer, is_failed_run, ..Self::without_return(outcome, "") }
     }
 
-    /// For the result of a function that runs states: it has failed if its states did not render.
+    /// For the result of a function that runs states: it has failed if a state failed or they did
+    /// not render. A scheduled run may report `success` and the retcode 0 all the same.
     /// A return in the job cache does not name its function, so this is a step of its own.
     pub(super) fn of_state_run(mut self) -> Self {
-        if self.is_state_error {
+        if self.is_failed_run {
             self.outcome = Outcome::Failed;
         }
         self
@@ -153,6 +152,14 @@ mod tests {
             let answer = json!({"return": {"pkg_|-a_|-a_|-installed": {"result": result}}});
             assert_eq!(MinionResult::returned(answer).outcome, outcome);
         }
+    }
+
+    #[test]
+    fn only_a_state_function_is_judged_by_its_states_against_its_retcode() {
+        let states = json!({"pkg_|-a_|-a_|-installed": {"result": false}});
+        let result = MinionResult::returned(json!({"return": states, "retcode": 0}));
+        assert_eq!(result.outcome, Outcome::Succeeded);
+        assert_eq!(result.of_state_run().outcome, Outcome::Failed);
     }
 
     #[test]

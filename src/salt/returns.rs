@@ -73,11 +73,11 @@ pub(crate) fn remove_additions(value: &mut Value) {
 /// A returner's entry in the shape of the local job cache's. Some give the value alone, and some
 /// the minion's whole message as the value.
 pub(crate) fn from_returner(mut entry: Value) -> Value {
-    let is_state_error =
+    let is_message =
         |value: &Value| ["id", "jid", "return"].iter().all(|it| value.get(it).is_some());
     if entry.get("return").is_none() {
         Map::from_iter([("return".to_owned(), entry)]).into()
-    } else if !has_verdict(&entry) && is_state_error(&entry["return"]) {
+    } else if !has_verdict(&entry) && is_message(&entry["return"]) {
         entry["return"].take()
     } else {
         entry
