@@ -5,6 +5,7 @@
 //! in which SQLite's threads answer. `SALTGATE_SEED` chooses other seeds.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -20,7 +21,9 @@ use crate::rollouts::RolloutPlan;
 use crate::salt::fake::{Loss, PublishFault, Script};
 use crate::store::JobFilter;
 
-const SITES_PER_TEST: u64 = 10;
+const SITES: u64 = 10;
+/// As many as let a plain `cargo test` end within a minute.
+const QUICK_SITES: u64 = 4;
 const SCHEDULES_PER_SITE: usize = 100;
 /// Schedules start within this time, and failures go on for a little longer.
 const BUSY_MILLIS: u64 = 20_000;
@@ -175,7 +178,7 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
     succeeded
 }
 
-fn simulate_sites(gateways: usize) {
+fn simulate_sites(gateways: usize, numbers: Range<u64>) {
     let first: u64 = std::env::var("SALTGATE_SEED").map_or(0, |seed| seed.parse().unwrap());
     let simulate_site = |number| {
         // A runtime for each site, since a killed gateway's tasks end only with their runtime.
@@ -185,23 +188,32 @@ fn simulate_sites(gateways: usize) {
     };
     // Side by side, since each site often waits for its disk.
     let succeeded: usize = std::thread::scope(|scope| {
-        let sites = (0..SITES_PER_TEST).map(|number| scope.spawn(move || simulate_site(number)));
+        let sites = numbers.clone().map(|number| scope.spawn(move || simulate_site(number)));
         let sites = Vec::from_iter(sites);
         sites.into_iter().map(|site| site.join().unwrap()).sum()
     });
     // Refusing everything would pass the other checks.
-    assert!(
-        succeeded > SITES_PER_TEST as usize * SCHEDULES_PER_SITE / 3,
-        "only {succeeded} succeeded"
-    );
+    assert!(succeeded > numbers.count() * SCHEDULES_PER_SITE / 3, "only {succeeded} succeeded");
 }
 
 #[test]
 fn across_restarts_nothing_runs_twice_and_no_job_stays_open() {
-    simulate_sites(1);
+    simulate_sites(1, 0..QUICK_SITES);
 }
 
 #[test]
 fn across_takeovers_nothing_runs_twice_and_no_job_stays_open() {
-    simulate_sites(2);
+    simulate_sites(2, 0..QUICK_SITES);
+}
+
+#[test]
+#[ignore = "slow; scripts/test runs it"]
+fn the_same_across_more_restarts() {
+    simulate_sites(1, QUICK_SITES..SITES);
+}
+
+#[test]
+#[ignore = "slow; scripts/test runs it"]
+fn the_same_across_more_takeovers() {
+    simulate_sites(2, QUICK_SITES..SITES);
 }
