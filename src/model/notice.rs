@@ -50,7 +50,7 @@ impl NoticeKind {
 }
 
 /// One change. It leaves the gateway, so it holds names only: no argument, comment or return.
-#[derive(Clone, Debug, PartialEq, sqlx::FromRow)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Notice {
     pub kind: NoticeKind,
     /// A minion's id, a jid or a rollout's id, by the kind's topic.

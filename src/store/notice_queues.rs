@@ -10,7 +10,7 @@ use super::database::Database;
 use super::outbox::QueueKey;
 use super::sql::{Sql, sql};
 use super::{FILE, Store, StoreError};
-use crate::model::Notice;
+use crate::model::{Notice, NoticeKind, Source};
 
 const POSITIONS_PER_STATEMENT: usize = 500;
 
@@ -38,8 +38,23 @@ pub(crate) struct QueuedNotice {
     pub position: i64,
     pub master: Option<String>,
     pub recorded_at: f64,
-    #[sqlx(flatten)]
+    #[sqlx(flatten, try_from = "NoticeRow")]
     pub notice: Notice,
+}
+
+#[derive(sqlx::FromRow)]
+struct NoticeRow {
+    kind: NoticeKind,
+    subject: String,
+    jid: Option<String>,
+    function: Option<String>,
+    source: Option<Source>,
+}
+
+impl From<NoticeRow> for Notice {
+    fn from(NoticeRow { kind, subject, jid, function, source }: NoticeRow) -> Self {
+        Self { kind, subject, jid, function, source }
+    }
 }
 
 pub(crate) struct Message {

@@ -6,8 +6,8 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use super::*;
+use crate::model::NoticeKind;
 use crate::model::status::{MinionStatus, SECOND, StateStatus};
-use crate::model::{Notice, NoticeKind};
 use crate::testing::state_runs::{call, job_row, result_row, save_states, seconds_ago, states};
 
 on_both! {
@@ -182,11 +182,9 @@ async fn each_change_of_status_is_one_notice_and_old_runs_are_none(store: Store)
     save_states(&store, &jids[5], "state.apply", &[("m", "a+ z")]).await;
     assert_eq!(status_of(&store, "m").await.since, Some(jids[5].time().as_microsecond()));
 
-    let notices: Vec<Notice> =
-        sql("SELECT * FROM notices ORDER BY position").all(&store.database).await.unwrap();
-    let found = Vec::from_iter(
-        notices.iter().map(|it| (it.kind, &*it.subject, it.jid.as_deref().unwrap())),
-    );
+    let select = sql("SELECT kind, subject, jid FROM notices ORDER BY position");
+    let notices: Vec<(NoticeKind, String, String)> = select.all(&store.database).await.unwrap();
+    let found = Vec::from_iter(notices.iter().map(|(kind, id, jid)| (*kind, &**id, &**jid)));
     let wanted = [(MinionFailed, 1), (MinionRecovered, 3), (MinionStale, 4), (MinionRecovered, 5)];
     assert_eq!(found, wanted.map(|(kind, at)| (kind, "m", jids[at].as_str())));
 }
