@@ -21,7 +21,8 @@ use crate::salt::{Tag, TagKind};
 pub(super) const KEPT_STATES: (usize, usize) = (4096, 4 << 20);
 /// They may hold secrets, so they do not stay on a quiet bus either.
 const STATE_AGE: Duration = Duration::from_secs(60);
-/// A state is in a count within this time.
+/// The longest delay from a state's event to the count that includes it. Keep it above
+/// `PUBLISH_PAUSE` in `jobs::progress`.
 const COUNT_LAG: Duration = Duration::from_secs(1);
 
 /// The data of `saltgate/job/<jid>/progress/<minion>`.
@@ -53,9 +54,9 @@ struct Held {
     state_bytes: usize,
     /// An event with a lower serial may have been dropped.
     dropped_before: u64,
-    /// The newest event that is in no count, as one of a scheduled run is.
+    /// The newest event that no count includes, such as one from a scheduled run.
     uncounted: Option<Uncounted>,
-    /// Whoever sets counts limits how many there are.
+    /// Not bounded here: `MAX_TALLIES` in `jobs::progress` limits them.
     counts: BTreeMap<u64, Arc<Count>>,
     /// The serial of each count, by jid and minion.
     serials: HashMap<(String, String), u64>,
@@ -151,7 +152,7 @@ impl ProgressCursor {
         let _ = self.latest.changed().await;
     }
 
-    /// The next item with its serial, if it came before the ordinary event of the number `before`.
+    /// The next item and its serial, if it arrived before ordinary event number `before`.
     pub fn peek(&mut self, feed: &ProgressFeed, before: i64) -> Option<(u64, ProgressItem)> {
         if self.next >= *self.latest.borrow_and_update() {
             return None;

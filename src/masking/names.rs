@@ -18,7 +18,7 @@ const LOOK_ALIKES: &str = "bypass bypassed compass surpass overpass passive pass
 const WORDS: &str =
     "auth authorization creds cookie otp totp priv pillar stdin community jwt bearer pat";
 /// A name that ends in one of these describes a secret, and does not hold one: `password_file`.
-const ABOUT: &str = "file files filename path dir name names length len size days age expire expires \
+const DESCRIPTIVE_SUFFIXES: &str = "file files filename path dir name names length len size days age expire expires \
     expiry expiration ttl timeout type policy method mode url uri endpoint host server port user \
     username enabled required authentication stdin fd prompt format count limit version roots env";
 /// As a name's first word, these make it a switch or a limit: `--no-password`.
@@ -93,9 +93,9 @@ impl<'a> Names<'a> {
             return true;
         }
         let words = words_of(name);
-        let only_tells = matches!(words.as_slice(), [first, .., last]
-            if is_among(SWITCHES, first) || is_among(ABOUT, last));
-        !only_tells && (0..words.len()).any(|index| is_secret_word(&words, index))
+        let is_switch_or_description = matches!(words.as_slice(), [first, .., last]
+            if is_among(SWITCHES, first) || is_among(DESCRIPTIVE_SUFFIXES, last));
+        !is_switch_or_description && (0..words.len()).any(|index| is_secret_word(&words, index))
     }
 
     /// Whether this free-standing word says that the next one is a secret. Nothing marks it as a
@@ -110,8 +110,10 @@ impl<'a> Names<'a> {
             return false;
         }
         let words = words_of(word);
-        let ends_so = words.len().checked_sub(1).is_some_and(|last| is_secret_word(&words, last));
-        self.matches_configured_field(word) || (ends_so && Self::new(self.settings).is_secret(word))
+        let ends_in_secret_word =
+            words.len().checked_sub(1).is_some_and(|last| is_secret_word(&words, last));
+        self.matches_configured_field(word)
+            || (ends_in_secret_word && Self::new(self.settings).is_secret(word))
     }
 
     fn matches_configured_field(self, name: &str) -> bool {

@@ -68,7 +68,7 @@ impl StepState {
     }
 }
 
-/// That a runner started a job.
+/// Links a job to the runner that started it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ParentLink {
     pub parent: Jid,

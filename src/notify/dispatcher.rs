@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::gather::gather;
 use super::message::body_in;
-use super::pace::{Pace, Step, is_last_attempt};
+use super::pace::{Action, Pace, is_last_attempt};
 use super::post::post;
 use super::registry::Registry;
 use crate::background::Tasks;
@@ -187,11 +187,11 @@ impl Notifier {
         Ok(())
     }
 
-    async fn run_step(self: Arc<Self>, config: Arc<Config>, row: QueueRow, step: Step) {
+    async fn run_step(self: Arc<Self>, config: Arc<Config>, row: QueueRow, step: Action) {
         let Some(destination) = config.destination(&row.key.destination) else { return };
         let outcome = match step {
-            Step::Gather => gather(&self.master, &self.store, destination, &row).await,
-            Step::Send => self.send(destination, &row).await,
+            Action::Gather => gather(&self.master, &self.store, destination, &row).await,
+            Action::Send => self.send(destination, &row).await,
         };
         match outcome {
             Ok(()) => self.wake.notify_one(),

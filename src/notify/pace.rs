@@ -10,13 +10,12 @@ use tokio::time::Instant;
 use super::post::TIME_LIMIT;
 use crate::store::QueueRow;
 
-/// By how many rounds a queue has just had: the seconds without a new notice that end the
-/// gathering, and the most that it may take. So the first news is quick, and a flood is a few
-/// messages.
+/// (quiet seconds, longest seconds) for each level. Gathering ends when either has passed. Each
+/// round raises the level, so a first notice goes out quickly and a flood makes few messages.
 const GATHERING: [(u64, u64); 7] =
     [(2, 5), (2, 30), (2, 60), (3, 120), (5, 300), (10, 300), (30, 300)];
-/// Each such time with nothing to send takes a queue one step back in [`GATHERING`].
-const CALMING: Duration = Duration::from_secs(60);
+/// A queue drops one level in [`GATHERING`] for each idle period of this length.
+const IDLE_PER_LEVEL: Duration = Duration::from_secs(60);
 
 const LEASE: Duration = TIME_LIMIT.saturating_add(Duration::from_secs(5));
 const FIRST_RETRY: Duration = Duration::from_secs(4);
@@ -34,7 +33,7 @@ pub(super) fn is_last_attempt(number: i64) -> bool {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum Action {
     Gather,
     Send,
 }
@@ -89,7 +88,7 @@ impl Pace {
 
     fn calmed_level(&self) -> usize {
         let calm = self.waiting_since.duration_since(self.round_at);
-        self.level.saturating_sub((calm.as_secs() / CALMING.as_secs()) as usize)
+        self.level.saturating_sub((calm.as_secs() / IDLE_PER_LEVEL.as_secs()) as usize)
     }
 
     /// For a new config, which may have mended the destination.
@@ -97,14 +96,15 @@ impl Pace {
         self.is_hurried = true;
     }
 
-    /// For a failure of the database, in which a sender could not have recorded its result.
+    /// Restarts the lease after a database failure, during which the sender could not record its
+    /// result.
     pub fn extend_lease(&mut self) {
         if self.seen.sending {
             self.attempt_at = Instant::now();
         }
     }
 
-    pub fn due(&self) -> Option<Step> {
+    pub fn due(&self) -> Option<Action> {
         let row = &self.seen;
         if row.message_id.is_some() {
             let pause = match row.attempts {
@@ -113,11 +113,11 @@ impl Pace {
                 _ if self.is_hurried => FIRST_RETRY,
                 attempts => retry_pause(attempts),
             };
-            return (self.attempt_at.elapsed() >= pause).then_some(Step::Send);
+            return (self.attempt_at.elapsed() >= pause).then_some(Action::Send);
         }
         let (quiet, longest) = GATHERING[self.calmed_level()];
         let has_gathered = self.newest_at.elapsed().as_secs() >= quiet
             || self.waiting_since.elapsed().as_secs() >= longest;
-        (row.round_end.is_some() || (row.waiting > 0 && has_gathered)).then_some(Step::Gather)
+        (row.round_end.is_some() || (row.waiting > 0 && has_gathered)).then_some(Action::Gather)
     }
 }

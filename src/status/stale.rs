@@ -60,7 +60,8 @@ impl Status {
         self.master.config().own.stale_after.map(|time| time.as_micros() as Micros)
     }
 
-    /// Gives the watch that goes on. After an error there is none, since no run may have been stored.
+    /// Returns the watch for the next check. An error ends the watch, since runs may have gone
+    /// unstored.
     pub(super) async fn check_stale(
         &self,
         last: Option<Watch>,

@@ -1,7 +1,8 @@
 //! Follows how far each minion has come in a state run, from the event that it fires after each state.
 //!
-//! The counts are apart from the live jobs, so that an event wakes nobody who waits for outcomes,
-//! and a minion that has gone silent can go on after its job is done. They never decide an outcome.
+//! The counts are kept outside the live jobs. So a state's event wakes no caller that waits for
+//! outcomes, and a silent minion's count can still advance after its job is done. They never decide
+//! an outcome.
 
 mod tally;
 #[cfg(test)]
@@ -29,7 +30,8 @@ const MAX_TALLIES: usize = 50_000;
 const PUBLISH_PAUSE: Duration = Duration::from_millis(250);
 const SAVE_PAUSE: Duration = Duration::from_secs(3);
 /// How long a count stays in memory once its job is done: for a minion that has returned, and for
-/// one that may yet go on. Neither stays while over half of the room is taken.
+/// one that may yet go on. With over half of `MAX_TALLIES` in use, both are dropped as soon as they
+/// are saved.
 const KEPT_RETURNED: Duration = Duration::from_secs(60);
 const KEPT_SILENT: Duration = Duration::from_secs(86_400);
 
@@ -43,13 +45,13 @@ pub(super) struct Tallies {
 #[derive(Default)]
 struct Runs {
     by_jid: HashMap<String, Run>,
-    tallies: usize,
+    tally_count: usize,
 }
 
 struct Run {
     jid: Jid,
     /// False where only the master's `state_events` setting makes minions report.
-    is_stored: bool,
+    should_store: bool,
     has_secret_returns: bool,
     minions: HashMap<String, Tally>,
 }
@@ -72,7 +74,7 @@ impl Run {
             (tally.is_saved, tally.has_row) = (true, true);
         }
         let has_secret_returns = self.has_secret_returns;
-        (self.is_stored && !minions.is_empty()).then(|| Unsaved {
+        (self.should_store && !minions.is_empty()).then(|| Unsaved {
             jid: self.jid.clone(),
             has_secret_returns,
             minions,
@@ -112,21 +114,21 @@ impl Jobs {
     /// Changes the minion's tally, which is made if it is missing and there is room.
     fn with_tally(&self, job: &Job, minion: &str, change: impl FnOnce(&mut Tally)) {
         let Some(spec) = job.spec.as_ref().filter(|spec| spec.is_state_run()) else { return };
-        let Runs { by_jid, tallies } = &mut *self.tallies.runs.lock();
+        let Runs { by_jid, tally_count } = &mut *self.tallies.runs.lock();
         let jid = job.jid.as_str();
         if let Some(tally) = by_jid.get_mut(jid).and_then(|run| run.minions.get_mut(minion)) {
             return change(tally);
-        } else if *tallies >= MAX_TALLIES {
+        } else if *tally_count >= MAX_TALLIES {
             return;
         }
         let run = by_jid.entry(jid.into()).or_insert_with(|| Run {
             jid: job.jid.clone(),
-            is_stored: spec.asks_for_progress(),
+            should_store: spec.asks_for_progress(),
             has_secret_returns: spec.has_secret_returns(&self.master.config().own.masks),
             minions: HashMap::new(),
         });
         change(run.minions.entry(minion.into()).or_insert(Tally::new(job.jid.time())));
-        *tallies += 1;
+        *tally_count += 1;
         self.tallies.is_in_use.notify_one();
     }
 
@@ -199,7 +201,7 @@ impl Jobs {
         };
         let saving = async {
             loop {
-                if self.tallies.runs.lock().tallies == 0 {
+                if self.tallies.runs.lock().tally_count == 0 {
                     self.tallies.is_in_use.notified().await;
                 }
                 sleep(SAVE_PAUSE).await;
@@ -251,16 +253,16 @@ impl Jobs {
 
     fn forget_old_progress(&self) {
         for jid in self.counted_jids().into_iter().filter(|jid| self.live(jid).is_none()) {
-            let Runs { by_jid, tallies } = &mut *self.tallies.runs.lock();
+            let Runs { by_jid, tally_count } = &mut *self.tallies.runs.lock();
             let Some(run) = by_jid.get_mut(&jid) else { continue };
             let is_old = |tally: &Tally, is_crowded: bool| {
                 let kept = if tally.has_returned { KEPT_RETURNED } else { KEPT_SILENT };
                 tally.is_saved && (is_crowded || tally.changed_at.elapsed() > kept)
             };
-            let is_crowded = *tallies > MAX_TALLIES / 2;
+            let is_crowded = *tally_count > MAX_TALLIES / 2;
             for (minion, _) in run.minions.extract_if(|_, tally| is_old(tally, is_crowded)) {
                 self.events.forget_progress(&jid, &minion);
-                *tallies -= 1;
+                *tally_count -= 1;
             }
             if run.minions.is_empty() {
                 by_jid.remove(&jid);

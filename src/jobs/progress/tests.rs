@@ -287,7 +287,7 @@ async fn the_counts_of_a_finished_job_leave_memory() {
         site.minion(minion).let_go("app");
     }
     site.finished(&jid).await;
-    let tallies = || site.gateway.fleet.jobs.tallies.runs.lock().tallies;
+    let tallies = || site.gateway.fleet.jobs.tallies.runs.lock().tally_count;
     assert_eq!(tallies(), 2);
     pass(120).await;
     assert_eq!(tallies(), 0);

@@ -85,7 +85,7 @@ impl Jobs {
         let Some(master) = self.store.outcomes(jid.as_str()).await?.pop() else { return Ok(()) };
         let steps = match self.store.result(jid.as_str(), &master.minion).await {
             Ok(row) => row.and_then(|row| row.return_json).as_deref().map(stored_steps),
-            // Asking again would not mend it.
+            // The stored return is unreadable, so a retry would fail too.
             Err(StoreError::Return(_)) => None,
             Err(error) => return Err(error),
         };

@@ -34,24 +34,24 @@ fn merge(
     stored: Vec<StepRow>,
     returned: Vec<ReturnedStep>,
 ) -> (Vec<SeenStep>, HashMap<String, usize>) {
-    let mut places = HashMap::new();
+    let mut step_indexes = HashMap::new();
     let mut items = Vec::new();
     if stored.iter().all(|row| row.guessed) && !returned.is_empty() {
         for ReturnedStep { row, comment, jids } in returned {
-            places.extend(jids.iter().map(|jid| (jid.to_string(), items.len())));
+            step_indexes.extend(jids.iter().map(|jid| (jid.to_string(), items.len())));
             items.push(SeenStep { row, comment, jobs: Vec::new() });
         }
-        return (items, places);
+        return (items, step_indexes);
     }
     // A worker notes no comment, since that may quote a secret.
     let mut comments: HashMap<_, _> =
         returned.into_iter().map(|it| ((it.row.run_number, it.row.id), it.comment)).collect();
     for row in stored {
-        places.insert(row.step.clone(), items.len());
+        step_indexes.insert(row.step.clone(), items.len());
         let comment = comments.remove(&(row.run_number, row.id.clone())).flatten();
         items.push(SeenStep { row, comment, jobs: Vec::new() });
     }
-    (items, places)
+    (items, step_indexes)
 }
 
 impl Jobs {
@@ -70,28 +70,30 @@ impl Jobs {
             false => (self.store.steps(job.jid.as_str()).await?, self.returned_steps(job).await?),
         };
         let total = stored.first().and_then(|row| row.total?.try_into().ok());
-        let (mut items, places) = merge(stored, returned);
+        let (mut items, step_indexes) = merge(stored, returned);
         let children = JobFilter { parent: Some(job.jid.to_string()), ..JobFilter::default() };
         let children = self.list(viewer, children, MAX_JOBS).await?;
         let mut other_jobs = Vec::new();
         for child in children.items.into_iter().rev() {
-            let by_key = child.parent_step.as_ref().and_then(|step| places.get(step));
-            match by_key.or_else(|| places.get(child.jid.as_str())) {
+            let by_key = child.parent_step.as_ref().and_then(|step| step_indexes.get(step));
+            match by_key.or_else(|| step_indexes.get(child.jid.as_str())) {
                 Some(place) => items[*place].jobs.push(child),
                 None => other_jobs.push(child),
             }
         }
         let count = items.len();
         for (index, SeenStep { row, jobs, .. }) in items.iter_mut().enumerate() {
-            let may_run = !row.guessed || index + 1 == count || jobs.iter().any(|it| !it.done);
-            if row.state == StepState::Running && (job.done || !may_run) {
+            let may_still_be_running =
+                !row.guessed || index + 1 == count || jobs.iter().any(|it| !it.done);
+            if row.state == StepState::Running && (job.done || !may_still_be_running) {
                 row.state = StepState::Unknown;
             }
         }
         Ok(SeenSteps { items, total, other_jobs, has_more_jobs: children.next.is_some() })
     }
 
-    /// Stores what is known of the job's steps. Those of a nested one are noted by an older call.
+    /// Stores what is known of the job's steps. A nested orchestration's steps are in the notes of
+    /// an outer call, which has an earlier jid.
     async fn catch_up_on_steps(&self, job: &JobSummary) -> Result<(), StoreError> {
         let may_have_notes = |it: &super::Notebook| {
             it.jid == job.jid || (job.parent.is_some() && it.jid < job.jid && it.has_file())

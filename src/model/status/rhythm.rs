@@ -2,7 +2,7 @@
 
 use super::{Micros, Run, SECOND};
 
-/// The rhythm is learned from so many of the latest highstates.
+/// How many of the latest highstates the interval is learned from.
 const LEARNED_FROM: usize = 5;
 const FEWEST_SCHEDULED: usize = 3;
 /// Runs that something else starts, such as cron, must be this far apart and within a fifth of
@@ -17,7 +17,7 @@ pub(crate) struct Rhythm<'a> {
     all: Vec<&'a Run>,
 }
 
-/// Sorted.
+/// The times between consecutive runs, shortest first.
 fn intervals(runs: &[&Run]) -> Vec<Micros> {
     let mut intervals: Vec<_> = runs.windows(2).map(|pair| pair[0].at - pair[1].at).collect();
     intervals.sort_unstable();
@@ -56,8 +56,8 @@ impl<'a> Rhythm<'a> {
         }
     }
 
-    /// How long after its last highstate the minion has missed three, with half an interval to
-    /// spare for splay.
+    /// The time without a highstate after which the minion is stale: three intervals, plus half of
+    /// one for splay.
     pub fn allowance(&self) -> Option<Micros> {
         self.interval().map(|interval| SHORTEST_ALLOWANCE.max(interval.saturating_mul(7) / 2))
     }
