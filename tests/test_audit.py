@@ -106,6 +106,16 @@ def test_reads_are_recorded_unless_a_setting_leaves_them_out(api, admin, new_gat
     assert [record["action"] for record in Api(quiet).items("/audit")] == ["login"]
 
 
+def test_the_consoles_polls_are_recorded_once_and_other_reads_each_time(new_gateway):
+    admin = new_gateway().start().login()
+    browser, cookie = admin.using(None), {"Cookie": f"session_id={admin.token}"}
+    for path in ["/api/v1/status/minions", "/api/v1/changes", "/api/v1/minions"] * 2:
+        assert browser.get(path, headers=cookie).status == 200
+    assert admin.get("/api/v1/changes").status == 200
+    reads = [it["subject"].split("/", 3)[3] for it in Api(admin).items("/audit", action="request")]
+    assert sorted(reads) == ["changes", "changes", "minions", "minions", "status/minions"]
+
+
 def test_pages_and_filters(new_gateway):
     gateway = new_gateway({"saltgate": {"audit_reads": False}}).start()
     api, web = Api(gateway.login()), gateway.login("labweb")

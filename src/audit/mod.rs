@@ -10,24 +10,30 @@ mod writer;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 pub(crate) use record::{Action, ActionName, AuditRecord, Entry, Verdict};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use writer::Message;
 
 use crate::background::Supervisor;
 use crate::config::LiveConfig;
 use crate::metrics::METRICS;
 use crate::model::{Jid, Origin, Page};
+use crate::recent::Recent;
 use crate::store::{AuditFilter, AuditJson, AuditRow, Store, StoreError};
 
 const QUEUE: usize = 8192;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
+const POLL_RECORD_EVERY: Duration = Duration::from_secs(600);
+const POLL_KEY_BYTES: usize = 1 << 20;
 
 pub(crate) struct Audit {
     config: LiveConfig,
     store: Store,
     queue: mpsc::Sender<Message>,
+    /// When each repeated read was last recorded.
+    polls: Mutex<Recent<Instant>>,
 }
 
 impl Audit {
@@ -36,7 +42,7 @@ impl Audit {
         let (queue, messages) = mpsc::channel(QUEUE);
         supervisor
             .spawn_finite("audit writer", writer::run(config.clone(), store.clone(), messages));
-        Self { config, store, queue }
+        Self { config, store, queue, polls: Recent::new(POLL_KEY_BYTES).into() }
     }
 
     /// Records a change that is about to be made. After an error, it must not be made.
@@ -55,6 +61,19 @@ impl Audit {
         if own.audit.with_reads || !entry.is_read() {
             self.note_row(entry.into_row(&own.masks));
         }
+    }
+
+    /// Like [`Self::note`], for a read that a page repeats every few seconds. Recording each would
+    /// push all other reads out of the trail. `key` tells the caller and the read from others.
+    pub fn note_poll(&self, key: &str, entry: Entry) {
+        let mut polls = self.polls.lock();
+        match polls.get_mut(key) {
+            Some(last) if last.elapsed() < POLL_RECORD_EVERY => return,
+            Some(last) => *last = Instant::now(),
+            None => polls.remember(key, Instant::now(), key.len()),
+        }
+        drop(polls);
+        self.note(entry);
     }
 
     /// Turns the record of a request's only change into a refusal, and returns whether it did.

@@ -114,14 +114,29 @@ impl RequestLine<'_> {
             && self.method == Method::GET
             && matches!(self.route.strip_prefix(V1_PREFIX), Some("/session" | "/permissions"))
     }
+
+    fn is_console_poll(&self) -> bool {
+        let route = self.route.strip_prefix(V1_PREFIX).unwrap_or_default();
+        matches!(self.carrier, Carrier::Cookie)
+            && (matches!(route, "/counts/status" | "/changes") || route.starts_with("/status/"))
+    }
 }
 
 /// Audits the refusals and reads that no handler has audited.
 fn audit(app: &AppState, origin: &Origin, line: &RequestLine, error: Option<&ApiError>) {
     let subject = || format!("{} {}", line.method, line.path);
     let Some(error) = error else {
-        if origin.caller().is_some() && !origin.is_audited(false) && line.route != METRICS_PATH {
-            app.audit.note(Entry::of_request(Action::Request, origin).about(subject()).reading());
+        if let Some(caller) = origin.caller()
+            && !origin.is_audited(false)
+            && line.route != METRICS_PATH
+        {
+            let entry = Entry::of_request(Action::Request, origin).about(subject()).reading();
+            if line.is_console_poll() {
+                let key = (caller.identity, caller.api_key, origin.address(), line.path);
+                app.audit.note_poll(&format!("{key:?}"), entry);
+            } else {
+                app.audit.note(entry);
+            }
         }
         return;
     };

@@ -6,11 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Status;
 use crate::json;
 use crate::model::JobSpec;
+use crate::model::secrets::MASK;
 use crate::model::status::{Returns, RunReport, StateDigest};
 use crate::store::{JobRow, MinionRuns, ResultRow, StoreError};
 
@@ -68,7 +70,9 @@ impl Status {
 
     async fn read_job(&self, mut job: JobRow) -> Result<(), StoreError> {
         let spec = Arc::new(job.spec()?);
-        if !spec.bears_on_status() {
+        // Without its arguments, no later run of the same call could clear what a run shows. If it
+        // still matters, the backup has it among the minion's runs.
+        if !spec.bears_on_status() || spec.call.arguments == json!([MASK]) {
             return Ok(());
         }
         let outcomes = self.store.outcomes(&job.jid).await?;

@@ -284,6 +284,10 @@ async fn the_status_is_built_from_a_history_that_has_none() {
     let gone = ResultRow { return_json: None, ..plain("db1", "a! z") };
     old.save_job(&job_row(&seconds_ago(200), &spec), true, &[plain("web2", "a! z")]).await.unwrap();
     old.save_job(&job_row(&seconds_ago(100), &spec), true, &[thinned, gone]).await.unwrap();
+    let mut masked = call("state.apply");
+    masked.call.arguments = json!([crate::model::secrets::MASK]);
+    let mended = ResultRow { return_json: None, ..plain("web2", "c! z") };
+    old.save_job(&job_row(&seconds_ago(50), &masked), true, &[mended]).await.unwrap();
     let file = folder.path().join("backup");
     old.back_up(&file, JobData::Included).await.unwrap();
     site.store().restore(&file, false).await.unwrap();

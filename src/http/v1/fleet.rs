@@ -215,7 +215,8 @@ pub(super) async fn reject_key(
 /// Delete a key
 ///
 /// With `state`, only that key; without it, every key under the id. The master then rotates its AES
-/// key. Needs the right to `key.delete`, or to `key.delete_dict` for one of an id's several keys.
+/// key. Needs the right to `key.delete`. With `state`, it needs `key.delete_dict` instead if the id
+/// has several keys, or you may not list keys.
 #[utoipa::path(delete, path = "/keys/{id}", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob"), ExpectedKey),
     responses((status = NO_CONTENT, description = "The key is gone")))]
 pub(super) async fn delete_key(

@@ -3,12 +3,18 @@ import { asApiError } from "../../api/client";
 import { fetchCall } from "../../api/jobs";
 import { useAction } from "../../api/queries";
 import { useUser } from "../../api/session";
+import type { JobSummary } from "../../api/types";
 import { href } from "../../lib/router";
 import { plural } from "../../lib/text";
 import { Failure } from "../../ui/Page";
 import { editCall } from "../run/kept";
 
 const NO_CALL = { function: "", args: [], kwargs: {}, arguments_gone: false };
+
+const isHighstate = (job: JobSummary) =>
+  ["state.highstate", "state.apply", "state.test"].includes(job.function) &&
+  job.args.length === 0 &&
+  Object.keys(job.kwargs).every((name) => ["test", "queue", "state_events"].includes(name));
 
 interface RunActionsProps {
   jid: string;
@@ -30,10 +36,14 @@ export function RunActions({ jid, minions }: RunActionsProps) {
     });
     const isWhole =
       job && !job.arguments_hidden && !job.arguments_gone && !job.function.includes(",");
-    const note = isWhole
+    // Minions with the same failure may have run different SLS files. A highstate suits them all.
+    const suitsAll = isWhole && (minions.length === 1 || isHighstate(job));
+    const note = suitsAll
       ? `This is the call that ran on ${first}, as the job ${jid}.`
-      : "That run's call is hidden or no longer stored in full. Fill in what is to run.";
-    const call = { ...(isWhole ? job : NO_CALL), target: minions, target_type: "list" };
+      : isWhole
+        ? `${first} ran ${job.function} as the job ${jid}, but the others may have run another call. Fill in what is to run.`
+        : "That run's call is hidden or no longer stored in full. Fill in what is to run.";
+    const call = { ...(suitsAll ? job : NO_CALL), target: minions, target_type: "list" };
     editCall(user, "minion", call, note);
   };
   const whose = minions.length > 1 ? plural(minions.length, "minion") : first;
