@@ -25,7 +25,8 @@ FOR_ANY_LOGIN = {
     "GET": "/stats /events /ws /ws/{token} /all_events/{token} /formatted_events/{token}"
     " /api/v1/events /api/v1/session /api/v1/permissions /api/v1/jobs /api/v1/rollouts"
     " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
-    " /api/v1/api-keys",
+    " /api/v1/api-keys /api/v1/status/minions /api/v1/status/states /api/v1/counts/status"
+    " /api/v1/changes",
     "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys",
     "DELETE": "/api/v1/session",
 }
@@ -148,3 +149,6 @@ def test_too_weak_a_token_gets_nothing(gateway, things, who):
     assert weak.post("/hook/a", {}).status == (401 if "key" in who else 200)
     for route in ("/jobs", "/rollouts", "/minions", "/functions"):
         assert Api(weak).items(route) == []
+    for route in ("/status/minions", "/status/states", "/changes"):
+        assert Api(weak).items(route) == []
+    assert Api(weak).get("/counts/status")["total"] == 0

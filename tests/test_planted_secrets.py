@@ -76,8 +76,10 @@ def in_files(*files):
     frames = []
     for file in (file for file in files if file.suffix == ".db"):
         with closing(sqlite3.connect(file)) as database:
+            # The only binary column of `state_runs` holds digests, which are not compressed.
             tables = (
                 "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE '%sqlx%'"
+                " AND name <> 'state_runs'"
             )
             for (table,) in database.execute(tables).fetchall():
                 cells = (cell for row in database.execute(f"SELECT * FROM {table}") for cell in row)
