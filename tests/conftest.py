@@ -1,5 +1,6 @@
 """Fixtures for the black-box tests. docs/testing.md says which one to take."""
 
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -307,3 +308,16 @@ def in_background():
     threads = ThreadPoolExecutor(max_workers=32)
     yield threads.submit
     threads.shutdown(wait=False)
+
+
+@pytest.fixture
+def write_sls(lab, mark):
+    """Writes a state file that goes with the test, and gives its name."""
+
+    def write(name, **states):
+        (lab.file_root / f"{mark}{name}.sls").write_text(json.dumps(states))
+        return f"{mark}{name}"
+
+    yield write
+    for path in lab.file_root.glob(f"{mark}*.sls"):
+        path.unlink()

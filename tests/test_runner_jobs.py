@@ -59,19 +59,6 @@ def pool(lab, settings):
         yield Api(gateway.start().login())
 
 
-@pytest.fixture
-def write_sls(lab, mark):
-    """Writes a state file that goes with the test, and gives its name."""
-
-    def write(name, **states):
-        (lab.file_root / f"{mark}{name}.sls").write_text(json.dumps(states))
-        return f"{mark}{name}"
-
-    yield write
-    for path in lab.file_root.glob(f"{mark}*.sls"):
-        path.unlink()
-
-
 def step(function, **fields):
     return {function: [{name: value} for name, value in fields.items()]}
 

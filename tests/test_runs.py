@@ -1,23 +1,6 @@
 """Where a job came from, how far a state run has come, and the steps of an orchestration."""
 
-import json
-
-import pytest
-
 from lab import Api, refusal, results, wait_until
-
-
-@pytest.fixture
-def write_sls(lab, mark):
-    """Writes a state file that goes with the test, and gives its name."""
-
-    def write(name, **states):
-        (lab.file_root / f"{mark}{name}.sls").write_text(json.dumps(states))
-        return f"{mark}{name}"
-
-    yield write
-    for path in lab.file_root.glob(f"{mark}*.sls"):
-        path.unlink()
 
 
 def state(function, **fields):
