@@ -1,11 +1,11 @@
 import type { ComponentChildren } from "preact";
 import { useErrorBoundary } from "preact/hooks";
 import { isReachable } from "./api/client";
-import { checkSession, login, UserContext } from "./api/session";
+import { checkSession, login, sessionName, UserContext } from "./api/session";
 import { useInterval } from "./lib/hooks";
 import { usePlace } from "./lib/router";
 import { useStore } from "./lib/store";
-import { Login } from "./pages/Login";
+import { Leaving, Login } from "./pages/Login";
 import { pageAt } from "./sections";
 import { Shell } from "./Shell";
 import { Failure, Loading, Notice } from "./ui/Page";
@@ -14,9 +14,11 @@ export function App() {
   const current = useStore(login);
   const { path } = usePlace();
   const isOut = current.state === "out";
-  useInterval(() => isOut || checkSession(), useStore(isReachable) ? 60_000 : 2000);
+  const isSettled = useStore(isReachable) && current.state === "in";
+  useInterval(() => isOut || checkSession(), isSettled ? 60_000 : 2000);
 
   if (isOut) return <Login hasExpired={current.hasExpired} />;
+  if (current.state === "leaving") return <Leaving error={current.error} />;
   if (current.state === "unknown") {
     return (
       <main class="gate">
@@ -26,7 +28,7 @@ export function App() {
   }
   const { user } = current;
   return (
-    <UserContext.Provider key={`${user.eauth}:${user.user}`} value={user}>
+    <UserContext.Provider key={sessionName(user)} value={user}>
       <Shell>
         <Guarded key={path.join("/")}>{pageAt(path, user)}</Guarded>
       </Shell>

@@ -2,19 +2,19 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { isReachable } from "./api/client";
 import { pendingKeys, refreshPendingKeys } from "./api/pendingKeys";
-import { useAction, useQuery } from "./api/queries";
 import { logOut, useUser } from "./api/session";
+import { Connection } from "./Connection";
 import logo from "./icon.svg";
 import { ROOT_PATH } from "./lib/address";
 import { useInterval } from "./lib/hooks";
+import { news } from "./lib/news";
 import { href, usePlace } from "./lib/router";
 import { useStore } from "./lib/store";
 import { theme, THEMES } from "./lib/theme";
 import { sectionsFor } from "./sections";
 import { Icon } from "./ui/Icon";
-import { Failure, Notice } from "./ui/Page";
+import { Notice } from "./ui/Page";
 
 export function Shell({ children }: { children: ComponentChildren }) {
   const user = useUser();
@@ -22,7 +22,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
   const pending = useStore(pendingKeys);
   const [isMenuOpen, setMenuOpen] = useState(false);
   const main = useRef<HTMLElement>(null);
-  const leaving = useAction();
+  const lastDone = useStore(news);
 
   const page = path.join("/");
   const firstPage = useRef(page);
@@ -37,7 +37,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
     firstPage.current = "\n";
   }, [page]);
   useEffect(() => refreshPendingKeys(user), [user]);
-  useInterval(() => refreshPendingKeys(user), 60_000);
+  useInterval(() => refreshPendingKeys(user), 15_000);
 
   return (
     <div class="shell">
@@ -81,7 +81,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
             API reference
           </a>
           <ThemeButton />
-          <button onClick={() => leaving.run(logOut)}>
+          <button onClick={logOut}>
             <Icon name="logout" />
             Log out
           </button>
@@ -95,7 +95,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
       </header>
       <main ref={main} tabIndex={-1}>
         <Connection />
-        <Failure error={leaving.error} />
+        {lastDone && <Notice tone="good">{lastDone}</Notice>}
         {children}
       </main>
     </div>
@@ -109,25 +109,5 @@ function ThemeButton() {
       <Icon name={chosen} />
       Theme: {chosen}
     </button>
-  );
-}
-
-function Connection() {
-  const isConnected = useStore(isReachable);
-  const master = useQuery("ready", async (signal) => {
-    const answer = await fetch(`${ROOT_PATH}/readyz`, { signal }).catch(() => undefined);
-    if (!answer && !signal.aborted) isReachable.set(false);
-    return answer?.status !== 503;
-  });
-  useInterval(master.reload, master.data === false ? 3000 : 15_000);
-  if (isConnected && master.data !== false) return null;
-  return (
-    <div class="banner">
-      <Notice tone="warn">
-        {isConnected
-          ? "The gateway is not connected to the Salt master. No job can be sent until it is."
-          : "The connection to the gateway is lost, so this page may be out of date. Trying again…"}
-      </Notice>
-    </div>
   );
 }

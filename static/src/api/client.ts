@@ -24,6 +24,11 @@ export class ApiError extends Error {
   ) {
     super(message);
   }
+
+  /** Whether the same request may well succeed a little later. */
+  get isPassing(): boolean {
+    return this.status === 0 || this.status === 408 || this.status >= 429;
+  }
 }
 
 export const asApiError = (error: unknown): ApiError =>

@@ -3,14 +3,17 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
 import { ROOT_PATH } from "../lib/address";
+import { news } from "../lib/news";
 import { Store } from "../lib/store";
 import { api, asApiError, refusedSessions, type ApiError } from "./client";
+import { isLogoutOwed, sendLogout, setLogoutOwed } from "./logout";
 import type { JobKind, Permissions, Session } from "./types";
 
 export type User = Session & { may: Permissions };
 
 type Login =
   | { state: "unknown"; error?: ApiError }
+  | { state: "leaving"; error?: ApiError }
   | { state: "out"; hasExpired: boolean }
   | { state: "in"; user: User };
 
@@ -35,28 +38,61 @@ export async function loadSession(signal?: AbortSignal): Promise<void> {
   if (isNews && logouts === logoutsBefore) login.set(loaded);
 }
 
+/** Finishes a logout that is owed, or else finds out who is logged in. */
 export function checkSession(): void {
-  loadSession(AbortSignal.timeout(20_000)).catch((error: unknown) => {
+  if (isLogoutOwed()) {
+    finishLogout();
+    return;
+  }
+  if (login.value.state === "leaving") forgetSession();
+  loadSession(AbortSignal.timeout(10_000)).catch((error: unknown) => {
     if (login.value.state === "unknown") login.set({ state: "unknown", error: asApiError(error) });
   });
 }
 
 function forgetSession(): void {
   logouts += 1;
-  login.set({ state: "out", hasExpired: false });
+  login.set(isLogoutOwed() ? { state: "leaving" } : { state: "out", hasExpired: false });
 }
 
-export async function logOut(): Promise<void> {
-  await api.delete("/session", {});
-  forgetSession();
+let isSendingLogout = false;
+
+function finishLogout(): void {
+  if (login.value.state !== "leaving") forgetSession();
+  if (isSendingLogout) return;
+  isSendingLogout = true;
+  void sendLogout()
+    .then(() => undefined, asApiError)
+    .then((error) => {
+      isSendingLogout = false;
+      if (login.value.state !== "leaving") return;
+      if (error) login.set({ state: "leaving", error });
+      else forgetSession();
+    });
 }
+
+/** Empties every tab at once, whether or not the gateway answers. */
+export function logOut(): void {
+  setLogoutOwed(true);
+  finishLogout();
+}
+
+/** Tells one login from the next, also of the same user. */
+export const sessionName = ({ eauth, user, expires_at }: User): string =>
+  JSON.stringify([eauth, user, expires_at]);
 
 /** For what is kept outside components, which would otherwise outlive the session. */
 export function onSessionEnd(forget: () => void): void {
-  login.subscribe(({ state }) => {
-    if (state === "out") forget();
+  let known: string | undefined;
+  login.subscribe((current) => {
+    if (current.state === "unknown") return;
+    const name = current.state === "in" ? sessionName(current.user) : undefined;
+    if (name !== known) forget();
+    known = name;
   });
 }
+
+onSessionEnd(() => news.set(undefined));
 
 /** Tabs share the cookie, so a login or logout in one holds for all. */
 export function shareSessionWithTabs(): void {
@@ -67,8 +103,8 @@ export function shareSessionWithTabs(): void {
     known = state;
   });
   tabs.onmessage = ({ data }) => {
-    if (data === "out" && known === "in") {
-      known = "out";
+    if ((data === "out" || data === "leaving") && known === "in") {
+      known = data === "out" ? "out" : "leaving";
       forgetSession();
     }
     // The gateway has the last word, since the message may be older than a new login.

@@ -2,6 +2,7 @@
 
 import { href, navigate } from "../lib/router";
 import { api, asApiError } from "./client";
+import { onSessionEnd } from "./session";
 import type { JobRequest, RolloutRequest } from "./types";
 
 /** After this, the same request is taken as a wish to run it again. */
@@ -9,6 +10,7 @@ const RETRY_MS = 600_000;
 
 /** By request, until it has succeeded: sent again from any page, it then runs nothing twice. */
 const attempts = new Map<string, { key: string; until: number; jid?: string }>();
+onSessionEnd(() => attempts.clear());
 
 async function once<T>(body: unknown, post: (header: { "Idempotency-Key": string }) => Promise<T>) {
   const request = JSON.stringify(body);

@@ -1,10 +1,14 @@
 import { CONSOLE_PATH, queryString, type Query } from "./address";
+import { news } from "./news";
+import { scrollOnceLoaded } from "./scroll";
 import { Store, useStore } from "./store";
 
 export interface Place {
   /** The decoded parts of the path below the console, such as `["jobs", "2026…"]`. */
   path: string[];
   query: URLSearchParams;
+  /** Names the history entry. It stays the same while only the parameters change. */
+  entry: string;
 }
 
 function decode(part: string): string {
@@ -16,24 +20,37 @@ function decode(part: string): string {
 }
 
 function read(): Place {
+  if (typeof history.state !== "string") history.replaceState(String(Math.random()), "");
   const path = location.pathname.slice(CONSOLE_PATH.length).split("/").filter(Boolean);
-  return { path: path.map(decode), query: new URLSearchParams(location.search) };
+  const query = new URLSearchParams(location.search);
+  return { path: path.map(decode), query, entry: history.state as string };
 }
 
 const place = new Store(read());
-addEventListener("popstate", () => place.set(read()));
+place.subscribe(() => news.set(undefined));
+
+/** How far each entry was scrolled when it was left. */
+const scrolled = new Map<string, number>();
+
+function enter(): void {
+  scrolled.set(place.value.entry, scrollY);
+  place.set(read());
+  scrollOnceLoaded(scrolled.get(place.value.entry) ?? 0);
+}
+
+history.scrollRestoration = "manual";
+addEventListener("popstate", enter);
 
 export const usePlace = (): Place => useStore(place);
+export const currentPlace = (): Place => place.value;
 
 export function href(path: string[], query?: Query): string {
   return `${CONSOLE_PATH}/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
 }
 
-/** `state` stays with the history entry, and out of the address. */
-export function navigate(to: string, state: unknown = null): void {
-  history.pushState(state, "", to);
-  place.set(read());
-  scrollTo(0, 0);
+export function navigate(to: string): void {
+  history.pushState(null, "", to);
+  enter();
 }
 
 /** Goes there in place of this page, so that going back skips it. */

@@ -14,7 +14,4 @@ export const STATUSES = Object.keys(MEANINGS) as MinionStatus[];
 
 export const TROUBLED: MinionStatus[] = ["failed", "stale", "drifted"];
 
-/** A minion goes stale without any event, so pages poll the status. */
-export const POLL_MILLISECONDS = 10_000;
-
 export const hasStateRuns = ({ total, unknown }: StatusCounts): boolean => total > unknown;

@@ -4,7 +4,6 @@ import { usePages, useQuery } from "../api/queries";
 import { useUser } from "../api/session";
 import type { Presence } from "../api/types";
 import { FLEET_TAGS, KEY_STATES } from "../lib/fleet";
-import { useInterval } from "../lib/hooks";
 import { href, oneOf, setQuery, usePlace } from "../lib/router";
 import { searchTarget } from "../lib/targets";
 import { number, oneLine, plural } from "../lib/text";
@@ -44,8 +43,6 @@ export function Fleet() {
     counts.reload();
   };
   useReloadOn(FLEET_TAGS, reload, 5000);
-  // A connection that drops fires no event.
-  useInterval(reload, 30_000);
 
   const isFiltered = Boolean(target || filter.presence || filter.key_state);
   const pending = counts.data?.key_state.pending;

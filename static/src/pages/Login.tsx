@@ -1,5 +1,6 @@
+import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { api, API_PATH } from "../api/client";
+import { api, API_PATH, type ApiError } from "../api/client";
 import { useAction, useQuery } from "../api/queries";
 import { loadSession } from "../api/session";
 import type { LoginMethods } from "../api/types";
@@ -8,7 +9,7 @@ import { rememberPage, returnFromSignOn } from "../lib/signOn";
 import { sentence } from "../lib/text";
 import { Field, SelectField, VERBATIM } from "../ui/Fields";
 import { Icon } from "../ui/Icon";
-import { Await, Notice, useTitle } from "../ui/Page";
+import { Await, Failure, Loading, Notice, Prose, useTitle } from "../ui/Page";
 
 /** The code comes from the address, which anyone can write, so only our own words are shown. */
 const SIGN_ON_ERRORS = new Map([
@@ -19,24 +20,51 @@ const SIGN_ON_ERRORS = new Map([
 
 let signOnError = returnFromSignOn();
 
-export function Login({ hasExpired }: { hasExpired: boolean }) {
-  useTitle("Log in");
-  const methods = useQuery("methods", (signal) => api.get("/login-methods", { signal }));
-  useEffect(() => () => void (signOnError = null), []);
+function Gate({ title, children }: { title: string; children: ComponentChildren }) {
+  useTitle(title);
   return (
     <main class="gate">
       <h1 class="brand">
         <img src={logo} alt="" width={32} height={32} />
         saltgate
       </h1>
-      <div class="card card-body stack">
-        {hasExpired && <Notice tone="warn">Your session has ended. Log in to go on.</Notice>}
-        {signOnError !== null && (
-          <Notice tone="bad">{SIGN_ON_ERRORS.get(signOnError) ?? "The sign-on failed."}</Notice>
-        )}
-        <Await query={methods}>{(found) => <Methods {...found} />}</Await>
-      </div>
+      <div class="card card-body stack">{children}</div>
     </main>
+  );
+}
+
+export function Login({ hasExpired }: { hasExpired: boolean }) {
+  const methods = useQuery("methods", (signal) => api.get("/login-methods", { signal }), 60_000);
+  useEffect(() => () => void (signOnError = null), []);
+  return (
+    <Gate title="Log in">
+      {hasExpired && <Notice tone="warn">Your session has ended. Log in to go on.</Notice>}
+      {signOnError !== null && (
+        <Notice tone="bad">{SIGN_ON_ERRORS.get(signOnError) ?? "The sign-on failed."}</Notice>
+      )}
+      <Await query={methods}>{(found) => <Methods {...found} />}</Await>
+    </Gate>
+  );
+}
+
+/** It offers no login, since the logout that is still being tried would end that one too. */
+export function Leaving({ error }: { error?: ApiError }) {
+  return (
+    <Gate title="Logging out">
+      {error ? (
+        <>
+          <Notice tone="warn">
+            You are not logged out yet. <Prose text={sentence(error.message)} />
+          </Notice>
+          <p>
+            The console shows nothing more of your session, and keeps trying to end it. If you must
+            leave this computer first, delete this site's cookies.
+          </p>
+        </>
+      ) : (
+        <Loading />
+      )}
+    </Gate>
   );
 }
 
@@ -114,7 +142,7 @@ function PasswordForm({ backEnds }: { backEnds: string[] }) {
           onChange={setEauth}
         />
       )}
-      {error && <Notice tone="bad">{sentence(error.message)}</Notice>}
+      <Failure error={error} />
       <button class="button primary" disabled={isBusy}>
         {isBusy && <Icon name="spinner" />}
         Log in

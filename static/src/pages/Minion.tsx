@@ -5,7 +5,6 @@ import { useReloadOn } from "../api/events";
 import { usePages, useQuery } from "../api/queries";
 import { useUser } from "../api/session";
 import type { JobSummary } from "../api/types";
-import { useInterval } from "../lib/hooks";
 import { presentIn } from "../lib/outcomes";
 import { href } from "../lib/router";
 import { UNSCHEDULED } from "../lib/sources";
@@ -36,7 +35,6 @@ export function Minion({ id }: { id: string }) {
     });
     return items.find((minion) => minion.id === id) ?? null;
   });
-  useInterval(found.reload, 30_000);
   const minion = found.data;
   const { target, targetType } = idsTarget([id]);
   return (

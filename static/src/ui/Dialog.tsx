@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useId, useLayoutEffect, useRef } from "preact/hooks";
 import { useAction } from "../api/queries";
+import { beginAction } from "../lib/news";
 import { Icon } from "./Icon";
 import { Failure } from "./Page";
 
@@ -22,6 +23,7 @@ export function Dialog({
   const titleId = useId();
   useLayoutEffect(() => {
     const dialog = ref.current;
+    beginAction();
     dialog?.showModal();
     dialog?.querySelector<HTMLElement>(".field input")?.focus();
     return () => dialog?.close();
@@ -69,7 +71,7 @@ export function Confirm({
   const { run, isBusy, error } = useAction();
   const submit = (event: Event) => {
     event.preventDefault();
-    run(() => action().then(onClose));
+    if (!isBlocked) run(() => action().then(onClose));
   };
   return (
     <Dialog title={title} isHeld={isBusy} onClose={onClose}>

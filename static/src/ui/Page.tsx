@@ -106,6 +106,11 @@ export function Notice({
   );
 }
 
+/** The API writes names in backticks, which are shown as code. */
+export function Prose({ text }: { text: string }) {
+  return <>{text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? <code>{part}</code> : part))}</>;
+}
+
 export function Failure({ error, retry }: { error?: ApiError; retry?: () => void }) {
   if (!error) return null;
   const again = retry && error.status !== 403 && error.status !== 404 && (
@@ -115,7 +120,7 @@ export function Failure({ error, retry }: { error?: ApiError; retry?: () => void
   );
   return (
     <Notice tone="bad" action={again}>
-      {sentence(error.message)}{" "}
+      <Prose text={sentence(error.message)} />{" "}
       {error.jid && <a href={href(["jobs", error.jid])}>Follow the job</a>}
     </Notice>
   );

@@ -1,6 +1,6 @@
 import { useMemo, useState } from "preact/hooks";
 import { fetchResult } from "../../api/jobs";
-import { useQuery } from "../../api/queries";
+import { ONCE, useQuery } from "../../api/queries";
 import type { MinionResult } from "../../api/types";
 import { hasReturned } from "../../lib/outcomes";
 import { number, plural } from "../../lib/text";
@@ -103,7 +103,7 @@ function FetchedResult({
   minion: string;
   isShared: boolean;
 }) {
-  const loaded = useQuery(jid, (signal) => fetchResult(jid, minion, signal));
+  const loaded = useQuery(jid, (signal) => fetchResult(jid, minion, signal), ONCE);
   return (
     <Await query={loaded}>
       {(result: MinionResult | null) => result && <Result result={result} isShared={isShared} />}

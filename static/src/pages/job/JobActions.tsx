@@ -3,7 +3,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import { fetchCall } from "../../api/jobs";
-import { useQuery } from "../../api/queries";
+import { ONCE, useQuery } from "../../api/queries";
 import { mayRunKind, owns, useUser } from "../../api/session";
 import { forgetAttempt, startJob } from "../../api/start";
 import type { Call, JobSummary, Outcome } from "../../api/types";
@@ -37,8 +37,10 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
   // The API takes one function, and not a list of them. Without its arguments, it is another call.
   const mayRepeat =
     mayRunKind(user, job.kind) && !job.function.includes(",") && !job.arguments_hidden;
-  const loaded = useQuery(job.jid, async (signal) =>
-    mayRepeat ? fetchCall(job.jid, signal) : undefined,
+  const loaded = useQuery(
+    job.jid,
+    async (signal) => (mayRepeat ? fetchCall(job.jid, signal) : undefined),
+    ONCE,
   );
   const call = loaded.data?.arguments_hidden ? undefined : loaded.data;
   useEffect(() => {
@@ -48,11 +50,7 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
     <>
       <Failure error={loaded.error} retry={loaded.reload} />
       {mayRepeat && (
-        <button
-          class="button"
-          disabled={!call}
-          onClick={() => call && editCall(user, job.kind, call)}
-        >
+        <button class="button" disabled={!call} onClick={() => call && editCall(job.kind, call)}>
           Edit and run
         </button>
       )}
@@ -109,8 +107,10 @@ function RunAgain({ job, entries, onClose }: { job: Call; entries: Entry[]; onCl
   }));
   const target = withSilent ? [...failed, ...silent] : failed;
   const body = { target, function: job.function, args: job.args, kwargs: job.kwargs };
-  const verdict = useQuery(withSilent, async (signal) =>
-    target.length > 0 ? api.post("/preview", { body, signal }) : null,
+  const verdict = useQuery(
+    withSilent,
+    async (signal) => (target.length > 0 ? api.post("/preview", { body, signal }) : null),
+    ONCE,
   );
   const isRefused = verdict.data?.allowed === false;
   return (

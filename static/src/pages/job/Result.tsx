@@ -1,9 +1,8 @@
 import { useMemo } from "preact/hooks";
 import { fetchResult } from "../../api/jobs";
-import { useQuery } from "../../api/queries";
+import { ONCE, useQuery } from "../../api/queries";
 import type { MinionResult, Outcome } from "../../api/types";
-import { useInterval } from "../../lib/hooks";
-import { hasReturned } from "../../lib/outcomes";
+import { hasReturned, isOpen } from "../../lib/outcomes";
 import { href } from "../../lib/router";
 import { duration } from "../../lib/text";
 import { Dialog } from "../../ui/Dialog";
@@ -81,9 +80,10 @@ interface ResultDialogProps {
 }
 
 export function ResultDialog({ jid, minion, outcome, isMinion, onClose }: ResultDialogProps) {
-  const loaded = useQuery([jid, minion, outcome], (signal) => fetchResult(jid, minion, signal));
-  const hasProgress = loaded.data?.progress && !hasReturned(loaded.data.outcome);
-  useInterval(() => hasProgress && loaded.reload(), 2000);
+  // Only its progress and its age change without a new outcome.
+  const every = outcome && isOpen(outcome) ? 2000 : ONCE;
+  const load = (signal: AbortSignal) => fetchResult(jid, minion, signal);
+  const loaded = useQuery([jid, minion, outcome], load, every);
   return (
     <Dialog title={minion} isWide onClose={onClose}>
       <div class="card-body">

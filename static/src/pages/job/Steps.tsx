@@ -4,10 +4,10 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import { fetchWorstResults } from "../../api/jobs";
-import { useQuery, type Loaded } from "../../api/queries";
+import { ONCE, useQuery, type Loaded } from "../../api/queries";
 import type { JobSummary, Step, StepList } from "../../api/types";
 import { useInterval, useThrottled } from "../../lib/hooks";
-import { countOf, SILENT } from "../../lib/outcomes";
+import { countOf } from "../../lib/outcomes";
 import { href } from "../../lib/router";
 import { clip, duration, number, plural } from "../../lib/text";
 import { TargetText } from "../../ui/CallText";
@@ -25,7 +25,8 @@ const MOST_RESULTS = 5;
 /** Each open step loads its jobs' results, so only the first few that need a look open by themselves. */
 const MOST_OPENED = 3;
 const RUNNING_MILLISECONDS = 2000;
-const SILENT_MILLISECONDS = 15_000;
+/** A silent minion may still return. */
+const ENDED_MILLISECONDS = 15_000;
 
 /**
  * The jobs in the tree are polled. A stream for each would use up the six connections that a
@@ -33,17 +34,15 @@ const SILENT_MILLISECONDS = 15_000;
  */
 function useSteps(job: JobSummary): Loaded<StepList> {
   const { jid } = job;
-  const steps = useQuery(jid, (signal) => api.get("/jobs/{jid}/steps", { path: { jid }, signal }));
+  const [every, setEvery] = useState(ONCE);
+  const load = (signal: AbortSignal) => api.get("/jobs/{jid}/steps", { path: { jid }, signal });
+  const steps = useQuery(jid, load, every);
   const reloadSoon = useThrottled(steps.reload, 500);
   useEffect(reloadSoon, [job, reloadSoon]);
   const { items = [], other_jobs: others = [] } = steps.data ?? {};
   const jobs = [job, ...others, ...items.flatMap((step) => step.jobs)];
   const isRunning = jobs.some(({ state }) => state === "running");
-  const mayChange = isRunning || steps.error || jobs.some(({ counts }) => countOf(counts, SILENT));
-  useInterval(
-    () => mayChange && steps.reload(),
-    isRunning ? RUNNING_MILLISECONDS : SILENT_MILLISECONDS,
-  );
+  useEffect(() => setEvery(isRunning ? RUNNING_MILLISECONDS : ENDED_MILLISECONDS), [isRunning]);
   return steps;
 }
 
@@ -210,9 +209,8 @@ function InnerRunner({ job }: { job: JobSummary }) {
 }
 
 function ChildResults({ job }: { job: JobSummary }) {
-  const loaded = useQuery([job.jid, job.counts], (signal) =>
-    fetchWorstResults(job, MOST_RESULTS, signal),
-  );
+  const load = (signal: AbortSignal) => fetchWorstResults(job, MOST_RESULTS, signal);
+  const loaded = useQuery([job.jid, job.counts, job.data_deleted], load, ONCE);
   const hasProgress = job.state === "running" && loaded.data?.some(({ progress }) => progress);
   useInterval(() => hasProgress && loaded.reload(), RUNNING_MILLISECONDS);
   const total = countOf(job.counts);

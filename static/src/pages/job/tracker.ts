@@ -142,7 +142,7 @@ export class JobTracker {
       if (this.#abort.signal.aborted) return;
       this.view.set({ ...this.view.value, error });
       this.#needs.all = true;
-      if (error.status === 0 || error.status >= 429) this.#later(RETRY_MILLISECONDS);
+      if (error.isPassing) this.#later(RETRY_MILLISECONDS);
     } finally {
       this.#isWorking = false;
     }

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { api, ApiError } from "../../api/client";
-import { useQuery } from "../../api/queries";
+import { ONCE, useQuery } from "../../api/queries";
 import type { JobKind } from "../../api/types";
 import { useDebounced } from "../../lib/hooks";
 import { Await, Card, Empty } from "../../ui/Page";
@@ -35,16 +35,20 @@ export function Docs({ kind, name: typed }: { kind: JobKind; name: string }) {
   const name = useDebounced(typed.trim(), 250);
   const [module, setModule] = useState<string>();
   const isName = /^\w+\.\w+$/.test(name);
-  const found = useQuery([kind, name], async (signal) => {
-    try {
-      return isName
-        ? await api.get("/functions/{name}", { path: { name }, query: { kind }, signal })
-        : null;
-    } catch (error) {
-      if (error instanceof ApiError && error.status === 404) return null;
-      throw error;
-    }
-  });
+  const found = useQuery(
+    [kind, name],
+    async (signal) => {
+      try {
+        return isName
+          ? await api.get("/functions/{name}", { path: { name }, query: { kind }, signal })
+          : null;
+      } catch (error) {
+        if (error instanceof ApiError && error.status === 404) return null;
+        throw error;
+      }
+    },
+    ONCE,
+  );
   const docs = found.data?.docs ?? [];
   const shown = docs.find((one) => one.module === module) ?? docs[0];
   const chooser = docs.length > 1 && (

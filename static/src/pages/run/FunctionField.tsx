@@ -1,6 +1,6 @@
 import { useEffect, useId, useState } from "preact/hooks";
 import { api } from "../../api/client";
-import { useQuery } from "../../api/queries";
+import { ONCE, useQuery } from "../../api/queries";
 import type { JobKind } from "../../api/types";
 import { useDebounced } from "../../lib/hooks";
 import { literalGlob } from "../../lib/targets";
@@ -30,7 +30,7 @@ export function FunctionField({
   const [isOpen, setOpen] = useState(false);
   const [activeName, setActiveName] = useState<string>();
   const typed = useDebounced(value.trim(), 120);
-  const { data } = useQuery([kind, typed], (signal) => suggest(kind, typed, signal));
+  const { data } = useQuery([kind, typed], (signal) => suggest(kind, typed, signal), ONCE);
   const options = isOpen ? (data ?? []).filter(({ name }) => name.includes(value.trim())) : [];
   const isShown = options.length > 0 && !(options.length === 1 && options[0]?.name === value);
   const active = isShown ? options.findIndex(({ name }) => name === activeName) : -1;

@@ -1,10 +1,11 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { api, API_PATH } from "../../api/client";
-import { useAction, useQuery, type Loaded } from "../../api/queries";
+import { useDraft } from "../../api/kept";
+import { ONCE, useAction, useQuery, type Loaded } from "../../api/queries";
 import { mayRunKind, useUser } from "../../api/session";
 import { startJob, startRollout } from "../../api/start";
 import type { JobKind, Preview, TargetType } from "../../api/types";
-import { useDebounced } from "../../lib/hooks";
+import { useDebounced, useLatest } from "../../lib/hooks";
 import { parseArgumentJson } from "../../lib/json";
 import { usePlace } from "../../lib/router";
 import { plural } from "../../lib/text";
@@ -27,7 +28,7 @@ import {
   type Plan,
 } from "./draft";
 import { FunctionField } from "./FunctionField";
-import { firstDraft, keepForBack } from "./kept";
+import { DRAFT, firstDraft } from "./kept";
 import { Reach } from "./Reach";
 
 const KINDS: [JobKind, string][] = [
@@ -44,26 +45,26 @@ function usePreview(draft: Draft, presses: number, plan?: Plan): Loaded<Preview 
   const isAsked = draft.kind === "minion" && targetOf(draft).target.length > 0;
   const body = JSON.stringify(isAsked ? (plan ? asPublished(plan.job) : targetOf(draft)) : null);
   const settled = useDebounced(body, 250);
-  const preview = useQuery([settled, presses], async (signal) => {
-    const asked = parseArgumentJson(settled) as ReturnType<typeof targetOf> | null;
-    return asked && api.post("/preview", { body: asked, signal });
-  });
+  const preview = useQuery(
+    [settled, presses],
+    async (signal) => {
+      const asked = parseArgumentJson(settled) as ReturnType<typeof targetOf> | null;
+      return asked && api.post("/preview", { body: asked, signal });
+    },
+    ONCE,
+  );
   return { ...preview, isStale: preview.isStale || settled !== body };
 }
-
-const start = ({ job, rollout }: Plan) => (rollout ? startRollout(rollout) : startJob(job));
 
 export function Run() {
   const user = useUser();
   const { query } = usePlace();
   const kinds = KINDS.filter(([kind]) => mayRunKind(user, kind));
-  const [draft, setDraft] = useState(() =>
-    firstDraft(
-      user,
-      query,
-      kinds.map(([kind]) => kind),
-    ),
+  const [draft, setDraft, markSent] = useDraft(DRAFT, () =>
+    firstDraft(query, kinds[0]?.[0] ?? "minion"),
   );
+  const start = ({ job, rollout }: Plan) =>
+    (rollout ? startRollout(rollout) : startJob(job)).then(markSent);
   const set =
     <K extends keyof Draft>(name: K) =>
     (value: Draft[K]) =>
@@ -84,14 +85,15 @@ export function Run() {
   const isRefused = isOnMinions && !preview.isStale && preview.data?.allowed === false;
   // A press of Run waits for the preview, so that no question names the reach of an older target or fleet.
   const isDue = wish === draft && !preview.isStale;
-  useEffect(() => {
-    if (!isDue) return;
+  const goAhead = useLatest(() => {
     setWish(undefined);
     if (!plan || isRefused) return;
-    keepForBack(user, draft);
     if (plan.isHarmless) sending.run(() => start(plan));
     else setAsking(true);
-  }, [isDue, plan, isRefused, draft, user, sending]);
+  });
+  useEffect(() => {
+    if (isDue) goAhead.current();
+  }, [isDue, goAhead]);
 
   const submit = (event: Event) => {
     event.preventDefault();

@@ -3,9 +3,7 @@
 import { api } from "../../api/client";
 import { usePages } from "../../api/queries";
 import type { Change } from "../../api/types";
-import { useInterval } from "../../lib/hooks";
 import { href, setQuery, usePlace } from "../../lib/router";
-import { POLL_MILLISECONDS } from "../../lib/status";
 import { clip } from "../../lib/text";
 import { QueryField, Switch } from "../../ui/Fields";
 import { Await, Card, Empty } from "../../ui/Page";
@@ -36,7 +34,6 @@ export function Changes({ minion }: { minion: string }) {
   const changes = usePages(filter, (cursor, signal) =>
     api.get("/changes", { query: { ...filter, cursor, limit: 20 }, signal }),
   );
-  useInterval(changes.reload, POLL_MILLISECONDS);
   return (
     <Card title="Changes">
       <div class="toolbar">

@@ -1,8 +1,7 @@
 import { api } from "../../api/client";
 import { useQuery } from "../../api/queries";
 import type { MinionStatusItem } from "../../api/types";
-import { useInterval } from "../../lib/hooks";
-import { MEANINGS, POLL_MILLISECONDS } from "../../lib/status";
+import { MEANINGS } from "../../lib/status";
 import { duration } from "../../lib/text";
 import { Await, Card, Facts } from "../../ui/Page";
 import { Some } from "../../ui/Some";
@@ -16,7 +15,6 @@ const FIRST_STATES = 10;
 /** One minion's status, with the states that fail or drift there. */
 export function MinionStatus({ id }: { id: string }) {
   const found = useQuery(id, (signal) => api.get("/status/minions/{id}", { path: { id }, signal }));
-  useInterval(found.reload, POLL_MILLISECONDS);
   const jid = found.data?.jid;
   return (
     <Card title="Status" actions={jid && <RunActions jid={jid} minions={[id]} />}>

@@ -44,7 +44,7 @@ export function RunActions({ jid, minions }: RunActionsProps) {
         ? `${first} ran ${job.function} as the job ${jid}, but the others may have run another call. Fill in what is to run.`
         : "That run's call is hidden or no longer stored in full. Fill in what is to run.";
     const call = { ...(suitsAll ? job : NO_CALL), target: minions, target_type: "list" };
-    editCall(user, "minion", call, note);
+    editCall("minion", call, note);
   };
   const whose = minions.length > 1 ? plural(minions.length, "minion") : first;
   return (

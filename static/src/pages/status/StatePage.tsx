@@ -4,9 +4,7 @@ import { useState } from "preact/hooks";
 import { api, asApiError } from "../../api/client";
 import { useQuery } from "../../api/queries";
 import type { FleetStateDetail, StateMessage } from "../../api/types";
-import { useInterval } from "../../lib/hooks";
 import { href } from "../../lib/router";
-import { POLL_MILLISECONDS } from "../../lib/status";
 import { clip, number, plural, sum } from "../../lib/text";
 import { Await, Empty, Facts, Page } from "../../ui/Page";
 import { Rows } from "../../ui/Rows";
@@ -31,7 +29,6 @@ export function StatePage({ stateKey: key }: { stateKey: string }) {
         throw error;
       }),
   );
-  useInterval(found.reload, POLL_MILLISECONDS);
   const state = found.data;
   return (
     <Page

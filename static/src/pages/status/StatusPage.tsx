@@ -3,9 +3,8 @@
 import { api } from "../../api/client";
 import { usePages, useQuery } from "../../api/queries";
 import type { MinionStatus, MinionStatusItem, StatusCounts } from "../../api/types";
-import { useInterval } from "../../lib/hooks";
 import { href, oneOf, setQuery, usePlace } from "../../lib/router";
-import { hasStateRuns, MEANINGS, POLL_MILLISECONDS, STATUSES, TROUBLED } from "../../lib/status";
+import { hasStateRuns, MEANINGS, STATUSES, TROUBLED } from "../../lib/status";
 import { number, plural } from "../../lib/text";
 import { QueryField, Segments } from "../../ui/Fields";
 import { Await, Card, Empty, Notice, Page } from "../../ui/Page";
@@ -20,7 +19,6 @@ export function StatusPage() {
   const { search, scope } = useScope();
   const chosen = oneOf(STATUSES, usePlace().query.get("status"));
   const counts = useQuery(scope, (signal) => api.get("/counts/status", { query: scope, signal }));
-  useInterval(counts.reload, POLL_MILLISECONDS);
   return (
     <Page
       title="Status"
@@ -96,7 +94,6 @@ function States() {
   const states = usePages(query, (cursor, signal) =>
     api.get("/status/states", { query: { ...query, cursor }, signal }),
   );
-  useInterval(states.reload, POLL_MILLISECONDS);
   return (
     <Card
       title="States"
@@ -140,7 +137,6 @@ function Minions({ chosen }: { chosen?: MinionStatus }) {
   const minions = usePages(query, (cursor, signal) =>
     api.get("/status/minions", { query: { ...query, cursor }, signal }),
   );
-  useInterval(minions.reload, POLL_MILLISECONDS);
   return (
     <Card
       title={chosen ? `Minions that are ${chosen}` : "Minions that need a look"}
