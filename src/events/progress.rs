@@ -8,13 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::Serialize;
+pub(crate) use saltgate_api::events::ProgressEventData;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use utoipa::ToSchema;
 
 use super::{Event, Events, OWN_TAGS, deletion};
-use crate::model::Progress;
 use crate::salt::{Tag, TagKind};
 
 /// How many of Salt's events are held, and their bytes.
@@ -24,15 +22,6 @@ const STATE_AGE: Duration = Duration::from_secs(60);
 /// The longest delay from a state's event to the count that includes it. Keep it above
 /// `PUBLISH_PAUSE` in `jobs::progress`.
 const COUNT_LAG: Duration = Duration::from_secs(1);
-
-/// The data of `saltgate/job/<jid>/progress/<minion>`.
-#[derive(Clone, Serialize, ToSchema)]
-pub(crate) struct ProgressEventData {
-    pub jid: String,
-    pub minion: String,
-    #[serde(flatten)]
-    pub progress: Progress,
-}
 
 pub(super) struct Count {
     pub data: ProgressEventData,

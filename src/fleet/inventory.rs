@@ -5,9 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use saltgate_api::minions::Minion;
 use serde_json::Value;
-use utoipa::ToSchema;
 
 use super::census::Census;
 use super::{Fleet, FleetError, KeyStatus};
@@ -17,21 +16,6 @@ use crate::policy::Viewer;
 use crate::salt::{DataFields, ExternalData, KeyState, MasterFiles, MinionData, Presence};
 
 const MATCHED_AT_ONCE: usize = 200;
-
-/// A minion as the master's files have it.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Minion {
-    #[schema(example = "web1")]
-    pub id: String,
-    key_state: KeyStatus,
-    presence: Presence,
-    /// The start of the newest job that it returned, or its last pillar refresh if that is later.
-    #[schema(value_type = Option<String>, format = DateTime, required)]
-    last_seen: Option<Timestamp>,
-    /// The chosen grains. Empty if none are cached, or if you may not call `grains.items` there.
-    #[schema(value_type = BTreeMap<String, Value>, example = json!({"os": "Debian"}))]
-    grains: Map,
-}
 
 #[derive(Clone)]
 pub(crate) struct InventoryFilter {

@@ -1,8 +1,7 @@
 //! Keys by name. Changes go through the `key` wheel functions, with their rights and events.
 
-use serde::{Deserialize, Serialize};
+pub(crate) use saltgate_api::keys::{ExpectedKey, Key, KeyStatus};
 use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
 
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
@@ -10,17 +9,6 @@ use crate::functions::Mode;
 use crate::model::{Family, FunctionCall, Map, Page};
 use crate::python::{self, Glob};
 use crate::salt::{KeyState, MasterFiles};
-
-/// `denied` is another key offered under a known id, and can stand beside that id's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = KeyState)]
-pub(crate) enum KeyStatus {
-    Accepted,
-    Pending,
-    Rejected,
-    Denied,
-}
 
 impl From<KeyState> for KeyStatus {
     fn from(state: KeyState) -> Self {
@@ -33,46 +21,22 @@ impl From<KeyState> for KeyStatus {
     }
 }
 
-/// A minion's public key.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Key {
-    #[schema(example = "web1")]
-    id: String,
-    state: KeyStatus,
-    /// As `salt-key -f` shows it.
-    #[schema(example = "5a:1c:09:e4")]
-    fingerprint: String,
-}
-
 pub(crate) enum KeyChange {
     Accept,
     Reject,
     Delete,
 }
 
-/// The key as the caller last saw it. If it is no longer so, the answer is a 409.
-#[derive(Deserialize, ToSchema, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct ExpectedKey {
-    /// Change the key only if it is in this state.
-    pub state: Option<KeyStatus>,
-    /// Change the key only if it has this fingerprint.
-    pub fingerprint: Option<String>,
-}
-
-impl ExpectedKey {
-    fn check(&self, key: &Key) -> Result<(), FleetError> {
-        let differs = |given: &String| !given.trim().eq_ignore_ascii_case(&key.fingerprint);
-        let difference = if self.state.is_some_and(|state| state != key.state) {
-            format!("is now {}", python::text(&json!(key.state)))
-        } else if self.fingerprint.as_ref().is_some_and(differs) {
-            "has another fingerprint".into()
-        } else {
-            return Ok(());
-        };
-        Err(FleetError::Conflict(format!("the key {difference}, and was not changed")))
-    }
+fn check(expected: &ExpectedKey, key: &Key) -> Result<(), FleetError> {
+    let differs = |given: &String| !given.trim().eq_ignore_ascii_case(&key.fingerprint);
+    let difference = if expected.state.is_some_and(|state| state != key.state) {
+        format!("is now {}", python::text(&json!(key.state)))
+    } else if expected.fingerprint.as_ref().is_some_and(differs) {
+        "has another fingerprint".into()
+    } else {
+        return Ok(());
+    };
+    Err(FleetError::Conflict(format!("the key {difference}, and was not changed")))
 }
 
 fn read(files: &MasterFiles, state: KeyState, id: &str) -> Result<Option<Key>, FleetError> {
@@ -195,7 +159,7 @@ impl Fleet {
             .approve_call(who, FunctionCall::new(Family::Wheel, function, keywords), Mode::Sync)
             .await?;
         let key = found?.ok_or(FleetError::UnknownKey)?;
-        expected.check(&key)?;
+        check(&expected, &key)?;
         if Some(key.state) == goal {
             return Ok(Some(key));
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use catalog::{Catalog, FunctionDoc, FunctionSummary};
 pub(crate) use census::{Census, MinionCounts};
-pub(crate) use inventory::{InventoryFilter, Minion, matching_ids};
+pub(crate) use inventory::{InventoryFilter, matching_ids};
 pub(crate) use keys::{ExpectedKey, Key, KeyChange, KeyStatus};
 pub(crate) use permissions::Permissions;
 pub(crate) use preview::Preview;

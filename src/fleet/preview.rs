@@ -3,9 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde_json::Value;
-use utoipa::ToSchema;
+pub(crate) use saltgate_api::minions::Preview;
 
 use super::{Fleet, FleetError};
 use crate::auth::{Principal, Rights};
@@ -15,26 +13,6 @@ use crate::salt::{DataFields, MasterFiles, MinionData};
 
 const DEPENDS_ON_DATA: &str =
     "whether it is allowed depends on grains or pillar that you may not read";
-
-/// A forecast from the master's files. Its lists are cut to the minions that you may target.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Preview {
-    /// The minions that match, by their ids and cached data.
-    #[schema(example = json!(["web1", "web2"]))]
-    minions: Vec<String>,
-    /// Minions that may match: their data is not cached, or you may not read it.
-    undecided: Vec<String>,
-    /// Null without a `function`, where only the master can decide, and where data that you may
-    /// not read would.
-    #[schema(required)]
-    allowed: Option<bool>,
-    /// Why it is refused, or why there is no verdict.
-    #[schema(required)]
-    reason: Option<String>,
-    /// The rules of `external_auth` that allow it, as they are written.
-    #[schema(example = json!([{"web*": ["test.*"]}]))]
-    rules: Vec<Value>,
-}
 
 struct Forecast {
     minions: Vec<String>,

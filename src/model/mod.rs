@@ -16,13 +16,10 @@ mod origin;
 mod outcome;
 mod owner;
 mod page;
-mod progress;
 mod retention_class;
 mod returned;
-mod rollout_state;
 pub(crate) mod secrets;
 mod signature;
-mod source;
 mod state_run;
 pub(crate) mod status;
 mod step;
@@ -36,23 +33,23 @@ pub(crate) use batch_size::BatchSize;
 pub(crate) use call_spec::{CallSpec, CallSpecError};
 pub(crate) use compound::{Bank, DataTest, Matcher, Nodegroups, Style};
 pub(crate) use jid::Jid;
-pub(crate) use job_kind::JobKind;
 pub(crate) use job_spec::JobSpec;
 pub(crate) use master_name::MasterName;
 pub(crate) use notice::{Notice, NoticeKind, NoticeTopic};
 pub(crate) use origin::{Actor, Credential, Origin, sender_of};
-pub(crate) use outcome::{Counts, FORGED_RETURN, Outcome, SYNDIC_WENT_SILENT, is_job_ok};
+pub(crate) use outcome::{FORGED_RETURN, SYNDIC_WENT_SILENT, is_job_ok};
 pub(crate) use owner::{Owner, SavedLogin};
 pub(crate) use page::Page;
-pub(crate) use progress::{Progress, STATE_EVENTS};
 pub(crate) use retention_class::RetentionClass;
 pub(crate) use returned::{AnswerWriter, Lazy, ReadError, Returned, Syntax, weight_of};
-pub(crate) use rollout_state::RolloutState;
+pub(crate) use saltgate_api::Map;
+pub(crate) use saltgate_api::jobs::{JobKind, Source};
+pub(crate) use saltgate_api::results::{Counts, Outcome, Progress, StateCounts};
+pub(crate) use saltgate_api::rollouts::RolloutState;
 use serde_json::Value;
 pub(crate) use signature::Signature;
-pub(crate) use source::Source;
 pub(crate) use state_run::{
-    STATE_KEY_SEPARATOR, StateCounts, StateResult, StateRun, comment_without_name,
+    STATE_EVENTS, STATE_KEY_SEPARATOR, StateResult, StateRun, comment_without_name,
 };
 pub(crate) use step::{
     LinkEvidence, ORCHESTRATION_JID, ParentLink, StepState, is_orchestration,
@@ -62,8 +59,6 @@ pub(crate) use target::{Target, TargetError, TargetType};
 pub(crate) use trace::TraceContext;
 
 use crate::python;
-
-pub(crate) type Map = serde_json::Map<String, Value>;
 
 /// The longest wait that a caller or a setting may ask for; past it, sums of times overflow.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);

@@ -1,35 +1,15 @@
 //! The return of a state run: a map from each state's key to its result.
 
-use serde::Serialize;
 use serde_json::Value;
-use utoipa::ToSchema;
 
+use super::StateCounts;
 use crate::python;
+
+/// The keyword that makes a minion fire an event after each state.
+pub(crate) const STATE_EVENTS: &str = "state_events";
 
 /// Separates the module, id, name and function in a state's key.
 pub(crate) const STATE_KEY_SEPARATOR: &str = "_|-";
-
-/// How many of a run's states ended in each way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
-pub(crate) struct StateCounts {
-    pub total: u32,
-    pub failed: u32,
-    /// States that succeeded and changed something.
-    pub changed: u32,
-    /// States of a dry run that would change something.
-    pub would_change: u32,
-}
-
-impl StateCounts {
-    pub fn unchanged(self) -> u32 {
-        self.total.saturating_sub(self.failed + self.changed + self.would_change)
-    }
-
-    /// Whether nothing failed, changed or would change.
-    pub fn is_clean(self) -> bool {
-        self.unchanged() == self.total
-    }
-}
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

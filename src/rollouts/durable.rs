@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+pub(crate) use saltgate_api::events::RolloutEventData;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
-use utoipa::ToSchema;
 
 use super::limit::{MAX_UNFINISHED, Starting};
 use super::waiting::UnstoredReasons;
@@ -24,16 +23,6 @@ use crate::policy::{Policy, Refusal};
 use crate::salt::Master;
 use crate::share::Holder;
 use crate::store::{self, KeyClaim, RolloutMinionRow, RolloutRow, RolloutTally, Store, StoreError};
-
-/// The data of `saltgate/rollout/<id>/state`, and of `saltgate/rollout/<id>/batch`.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct RolloutEventData {
-    id: String,
-    state: RolloutState,
-    reason: Option<String>,
-    /// For a batch, its job.
-    jid: Option<String>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RolloutError {

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
+use saltgate_api::changes::StartedBy;
+
 use super::run_access::{RunAccess, RunAccessCache};
-use super::schemas::StartedBy;
 use super::{Change, Status, timestamp};
 use crate::auth::Principal;
 use crate::fleet::FleetError;
@@ -24,28 +25,26 @@ const CHUNK: usize = 1000;
 const FIRST_ROUND_BY_MINIONS: usize = 2;
 const MOST_MINIONS: usize = 250_000;
 
-impl Change {
-    fn new(row: ChangeRow, access: RunAccess) -> Self {
-        let call = RunCall::from_json(&row.call_json);
-        let is_whole = access == RunAccess::Whole;
-        let changes = row.changes_json.filter(|_| is_whole);
-        Self {
-            minion: row.minion,
-            time: timestamp(row.key.at),
-            jid: row.jid,
-            started_by: StartedBy {
-                function: call.spec().function_name(),
-                source: call.source,
-                user: call.user,
-                schedule: call.schedule,
-            },
-            label: access.label(row.text_json.as_deref()),
-            failed: row.failed,
-            changes: changes.and_then(|text| json::parse(&text).ok()).unwrap_or_default(),
-            changes_hidden: !is_whole,
-            changes_truncated: row.truncated && is_whole,
-            changes_every_run: row.every_run,
-        }
+fn change(row: ChangeRow, access: RunAccess) -> Change {
+    let call = RunCall::from_json(&row.call_json);
+    let is_whole = access == RunAccess::Whole;
+    let changes = row.changes_json.filter(|_| is_whole);
+    Change {
+        minion: row.minion,
+        time: timestamp(row.key.at),
+        jid: row.jid,
+        started_by: StartedBy {
+            function: call.spec().function_name(),
+            source: call.source,
+            user: call.user,
+            schedule: call.schedule,
+        },
+        label: access.label(row.text_json.as_deref()),
+        failed: row.failed,
+        changes: changes.and_then(|text| json::parse(&text).ok()).unwrap_or_default(),
+        changes_hidden: !is_whole,
+        changes_truncated: row.truncated && is_whole,
+        changes_every_run: row.every_run,
     }
 }
 
@@ -87,7 +86,7 @@ impl Status {
             self.find_changes(&self.policy.viewer(who), filter, limit).await?;
         let accesses: HashMap<_, _> = items.into_iter().collect();
         let rows = self.store.changes_at(&Vec::from_iter(accesses.keys().copied())).await?;
-        let shown = |row: ChangeRow| accesses.get(&row.key).map(|access| Change::new(row, *access));
+        let shown = |row: ChangeRow| accesses.get(&row.key).map(|access| change(row, *access));
         Ok(Page { items: rows.into_iter().filter_map(shown).collect(), next })
     }
 

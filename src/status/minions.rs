@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::io;
 
+use saltgate_api::status::MinionState;
 use strum::VariantArray;
 
 use super::roster::{Listed, Members, Roster};
 use super::run_access::{RunAccess, RunAccessCache};
-use super::schemas::MinionState;
 use super::states::state_key;
 use super::{MinionStatusItem, Status, StatusCounts, timestamp};
 use crate::auth::Principal;
@@ -20,70 +20,70 @@ use crate::store::{FindingRow, StatusRow};
 /// Of each minion in a list, so many failing and so many drifting states are shown.
 const STATES_IN_LIST: u32 = 10;
 
-impl MinionStatusItem {
-    fn unknown(minion: String) -> Self {
-        Self {
-            minion,
-            status: MinionStatus::Unknown,
-            since: None,
-            jid: None,
-            hidden: false,
-            failed_states: Vec::new(),
-            failed_count: 0,
-            drifted_states: Vec::new(),
-            drifted_count: 0,
-            last_highstate: None,
-            highstate_interval_seconds: None,
-        }
-    }
-
-    /// It is judged again, since another run may have come since the roster was made.
-    fn show(&mut self, row: StatusRow, accesses: &mut RunAccessCache) -> io::Result<()> {
-        let Some(call_json) = &row.call_json else { return Ok(()) };
-        self.hidden = accesses.of(call_json, &row.minion)? == RunAccess::Hidden;
-        if !self.hidden {
-            self.status = row.status;
-            self.since = row.since.map(timestamp);
-            self.jid = row.jid;
-            self.last_highstate = row.highstate_at.map(timestamp);
-            self.highstate_interval_seconds =
-                row.usual_interval.map(|it| it as f64 / SECOND as f64);
-        }
-        Ok(())
-    }
-
-    fn states_mut(&mut self, status: StateStatus) -> (&mut Vec<MinionState>, &mut u64) {
-        match status {
-            StateStatus::Failed => (&mut self.failed_states, &mut self.failed_count),
-            _ => (&mut self.drifted_states, &mut self.drifted_count),
-        }
+fn unknown_status(minion: String) -> MinionStatusItem {
+    MinionStatusItem {
+        minion,
+        status: MinionStatus::Unknown,
+        since: None,
+        jid: None,
+        hidden: false,
+        failed_states: Vec::new(),
+        failed_count: 0,
+        drifted_states: Vec::new(),
+        drifted_count: 0,
+        last_highstate: None,
+        highstate_interval_seconds: None,
     }
 }
 
-impl MinionState {
-    fn new(row: FindingRow, access: RunAccess) -> Self {
-        Self {
-            key: state_key(row.status, row.state),
-            label: access.label(row.text_json.as_deref()),
-            since: timestamp(row.since),
-            jid: row.jid,
-            by_requisite: row.by_requisite,
-            dry_run: row.dry_run,
-            changes_every_run: row.every_run,
-        }
+/// It is judged again, since another run may have come since the roster was made.
+fn show(
+    item: &mut MinionStatusItem,
+    row: StatusRow,
+    accesses: &mut RunAccessCache,
+) -> io::Result<()> {
+    let Some(call_json) = &row.call_json else { return Ok(()) };
+    item.hidden = accesses.of(call_json, &row.minion)? == RunAccess::Hidden;
+    if !item.hidden {
+        item.status = row.status;
+        item.since = row.since.map(timestamp);
+        item.jid = row.jid;
+        item.last_highstate = row.highstate_at.map(timestamp);
+        item.highstate_interval_seconds = row.usual_interval.map(|it| it as f64 / SECOND as f64);
+    }
+    Ok(())
+}
+
+fn states_mut(
+    item: &mut MinionStatusItem,
+    status: StateStatus,
+) -> (&mut Vec<MinionState>, &mut u64) {
+    match status {
+        StateStatus::Failed => (&mut item.failed_states, &mut item.failed_count),
+        _ => (&mut item.drifted_states, &mut item.drifted_count),
     }
 }
 
-impl StatusCounts {
-    fn of_mut(&mut self, status: MinionStatus) -> &mut u64 {
-        match status {
-            MinionStatus::Failed => &mut self.failed,
-            MinionStatus::Stale => &mut self.stale,
-            MinionStatus::Drifted => &mut self.drifted,
-            MinionStatus::Changed => &mut self.changed,
-            MinionStatus::Clean => &mut self.clean,
-            MinionStatus::Unknown => &mut self.unknown,
-        }
+fn minion_state(row: FindingRow, access: RunAccess) -> MinionState {
+    MinionState {
+        key: state_key(row.status, row.state),
+        label: access.label(row.text_json.as_deref()),
+        since: timestamp(row.since),
+        jid: row.jid,
+        by_requisite: row.by_requisite,
+        dry_run: row.dry_run,
+        changes_every_run: row.every_run,
+    }
+}
+
+fn count_mut(counts: &mut StatusCounts, status: MinionStatus) -> &mut u64 {
+    match status {
+        MinionStatus::Failed => &mut counts.failed,
+        MinionStatus::Stale => &mut counts.stale,
+        MinionStatus::Drifted => &mut counts.drifted,
+        MinionStatus::Changed => &mut counts.changed,
+        MinionStatus::Clean => &mut counts.clean,
+        MinionStatus::Unknown => &mut counts.unknown,
     }
 }
 
@@ -138,25 +138,25 @@ impl Status {
         let rows = self.store.statuses_of(ids).await?;
         let counts = self.store.count_faults(ids).await?;
         let faults = self.store.faults_of(ids, most_states).await?;
-        let unknown = |id: &&str| ((*id).to_owned(), MinionStatusItem::unknown((*id).into()));
+        let unknown = |id: &&str| ((*id).to_owned(), unknown_status((*id).into()));
         let mut items: HashMap<_, _> = ids.iter().map(unknown).collect();
         let judging = self.judge(roster, move |accesses| {
             for row in rows {
                 if let Some(item) = items.get_mut(&row.minion) {
-                    item.show(row, accesses)?;
+                    show(item, row, accesses)?;
                 }
             }
             for (minion, status, call_json, count) in counts {
                 if let Some(item) = items.get_mut(&minion)
                     && accesses.of(&call_json, &minion)?.shows_states()
                 {
-                    *item.states_mut(status).1 += count.unsigned_abs();
+                    *states_mut(item, status).1 += count.unsigned_abs();
                 }
             }
             for row in faults {
                 let access = accesses.of(&row.call_json, &row.minion)?;
                 if let Some(item) = items.get_mut(&row.minion).filter(|_| access.shows_states()) {
-                    item.states_mut(row.status).0.push(MinionState::new(row, access));
+                    states_mut(item, row.status).0.push(minion_state(row, access));
                 }
             }
             Ok(items)
@@ -175,7 +175,7 @@ impl Status {
         for listed in self.roster(who, target).await?.minions.values() {
             counts.total += 1;
             counts.hidden += u64::from(listed.is_hidden);
-            *counts.of_mut(listed.status) += 1;
+            *count_mut(&mut counts, listed.status) += 1;
         }
         Ok(counts)
     }
@@ -187,7 +187,8 @@ impl Status {
             let counting = self.master.files(move |files| {
                 let mut counts = StatusCounts::default();
                 for group in Members::read(files).ok()?.all(files, &groups).into_values() {
-                    *counts.of_mut(group.map_or(MinionStatus::Unknown, |it| it.status)) += 1;
+                    *count_mut(&mut counts, group.map_or(MinionStatus::Unknown, |it| it.status)) +=
+                        1;
                 }
                 Some(counts)
             });
@@ -197,7 +198,7 @@ impl Status {
         let Some(mut counts) = counts else { return METRICS.minions.clear() };
         for &status in MinionStatus::VARIANTS {
             let gauge = METRICS.minions.get_or_create(&[("status", <&str>::from(status).into())]);
-            gauge.set(*counts.of_mut(status) as i64);
+            gauge.set(*count_mut(&mut counts, status) as i64);
         }
     }
 }

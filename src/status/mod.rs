@@ -8,7 +8,6 @@ mod changes;
 mod minions;
 mod roster;
 mod run_access;
-mod schemas;
 mod stale;
 mod states;
 #[cfg(test)]
@@ -18,7 +17,8 @@ mod upkeep;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-pub(crate) use schemas::{Change, FleetState, FleetStateDetail, MinionStatusItem, StatusCounts};
+use saltgate_api::changes::Change;
+use saltgate_api::status::{FleetState, FleetStateDetail, MinionStatusItem, StatusCounts};
 
 use crate::model::Jid;
 use crate::model::status::{Micros, RunCall};

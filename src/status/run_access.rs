@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 
-use super::schemas::StateLabel;
+use saltgate_api::status::StateLabel;
+
 use crate::model::status::{RunCall, StateKind, StateText};
 use crate::policy::{Coverage, JobAccess, Viewer, Visibility};
 use crate::salt::MinionData;

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 
+use saltgate_api::status::{FirstMinion, StateLabel, StateMessage};
+
 use super::roster::{Listed, Roster};
 use super::run_access::{RunAccess, RunAccessCache};
-use super::schemas::{FirstMinion, StateLabel, StateMessage};
 use super::{FleetState, FleetStateDetail, Status, timestamp};
 use crate::auth::Principal;
 use crate::fleet::FleetError;

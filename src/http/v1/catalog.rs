@@ -11,7 +11,7 @@ use super::extract::{Caller, Id, Params};
 use super::paging;
 use crate::fleet::{FunctionDoc, FunctionSummary, Permissions};
 use crate::http::{ApiError, AppState};
-use crate::model::JobKind;
+use crate::model::{Family, JobKind};
 use crate::python::Glob;
 
 const LONGEST_PATTERN: usize = 200;
@@ -69,7 +69,7 @@ pub(super) async fn list_functions(
         .fleet
         .function_names(
             &session.principal,
-            params.kind.unwrap_or_default().family(),
+            Family::of(params.kind.unwrap_or_default()),
             Glob::new(pattern),
             paging::from_cursor(params.cursor)?,
             paging::limit(params.limit, 100)?,
@@ -103,7 +103,7 @@ pub(super) async fn get_function(
     Id(name): Id,
     Params(params): Params<KindParams>,
 ) -> Result<Json<FunctionDocs>, ApiError> {
-    let family = params.kind.unwrap_or_default().family();
+    let family = Family::of(params.kind.unwrap_or_default());
     let docs = app.fleet.function_docs(&session.principal, family, name.clone()).await?;
     if docs.is_empty() {
         return Err(ApiError::not_found(

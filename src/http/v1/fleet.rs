@@ -5,20 +5,19 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use utoipa::{IntoParams, ToSchema};
+use saltgate_api::keys::{AcceptRequest, KeyList};
+use saltgate_api::minions::{MinionList, PreviewRequest};
+use saltgate_api::targets::{Target, TargetType};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::job_schemas::{Target, TargetType};
+use super::job_schemas::ParseTarget;
 use super::paging;
 use crate::auth::Session;
 use crate::dispatch::exact_work;
-use crate::fleet::{
-    ExpectedKey, FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Minion, Preview,
-};
+use crate::fleet::{ExpectedKey, FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Preview};
 use crate::http::{ApiError, AppState};
-use crate::model::Map;
 use crate::salt::Presence;
 
 const USUAL_GRAINS: &str = "os,osrelease,saltversion";
@@ -41,13 +40,6 @@ pub(super) struct MinionParams {
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct MinionList {
-    items: Vec<Minion>,
-    #[schema(required)]
-    next_cursor: Option<String>,
 }
 
 /// List minions
@@ -79,22 +71,6 @@ pub(super) async fn list_minions(
     };
     let page = app.fleet.minions(&session.principal, filter).await?;
     Ok(Json(MinionList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(example = json!({"target": "role:web", "target_type": "grain", "function": "test.ping"}))]
-pub(super) struct PreviewRequest {
-    target: Target,
-    /// Unless given, `glob` for text and `list` for a list.
-    target_type: Option<TargetType>,
-    /// Without it there is no verdict, only the minions.
-    function: Option<String>,
-    #[serde(default)]
-    args: Vec<Value>,
-    #[serde(default)]
-    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
-    kwargs: Map,
 }
 
 /// Preview a job
@@ -130,13 +106,6 @@ pub(super) struct KeyParams {
     cursor: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct KeyList {
-    items: Vec<Key>,
-    #[schema(required)]
-    next_cursor: Option<String>,
-}
-
 /// List keys
 ///
 /// By id, with fingerprints. Needs the right to `key.list_all`.
@@ -156,15 +125,6 @@ pub(super) async fn list_keys(
         )
         .await?;
     Ok(Json(KeyList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct AcceptRequest {
-    /// Accept the key only if it has this fingerprint; else 409.
-    fingerprint: Option<String>,
-    /// Accept the key only if it is in this state; else 409.
-    state: Option<KeyStatus>,
 }
 
 async fn change(

@@ -8,13 +8,13 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
+use saltgate_api::jobs::{Job, JobList, JobRequest};
 use serde::Deserialize;
-use serde_json::Value;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
-use super::job_schemas::{Job, JobList, MinionResult, Target, TargetType};
+use super::job_schemas::{ParseTarget, minion_result};
 use super::paging;
 use crate::auth::Principal;
 use crate::dispatch::{Submission, Submitted, ask_for_progress, exact_work};
@@ -22,7 +22,7 @@ use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
 use crate::jobs::{self, JobSummary, ResultFilter};
 use crate::large;
-use crate::model::{Arguments, FunctionCall, Jid, JobKind, Map, MinionCall, Outcome, Source};
+use crate::model::{Arguments, Family, FunctionCall, Jid, MinionCall, Outcome, Source};
 use crate::store::{JobFilter, ResultRow};
 
 const RESULTS_PER_PAGE: u32 = 1000;
@@ -31,35 +31,6 @@ const JOB_BYTES: usize = 1024;
 const RESULT_BYTES: usize = 256;
 /// Long enough for minions to confirm a kill.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(example = json!({"target": "web*", "function": "test.echo", "args": ["hello"], "wait_seconds": 30}))]
-pub(super) struct JobRequest {
-    /// `minion` unless given.
-    #[serde(default)]
-    kind: JobKind,
-    /// Required for a minion job, and refused for the others.
-    target: Option<Target>,
-    /// Unless given, `glob` for text and `list` for a list.
-    target_type: Option<TargetType>,
-    #[schema(min_length = 1)]
-    function: String,
-    /// Passed as they are. Text of the form `name=value` is refused for a minion job, since the
-    /// minion would read it as a keyword: pass it in `kwargs`.
-    #[serde(default)]
-    args: Vec<Value>,
-    #[serde(default)]
-    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
-    kwargs: Map,
-    /// Has each result show its `progress`, by adding `state_events: true` to `kwargs`. Only for
-    /// `state.apply`, `state.highstate`, `state.sls` and `state.test` on minions.
-    #[serde(default)]
-    progress: bool,
-    /// How long to wait for the job to be done before answering. It goes on either way.
-    #[schema(minimum = 0, maximum = 300)]
-    wait_seconds: Option<f64>,
-}
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -132,7 +103,7 @@ pub(super) async fn start_job(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request("jobs", raw);
-    let Submitted { jid, job: live } = match request.into_submission(&app) {
+    let Submitted { jid, job: live } = match submission(request, &app) {
         Ok(submission) => app.dispatch.submit(&who, submission, key).await?,
         // Its node group may have been removed since the first request.
         Err(invalid) => {
@@ -156,27 +127,26 @@ pub(super) async fn start_job(
     ))
 }
 
-impl JobRequest {
-    fn into_submission(self, app: &AppState) -> Result<Submission, ApiError> {
-        let Self { kind, target, target_type, function, args, mut kwargs, progress, .. } = self;
-        if progress {
-            ask_for_progress(kind, &function, &args, &mut kwargs)?;
+fn submission(request: JobRequest, app: &AppState) -> Result<Submission, ApiError> {
+    let JobRequest { kind, target, target_type, function, args, mut kwargs, progress, .. } =
+        request;
+    if progress {
+        ask_for_progress(kind, &function, &args, &mut kwargs)?;
+    }
+    match (Family::of(kind), target) {
+        (None, Some(target)) => {
+            let target = target.parse(target_type, app)?;
+            let work = exact_work(&function, args, kwargs)?;
+            Ok(Submission::Minions(MinionCall::new(target, work).into()))
         }
-        match (kind.family(), target) {
-            (None, Some(target)) => {
-                let target = target.parse(target_type, app)?;
-                let work = exact_work(&function, args, kwargs)?;
-                Ok(Submission::Minions(MinionCall::new(target, work).into()))
-            }
-            (Some(family), None) if target_type.is_none() => {
-                let arguments = Arguments { positional: args, keywords: kwargs };
-                Ok(Submission::Function(FunctionCall { family, function, arguments }))
-            }
-            (None, None) => Err(ApiError::invalid_field("missing field `target`")),
-            (Some(_), _) => Err(ApiError::invalid_field(
-                "a runner or wheel call takes no `target` or `target_type`",
-            )),
+        (Some(family), None) if target_type.is_none() => {
+            let arguments = Arguments { positional: args, keywords: kwargs };
+            Ok(Submission::Function(FunctionCall { family, function, arguments }))
         }
+        (None, None) => Err(ApiError::invalid_field("missing field `target`")),
+        (Some(_), _) => Err(ApiError::invalid_field(
+            "a runner or wheel call takes no `target` or `target_type`",
+        )),
     }
 }
 
@@ -239,7 +209,7 @@ async fn view(
     let progress = app.history.progress(&job, &page.items).await?;
     let body = large::work_on(bytes, || {
         let results = page.items.into_iter().zip(progress);
-        let results = results.map(|(row, it)| MinionResult::new(row, it, &job)).collect();
+        let results = results.map(|(row, it)| minion_result(row, it, &job)).collect();
         let job = Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) };
         let mut body = Vec::with_capacity(bytes + JOB_BYTES);
         serde_json::to_writer(&mut body, &job).map(|()| body)

@@ -3,38 +3,11 @@
 use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
-use serde::Serialize;
+pub(in crate::http) use saltgate_api::problem::Problem;
 use serde_json::json;
-use utoipa::ToSchema;
 
 use crate::http::ApiError;
 use crate::model::Origin;
-
-/// An error, as RFC 9457 describes it.
-#[derive(Serialize, ToSchema)]
-pub(in crate::http) struct Problem {
-    #[schema(example = "about:blank")]
-    r#type: &'static str,
-    #[schema(example = "Unprocessable Entity")]
-    title: &'static str,
-    #[schema(example = 422)]
-    status: u16,
-    /// Stable, for programs: `bad_request`, `invalid_field`, `invalid_target`, `no_minions`,
-    /// `unknown_function`, `unauthenticated`, `forbidden`, `client_disabled`, `not_found`,
-    /// `conflict`, `idempotency_mismatch`, `master_unavailable`, `timeout` and others.
-    #[schema(example = "no_minions")]
-    code: &'static str,
-    /// The cause, for people.
-    #[schema(example = "the target matches no minion, so nothing was sent")]
-    detail: String,
-    /// Set where a job was sent, and may still run.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
-    jid: Option<String>,
-    /// As in `X-Request-Id`, the log and the audit trail.
-    #[schema(example = "5f0c1d7e9ab34c21")]
-    request_id: String,
-}
 
 /// Rewrites an error of any layer, keeping its headers.
 pub(in crate::http) fn as_problem(response: Response, from: &Origin) -> Response {
@@ -48,10 +21,10 @@ pub(in crate::http) fn as_problem(response: Response, from: &Origin) -> Response
     let is_unprocessable = matches!(error.code, "invalid_target" | "unknown_function");
     parts.status = if is_unprocessable { StatusCode::UNPROCESSABLE_ENTITY } else { error.status };
     let problem = Problem {
-        r#type: "about:blank",
-        title: parts.status.canonical_reason().unwrap_or_default(),
+        r#type: "about:blank".into(),
+        title: parts.status.canonical_reason().unwrap_or_default().into(),
         status: parts.status.as_u16(),
-        code: error.code,
+        code: error.code.into(),
         detail: error.message,
         jid: error.jid.map(|jid| jid.to_string()),
         request_id: from.request_id().unwrap_or_default().into(),

@@ -7,115 +7,24 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
+use saltgate_api::rollouts::{Rollout, RolloutList, RolloutRequest, RolloutResult, RolloutSummary};
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
-use super::job_schemas::{Call, Target, TargetType};
+use super::job_schemas::ParseTarget;
 use super::paging;
 use crate::auth::Principal;
 use crate::dispatch::exact_work;
 use crate::http::{ApiError, AppState};
-use crate::model::{Counts, Map, MinionCall, Outcome, RolloutState};
+use crate::model::{MinionCall, RolloutState};
 use crate::rollouts::{self, RolloutPlan, outcome_of};
 use crate::store::timestamp;
 
 const LONGEST_WAIT: f64 = 7.0 * 86_400.0;
 const MINIONS_PER_PAGE: u32 = 1000;
-
-/// A count, or a share such as `25%`, which is rounded down but is at least one.
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a count, or a share such as \"25%\"")]
-enum BatchSize {
-    Count(u32),
-    Share(String),
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(example = json!({"target": "web*", "function": "state.apply", "batch_size": "25%", "max_failures": 1}))]
-pub(super) struct RolloutRequest {
-    target: Target,
-    /// Unless given, `glob` for text and `list` for a list.
-    target_type: Option<TargetType>,
-    #[schema(min_length = 1)]
-    function: String,
-    #[serde(default)]
-    args: Vec<Value>,
-    #[serde(default)]
-    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
-    kwargs: Map,
-    batch_size: BatchSize,
-    /// The pause after each batch.
-    #[serde(default)]
-    #[schema(minimum = 0, maximum = 604_800)]
-    batch_wait_seconds: f64,
-    /// It halts once more minions than this have failed or stayed silent; 0 unless given.
-    #[serde(default)]
-    max_failures: u32,
-    /// How long to wait for the rollout to stop running before answering. It goes on either way.
-    #[schema(minimum = 0, maximum = 300)]
-    wait_seconds: Option<f64>,
-}
-
-/// A rollout without its minions.
-#[derive(Serialize, ToSchema)]
-pub(super) struct RolloutSummary {
-    #[schema(example = "r20261224210243142170")]
-    id: String,
-    state: RolloutState,
-    /// Why it is paused, halted or cancelled; or, while it is running, what keeps it from going on.
-    #[schema(required)]
-    reason: Option<String>,
-    #[serde(flatten)]
-    call: Call,
-    /// In minions.
-    batch_size: i64,
-    batch_wait_seconds: f64,
-    max_failures: i64,
-    user: String,
-    eauth: String,
-    #[schema(value_type = String, format = DateTime)]
-    started_at: Timestamp,
-    /// How many minions have each outcome. Those not yet sent the job are `pending`.
-    #[schema(value_type = std::collections::BTreeMap<String, u64>, example = json!({"succeeded": 2, "pending": 6}))]
-    counts: Counts,
-    /// Minions whose batch was recorded, but of whose publish nothing is known. They count as
-    /// `failed`, may have run the job, and are not sent it again.
-    unconfirmed: Vec<String>,
-}
-
-/// A rollout with one page of its minions.
-#[derive(Serialize, ToSchema)]
-pub(super) struct Rollout {
-    #[serde(flatten)]
-    summary: RolloutSummary,
-    results: Vec<RolloutResult>,
-    #[schema(required)]
-    next_cursor: Option<String>,
-}
-
-/// One minion of a rollout. Its return is in the job of its batch.
-#[derive(Serialize, ToSchema)]
-struct RolloutResult {
-    minion: String,
-    outcome: Outcome,
-    #[schema(required)]
-    reason: Option<String>,
-    /// Its batch's job; null until that is sent.
-    #[schema(required)]
-    jid: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct RolloutList {
-    items: Vec<RolloutSummary>,
-    #[schema(required)]
-    next_cursor: Option<String>,
-}
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

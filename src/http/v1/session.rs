@@ -7,10 +7,9 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
+use saltgate_api::session::{Login, LoginRequest, Session};
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
 
 use super::extract::{Body, Caller, Nothing, Params};
 use crate::auth::{self, AuthError};
@@ -18,51 +17,6 @@ use crate::http::peer::Peer;
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
 use crate::model::Map;
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(example = json!({"username": "ann", "password": "secret"}))]
-pub(super) struct LoginRequest {
-    username: String,
-    #[schema(format = Password)]
-    password: Option<String>,
-    /// For a back end that takes a token of its own in place of a password.
-    #[schema(format = Password)]
-    token: Option<String>,
-    /// The back end in `external_auth`; `pam` unless given.
-    eauth: Option<String>,
-    /// How long the session lasts. It counts only under `token_expire_user_override`.
-    expires_in_seconds: Option<u32>,
-}
-
-/// Who you are, and what you may do.
-#[derive(Serialize, ToSchema)]
-pub(super) struct Session {
-    #[schema(example = "ann")]
-    user: String,
-    #[schema(example = "pam")]
-    eauth: String,
-    groups: Vec<String>,
-    /// Your rules from `external_auth`, as they are written. With an API key that has rules of its
-    /// own, what both allow. Null where the master decides.
-    #[schema(required, example = json!([{"web*": ["test.*"]}]))]
-    rules: Option<Vec<Value>>,
-    /// `.*` on every minion, `@runner` and `@wheel`, all without conditions.
-    full_rights: bool,
-    /// The id of the API key that stands for you.
-    #[schema(required)]
-    api_key: Option<String>,
-    #[schema(value_type = String, format = DateTime)]
-    expires_at: Timestamp,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Login {
-    /// Send it as `Authorization: Bearer`. It works on salt-api's routes too.
-    token: String,
-    #[serde(flatten)]
-    session: Session,
-}
 
 fn describe(app: &AppState, session: &auth::Session) -> Session {
     let who = &session.principal;

@@ -8,9 +8,10 @@ use axum::http::{HeaderMap, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect};
 use cookie::time::Duration;
 use cookie::{Cookie, SameSite};
+use saltgate_api::session::{IdentityProvider, LoginMethods};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::extract::{Id, Nothing, Params};
 use crate::auth::AuthError;
@@ -20,22 +21,6 @@ use crate::http::{ApiError, AppState};
 
 const SEED_COOKIE: &str = "saltgate_oidc";
 const TIME_TO_SIGN_ON: Duration = Duration::minutes(10);
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct LoginMethods {
-    /// The back ends that take a password.
-    #[schema(example = json!(["pam"]))]
-    eauth: Vec<String>,
-    oidc: Vec<IdentityProvider>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct IdentityProvider {
-    /// For `/api/v1/oidc/{name}/login`.
-    name: String,
-    /// For a button.
-    label: String,
-}
 
 /// List the ways to log in
 #[utoipa::path(get, path = "/login-methods", tag = "session", security(()), responses((status = OK, body = LoginMethods, description = "What a login page can offer")))]

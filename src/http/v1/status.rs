@@ -5,16 +5,20 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use saltgate_api::changes::ChangeList;
+use saltgate_api::status::{
+    FleetStateDetail, FleetStateList, MinionStatusItem, MinionStatusList, StatusCounts,
+};
+use saltgate_api::targets::{Target, TargetType};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::extract::{Caller, Id, Nothing, Params};
-use super::job_schemas::{Target, TargetType};
+use super::job_schemas::ParseTarget;
 use super::paging;
 use crate::http::{ApiError, AppState};
 use crate::model;
 use crate::model::status::{MinionStatus, StateStatus};
-use crate::status::{Change, FleetState, FleetStateDetail, MinionStatusItem, StatusCounts};
 use crate::store::{ChangeFilter, ChangeKey};
 
 fn parse_target(
@@ -42,13 +46,6 @@ pub(super) struct MinionStatusParams {
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct MinionStatusList {
-    items: Vec<MinionStatusItem>,
-    #[schema(required)]
-    next_cursor: Option<String>,
 }
 
 /// List minions by status
@@ -125,13 +122,6 @@ pub(super) struct StateParams {
     cursor: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct FleetStateList {
-    items: Vec<FleetState>,
-    #[schema(required)]
-    next_cursor: Option<String>,
-}
-
 /// List failing and drifting states
 ///
 /// Failures first, causes before the states that require them, and then those on most minions.
@@ -190,13 +180,6 @@ pub(super) struct ChangeParams {
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct ChangeList {
-    items: Vec<Change>,
-    #[schema(required)]
-    next_cursor: Option<String>,
 }
 
 /// List changes

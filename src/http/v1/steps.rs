@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
+use saltgate_api::jobs::Summary;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::extract::{Caller, Id};
-use super::job_schemas::Summary;
 use super::jobs::{parse_jid, summary_as_stored};
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};

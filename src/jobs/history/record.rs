@@ -3,17 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+pub(crate) use saltgate_api::events::{DoneEventData, OutcomeEventData};
 use serde_json::json;
 use tokio::time::sleep;
-use utoipa::ToSchema;
 
 use super::secrets::StoredJob;
 use crate::events::{OWN_TAGS, done_tag};
 use crate::jobs::tracker::job::Changes;
 use crate::jobs::{Job, Jobs, LiveJobGuard, MinionResult};
 use crate::metrics::METRICS;
-use crate::model::{Counts, Jid, Outcome};
+use crate::model::Jid;
 use crate::store::{JobRow, ResultRow, Saved, StoreError};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -21,26 +20,6 @@ const RETRY: Duration = Duration::from_secs(1);
 const BATCH_BYTES: usize = 2 << 20;
 const BATCH_RESULTS: usize = 2000;
 pub(in crate::jobs) const CONCURRENT_SAVES: usize = 4;
-
-/// The data of `saltgate/job/<jid>/outcome/<minion>`. The value itself is in Salt's `ret` event.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct OutcomeEventData {
-    jid: String,
-    minion: String,
-    outcome: Outcome,
-    reason: Option<String>,
-    retcode: Option<i64>,
-}
-
-/// The data of `saltgate/job/<jid>/done`. One who sees only part of the job gets only the jid.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct DoneEventData {
-    pub jid: String,
-    #[schema(value_type = BTreeMap<String, u64>, required = false)]
-    pub counts: Counts,
-    #[schema(required = false)]
-    pub warnings: Vec<String>,
-}
 
 impl MinionResult {
     pub(in crate::jobs) fn to_row(&self, minion: &str, with_return: bool) -> ResultRow {

@@ -24,7 +24,9 @@ pub(crate) use view::{SeenStep, SeenSteps};
 use super::{Job, Jobs};
 use crate::audit::{Action, Entry};
 use crate::events::{OWN_TAGS, OwnerLookup};
-use crate::model::{Actor, FunctionCall, Jid, JobKind, LinkEvidence, Origin, Owner, ParentLink};
+use crate::model::{
+    Actor, Family, FunctionCall, Jid, JobKind, LinkEvidence, Origin, Owner, ParentLink,
+};
 use crate::store::{JobRow, StoreError};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -149,7 +151,7 @@ impl Jobs {
         let actor = Actor { identity, api_key, origin: Origin::default() };
         let entry = Entry::new(Action::Call, &actor).with_jid(jid);
         let Ok(spec) = row.spec() else { return entry };
-        if let Some(family) = spec.kind.family() {
+        if let Some(family) = Family::of(spec.kind) {
             let (function, arguments) = (spec.function_name(), spec.arguments());
             return entry.function(&FunctionCall { family, function, arguments });
         }

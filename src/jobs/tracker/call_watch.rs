@@ -54,7 +54,7 @@ fn watched(job: &Job) -> Option<WatchedCall> {
     let spec = job.spec.as_ref()?;
     Some(WatchedCall {
         jid: job.jid.clone(),
-        family: spec.kind.family()?,
+        family: Family::of(spec.kind)?,
         function: spec.function_name(),
         user: spec.user.clone(),
         arguments: spec.has_arguments().then(|| spec.arguments()),

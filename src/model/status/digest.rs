@@ -1,8 +1,8 @@
 //! What status needs of a state run's return. It is small whatever the minion sent.
 
+pub(super) use saltgate_api::status::StateKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
 
 use super::verdict::StateSet;
 use super::{StateKey, clip, short_digest};
@@ -25,18 +25,6 @@ const SHORT_BYTES: usize = 60;
 const MOCKED: &str = "Not called, mocked";
 const TOP_FILE_ERROR: &str = "Unable to render top file";
 const BY_REQUISITE: &str = "One or more requisite failed";
-
-/// What an entry among a minion's states stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum StateKind {
-    #[default]
-    State,
-    /// The states did not render. `id` names what was to be run.
-    RenderError,
-    /// States of which nothing more is known, since they were too many or their return is gone.
-    Unlisted,
-}
 
 /// All that is quoted from one state's result. It is deleted along with the return.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -15,78 +15,16 @@ mod tests;
 mod verdict;
 
 pub(crate) use assessment::{Assessment, Finding};
-pub(crate) use digest::{NotableState, StateDigest, StateKind, StateText};
+pub(crate) use digest::{NotableState, StateDigest, StateText};
 pub(crate) use report::{Returns, RunReport, runs_states};
 pub(crate) use run_call::RunCall;
 pub(crate) use run_log::{Run, prune};
-use serde::{Deserialize, Serialize};
-use strum::{EnumString, IntoStaticStr, VariantArray};
-use utoipa::ToSchema;
+pub(crate) use saltgate_api::status::{MinionStatus, StateKind, StateStatus};
 pub(crate) use verdict::{StateSet, Verdict};
 
 /// A time or a length of time in microseconds, which is how exact a jid is.
 pub(crate) type Micros = i64;
 pub(crate) const SECOND: Micros = 1_000_000;
-
-/// The worst that is known of a minion, from worst to best.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum MinionStatus {
-    /// A state failed, or its states did not render.
-    Failed,
-    /// It used to run highstates regularly, and has missed several.
-    Stale,
-    /// A dry run would change something.
-    Drifted,
-    /// The last real run changed something.
-    Changed,
-    /// The last real run changed nothing.
-    Clean,
-    /// No state run was seen.
-    Unknown,
-}
-
-/// What is the matter with one state on one minion.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    EnumString,
-    IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum StateStatus {
-    Failed,
-    /// A dry run would change it.
-    Drifted,
-    /// It changes something on every run.
-    Changed,
-}
 
 /// Names a state by its module and id. Its name and function are left out, since mending a state
 /// often changes them.

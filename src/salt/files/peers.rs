@@ -4,21 +4,10 @@ use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+pub(crate) use saltgate_api::minions::Presence;
 
 use crate::config::Data;
 use crate::salt::MasterFiles;
-
-/// Whether the master has a connection from one of the minion's cached addresses. It is a guess:
-/// NAT hides a connection, and minions that share an address stand in for one another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Presence {
-    Connected,
-    Disconnected,
-    Unknown,
-}
 
 /// The addresses connected to the master at one moment; `None` where they cannot be seen.
 pub(crate) struct Peers(Option<HashSet<IpAddr>>);

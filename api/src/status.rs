@@ -1,16 +1,85 @@
-//! The status as `/api/v1` shows it.
+//! The fleet's status.
 
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-use crate::model::Source;
-use crate::model::status::{MinionStatus, StateKind, StateStatus};
+/// The worst that is known of a minion, from worst to best.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum MinionStatus {
+    /// A state failed, or its states did not render.
+    Failed,
+    /// It used to run highstates regularly, and has missed several.
+    Stale,
+    /// A dry run would change something.
+    Drifted,
+    /// The last real run changed something.
+    Changed,
+    /// The last real run changed nothing.
+    Clean,
+    /// No state run was seen.
+    Unknown,
+}
+
+/// What is the matter with one state on one minion.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    EnumString,
+    IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum StateStatus {
+    Failed,
+    /// A dry run would change it.
+    Drifted,
+    /// It changes something on every run.
+    Changed,
+}
+
+/// What an entry among a minion's states stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StateKind {
+    #[default]
+    State,
+    /// The states did not render. `id` names what was to be run.
+    RenderError,
+    /// States of which nothing more is known, since they were too many or their return is gone.
+    Unlisted,
+}
 
 /// Which state it is. All but `kind` is null where the run's return is not stored.
-#[derive(Clone, Default, Serialize, ToSchema)]
-pub(crate) struct StateLabel {
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct StateLabel {
     pub kind: StateKind,
     #[schema(required, example = "file.managed")]
     pub function: Option<String>,
@@ -27,8 +96,8 @@ pub(crate) struct StateLabel {
 }
 
 /// A state that fails or drifts on one minion.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct MinionState {
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MinionState {
     /// For `GET /status/states/{key}`.
     pub key: String,
     #[serde(flatten)]
@@ -44,8 +113,8 @@ pub(crate) struct MinionState {
     pub changes_every_run: bool,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(crate) struct MinionStatusItem {
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MinionStatusItem {
     #[schema(example = "web1")]
     pub minion: String,
     pub status: MinionStatus,
@@ -72,8 +141,8 @@ pub(crate) struct MinionStatusItem {
 }
 
 /// How many of the minions that you see have each status.
-#[derive(Debug, Default, PartialEq, Serialize, ToSchema)]
-pub(crate) struct StatusCounts {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StatusCounts {
     pub total: u64,
     pub failed: u64,
     pub stale: u64,
@@ -88,8 +157,8 @@ pub(crate) struct StatusCounts {
 }
 
 /// One state across the fleet. Its name and comment are those on the minion that has had it longest.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct FleetState {
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FleetState {
     #[schema(example = "failed-5f1c0e7a9b3d2c41")]
     pub key: String,
     pub status: StateStatus,
@@ -106,8 +175,8 @@ pub(crate) struct FleetState {
 }
 
 /// The minion that has had a state's trouble longest.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct FirstMinion {
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FirstMinion {
     pub minion: String,
     /// The first run that showed it, and the last before that in which the state did not fail. Null
     /// if there is none that you may see.
@@ -120,8 +189,8 @@ pub(crate) struct FirstMinion {
 }
 
 /// The minions on which a state has the same comment.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct StateMessage {
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StateMessage {
     #[schema(required)]
     pub comment: Option<String>,
     /// By id.
@@ -132,8 +201,8 @@ pub(crate) struct StateMessage {
     pub jid: String,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(crate) struct FleetStateDetail {
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FleetStateDetail {
     #[serde(flatten)]
     pub state: FleetState,
     pub first: FirstMinion,
@@ -143,38 +212,16 @@ pub(crate) struct FleetStateDetail {
     pub messages: Vec<StateMessage>,
 }
 
-/// Who or what started a run.
-#[derive(Clone, Serialize, ToSchema)]
-pub(crate) struct StartedBy {
-    #[schema(example = "state.apply")]
-    pub function: String,
-    pub source: Source,
-    /// Empty for a run that the minion started.
-    pub user: String,
-    /// The name of the minion's schedule.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MinionStatusList {
+    pub items: Vec<MinionStatusItem>,
     #[schema(required)]
-    pub schedule: Option<String>,
+    pub next_cursor: Option<String>,
 }
 
-/// A state that changed something on one minion.
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Change {
-    pub minion: String,
-    /// The time of its run.
-    #[schema(value_type = String, format = DateTime)]
-    pub time: Timestamp,
-    pub jid: String,
-    pub started_by: StartedBy,
-    #[serde(flatten)]
-    pub label: StateLabel,
-    /// The state failed, though it changed something.
-    pub failed: bool,
-    /// As Salt reported them. Null if they are hidden, or the run's return is not stored.
-    pub changes: Value,
-    /// You may not see the run's return.
-    pub changes_hidden: bool,
-    /// They were cut to about 8 kB. The job has them whole.
-    pub changes_truncated: bool,
-    /// On this minion, the state changed in each of the last three real runs.
-    pub changes_every_run: bool,
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FleetStateList {
+    pub items: Vec<FleetState>,
+    #[schema(required)]
+    pub next_cursor: Option<String>,
 }

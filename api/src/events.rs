@@ -1,0 +1,46 @@
+//! The data of the gateway's own events.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::results::{Counts, Outcome, Progress};
+use crate::rollouts::RolloutState;
+
+/// The data of `saltgate/job/<jid>/outcome/<minion>`. The value itself is in Salt's `ret` event.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct OutcomeEventData {
+    pub jid: String,
+    pub minion: String,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    pub retcode: Option<i64>,
+}
+
+/// The data of `saltgate/job/<jid>/done`. One who sees only part of the job gets only the jid.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DoneEventData {
+    pub jid: String,
+    #[schema(value_type = std::collections::BTreeMap<String, u64>, required = false)]
+    pub counts: Counts,
+    #[schema(required = false)]
+    pub warnings: Vec<String>,
+}
+
+/// The data of `saltgate/job/<jid>/progress/<minion>`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProgressEventData {
+    pub jid: String,
+    pub minion: String,
+    #[serde(flatten)]
+    pub progress: Progress,
+}
+
+/// The data of `saltgate/rollout/<id>/state`, and of `saltgate/rollout/<id>/batch`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RolloutEventData {
+    pub id: String,
+    pub state: RolloutState,
+    pub reason: Option<String>,
+    /// For a batch, its job.
+    pub jid: Option<String>,
+}

@@ -1,0 +1,78 @@
+//! The list of minions, and previews of a target.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::Map;
+use crate::keys::KeyStatus;
+use crate::targets::{Target, TargetType};
+
+/// Whether the master has a connection from one of the minion's cached addresses. It is a guess:
+/// NAT hides a connection, and minions that share an address stand in for one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    Connected,
+    Disconnected,
+    Unknown,
+}
+
+/// A minion as the master's files have it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Minion {
+    #[schema(example = "web1")]
+    pub id: String,
+    pub key_state: KeyStatus,
+    pub presence: Presence,
+    /// The start of the newest job that it returned, or its last pillar refresh if that is later.
+    #[schema(value_type = Option<String>, format = DateTime, required)]
+    pub last_seen: Option<Timestamp>,
+    /// The chosen grains. Empty if none are cached, or if you may not call `grains.items` there.
+    #[schema(value_type = std::collections::BTreeMap<String, Value>, example = json!({"os": "Debian"}))]
+    pub grains: Map,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MinionList {
+    pub items: Vec<Minion>,
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"target": "role:web", "target_type": "grain", "function": "test.ping"}))]
+pub struct PreviewRequest {
+    pub target: Target,
+    /// Unless given, `glob` for text and `list` for a list.
+    pub target_type: Option<TargetType>,
+    /// Without it there is no verdict, only the minions.
+    pub function: Option<String>,
+    #[serde(default)]
+    pub args: Vec<Value>,
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    pub kwargs: Map,
+}
+
+/// A forecast from the master's files. Its lists are cut to the minions that you may target.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Preview {
+    /// The minions that match, by their ids and cached data.
+    #[schema(example = json!(["web1", "web2"]))]
+    pub minions: Vec<String>,
+    /// Minions that may match: their data is not cached, or you may not read it.
+    pub undecided: Vec<String>,
+    /// Null without a `function`, where only the master can decide, and where data that you may
+    /// not read would.
+    #[schema(required)]
+    pub allowed: Option<bool>,
+    /// Why it is refused, or why there is no verdict.
+    #[schema(required)]
+    pub reason: Option<String>,
+    /// The rules of `external_auth` that allow it, as they are written.
+    #[schema(example = json!([{"web*": ["test.*"]}]))]
+    pub rules: Vec<Value>,
+}
