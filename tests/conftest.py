@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from lab import DEFAULT_RELEASE, RELEASES, Api, Gateway, Lab, wait_until
+from lab.browser import Console, chromium
 from lab.leaks import leaks_in, records
 from lab.shortcuts import take_shortcuts
 
@@ -321,3 +322,24 @@ def write_sls(lab, mark):
     yield write
     for path in lab.file_root.glob(f"{mark}*.sls"):
         path.unlink()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium(prefer_shell=True) as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_console(browser):
+    """Each tab fails its test if a script throws, breaks the policy or asks another host."""
+    consoles = []
+
+    def open_at(gateway, prefix=""):
+        consoles.append(Console.open(browser, gateway.url + prefix))
+        return consoles[-1]
+
+    yield open_at
+    for console in consoles:
+        console.close()
+    assert [fault for console in consoles for fault in console.faults] == []

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lab import PASSWORD, Api, crowd, refusal, results, wait_until
-from lab.browser import PHONE, Console, chromium
+from lab.browser import PHONE
 from lab.oidc import Provider
 from lab.settings import FULL_RIGHTS, IMPATIENT, PATIENT
 from lab.shop import MISSING_CERTIFICATE, end_migration, give_own_srv, stock_shop
@@ -43,27 +43,6 @@ def gateway(lab):
 @pytest.fixture(scope="module")
 def api(gateway):
     return Api(gateway.login())
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(prefer_shell=True) as browser:
-        yield browser
-
-
-@pytest.fixture
-def open_console(browser):
-    """Each tab fails its test if a script throws, breaks the policy or asks another host."""
-    consoles = []
-
-    def open_at(gateway, prefix=""):
-        consoles.append(Console.open(browser, gateway.url + prefix))
-        return consoles[-1]
-
-    yield open_at
-    for console in consoles:
-        console.close()
-    assert [fault for console in consoles for fault in console.faults] == []
 
 
 @pytest.fixture
