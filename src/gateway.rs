@@ -18,6 +18,7 @@ use crate::functions::{Functions, workers};
 use crate::jobs::{History, Jobs, Owners};
 use crate::notify::{self, Notifier};
 use crate::policy::Policy;
+use crate::relay::Relay;
 use crate::rollouts::Rollouts;
 use crate::salt::{BusEvent, BusItem, Master, Release};
 use crate::status::Status;
@@ -39,6 +40,8 @@ pub(crate) struct Gateway {
     pub events: Arc<Events>,
     pub history: History,
     pub dispatch: Arc<Dispatch>,
+    #[allow(dead_code, reason = "its users are being added")]
+    pub relay: Arc<Relay>,
     pub fleet: Arc<Fleet>,
     pub status: Arc<Status>,
     pub rollouts: Arc<Rollouts>,
@@ -58,12 +61,19 @@ impl Gateway {
     pub async fn start(master: Master) -> Result<Arc<Self>, StoreError> {
         let config = master.config();
         let store = Store::open(&config.own.state_dir, config.own.database.as_ref()).await?;
+        Self::start_on(master, store).await
+    }
+
+    pub async fn start_on(master: Master, store: Store) -> Result<Arc<Self>, StoreError> {
         let tasks = Tasks::default();
         let supervisor = Supervisor::default();
         let master = Arc::new(master);
-        let store = store.for_master(master.name().await);
+        let name = master.name().await;
+        let store = store.for_master(name.clone());
         let audit = Arc::new(Audit::new(master.live_config(), store.clone(), &supervisor));
         let auth = Arc::new(Auth::new(master.clone(), store.clone(), audit.clone()));
+        let relay = Relay::new(name, store.clone(), auth.clone(), audit.clone(), tasks.clone());
+        let relay = Arc::new(relay);
         let policy = Arc::new(Policy::new(master.clone(), store.clone(), audit.clone()));
         let owners = Arc::new(Owners::load(store.clone()).await?);
         let events = Arc::new(Events::new(master.clone(), store.clone(), owners.clone()).await?);
@@ -132,6 +142,7 @@ impl Gateway {
             functions,
             notifier,
             dispatch,
+            relay,
             fleet,
             status,
             rollouts,
@@ -168,6 +179,9 @@ impl Gateway {
         supervisor.spawn_forever("status upkeep", self.status.clone().keep_tidy());
         supervisor.spawn_forever("status build", self.status.clone().keep_built());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
+        supervisor.spawn_finite("database prompts", self.store.clone().listen_for_prompts());
+        let requests = self.relay.clone().run(|| true, || true, self.closing.clone());
+        supervisor.spawn_finite("other masters' requests", requests);
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());
     }
 

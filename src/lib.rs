@@ -28,6 +28,9 @@ mod events;
 
 mod policy;
 
+#[allow(dead_code, unused_imports, reason = "its users are being added")]
+mod relay;
+
 mod auth;
 
 mod audit;

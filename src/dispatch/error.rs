@@ -4,6 +4,7 @@ use crate::functions::FunctionError;
 use crate::jobs::JobError;
 use crate::model::Jid;
 use crate::policy::Refusal;
+use crate::relay::{ErrorKind, RemoteError};
 use crate::salt::{CommandError, RequestError};
 use crate::store::StoreError;
 
@@ -59,6 +60,9 @@ pub(crate) enum Cause {
     Function(#[from] FunctionError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// Another master's gateway refused it, failed, or did not answer.
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
 }
 
 impl<T: Into<Cause>> From<T> for DispatchError {
@@ -93,11 +97,59 @@ impl HasDelivery for DispatchError {
             Cause::Refusal(refusal) => of_refusal(refusal),
             Cause::Job(error) => of_job(error),
             Cause::Function(error) => of_function(error),
+            Cause::Remote(error) => match error.kind {
+                ErrorKind::Unavailable => Delivery::NotSent,
+                ErrorKind::Unknown => {
+                    Delivery::MaybeSent(error.jid.as_deref().and_then(Jid::parse))
+                }
+                _ => Delivery::Refused,
+            },
         }
     }
 
     fn has_lost_its_key(&self) -> bool {
         matches!(self.store_error(), Some(StoreError::KeyTakenOver))
+    }
+}
+
+impl From<DispatchError> for RemoteError {
+    fn from(error: DispatchError) -> Self {
+        let kind = match (error.delivery(), &*error.0) {
+            (_, Cause::Remote(error)) => return error.clone(),
+            (Delivery::MaybeSent(jid), _) => {
+                let jid = jid.map(|jid| jid.to_string());
+                return Self { jid, ..Self::new(ErrorKind::Unknown, error) };
+            }
+            (Delivery::NotSent, _) => match error.store_error() {
+                Some(cause) => return Self::of_store(cause),
+                None => ErrorKind::Unavailable,
+            },
+            (_, Cause::NoMinions) => ErrorKind::NoMinions,
+            (_, Cause::CannotCancel(_)) => ErrorKind::Conflict,
+            (
+                _,
+                Cause::Refusal(Refusal::Denied(_) | Refusal::ClientDisabled(_))
+                | Cause::Job(JobError::Master(CommandError::Denied))
+                | Cause::Function(
+                    FunctionError::Refused(Refusal::Denied(_) | Refusal::ClientDisabled(_))
+                    | FunctionError::Master(CommandError::Denied),
+                ),
+            ) => ErrorKind::Forbidden,
+            (Delivery::Refused, _) => ErrorKind::Invalid,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Refusal> for RemoteError {
+    fn from(error: Refusal) -> Self {
+        DispatchError::from(error).into()
+    }
+}
+
+impl From<JobError> for RemoteError {
+    fn from(error: JobError) -> Self {
+        DispatchError::from(error).into()
     }
 }
 

@@ -22,6 +22,7 @@ use crate::functions::FunctionError;
 use crate::jobs::{JobError, Jobs};
 use crate::model::Target;
 use crate::policy::{Policy, Refusal};
+use crate::relay::{ErrorKind, RemoteError};
 use crate::salt::{CacheError, DataFields, ExternalData, Master, Moved, Source};
 use crate::store::{Store, StoreError};
 
@@ -58,6 +59,24 @@ pub(crate) enum FleetError {
 impl From<Moved> for FleetError {
     fn from(Moved(setting): Moved) -> Self {
         Self::Moved(setting)
+    }
+}
+
+impl From<FleetError> for RemoteError {
+    fn from(error: FleetError) -> Self {
+        match error {
+            FleetError::Moved(_) | FleetError::NoMinionData | FleetError::Conflict(_) => {
+                Self::new(ErrorKind::Conflict, error)
+            }
+            FleetError::Cache(_) => Self::unavailable(error),
+            FleetError::UnknownKey => Self::new(ErrorKind::NotFound, error),
+            FleetError::Refused(error) => error.into(),
+            FleetError::Dispatch(error) => error.into(),
+            FleetError::Function(error) => DispatchError::from(error).into(),
+            FleetError::Job(error) => error.into(),
+            FleetError::Files(error) => error.into(),
+            FleetError::Store(error) => error.into(),
+        }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::jobs::JobError;
 use crate::metrics::METRICS;
 use crate::model::{Jid, Returned, TargetError};
 use crate::policy::Refusal;
+use crate::relay::{ErrorKind, RemoteError};
 use crate::rollouts::RolloutError;
 use crate::salt::{CommandError, OverBudget, RequestError};
 use crate::store::StoreError;
@@ -303,6 +304,21 @@ impl From<DispatchError> for ApiError {
             Cause::Job(error) => error.into(),
             Cause::Function(error) => error.into(),
             Cause::Store(error) => error.into(),
+            Cause::Remote(error) => error.into(),
+        }
+    }
+}
+
+impl From<RemoteError> for ApiError {
+    fn from(error: RemoteError) -> Self {
+        match error.kind {
+            ErrorKind::Forbidden => Self::new(StatusCode::FORBIDDEN, FORBIDDEN, error),
+            ErrorKind::Invalid => Self::invalid_field(error),
+            ErrorKind::NotFound => Self::not_found(error),
+            ErrorKind::Conflict => Self::conflict(error),
+            ErrorKind::NoMinions => Self { message: error.message, ..Self::no_minions() },
+            ErrorKind::Unavailable => Self::unavailable("master_unavailable", error),
+            ErrorKind::Unknown => Self::timeout(&error, error.jid.as_deref().and_then(Jid::parse)),
         }
     }
 }

@@ -65,6 +65,11 @@ impl Origin {
         Self(Facts { request: Some((id, address)), trace, ..Facts::default() }.into())
     }
 
+    /// For a request that a gateway beside another master took, with its id and address there.
+    pub fn relayed(request: Option<(String, IpAddr)>, trace: Option<TraceContext>) -> Self {
+        Self(Facts { request, trace, ..Facts::default() }.into())
+    }
+
     pub fn request_id(&self) -> Option<&str> {
         self.0.request.as_ref().map(|(id, _)| id.as_str())
     }

@@ -1,11 +1,12 @@
 //! A caller's W3C trace context, which Salt 3008 continues if its `tracing` is on.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The length that the standard asks every system to pass on.
 const LONGEST_STATE: usize = 512;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TraceContext {
     parent: String,
     state: Option<String>,

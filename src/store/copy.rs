@@ -21,8 +21,9 @@ use crate::model::status::RunCall;
 /// Few, since a row may hold a large return.
 const PAGE: u32 = 64;
 
-/// Each table with its primary key. A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 34] = [
+/// Each table with its primary key, but for `master_requests`, which no copy may hold.
+/// A table comes before those that refer to it.
+pub(super) const TABLES: [(&str, &[&str]); 35] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -40,6 +41,7 @@ pub(super) const TABLES: [(&str, &[&str]); 34] = [
     ("state_changes", &["at", "id"]),
     ("state_change_names", &["at", "id", "name"]),
     ("status_watches", &["id"]),
+    ("job_parts", &["jid", "master"]),
     ("job_progress", &["jid", "minion"]),
     ("job_steps", &["jid", "step"]),
     ("cancel_requests", &["jid", "minion"]),

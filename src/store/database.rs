@@ -68,11 +68,11 @@ async fn migrate(pool: &PgPool) -> Result<(), StoreError> {
 }
 
 /// SQLite orders text by its bytes, and cursors rely on that. PostgreSQL must be told to, and has
-/// its own name for a BLOB.
+/// its own name for a BLOB. Only it has unlogged tables.
 fn for_postgres(migrator: &Migrator) -> Migrator {
     let adapted = migrator.iter().map(|one| {
         let sql = one.sql.as_str().replace(" TEXT", r#" TEXT COLLATE "C""#);
-        let sql = sql.replace(" BLOB", " BYTEA");
+        let sql = sql.replace(" BLOB", " BYTEA").replace("/* UNLOGGED */", "UNLOGGED");
         let sql = AssertSqlSafe(sql).into_sql_str();
         Migration::new(one.version, one.description.clone(), one.migration_type, sql, one.no_tx)
     });

@@ -168,7 +168,8 @@ impl Store {
             }
             // On PostgreSQL, the lock makes a retirement wait for this commit, and so see its rows.
             let select = sql("SELECT id FROM return_dictionaries WHERE id = $1 AND NOT retired");
-            let select = select.then(if self.is_shared() { " FOR SHARE" } else { "" });
+            let is_postgres = matches!(self.database, super::Database::Postgres(_));
+            let select = select.then(if is_postgres { " FOR SHARE" } else { "" });
             if select.bind(dictionary.id).value::<i64>(&mut *transaction).await?.is_none() {
                 self.dictionaries.forget(|cached| cached.id == dictionary.id);
                 return Ok(false);

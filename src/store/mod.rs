@@ -16,6 +16,8 @@ mod destinations;
 mod dictionaries;
 mod enums;
 mod eviction;
+#[cfg(test)]
+mod faults;
 mod function_filter;
 mod history;
 mod hook_deliveries;
@@ -25,12 +27,14 @@ mod job_data;
 mod job_listing;
 mod job_ok;
 mod journal;
+mod master_requests;
 mod notice_queues;
 mod outbox;
 mod owners;
 mod pending_keys;
 mod postgres;
 mod progress;
+mod prompts;
 mod results;
 mod retention;
 mod rewriting;
@@ -64,12 +68,16 @@ pub(crate) use copy::JobData;
 pub(crate) use countdown::Countdown;
 use database::Database;
 use dictionaries::DictionaryCache;
+#[cfg(test)]
+pub(crate) use faults::{Fault, SharedFile};
 pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
+pub(crate) use master_requests::{NewRequest, RequestState, WaitingRequest};
 pub(crate) use notice_queues::{Gathered, Message, QueueRow, QueuedNotice};
 pub(crate) use outbox::{QueueKey, Subscriber};
+pub(crate) use prompts::Subject;
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
@@ -155,6 +163,10 @@ pub(crate) struct Store {
     dictionaries: Arc<DictionaryCache>,
     /// The destinations of notices: this gateway's, and those of the others on this store.
     subscribers: Arc<ArcSwap<Vec<Subscriber>>>,
+    is_shared: bool,
+    prompts: Arc<prompts::Prompts>,
+    #[cfg(test)]
+    faults: Arc<faults::Faults>,
 }
 
 /// Converts the store's Unix seconds to a timestamp.
@@ -189,6 +201,10 @@ impl Store {
             master: None,
             dictionaries: Arc::default(),
             subscribers: Arc::default(),
+            is_shared: url.is_some(),
+            prompts: Arc::default(),
+            #[cfg(test)]
+            faults: Arc::default(),
         };
         // Unlike a ping, this waits for the migrations.
         match store.history_floor().await {
@@ -230,7 +246,7 @@ impl Store {
 
     /// Whether gateways beside other masters may be using it.
     pub fn is_shared(&self) -> bool {
-        matches!(self.database, Database::Postgres(_))
+        self.is_shared
     }
 
     pub async fn ping(&self) -> Result<(), StoreError> {
@@ -256,6 +272,9 @@ impl Store {
         self.sweep_owners(ages).await?;
         self.sweep_destinations(ages).await?;
         self.sweep_call_runs(ages).await?;
+        if self.is_shared {
+            self.sweep_requests().await?;
+        }
         self.forget_rollout_secrets().await
     }
 

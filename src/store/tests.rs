@@ -657,7 +657,8 @@ async fn a_backup_holds_every_table(store: Store) {
         sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
     for table in tables.column::<String>(&backup.database).await.unwrap() {
         let count = sql(format!("SELECT count(*) FROM {table}")).value::<i64>(&backup.database);
-        let is_left_out = table == "rollout_secrets" || outbox::OUTBOX_TABLES.contains(&&*table);
+        let is_left_out = ["rollout_secrets", "master_requests", "job_parts"].contains(&&*table)
+            || outbox::OUTBOX_TABLES.contains(&&*table);
         assert_eq!(count.await.unwrap() > Some(0), !is_left_out, "{table}");
     }
     assert_eq!(backup.sign_on(&ann()).await.unwrap().unwrap().grant_json, None);

@@ -92,10 +92,6 @@ pub(crate) async fn store_job(
 }
 
 impl Site {
-    pub fn store(&self) -> &Store {
-        &self.gateway.fleet.store
-    }
-
     /// How many files of grains or pillar matching has read.
     pub fn data_reads(&self) -> usize {
         self.gateway.fleet.master.data_reads()

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::auth::{Principal, Rights};
 use crate::config::Config;
@@ -25,8 +25,9 @@ use crate::jobs::{JobSummary, ResultFilter};
 use crate::model::{Arguments, BatchSize, Identity, Jid, MinionCall, Outcome, Target, Work};
 use crate::rollouts::{Rollout, RolloutError, RolloutPlan};
 use crate::salt::Master;
+pub(crate) use crate::salt::fake::Attached;
 use crate::salt::fake::{FakeLink, FakeMaster, FakeMinion};
-use crate::store::{ResultRow, RolloutMinionRow};
+use crate::store::{ResultRow, RolloutMinionRow, SharedFile, Store};
 
 pub(crate) const MINIONS: [&str; 3] = ["db1", "web1", "web2"];
 /// On the paused clock, so it takes no time.
@@ -48,6 +49,14 @@ pub(crate) fn hold_clock() -> Arc<mpsc::Sender<()>> {
         HELD.set(Arc::downgrade(&hold));
         hold
     })
+}
+
+/// Unix seconds that follow the paused clock, as the time of a database that gateways share.
+pub(crate) fn paused_time() -> f64 {
+    thread_local! {
+        static START: (f64, Instant) = (crate::store::now(), Instant::now());
+    }
+    START.with(|(time, instant)| time + instant.elapsed().as_secs_f64())
 }
 
 pub(crate) async fn pass(seconds: u64) {
@@ -96,6 +105,8 @@ pub(crate) struct Site {
     pub node: Node,
     config: Arc<Config>,
     root: TempDir,
+    /// Set if other masters can be started beside it.
+    database: Option<SharedFile>,
 }
 
 /// One gateway. Unless a method is given a user, it acts as `ann`.
@@ -143,11 +154,35 @@ impl Site {
 
     /// With these settings of the master's in place of the usual ones.
     pub async fn with(changes: Value) -> Self {
+        Self::start_on(None, &MINIONS, changes).await
+    }
+
+    /// The first of several masters, whose gateways share a database.
+    pub async fn named(name: &str, minions: &[&str], mut changes: Value) -> Self {
+        changes["id"] = name.into();
+        Self::start_on(Some(SharedFile::new()), minions, changes).await
+    }
+
+    /// Another master, with a gateway on this site's database. A minion with an id that this site
+    /// has too is another host, until [`Self::share_minion`].
+    pub async fn beside(&self, name: &str, minions: &[&str], mut changes: Value) -> Self {
+        assert!(self.database.is_some(), "start the first master with `Site::named`");
+        changes["id"] = name.into();
+        Self::start_on(self.database.clone(), minions, changes).await
+    }
+
+    async fn start_on(database: Option<SharedFile>, minions: &[&str], changes: Value) -> Self {
         let root = TempDir::new().unwrap();
         let config = config(&root, &changes);
-        let master = FakeMaster::start(&config.master, &MINIONS);
-        let node = Node::start(&config, &master).await;
-        Self { master, node, config, root }
+        let master = FakeMaster::start(&config.master, minions);
+        let node = Node::start(&config, &master, database.as_ref()).await;
+        Self { master, node, config, root, database }
+    }
+
+    /// Makes this site's minion the same host as that of `other`. Script it and count its runs there.
+    #[allow(dead_code, reason = "its users are being added")]
+    pub fn share_minion(&self, other: &Self, id: &str, attached: Attached) {
+        self.master.share_minion(&other.master, id, attached);
     }
 
     pub fn minion(&self, id: &str) -> &Arc<FakeMinion> {
@@ -161,7 +196,7 @@ impl Site {
 
     /// A further gateway on the same store and master.
     pub async fn another_node(&self) -> Node {
-        Node::start(&self.config, &self.master).await
+        Node::start(&self.config, &self.master, self.database.as_ref()).await
     }
 
     /// Kills the gateway, and starts a new one this many seconds later.
@@ -171,17 +206,32 @@ impl Site {
         self.node = self.another_node().await;
     }
 
-    pub async fn reconfigure(&self, changes: Value) {
+    pub async fn reconfigure(&self, mut changes: Value) {
+        if self.database.is_some() {
+            changes["id"] = json!(self.config.master.id);
+        }
         self.gateway.reconfigure(config(&self.root, &changes)).await;
     }
 }
 
 impl Node {
-    async fn start(config: &Arc<Config>, master: &Arc<FakeMaster>) -> Self {
+    async fn start(
+        config: &Arc<Config>,
+        master: &Arc<FakeMaster>,
+        database: Option<&SharedFile>,
+    ) -> Self {
         let _clock = hold_clock();
         let link = FakeLink::new(master);
         let master = Master::with_port(Arc::clone(config), Box::new(link.clone()));
-        Self { gateway: Gateway::start(master).await.unwrap(), link }
+        let gateway = match database {
+            Some(it) => Gateway::start_on(master, it.open(&config.own.state_dir).await).await,
+            None => Gateway::start(master).await,
+        };
+        Self { gateway: gateway.unwrap(), link }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.gateway.fleet.store
     }
 
     /// As `kill -9` would: it stores nothing more, sends nothing more, and tidies nothing up.

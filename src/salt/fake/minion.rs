@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{FakeMaster, mark_of};
+use super::{FakeMaster, PUBLISHER, mark_of};
 use crate::model::as_list;
 
 const CACHEDIR: &str = "/var/cache/salt/minion";
@@ -79,7 +79,7 @@ struct State {
 
 pub(crate) struct FakeMinion {
     id: String,
-    master: Weak<FakeMaster>,
+    masters: Mutex<Vec<Weak<FakeMaster>>>,
     state: Mutex<State>,
 }
 
@@ -126,7 +126,11 @@ impl State {
 
 impl FakeMinion {
     pub(super) fn start(id: &str, master: Weak<FakeMaster>) -> Arc<Self> {
-        Arc::new(Self { id: id.into(), master, state: Mutex::default() })
+        Arc::new(Self { id: id.into(), masters: vec![master].into(), state: Mutex::default() })
+    }
+
+    pub(super) fn add_master(&self, master: &Arc<FakeMaster>) {
+        self.masters.lock().push(Arc::downgrade(master));
     }
 
     pub fn script(&self, mark: &str, script: Script) {
@@ -235,7 +239,8 @@ impl FakeMinion {
     }
 
     fn send_return(&self, load: &Value, answer: Value, retcode: i64, is_fired: bool) {
-        if let Some(master) = self.master.upgrade() {
+        let masters: Vec<_> = self.masters.lock().iter().filter_map(Weak::upgrade).collect();
+        if let Some(master) = masters.iter().find(|master| load[PUBLISHER] == master.name()) {
             master.take_return(&self.id, load, answer, retcode, is_fired);
         }
     }

@@ -26,6 +26,18 @@ use crate::python::Glob;
 /// More events than any test fires in one instant.
 const BUS_CAPACITY: usize = 1 << 14;
 
+/// The field of a delivered load that says which master gets the return.
+const PUBLISHER: &str = "__publisher";
+
+/// Which of the two masters that have a minion's key it is connected to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(dead_code, reason = "its users are being added")]
+pub(crate) enum Attached {
+    Both,
+    Here,
+    There,
+}
+
 /// What goes wrong with the next publish of a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum PublishFault {
@@ -40,7 +52,10 @@ pub(crate) enum PublishFault {
 pub(crate) struct FakeMaster {
     jobs_folder: PathBuf,
     hash_type: String,
+    keys_folder: PathBuf,
     minions: BTreeMap<String, Arc<FakeMinion>>,
+    /// The minions that it shares with another master: who gets its jobs for each id, if anyone.
+    shared: Mutex<HashMap<String, Option<Arc<FakeMinion>>>>,
     bus: broadcast::Sender<(String, Value)>,
     is_up: watch::Sender<bool>,
     /// By the job's mark.
@@ -67,13 +82,21 @@ fn write(path: &Path, bytes: &[u8]) {
 impl FakeMaster {
     pub fn start(settings: &MasterSettings, minions: &[&str]) -> Arc<Self> {
         write(&settings.cachedir.join(format!(".{}_key", settings.user)), b"root key");
-        minions.iter().for_each(|id| write(&settings.pki_dir.join("minions").join(id), b""));
+        let keys_folder = settings.pki_dir.join("minions");
+        fs::create_dir_all(&keys_folder).unwrap();
+        for id in minions {
+            let host = hex::encode(format!("{id} of {:?}", settings.id));
+            let key = format!("-----BEGIN PUBLIC KEY-----\n{host}\n-----END PUBLIC KEY-----\n");
+            write(&keys_folder.join(id), key.as_bytes());
+        }
         Arc::new_cyclic(|master| Self {
             jobs_folder: settings.cachedir.join("jobs"),
             hash_type: settings.hash_type.clone(),
             minions: (minions.iter())
                 .map(|id| (id.to_string(), FakeMinion::start(id, master.clone())))
                 .collect(),
+            keys_folder,
+            shared: Mutex::default(),
             bus: broadcast::Sender::new(BUS_CAPACITY),
             is_up: watch::Sender::new(true),
             faults: Mutex::default(),
@@ -84,6 +107,31 @@ impl FakeMaster {
 
     pub fn minion(&self, id: &str) -> &Arc<FakeMinion> {
         &self.minions[id]
+    }
+
+    /// Replaces its own minion of this id with that of `other`, key and all.
+    pub fn share_minion(self: &Arc<Self>, other: &Self, id: &str, attached: Attached) {
+        write(&self.keys_folder.join(id), &fs::read(other.keys_folder.join(id)).unwrap());
+        let minion = other.minion(id);
+        minion.add_master(self);
+        let here = (attached != Attached::There).then(|| Arc::clone(minion));
+        self.shared.lock().insert(id.into(), here);
+        if attached == Attached::Here {
+            other.shared.lock().insert(id.into(), None);
+        }
+    }
+
+    fn deliver(&self, id: &str, load: &Value) {
+        let shared = self.shared.lock().get(id).cloned();
+        if let Some(minion) = shared.unwrap_or_else(|| Some(Arc::clone(&self.minions[id]))) {
+            let mut load = load.clone();
+            load[PUBLISHER] = self.name().into();
+            minion.receive(load);
+        }
+    }
+
+    fn name(&self) -> String {
+        self.jobs_folder.display().to_string()
     }
 
     /// While it is down it takes no request, and returns are lost.
@@ -131,7 +179,7 @@ impl FakeMaster {
         }
         self.fire(format!("salt/job/{jid}/new"), event);
         self.published.lock().push(load.clone());
-        minions.iter().for_each(|id| self.minions[*id].receive(load.clone()));
+        minions.iter().for_each(|id| self.deliver(id, load));
         json!({"load": {"jid": jid, "minions": minions, "missing": missing}})
     }
 
