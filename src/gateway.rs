@@ -203,6 +203,10 @@ impl Gateway {
         self.master.connection().is_ok()
     }
 
+    pub fn is_master_slow(&self) -> bool {
+        self.master.is_slow()
+    }
+
     pub async fn ping_store(&self) -> Result<(), StoreError> {
         self.store.ping().await
     }

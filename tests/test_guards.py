@@ -26,8 +26,8 @@ FOR_ANY_LOGIN = {
     " /api/v1/events /api/v1/session /api/v1/permissions /api/v1/jobs /api/v1/rollouts"
     " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
     " /api/v1/api-keys /api/v1/status/minions /api/v1/status/states /api/v1/counts/status"
-    " /api/v1/changes",
-    "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys",
+    " /api/v1/changes /api/v1/functions/{name}/runnable",
+    "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys/preview /api/v1/api-keys",
     "DELETE": "/api/v1/session",
 }
 #: Each walk has an address of its own, so that their wrong passwords do not add up to a 429.

@@ -65,6 +65,10 @@ pub struct Preview {
     pub minions: Vec<String>,
     /// Minions that may match: their data is not cached, or you may not read it.
     pub undecided: Vec<String>,
+    /// False where the job may reach minions that the master has no record of, as behind a syndic.
+    #[serde(default)]
+    #[schema(required)]
+    pub complete: bool,
     /// Null without a `function`, where only the master can decide, and where data that you may
     /// not read would.
     #[schema(required)]

@@ -136,9 +136,7 @@ impl Audit {
         let id_at = |time| Jid::at(time).to_string();
         let from = since.map(id_at);
         let before = before.into_iter().chain(until.map(id_at)).min();
-        let is_wanted = |record: &str| {
-            search::concerns(record, filter.minion.as_deref(), filter.api_key.as_deref())
-        };
+        let is_wanted = |record: &str| search::concerns(record, filter);
         let rows = self.store.audit_rows(filter, from.as_deref(), before, limit + 1, is_wanted);
         let Page { items, next } = Page::cut(rows.await?, limit, |row| &row.id);
         let read = |row: &AuditJson| {

@@ -1,9 +1,11 @@
-//! Whether a record concerns a minion or an API key. No column says so; the record itself does.
+//! Whether a record concerns a minion, an argument or an API key. No column says so; the record
+//! itself does.
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::python::Glob;
+use crate::store::AuditFilter;
 
 #[derive(Deserialize)]
 struct Parties {
@@ -26,7 +28,27 @@ fn mentions(value: &Value, minion: &str) -> bool {
     }
 }
 
+/// Whether `part` is in a text, a number or a keyword of the value, or in a `keyword=value`.
+fn holds(value: &Value, part: &str) -> bool {
+    let plain = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Array(_) | Value::Object(_) => String::new(),
+        other => other.to_string(),
+    };
+    match value {
+        Value::Array(items) => items.iter().any(|item| holds(item, part)),
+        Value::Object(map) => map.iter().any(|(name, item)| {
+            format!("{name}={}", plain(item)).contains(part) || holds(item, part)
+        }),
+        single => plain(single).contains(part),
+    }
+}
+
 impl Parties {
+    fn has_argument(&self, part: &str) -> bool {
+        self.args.iter().chain(&self.kwargs).any(|given| holds(given, part))
+    }
+
     fn has_minion(&self, minion: &str) -> bool {
         if self.minions.iter().flatten().any(|reached| reached == minion) {
             return true;
@@ -44,11 +66,44 @@ impl Parties {
     }
 }
 
-/// Whether the record concerns `minion` and `api_key`. One that is `None` is not tested.
-pub(super) fn concerns(record: &str, minion: Option<&str>, api_key: Option<&str>) -> bool {
-    (minion.is_none() && api_key.is_none())
+/// Whether the record passes those parts of the filter that the store leaves to its caller.
+pub(super) fn concerns(record: &str, filter: &AuditFilter) -> bool {
+    let [minion, argument, api_key] =
+        [&filter.minion, &filter.argument, &filter.api_key].map(Option::as_deref);
+    minion.or(argument).or(api_key).is_none()
         || serde_json::from_str::<Parties>(record).is_ok_and(|parties| {
             minion.is_none_or(|minion| parties.has_minion(minion))
+                && argument.is_none_or(|part| parties.has_argument(part))
                 && api_key.is_none_or(|id| parties.api_key.as_deref() == Some(id))
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Arguments, MinionCall, Work};
+    use crate::testing::{Site, command};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_is_found_by_a_part_of_an_argument_but_not_of_a_secret() {
+        let site = Site::start().await;
+        let keywords = json!({"timeout": 30, "password": "hunter2"});
+        let arguments = Arguments::from_fun_args(&[r#"rm "/srv/a b""#.into(), keywords]);
+        let work = Work::one("cmd.run", arguments.into_wire());
+        site.run(MinionCall { work, ..command("web1", "a") }).await;
+        for (part, count) in [
+            (r#""/srv/a"#, 1),
+            ("timeout=30", 1),
+            ("=30", 1),
+            ("timeout=31", 0),
+            ("web1", 0),
+            ("hunter", 0),
+        ] {
+            let filter = AuditFilter { argument: Some(part.into()), ..AuditFilter::default() };
+            let found = site.gateway.audit.list(&filter, (None, None), None, 9).await.unwrap();
+            assert_eq!(found.items.len(), count, "{part}");
+        }
+    }
 }

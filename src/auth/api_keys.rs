@@ -85,22 +85,27 @@ fn pattern_cost(rule: &Value) -> usize {
 
 impl KeyRequest {
     pub fn check(&self) -> Result<(), String> {
-        let is_rule =
-            |rule: &Value| rule.is_string() || rule.as_object().is_some_and(|map| map.len() == 1);
         if !(1..=LONGEST_NAME).contains(&self.name.chars().count())
             || self.name.contains(char::is_control)
         {
             Err(format!("a key's name must be one line of 1 to {LONGEST_NAME} characters"))
         } else if self.lifetime.is_some_and(|time| time.is_zero() || time > LONGEST_LIFETIME) {
             Err("a key must expire after more than no time, and within 10 years".into())
-        } else if self.rules.as_ref().is_some_and(|rules| rules.len() > MOST_RULES) {
+        } else {
+            Self::check_rules(self.rules.as_deref().unwrap_or_default())
+        }
+    }
+
+    pub fn check_rules(rules: &[Value]) -> Result<(), String> {
+        let is_rule =
+            |rule: &Value| rule.is_string() || rule.as_object().is_some_and(|map| map.len() == 1);
+        if rules.len() > MOST_RULES {
             Err(format!("a key may have at most {MOST_RULES} rules"))
-        } else if json!(self.rules).to_string().len() > MOST_RULE_BYTES
-            || self.rules.iter().flatten().map(pattern_cost).fold(0, usize::saturating_add)
-                > PyRegex::BUDGET / 10
+        } else if json!(rules).to_string().len() > MOST_RULE_BYTES
+            || rules.iter().map(pattern_cost).fold(0, usize::saturating_add) > PyRegex::BUDGET / 10
         {
             Err("the rules are longer than 8 KiB, or their patterns repeat too much".into())
-        } else if !self.rules.iter().flatten().all(is_rule) {
+        } else if !rules.iter().all(is_rule) {
             Err("each rule must be text, or a map of one target to its functions".into())
         } else {
             Ok(())

@@ -9,25 +9,51 @@ use crate::model::JobKind;
 use crate::model::{Jid, Owner};
 use crate::store::StoreError;
 
+const NOT_RUNNING: &str = "the job is not running anywhere";
+const OF_ANOTHER_MASTER: &str =
+    "another master published the job; cancel it at that master's gateway";
+const NOT_OUR_RUNNER: &str = "only a runner that this gateway started, and runs itself or in a Python worker, can be cancelled; a step is cancelled with its orchestration";
+
 impl Dispatch {
+    /// Why [`Self::cancel`] would be refused. It sends and records nothing.
+    pub async fn obstacle_to_cancel(
+        &self,
+        who: &Principal,
+        job: &JobSummary,
+    ) -> Result<Option<String>, DispatchError> {
+        let minions = self.jobs.unfinished(job).await?;
+        let is_owner = who.owns(job.owner.as_ref());
+        let obstacle = if minions.is_empty() {
+            NOT_RUNNING
+        } else if job.spec.kind == JobKind::Minion {
+            if !self.jobs.is_of_another_master(&job.jid).await {
+                return Ok(self.policy.obstacle_to_kill(who, &job.jid, minions, is_owner).await?);
+            }
+            OF_ANOTHER_MASTER
+        } else if !is_owner && !self.policy.has_full_rights(who) {
+            "cancelling someone else's runner needs full rights"
+        } else if !self.functions.can_cancel(&job.jid) {
+            NOT_OUR_RUNNER
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(obstacle.into()))
+    }
+
     /// `job` is as `who` sees it, so the cancel reaches no minion that is hidden from them.
     pub async fn cancel(&self, who: &Principal, job: &JobSummary) -> Result<(), DispatchError> {
         let impossible = |why| Err(Cause::CannotCancel(why).into());
         let minions = self.jobs.unfinished(job).await?;
         if minions.is_empty() {
-            return impossible("the job is not running anywhere");
+            return impossible(NOT_RUNNING);
         } else if job.spec.kind == JobKind::Minion {
             if self.jobs.is_of_another_master(&job.jid).await {
-                return impossible(
-                    "another master published the job; cancel it at that master's gateway",
-                );
+                return impossible(OF_ANOTHER_MASTER);
             }
             let kill = self.policy.approve_cancel(who, &job.jid, minions).await?;
             self.jobs.cancel(&job.jid, kill).await?;
         } else if !self.functions.cancel(who, &job.jid, job.owner.as_ref()).await? {
-            return impossible(
-                "only a runner that this gateway started, and runs itself or in a Python worker, can be cancelled; a step is cancelled with its orchestration",
-            );
+            return impossible(NOT_OUR_RUNNER);
         }
         Ok(())
     }

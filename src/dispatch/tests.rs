@@ -138,6 +138,13 @@ async fn only_the_owner_cancels_without_a_rule_for_it() {
     site.minion("web1").script("a", Script::held());
     let anns = site.run(command("web1", "a")).await;
     let bobs = site.submit("bob", command("web1", "a"), None).await.unwrap();
+    for (who, jid, is_possible) in
+        [("bob", &anns, false), ("bob", &bobs, true), ("ann", &bobs, true)]
+    {
+        let job = site.job_as(who, jid).await.unwrap();
+        let obstacle = site.gateway.dispatch.obstacle_to_cancel(&user(who), &job).await.unwrap();
+        assert_eq!(obstacle.is_none(), is_possible, "{who}: {obstacle:?}");
+    }
     let error = site.cancel("bob", &anns).await.unwrap_err();
     assert!(matches!(*error.0, Cause::Refusal(Refusal::Denied(_))), "{error}");
     site.cancel("bob", &bobs).await.unwrap();
@@ -151,6 +158,9 @@ async fn a_job_that_has_ended_cannot_be_cancelled() {
     let jid = site.run(command("*", "a")).await;
     site.finished(&jid).await;
     assert!(matches!(*site.cancel("ann", &jid).await.unwrap_err().0, Cause::CannotCancel(_)));
+    let obstacle =
+        site.gateway.dispatch.obstacle_to_cancel(&user("ann"), &site.job(&jid).await).await;
+    assert_eq!(obstacle.unwrap().unwrap(), "the job is not running anywhere");
     assert_eq!(site.master.published("saltutil.kill_job").len(), 0);
 }
 

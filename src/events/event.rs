@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -40,8 +41,8 @@ pub(crate) struct Event {
     pub(super) withheld: Vec<String>,
     /// For an event from the journal whose return is in the history, that return's digest.
     pub(super) return_digest: Option<i64>,
-    /// For an event from the journal, when it was written there, in Unix seconds.
-    pub(super) written_at: f64,
+    /// When the gateway read it from the bus, or made it, in Unix seconds.
+    pub(super) at: f64,
     /// Cached outlines of an event about one minion: `[0]` for users who see some minions, `[1]`
     /// for users who see all.
     pub(super) outlines: [OnceLock<Arc<Event>>; 2],
@@ -63,7 +64,7 @@ impl Event {
         Self {
             json: envelope(&tag, data),
             number: 0,
-            written_at: 0.0,
+            at: store::now(),
             stands_in: false,
             progress_serial: None,
             arrived: Instant::now(),
@@ -149,6 +150,11 @@ impl Event {
         self.tag.as_str() == GAP_TAG
     }
 
+    /// `None` for a stand-in, which is made long after the events that it replaces.
+    pub fn time(&self) -> Option<Timestamp> {
+        (!self.stands_in).then(|| store::timestamp(self.at))
+    }
+
     pub fn data(&self) -> Value {
         data_of(&self.json)
     }
@@ -175,7 +181,7 @@ impl Event {
             self.owner().map(|owner| (owner.identity.eauth, owner.identity.name)).unzip();
         EventRow {
             number: self.number,
-            at: store::now(),
+            at: self.at,
             tag: self.tag.to_string(),
             jid: jid.or(self.is_gap().then_some("")).map(String::from),
             owner_eauth,
@@ -199,7 +205,7 @@ impl Event {
             withheld,
             return_digest,
             number: row.number,
-            written_at: row.at,
+            at: row.at,
             stands_in: false,
             progress_serial: None,
             arrived: Instant::now(),

@@ -28,6 +28,8 @@ pub(super) struct Count {
     /// The number of the last ordinary event before it.
     after: i64,
     arrived: Instant,
+    /// The same moment in Unix seconds.
+    at: f64,
 }
 
 pub(super) enum ProgressItem {
@@ -218,7 +220,8 @@ impl Events {
             {
                 held.counts.remove(&old);
             }
-            let count = Count { data, after: *self.next.borrow() - 1, arrived: Instant::now() };
+            let after = *self.next.borrow() - 1;
+            let count = Count { data, after, arrived: Instant::now(), at: crate::store::now() };
             held.counts.insert(serial, count.into());
         });
     }
@@ -238,6 +241,7 @@ impl Events {
         event.number = number;
         event.progress_serial = Some(serial);
         event.arrived = count.arrived;
+        event.at = count.at;
         self.complete(&mut event);
         event
     }

@@ -52,7 +52,7 @@ impl Events {
             }
             _ => None,
         };
-        let age = Duration::try_from_secs_f64(crate::store::now() - event.written_at);
+        let age = Duration::try_from_secs_f64(crate::store::now() - event.at);
         let deadline = Instant::now() + SAVE_WAIT.saturating_sub(age.unwrap_or(SAVE_WAIT));
         loop {
             let turn = self.return_reads.acquire().await;

@@ -102,6 +102,22 @@ async fn an_id_resumes_across_a_restart_and_is_never_used_again() {
 }
 
 #[tokio::test]
+async fn an_event_keeps_its_time_in_the_journal() {
+    let root = TempDir::new().unwrap();
+    let run = Run::start(root.path()).await;
+    let mut live = run.events.resume(None, Vec::new());
+    let start = live.position().unwrap();
+    run.events.announce("saltgate/job/1/done", &json!({}), None);
+    let time = live.next_for(&run.viewer).await.unwrap().time().unwrap();
+    run.fire(0..2 * KEPT.0).await;
+
+    let mut late = run.events.resume(Some(&start), Vec::new());
+    assert_eq!(late.next_for(&run.viewer).await.unwrap().time(), Some(time));
+    let mut lost = run.events.resume(Some("of-another-journal"), Vec::new());
+    assert_eq!(lost.next_for(&run.viewer).await.unwrap().time(), None);
+}
+
+#[tokio::test]
 async fn events_that_are_gone_leave_a_gap() {
     let root = TempDir::new().unwrap();
     let run = Run::start(root.path()).await;

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
+use crate::functions::refusal_as_job;
 use crate::model::{Family, Page};
 use crate::python::Glob;
 use crate::salt::install::Install;
@@ -41,6 +42,8 @@ pub(crate) struct FunctionSummary {
     name: String,
     /// The first paragraph of its docs.
     summary: String,
+    /// False if `POST /jobs` refuses it whoever asks, as it does `key.gen`.
+    runnable: bool,
 }
 
 /// One module's docs for a function.
@@ -105,6 +108,7 @@ impl Fleet {
             let summaries = found.iter().map(|(name, definitions)| FunctionSummary {
                 name: (*name).clone(),
                 summary: definitions.first().copied().map(summary).unwrap_or_default(),
+                runnable: family.is_none_or(|family| refusal_as_job(family, name).is_none()),
             });
             Page::cut(summaries, limit, |function| &function.name)
         })

@@ -10,10 +10,10 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::inventory::visible_keys;
+use super::inventory::{matching_ids, visible_keys};
 use super::{Fleet, FleetError, KeyStatus};
 use crate::auth::Principal;
-use crate::model::Bank;
+use crate::model::{Bank, Target};
 use crate::policy::Viewer;
 use crate::salt::{DataFields, MasterFiles, MinionData, Peers, Presence, addresses};
 
@@ -36,6 +36,14 @@ pub(crate) struct MinionCounts {
     /// The same by the grain `saltversion`.
     #[schema(example = json!({"3007.16": 3}))]
     saltversion: BTreeMap<String, u64>,
+}
+
+/// Which minions to count.
+#[derive(Default)]
+pub(crate) struct CountFilter {
+    pub target: Option<Target>,
+    pub key_state: Option<KeyStatus>,
+    pub presence: Option<Presence>,
 }
 
 /// Caches the counted grains of each minion until its data file changes.
@@ -108,17 +116,28 @@ impl Census {
         files: &MasterFiles,
         data: &MinionData,
         viewer: &Viewer,
+        filter: &CountFilter,
     ) -> Result<MinionCounts, FleetError> {
-        let keys = visible_keys(files, data, viewer)?;
+        let mut keys = visible_keys(files, data, viewer)?;
+        keys.retain(|_, state| filter.key_state.is_none_or(|wanted| wanted == *state));
+        if let Some(target) = &filter.target {
+            let ids = keys.keys().cloned().collect();
+            let matched = matching_ids(files, data, viewer, target.matcher(), ids)?;
+            keys.retain(|id, _| matched.contains(id));
+        }
         let peers = files.peers()?;
         let unreadable =
             viewer.may_not_read(data, Bank::Grains, &Vec::from_iter(keys.keys().cloned()))?;
         let mut counts = MinionCounts::default();
         for (id, key_state) in keys {
             let facts = self.facts(data, &id)?;
+            let presence = peers.presence_at(&facts.addresses);
+            if filter.presence.is_some_and(|wanted| wanted != presence) {
+                continue;
+            }
             counts.total += 1;
             *counts.key_state.entry(key_state).or_default() += 1;
-            *counts.presence.entry(peers.presence_at(&facts.addresses)).or_default() += 1;
+            *counts.presence.entry(presence).or_default() += 1;
             if !unreadable.contains(&id) {
                 let grains =
                     [(&facts.os, &mut counts.os), (&facts.saltversion, &mut counts.saltversion)];
@@ -135,14 +154,22 @@ impl Census {
 
 impl Fleet {
     /// Counts the minions that [`Fleet::minions`] would list.
-    pub async fn count_minions(&self, who: &Principal) -> Result<MinionCounts, FleetError> {
+    pub async fn count_minions(
+        &self,
+        who: &Principal,
+        filter: CountFilter,
+    ) -> Result<MinionCounts, FleetError> {
+        let matcher = filter.target.as_ref().map(Target::matcher);
+        self.require_data_for(matcher)?;
         let viewer = self.policy.inventory_viewer(who);
         let fields = DataFields::default().with_addresses().with_grains(["os", "saltversion"]);
-        let fields = fields.with_targets(viewer.rule_targets());
+        let fields = fields.with_targets(viewer.rule_targets().chain(matcher));
         let external = self.master.load_accepted_data(fields).await?;
         let census = Arc::clone(&self.census);
         self.master
-            .files(move |files| census.count(files, &files.minion_data_with(&external), &viewer))
+            .files(move |files| {
+                census.count(files, &files.minion_data_with(&external), &viewer, &filter)
+            })
             .await?
     }
 }

@@ -35,10 +35,7 @@ impl Fleet {
         who: &Principal,
         filter: InventoryFilter,
     ) -> Result<Page<Minion>, FleetError> {
-        let target_fields = DataFields::default().with_targets(filter.matcher());
-        if !target_fields.is_empty() && !self.master.settings().minion_data_cache {
-            return Err(FleetError::NoMinionData);
-        }
+        self.require_data_for(filter.matcher())?;
         let viewer = self.policy.inventory_viewer(who);
         let data = self.data_for_page(&viewer, &filter).await?;
         let mut page = self.page(viewer, data, filter).await?;
@@ -50,6 +47,14 @@ impl Fleet {
                 minion.last_seen.max(returned.map(|jid| jid.time().min(Timestamp::now())));
         }
         Ok(page)
+    }
+
+    pub(super) fn require_data_for(&self, matcher: Option<&Matcher>) -> Result<(), FleetError> {
+        let reads_data = !DataFields::default().with_targets(matcher).is_empty();
+        if reads_data && !self.master.settings().minion_data_cache {
+            return Err(FleetError::NoMinionData);
+        }
+        Ok(())
     }
 
     async fn page(

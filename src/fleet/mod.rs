@@ -3,6 +3,7 @@
 mod catalog;
 mod census;
 mod inventory;
+mod key_preview;
 mod keys;
 mod permissions;
 mod preview;
@@ -11,8 +12,9 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use catalog::{Catalog, FunctionDoc, FunctionSummary};
-pub(crate) use census::{Census, MinionCounts};
+pub(crate) use census::{Census, CountFilter, MinionCounts};
 pub(crate) use inventory::{InventoryFilter, matching_ids};
+pub(crate) use key_preview::RuleGrant;
 pub(crate) use keys::{ExpectedKey, Key, KeyChange, KeyStatus};
 pub(crate) use permissions::Permissions;
 pub(crate) use preview::Preview;
@@ -93,11 +95,15 @@ pub(crate) struct Fleet {
 impl Fleet {
     /// Whether the master's files show that the target reaches nobody.
     pub async fn is_known_to_match_nobody(&self, target: &Target) -> bool {
+        self.knows_all_minions().await
+            && self.candidates(target).await.is_ok_and(|minions| minions.is_empty())
+    }
+
+    async fn knows_all_minions(&self) -> bool {
         let keys_tell_all = self.master.files(|files| {
             !files.settings().order_masters && files.obstacle(Source::Targets).is_none()
         });
         keys_tell_all.await.unwrap_or(false)
-            && self.candidates(target).await.is_ok_and(|minions| minions.is_empty())
     }
 
     /// Every known minion that matches the target, or that may match but has no cached data.

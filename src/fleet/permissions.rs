@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::{Fleet, FleetError};
 use crate::auth::Principal;
 use crate::config::{JobClient, clients_of};
+use crate::functions::refusal_as_job;
 use crate::model::Family;
 use crate::python::Glob;
 
@@ -57,5 +58,54 @@ impl Fleet {
             reject_keys: on_keys("key.reject"),
             delete_keys: on_keys("key.delete"),
         })
+    }
+
+    /// Why no job of this function could run, whatever its target and arguments. No family means
+    /// minions.
+    pub async fn obstacle_to_run(
+        &self,
+        who: &Principal,
+        family: Option<Family>,
+        function: String,
+    ) -> Result<Option<String>, FleetError> {
+        let clients = family.map_or(JobClient::Single.names(), clients_of);
+        if let Err(disabled) = self.master.config().access.require_any(clients) {
+            return Ok(Some(disabled));
+        }
+        if let Some(refusal) = family.and_then(|family| refusal_as_job(family, &function)) {
+            return Ok(Some(refusal.to_string()));
+        }
+        // A rule's regex can be slow on a long name, so it is kept off the async threads.
+        let reach = self.policy.reach(who);
+        let is_named = self.master.files(move |_| reach.names(family, &function)).await?;
+        Ok((!is_named).then(|| "none of your rules allows this function".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::model::Family::{Runner, Wheel};
+    use crate::testing::{Site, user};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_function_that_would_be_refused_has_an_obstacle() {
+        let site = Site::with(json!({"netapi_enable_clients": ["local", "wheel"]})).await;
+        for (who, family, function, words) in [
+            ("ann", Some(Wheel), "key.finger", None),
+            ("ann", Some(Wheel), "key.gen", Some("returns a secret")),
+            ("ann", Some(Wheel), "config.apply", Some("empties")),
+            ("ann", Some(Runner), "manage.up", Some("netapi_enable_clients")),
+            ("bob", Some(Wheel), "key.finger", Some("none of your rules")),
+            ("bob", None, "cmd.run", None),
+            ("bob", None, "test.ping", Some("none of your rules")),
+        ] {
+            let who = user(who);
+            let asking = site.gateway.fleet.obstacle_to_run(&who, family, function.into());
+            let obstacle = asking.await.unwrap();
+            assert_eq!(obstacle.is_some(), words.is_some(), "{function}");
+            assert!(obstacle.unwrap_or_default().contains(words.unwrap_or_default()), "{function}");
+        }
     }
 }

@@ -60,8 +60,15 @@ impl Fleet {
             forecast(files, &files.minion_data_with(&external), &viewer, &matched, known)
         });
         let Forecast { minions, undecided, widest } = forecasting.await??;
-        let mut preview =
-            Preview { minions, undecided, allowed: None, reason: None, rules: Vec::new() };
+        let complete = self.knows_all_minions().await;
+        let mut preview = Preview {
+            minions,
+            undecided,
+            complete,
+            allowed: None,
+            reason: None,
+            rules: Vec::new(),
+        };
         let Some(work) = work else { return Ok(preview) };
         let is_widened = widest.is_some();
         let asked = MinionCall::new(target, work);

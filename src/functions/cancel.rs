@@ -123,6 +123,10 @@ impl Functions {
         Cancellable { functions: Arc::clone(self), jid: jid.clone(), stop }
     }
 
+    pub fn can_cancel(&self, jid: &Jid) -> bool {
+        self.stops.lock().contains_key(jid)
+    }
+
     /// Tells a runner to stop; false if this gateway does not run it. Its result says what came of it.
     pub async fn cancel(
         &self,

@@ -48,7 +48,7 @@ pub(crate) enum FunctionError {
     )]
     Destructive,
     #[error(
-        "`{0}` cannot be called async: what it returns is a secret, and is never stored or fired"
+        "`{0}` returns a secret, which is never stored or fired, so it cannot be called async or as a job; call it with the `wheel` or `runner` client of `POST /`"
     )]
     SecretResult(String),
     /// Arguments that a native function would refuse, on a call that would go to Salt.
@@ -185,7 +185,7 @@ impl Functions {
         mode: Mode,
     ) -> Result<Prepared, FunctionError> {
         self.policy.may_name(who, &call)?;
-        if call.family == Family::Wheel && call.function == "config.apply" {
+        if is_destructive(call.family, &call.function) {
             return Err(self.refuse(who, &call, FunctionError::Destructive));
         }
         if mode == Mode::Async && secrets::returns_secret(call.family, &call.function) {
@@ -352,6 +352,18 @@ impl Functions {
             tracing::error!(%jid, %error, "a call's result could not be fired");
         }
     }
+}
+
+fn is_destructive(family: Family, function: &str) -> bool {
+    family == Family::Wheel && function == "config.apply"
+}
+
+/// The error with which this function is refused as a job, whoever calls it.
+pub(crate) fn refusal_as_job(family: Family, function: &str) -> Option<FunctionError> {
+    if is_destructive(family, function) {
+        return Some(FunctionError::Destructive);
+    }
+    secrets::returns_secret(family, function).then(|| FunctionError::SecretResult(function.into()))
 }
 
 /// The data of a call's `new` event.

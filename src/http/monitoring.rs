@@ -22,12 +22,16 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
 #[derive(Serialize, ToSchema)]
 struct Health {
     status: &'static str,
+    /// True while the master takes seconds to answer a ping, and otherwise missing. It is busy or
+    /// frozen, but does not count as down yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    master_slow: Option<bool>,
 }
 
 /// Is the process serving?
 #[utoipa::path(get, path = "/healthz", tag = "gateway", operation_id = "get_health", security(()), responses((status = OK, body = Health, description = "It is")))]
 async fn healthz() -> Json<Health> {
-    Json(Health { status: "ok" })
+    Json(Health { status: "ok", master_slow: None })
 }
 
 /// Can calls be served?
@@ -41,7 +45,7 @@ async fn readyz(State(app): State<Arc<AppState>>) -> Result<Json<Health>, ApiErr
         return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "master_unavailable", message));
     }
     app.ping_store().await?;
-    Ok(Json(Health { status: "ready" }))
+    Ok(Json(Health { status: "ready", master_slow: app.is_master_slow().then_some(true) }))
 }
 
 /// Get the metrics

@@ -115,10 +115,9 @@ impl RequestLine<'_> {
             && matches!(self.route.strip_prefix(V1_PREFIX), Some("/session" | "/permissions"))
     }
 
+    /// An open page of the console repeats all its reads.
     fn is_console_poll(&self) -> bool {
-        let route = self.route.strip_prefix(V1_PREFIX).unwrap_or_default();
-        matches!(self.carrier, Carrier::Cookie)
-            && (matches!(route, "/counts/status" | "/changes") || route.starts_with("/status/"))
+        matches!(self.carrier, Carrier::Cookie) && self.route.starts_with(V1_PREFIX)
     }
 }
 

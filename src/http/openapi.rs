@@ -158,6 +158,7 @@ fn event_schema() -> Value {
         "required": ["id", "tag", "data"],
         "properties": {
             "id": {"type": "string", "description": "Opaque. Give it as `after` to resume"},
+            "time": {"type": ["string", "null"], "format": "date-time", "description": "When the gateway read it from the master's bus, or made it. Null or missing where that is not known, as for a gap"},
             "tag": {"type": "string", "examples": ["saltgate/job/20261224210243142170/outcome/web1"]},
             "data": {"anyOf": payloads},
         },

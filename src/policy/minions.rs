@@ -19,6 +19,10 @@ use crate::salt::{Candidates, ExternalData, MasterFiles, OverBudget};
 /// Which rules count for a function.
 pub(super) type Admits = fn(&MinionRule, &Invocation) -> bool;
 
+fn kill(jid: &Jid, minions: Vec<String>) -> MinionCall {
+    MinionCall::new(Target::list(minions), Work::one(KILL_JOB, vec![jid.as_str().into()]))
+}
+
 impl Policy {
     pub async fn approve_job(
         &self,
@@ -145,12 +149,29 @@ impl Policy {
         minions: Vec<String>,
     ) -> Result<Approved<Publication>, Refusal> {
         self.require_client(JobClient::Single.names())?;
-        let call =
-            MinionCall::new(Target::list(minions), Work::one(KILL_JOB, vec![jid.as_str().into()]));
+        let call = kill(jid, minions);
         if who.owns(self.store.owner(jid.as_str()).await?.as_ref()) {
             return Ok(Approved::new(who, Publication::unlimited(call)));
         }
         self.approve_job(who, call, JobClient::Single).await
+    }
+
+    /// Why [`Self::approve_cancel`] would refuse. It records nothing.
+    pub async fn obstacle_to_kill(
+        &self,
+        who: &Principal,
+        jid: &Jid,
+        minions: Vec<String>,
+        is_owner: bool,
+    ) -> Result<Option<String>, Refusal> {
+        let verdict = match self.require_client(JobClient::Single.names()) {
+            Ok(()) if !is_owner => self.decide_job(who, kill(jid, minions), None).await.map(drop),
+            verdict => verdict,
+        };
+        match verdict {
+            Err(Refusal::Denied(reason) | Refusal::ClientDisabled(reason)) => Ok(Some(reason)),
+            verdict => verdict.map(|()| None),
+        }
     }
 
     /// Clients poll their own jobs with `saltutil.find_job`, which needs no rule in Salt.

@@ -92,12 +92,32 @@ fn denied(who: &Principal, reason: String) -> Refusal {
 /// Refuses a key with a rule that could never grant anything, so that the mistake shows now and not
 /// on first use.
 pub(crate) fn check_key_request(request: &KeyRequest, groups: &Nodegroups) -> Result<(), String> {
-    // First, since it bounds the work of compiling them.
     request.check()?;
-    match flaws(request.rules.as_deref().unwrap_or_default(), groups).first() {
-        Some(flaw) => Err(format!("a rule grants nothing: {}; {}", flaw.what, flaw.remedy)),
+    check_key_rules(request.rules.as_deref().unwrap_or_default(), groups)
+}
+
+/// [`check_key_request`] for the rules alone.
+pub(crate) fn check_key_rules(rules: &[Value], groups: &Nodegroups) -> Result<(), String> {
+    // First, since it bounds the work of compiling them.
+    KeyRequest::check_rules(rules)?;
+    if let Some(flaw) = flaws(rules, groups).first() {
+        return Err(format!("a rule grants nothing: {}; {}", flaw.what, flaw.remedy));
+    }
+    match rules.iter().filter_map(Value::as_str).find(|rule| is_like_a_target(rule)) {
+        Some(target) => Err(format!(
+            "`{target}` looks like a target, but a rule that stands alone names functions, on every minion; put the functions beneath the target, as in `{}`",
+            json!([{target: ["test.ping"]}])
+        )),
         None => Ok(()),
     }
+}
+
+/// Whether the text before the first dot is written as a target is, and as no module's name is.
+fn is_like_a_target(rule: &str) -> bool {
+    let module = rule.split('.').next().unwrap_or_default();
+    !rule.starts_with('@')
+        && !module.contains(['(', '[', '\\'])
+        && module.contains(['*', '?', '-', '@', ':', ' ', ','])
 }
 
 /// An entry of `publisher_acl_blacklist`: a glob, or a regex on the whole name.

@@ -164,6 +164,11 @@ impl Master {
         }
     }
 
+    /// Whether it is connected, but takes seconds to answer a ping.
+    pub fn is_slow(&self) -> bool {
+        self.port.is_slow()
+    }
+
     /// Waits for a connection other than `known`, and gives its number.
     pub async fn next_connection(&self, known: u64) -> u64 {
         let mut link = self.link.subscribe();

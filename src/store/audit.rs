@@ -54,9 +54,11 @@ pub(crate) struct AuditFilter {
     pub keys: AuditKeys,
     /// A name or a glob.
     pub function: Option<String>,
-    /// `minion` and `api_key` have no column. The store only narrows by them, and the caller
-    /// decides.
+    /// `minion`, `argument` and `api_key` have no column. The store only narrows by them, and the
+    /// caller decides.
     pub minion: Option<String>,
+    /// A part of an argument, or of a `keyword=value`.
+    pub argument: Option<String>,
     pub api_key: Option<String>,
     pub without: Option<RetentionClass>,
 }
@@ -88,13 +90,18 @@ impl AuditFilter {
     /// Adds the text-search conditions. They are approximate, and let through some records that do
     /// not match.
     fn narrow(&self, select: Sql) -> Sql {
-        let as_in_json = |text: &String| {
-            let quoted = Value::from(text.as_str()).to_string();
+        let as_in_json = |text: &str| {
+            let quoted = Value::from(text).to_string();
             quoted[1..quoted.len() - 1].to_owned()
         };
+        // The record has no `=` between a keyword and its value.
+        let parts = self.argument.iter().flat_map(|text| text.split('='));
+        let argument = parts.max_by_key(|part| part.len()).filter(|part| !part.is_empty());
         function_filter::narrow(select, self.function.as_deref())
-            .then_if(MAY_HAVE_MINION, self.minion.as_ref().map(as_in_json).as_ref())
-            .then_if(HAS_TEXT, self.api_key.as_ref().map(as_in_json).as_ref())
+            .then(if self.argument.is_some() { " AND function IS NOT NULL" } else { "" })
+            .then_if(HAS_TEXT, argument.map(as_in_json).as_ref())
+            .then_if(MAY_HAVE_MINION, self.minion.as_deref().map(as_in_json).as_ref())
+            .then_if(HAS_TEXT, self.api_key.as_deref().map(as_in_json).as_ref())
     }
 }
 
@@ -133,7 +140,8 @@ impl Store {
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<AuditJson>, StoreError> {
         let glob = function_filter::as_glob(filter.function.as_deref());
-        let reads_texts = [&filter.function, &filter.minion, &filter.api_key].map(Option::is_some);
+        let reads_texts = [&filter.function, &filter.minion, &filter.argument, &filter.api_key]
+            .map(Option::is_some);
         let chunk = limit.max(FEWEST_ROWS);
         let mut found = Vec::new();
         while found.len() < limit {

@@ -82,7 +82,7 @@ pub(crate) struct Saved {
     pub became_done: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct JobFilter {
     pub outcome: Option<Outcome>,
     /// A name or a glob.

@@ -129,6 +129,12 @@ impl Sql {
         self
     }
 
+    /// Puts `text`, which has no value, in front.
+    pub fn after(mut self, text: &str) -> Self {
+        self.text.to_mut().insert_str(0, text);
+        self
+    }
+
     /// Adds `text`, in which `?` stands for the value, if there is one.
     pub fn then_if(self, text: &str, value: Option<impl Into<Param>>) -> Self {
         let Some(value) = value else { return self };

@@ -16,9 +16,23 @@ pub(crate) struct PeriodCount {
     pub count: u64,
 }
 
+impl JobFilter {
+    /// Whether it has a condition that a result's own row cannot answer.
+    fn tests_jobs(&self) -> bool {
+        let of_results = Self {
+            outcome: self.outcome,
+            minion: self.minion.clone(),
+            from: self.from.clone(),
+            before: self.before.clone(),
+            ..Self::default()
+        };
+        *self != of_results
+    }
+}
+
 impl Store {
     /// Counts results by their outcome and the first `digits` of their jid, which are its time.
-    /// The filter's `outcome` is ignored.
+    /// Of the filter's jobs, only the results with its `minion` and `outcome` count.
     pub async fn count_outcomes(
         &self,
         filter: &JobFilter,
@@ -26,16 +40,23 @@ impl Store {
     ) -> Result<Vec<PeriodCount>, StoreError> {
         let glob = filter.function_glob();
         let function = if glob.is_some() { "function" } else { "CAST('' AS TEXT)" };
-        let needs_job = filter.user.is_some() || filter.function.is_some();
-        let tables = if needs_job { "results JOIN jobs USING (jid)" } else { "results" };
-        let select = sql(format!(
-            "SELECT substr(jid, 1, {digits}), outcome, {function}, count(*) FROM {tables} WHERE TRUE"
-        ))
-        .then_if(" AND jid >= ?", filter.from.as_ref())
-        .then_if(" AND jid < ?", filter.before.as_ref())
-        .then_if(" AND minion = ?", filter.minion.as_ref())
-        .then_if(" AND user_name = ?", filter.user.as_ref());
-        let select = filter.narrow_by_function(select).then(" GROUP BY 1, 2, 3");
+        let start = format!("SELECT substr(jid, 1, {digits}), outcome, {function}, count(*) FROM ");
+        let select = if filter.tests_jobs() {
+            // Only `changed` needs the minion to choose among the jobs.
+            let minion = filter.changed.and(filter.minion.clone());
+            let jobs = JobFilter { minion, outcome: None, ..filter.clone() };
+            let jobs = jobs.select("jid, function", u32::MAX).after("(");
+            jobs.after(&start).then(") AS listed JOIN results USING (jid)")
+        } else {
+            sql(start).then("results")
+        };
+        let select = select
+            .then(" WHERE TRUE")
+            .then_if(" AND jid >= ?", filter.from.as_ref())
+            .then_if(" AND jid < ?", filter.before.as_ref())
+            .then_if(" AND minion = ?", filter.minion.as_ref())
+            .then_if(" AND outcome = ?", filter.outcome)
+            .then(" GROUP BY 1, 2, 3");
         let groups: Vec<(String, Outcome, String, i64)> = select.all(&self.database).await?;
         let mut counts = BTreeMap::<_, u64>::new();
         for (time, outcome, functions, count) in groups {

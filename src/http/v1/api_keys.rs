@@ -16,10 +16,13 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::paging;
 use crate::auth::KeyRequest;
+use crate::fleet::RuleGrant;
 use crate::http::{ApiError, AppState};
 use crate::model::Page;
-use crate::policy;
 use crate::store::{ApiKeyRow, timestamp};
+use crate::{policy, yaml};
+
+const LONGEST_RULES_TEXT: usize = 16 << 10;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -115,6 +118,50 @@ pub(super) async fn create_api_key(
     let (row, secret) = app.auth.create_api_key(&session, request).await?;
     let created = NewApiKey { token: secret.expose_secret().into(), key: row.into() };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(created)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"rules_yaml": "[{web*: [test.ping]}]"}))]
+pub(super) struct ApiKeyPreviewRequest {
+    /// A list as in `external_auth`, written in YAML or JSON.
+    #[schema(max_length = 16_384)]
+    rules_yaml: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ApiKeyPreview {
+    /// The rules as they were read, to be given to `POST /api-keys`.
+    rules: Vec<Value>,
+    /// One for each rule.
+    grants: Vec<RuleGrant>,
+}
+
+fn read_rules(text: &str) -> Result<Vec<Value>, String> {
+    if text.len() > LONGEST_RULES_TEXT {
+        return Err("the rules are longer than 16 KiB".into());
+    }
+    match yaml::parse(text).map_err(|error| format!("the rules are not YAML: {error}"))? {
+        Value::Array(rules) => Ok(rules),
+        _ => Err("the rules must be a list, such as `[{web*: [test.ping]}]`".into()),
+    }
+}
+
+/// Preview an API key
+///
+/// What a key with these rules could do, and on which minions. It refuses the rules that
+/// `POST /api-keys` would refuse, and makes no key.
+#[utoipa::path(post, path = "/api-keys/preview", tag = "access", request_body = ApiKeyPreviewRequest, responses((status = OK, body = ApiKeyPreview, description = "What each rule would grant")))]
+pub(super) async fn preview_api_key(
+    State(app): State<Arc<AppState>>,
+    Caller(session): Caller,
+    Body(request, _): Body<ApiKeyPreviewRequest>,
+) -> Result<Json<ApiKeyPreview>, ApiError> {
+    let rules = read_rules(&request.rules_yaml).map_err(ApiError::invalid_field)?;
+    policy::check_key_rules(&rules, &app.config.master.nodegroups)
+        .map_err(ApiError::invalid_field)?;
+    let grants = app.fleet.preview_api_key(&session.principal, &rules).await?;
+    Ok(Json(ApiKeyPreview { rules, grants }))
 }
 
 /// List API keys

@@ -27,6 +27,8 @@ pub(super) struct AuditParams {
     function: Option<String>,
     /// Calls that reached this minion or were meant for it, and changes of its key.
     minion: Option<String>,
+    /// Calls with this text in an argument, or in a `keyword=value`. Masked secrets are not found.
+    argument: Option<String>,
     /// What was done with the API key of this id.
     api_key: Option<String>,
     jid: Option<String>,
@@ -67,9 +69,8 @@ pub(super) async fn list_audit_records(
     let verdict = verdict.map(Verdict::name);
     let without = (params.reads == Some(false)).then_some(RetentionClass::Reads);
     let keys = AuditKeys { user, eauth, action, verdict, jid, request_id };
-    let minion = params.minion;
-    let api_key = params.api_key;
-    let filter = AuditFilter { keys, function, minion, api_key, without };
+    let AuditParams { minion, argument, api_key, .. } = params;
+    let filter = AuditFilter { keys, function, minion, argument, api_key, without };
     let before = paging::from_cursor(params.cursor)?;
     let limit = paging::limit(params.limit, 100)?;
     let page = app.audit.list(&filter, (params.since, params.until), before, limit).await?;

@@ -86,6 +86,12 @@ pub(super) struct KindParams {
     kind: Option<JobKind>,
 }
 
+impl KindParams {
+    pub fn family(&self) -> Option<Family> {
+        Family::of(self.kind.unwrap_or_default())
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 pub(super) struct FunctionDocs {
     #[schema(example = "pkg.install")]
@@ -103,7 +109,7 @@ pub(super) async fn get_function(
     Id(name): Id,
     Params(params): Params<KindParams>,
 ) -> Result<Json<FunctionDocs>, ApiError> {
-    let family = Family::of(params.kind.unwrap_or_default());
+    let family = params.family();
     let docs = app.fleet.function_docs(&session.principal, family, name.clone()).await?;
     if docs.is_empty() {
         return Err(ApiError::not_found(

@@ -5,27 +5,46 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
+use saltgate_api::targets::TargetType;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Caller, Params};
-use crate::fleet::MinionCounts;
+use super::{jobs, status};
+use crate::fleet::{CountFilter, KeyStatus, MinionCounts};
 use crate::http::{ApiError, AppState};
 use crate::jobs::{Interval, OutcomeCounts};
-use crate::model::Jid;
+use crate::model::{Jid, Outcome, Source};
+use crate::salt::Presence;
 use crate::store::JobFilter;
 
 const MAX_PERIODS: i32 = 1500;
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct MinionParams {
+    /// Only the minions that match, by their ids and cached data.
+    target: Option<String>,
+    /// `glob` unless given.
+    target_type: Option<TargetType>,
+    key_state: Option<KeyStatus>,
+    presence: Option<Presence>,
+}
+
 /// Count minions
 ///
 /// Those that `GET /minions` lists, by key state, presence, OS and Salt version.
-#[utoipa::path(get, path = "/counts/minions", tag = "minions", responses((status = OK, body = MinionCounts, description = "The counts")))]
+#[utoipa::path(get, path = "/counts/minions", tag = "minions", params(MinionParams), responses((status = OK, body = MinionCounts, description = "The counts")))]
 pub(super) async fn count_minions(
     State(app): State<Arc<AppState>>,
     Caller(session): Caller,
+    Params(params): Params<MinionParams>,
 ) -> Result<Json<MinionCounts>, ApiError> {
-    Ok(Json(app.fleet.count_minions(&session.principal).await?))
+    let MinionParams { target, target_type, key_state, presence } = params;
+    let target = status::parse_target(target, target_type, &app)?;
+    let filter = CountFilter { target, key_state, presence };
+    Ok(Json(app.fleet.count_minions(&session.principal, filter).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -47,6 +66,17 @@ pub(super) struct OutcomeParams {
     minion: Option<String>,
     /// Jobs under this user's name.
     user: Option<String>,
+    /// Only the results with this outcome.
+    outcome: Option<Outcome>,
+    /// Jobs from this source; repeat it for several.
+    #[serde(default)]
+    source: Vec<Source>,
+    /// Jobs that the orchestration or runner with this jid started.
+    parent: Option<String>,
+    /// Jobs in which a state changed something, or none did; with `minion`, on that minion.
+    changed: Option<bool>,
+    /// Dry runs, or all other jobs.
+    dry_run: Option<bool>,
 }
 
 /// Count outcomes over time
@@ -58,7 +88,7 @@ pub(super) async fn count_outcomes(
     Caller(session): Caller,
     Params(params): Params<OutcomeParams>,
 ) -> Result<Json<OutcomeCounts>, ApiError> {
-    let OutcomeParams { interval, since, until, function, minion, user } = params;
+    let OutcomeParams { interval, since, until, function, minion, user, .. } = params;
     let until = until.unwrap_or_else(Timestamp::now);
     if since.duration_until(until) > interval.length() * MAX_PERIODS {
         return Err(ApiError::invalid_field(format!(
@@ -66,7 +96,19 @@ pub(super) async fn count_outcomes(
         )));
     }
     let [from, before] = [since, until].map(|time| Some(Jid::at(time).to_string()));
-    let filter = JobFilter { function, minion, user, from, before, ..JobFilter::default() };
+    let filter = JobFilter {
+        function,
+        minion,
+        user,
+        from,
+        before,
+        outcome: params.outcome,
+        sources: jobs::distinct_sources(params.source),
+        parent: jobs::checked_parent(params.parent)?,
+        changed: params.changed,
+        dry_run: params.dry_run,
+        ..JobFilter::default()
+    };
     let viewer = app.policy.viewer(&session.principal);
     Ok(Json(app.history.count_outcomes(&viewer, filter, interval).await?))
 }

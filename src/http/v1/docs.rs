@@ -15,9 +15,7 @@ use crate::http::{ApiError, AppState, openapi};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
 const ASSETS: [&str; 2] = ["swagger-ui.css", "swagger-ui-bundle.js"];
-/// Without `validatorUrl: null` the page would send the document to an outside validator.
-const START: &str =
-    "SwaggerUIBundle({url: document.body.dataset.document, dom_id: '#page', validatorUrl: null});";
+const START: &str = include_str!("docs_start.js");
 
 /// Get this document
 #[utoipa::path(get, path = "/openapi.json", tag = "gateway", security(()),
@@ -37,6 +35,7 @@ pub(super) async fn page(State(app): State<Arc<AppState>>) -> impl IntoResponse 
         r#"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <title>saltgate API</title>
 <link rel="icon" href="data:,">
 <link rel="stylesheet" href="{base}/docs/swagger-ui.css">

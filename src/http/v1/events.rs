@@ -118,10 +118,12 @@ struct Stream {
 }
 
 impl Stream {
-    /// The event's id, and the event as `{id, tag, data}`.
+    /// The event's id, and the event as `{id, time, tag, data}`.
     fn encode(&self, event: &Event) -> (String, String) {
         let id = self.app.events.id_of(event);
-        let json = format!(r#"{{"id": "{id}", {}"#, event.json.trim_start_matches('{'));
+        let time = json!(event.time());
+        let rest = event.json.trim_start_matches('{');
+        let json = format!(r#"{{"id": "{id}", "time": {time}, {rest}"#);
         (id, json)
     }
 

@@ -232,6 +232,20 @@ pub(super) async fn get_job(
     view(&app, &session.principal, &parse_jid(&jid)?, None, params).await
 }
 
+/// Each source is a part of the statement, so repeats must not make that longer.
+pub(super) fn distinct_sources(mut sources: Vec<Source>) -> Vec<Source> {
+    sources.sort_unstable_by_key(|source| source.name());
+    sources.dedup();
+    sources
+}
+
+pub(super) fn checked_parent(parent: Option<String>) -> Result<Option<String>, ApiError> {
+    if parent.as_deref().is_some_and(|parent| Jid::parse(parent).is_none()) {
+        return Err(ApiError::invalid_field("in the query, `parent` is not a jid"));
+    }
+    Ok(parent)
+}
+
 /// List jobs
 ///
 /// Newest first, whoever started them: your own, and in outline those that you could have run.
@@ -242,13 +256,6 @@ pub(super) async fn list_jobs(
     Params(params): Params<ListParams>,
 ) -> Result<Json<JobList>, ApiError> {
     let at = |time| Jid::at(time).to_string();
-    if params.parent.as_deref().is_some_and(|parent| Jid::parse(parent).is_none()) {
-        return Err(ApiError::invalid_field("in the query, `parent` is not a jid"));
-    }
-    // Each source is a part of the statement, so repeats must not make that longer.
-    let mut sources = params.source;
-    sources.sort_unstable_by_key(|source| source.name());
-    sources.dedup();
     let filter = JobFilter {
         outcome: params.outcome,
         function: params.function,
@@ -257,8 +264,8 @@ pub(super) async fn list_jobs(
         from: params.since.map(at),
         before: paging::from_cursor(params.cursor)?.into_iter().chain(params.until.map(at)).min(),
         running_only: false,
-        sources,
-        parent: params.parent,
+        sources: distinct_sources(params.source),
+        parent: checked_parent(params.parent)?,
         changed: params.changed,
         dry_run: params.dry_run,
     };

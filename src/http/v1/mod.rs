@@ -13,6 +13,7 @@ mod idempotency;
 mod job_schemas;
 mod jobs;
 mod paging;
+mod possibility;
 mod problem;
 mod rollouts;
 mod session;
@@ -39,6 +40,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(jobs::get_job))
         .routes(routes!(steps::list_steps))
         .routes(routes!(jobs::cancel_job))
+        .routes(routes!(possibility::check_cancel))
         .routes(routes!(jobs::delete_job_data))
         .routes(routes!(events::stream_events))
         .routes(routes!(rollouts::start_rollout, rollouts::list_rollouts))
@@ -55,6 +57,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(catalog::get_permissions))
         .routes(routes!(catalog::list_functions))
         .routes(routes!(catalog::get_function))
+        .routes(routes!(possibility::check_function))
         .routes(routes!(status::list_minion_statuses))
         .routes(routes!(status::get_minion_status))
         .routes(routes!(status::list_states))
@@ -67,6 +70,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(sign_on::begin_sign_on))
         .routes(routes!(sign_on::finish_sign_on))
         .routes(routes!(api_keys::create_api_key, api_keys::list_api_keys))
+        .routes(routes!(api_keys::preview_api_key))
         .routes(routes!(api_keys::revoke_api_key))
         .routes(routes!(sessions::list_sessions))
         .routes(routes!(sessions::revoke_sessions))

@@ -21,7 +21,7 @@ use crate::model;
 use crate::model::status::{MinionStatus, StateStatus};
 use crate::store::{ChangeFilter, ChangeKey};
 
-fn parse_target(
+pub(super) fn parse_target(
     target: Option<String>,
     kind: Option<TargetType>,
     app: &AppState,

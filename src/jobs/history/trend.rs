@@ -74,7 +74,11 @@ impl Jobs {
     ) -> Result<OutcomeCounts, JobError> {
         let digits = interval.digits();
         let mut periods = BTreeMap::<Timestamp, Counts>::new();
+        let wanted = filter.outcome;
         let mut add = |jid: &str, outcome: Outcome, count: u64| {
+            if wanted.is_some_and(|wanted| wanted != outcome) {
+                return;
+            }
             let start = jid.get(..digits).map(|time| format!("{time}{}", &EARLIEST_JID[digits..]));
             if let Some(start) = start.as_deref().and_then(Jid::parse) {
                 *periods.entry(start.time()).or_default().entry(outcome).or_default() += count;
@@ -105,5 +109,43 @@ impl Jobs {
         }
         let periods = periods.into_iter().map(|(start, counts)| Period { start, counts }).collect();
         Ok(OutcomeCounts { periods, counted_since })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::Outcome::{Failed, Succeeded};
+    use crate::model::{Source, Work};
+    use crate::testing::fleet::{old_jid, store_job};
+    use crate::testing::{Site, user};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_counts_follow_the_filters_of_the_list() {
+        let site = Site::start().await;
+        let results = [("db1", Failed), ("web1", Failed), ("web2", Succeeded)];
+        store_job(site.store(), &old_jid(0), Work::one("cmd.run", Vec::new()), results).await;
+        let count = async |who, filter: &JobFilter| {
+            let viewer = site.gateway.policy.viewer(&user(who));
+            let counting =
+                site.gateway.history.count_outcomes(&viewer, filter.clone(), Interval::Day);
+            json!(counting.await.unwrap())["periods"][0]["counts"].clone()
+        };
+        let failed = JobFilter { outcome: Some(Failed), ..JobFilter::default() };
+        let from = |source| JobFilter { sources: vec![source], ..failed.clone() };
+        for filter in [&failed, &from(Source::Cli)] {
+            assert_eq!(count("ann", filter).await, json!({"failed": 2}));
+            assert_eq!(count("bob", filter).await, json!({"failed": 1}));
+        }
+        for filter in [
+            from(Source::Api),
+            JobFilter { dry_run: Some(true), ..failed.clone() },
+            JobFilter { changed: Some(true), ..failed.clone() },
+            JobFilter { parent: Some(old_jid(1).to_string()), ..failed.clone() },
+        ] {
+            assert_eq!(count("ann", &filter).await, json!(null));
+        }
     }
 }

@@ -41,6 +41,11 @@ pub(crate) trait MasterPort: Send + Sync {
         disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<Value, RequestError>>;
 
+    /// Whether a ping has been waiting for so long that the master must be busy or frozen.
+    fn is_slow(&self) -> bool {
+        false
+    }
+
     /// Fires an event whose data is packed already.
     fn fire<'a>(
         &'a self,

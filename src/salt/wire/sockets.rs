@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, select_ok};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::{Channel, RequestError};
 use super::frames::{self, Framing};
@@ -24,6 +24,7 @@ const WRITER_TIMEOUT: Duration = Duration::from_secs(5);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A busy master can be slow for a long time; only one that answers nothing counts as down.
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
+const SLOW_PING: Duration = Duration::from_secs(4);
 const HELLO: &str = "saltgate/hello/";
 /// A message in the wrong framing is lost. The usual one comes first, and is given time.
 const FRAMINGS: [Framing; 4] = [Framing::Length, Framing::Length, Framing::Length, Framing::Bare];
@@ -34,6 +35,8 @@ pub(crate) struct Sockets {
     bus_write: BusAddress,
     /// Set while the bus is joined.
     writer: Mutex<Option<bus::Writer>>,
+    /// Set while the heartbeat waits for its answer.
+    pinged_at: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl MasterPort for Sockets {
@@ -46,6 +49,7 @@ impl MasterPort for Sockets {
         Box::pin(async move {
             self.writer.lock().await.take();
             let Err(error) = self.read_bus(&stamp, deliver, on_ready).await;
+            *self.pinged_at.lock() = None;
             self.channel.drop_connections();
             error
         })
@@ -59,6 +63,10 @@ impl MasterPort for Sockets {
         disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<Value, RequestError>> {
         Box::pin(self.channel.request(holder, load, time_limit, disconnected))
+    }
+
+    fn is_slow(&self) -> bool {
+        self.pinged_at.lock().is_some_and(|at| at.elapsed() > SLOW_PING)
     }
 
     fn fire<'a>(
@@ -84,6 +92,7 @@ impl Sockets {
             bus_read: master.bus_read.clone(),
             bus_write: master.bus_write.clone(),
             writer: Mutex::default(),
+            pinged_at: parking_lot::Mutex::default(),
         }
     }
 
@@ -124,7 +133,9 @@ impl Sockets {
             on_ready.await?;
             loop {
                 sleep(HEARTBEAT).await;
+                *self.pinged_at.lock() = Some(Instant::now());
                 self.ping_while_up().await?;
+                *self.pinged_at.lock() = None;
             }
         };
         tokio::select! {
