@@ -8,15 +8,19 @@ import contextlib
 import copy
 import json
 import logging
+import optparse
+import subprocess
 import sys
 import warnings
 from pathlib import Path
 
 import salt.cache
 import salt.loader
+import salt.payload
 import salt.utils.args
 import salt.utils.minions
 import salt.utils.msgpack
+import salt.utils.parsers
 import salt.version
 
 logging.disable()
@@ -80,6 +84,23 @@ def typed(cases):
         return None
 
     return list(map(read, cases))
+
+
+def command_lines(cases):
+    """What `salt` would publish, once a real shell has split each line."""
+    script = "".join(f"printf '%s\\0' - {line}; printf '\\1'\n" for line in cases)
+    split = subprocess.run(["sh", "-f"], input=script, capture_output=True, text=True, check=True)
+
+    def published(words):
+        parser = salt.utils.parsers.SaltCMDOptionParser()
+        # Its own `parse_args` would also set up logging and read the config for each line.
+        parser.options, parser.args = optparse.OptionParser.parse_args(parser, words)
+        parser.config = {}
+        parser._mixin_after_parsed()
+        return salt.payload.loads(salt.payload.dumps(parser.config["arg"]))
+
+    lines = [line.split("\0")[1:-1] for line in split.stdout.split("\1")[:-1]]
+    return [published(["--", "*", "test.arg", *words]) for words in lines]
 
 
 print(json.dumps(globals()[asked["question"]](asked["cases"])))

@@ -31,6 +31,8 @@ UNPROCESSABLE = [
     ("POST", "/jobs", [PING], "object"),
     ("POST", "/jobs?wait_seconds=5", PING, "wait_seconds"),
     ("POST", f"/jobs/{JID}/cancel", {"minion": "web1"}, "minion"),
+    ("POST", "/arguments", {"line": "ls | wc"}, "`|`"),
+    ("POST", "/oidc/sso/login", {"port": 80}, "port"),
     ("POST", "/preview", {**PING, "wait_seconds": 1}, "wait_seconds"),
     ("POST", "/rollouts", {**PING, "batch_size": 1, "batch": 1}, "batch"),
     ("POST", "/rollouts/r1/cancel?kill=true", None, "kill"),

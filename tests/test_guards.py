@@ -19,6 +19,7 @@ OPEN = {
     "GET": "/ /index /run /login /logout /token /healthz /readyz /ui /ui/{*path}"
     " /api/v1/openapi.json /api/v1/docs /api/v1/docs/{file} /api/v1/login-methods"
     " /api/v1/oidc/{name}/login /api/v1/oidc/{name}/callback",
+    "POST": "/api/v1/oidc/{name}/login /api/v1/oidc/{name}/session",
 }
 #: What any login may do. The lists among them must be empty for a user with only `@hooks`.
 FOR_ANY_LOGIN = {
@@ -27,7 +28,8 @@ FOR_ANY_LOGIN = {
     " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
     " /api/v1/api-keys /api/v1/status/minions /api/v1/status/states /api/v1/counts/status"
     " /api/v1/changes /api/v1/functions/{name}/runnable",
-    "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys/preview /api/v1/api-keys",
+    "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys/preview /api/v1/api-keys"
+    " /api/v1/arguments",
     "DELETE": "/api/v1/session",
 }
 #: Each walk has an address of its own, so that their wrong passwords do not add up to a 429.

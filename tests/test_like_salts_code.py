@@ -231,3 +231,21 @@ def test_arguments_are_typed_as_salt_types_them(gateway, ask_salt, inputs):
 
     found = [one for at in range(0, len(cases), 500) for one in differences(cases[at : at + 500])]
     assert not found, "\n".join(map(ascii, found))
+
+
+def test_a_line_is_read_as_a_shell_and_the_salt_command_read_it(gateway, ask_salt, inputs):
+    api = Api(gateway.login())
+    parts = ["a", " ", " ", "'", '"', "\\", "k=", "1.10", "no", "$", "#", "é", "*", "--o=", "'a b'"]
+    parts += ["'{v: 7}'", """'{"v": 1.10}'""", "[1,b]", "'\"1\"'", "2" * 20, "1" * 20, "=", "|"]
+    ours = {}
+    for line in sorted({inputs.words(parts, 6) for _ in range(400)}):
+        try:
+            read = api.post("/arguments", {"line": line})
+        except Problem as problem:
+            assert problem.status == 422, problem  # noqa: PT017
+            continue
+        keywords = [{"__kwarg__": True, **read["kwargs"]}] if read["kwargs"] else []
+        ours[line] = read["args"] + keywords
+    assert len(ours) > 150
+    theirs = dict(zip(ours, ask_salt("command_lines", list(ours)), strict=True))
+    assert json.dumps(ours, indent=1) == json.dumps(theirs, indent=1)

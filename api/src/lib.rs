@@ -3,6 +3,7 @@
 //! The comments on these types are the descriptions in the OpenAPI document. A request refuses
 //! unknown fields. An answer ignores them, so that a client can read a newer gateway.
 
+pub mod arguments;
 pub mod changes;
 pub mod events;
 pub mod jobs;

@@ -65,3 +65,35 @@ pub struct IdentityProvider {
     /// For a button.
     pub label: String,
 }
+
+/// A single sign-on by a program on the user's own computer.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignOnRequest {
+    /// The program's port. The browser ends up at `http://127.0.0.1:<port>/callback`, with `state`
+    /// and `code` in the query. There is no `code` if the provider refused.
+    #[schema(minimum = 1024, maximum = 65535)]
+    pub port: u16,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SignOn {
+    /// The provider's page, for the browser.
+    pub url: String,
+    /// Ignore a callback with any other `state`.
+    pub state: String,
+    /// The code is of use only together with this, so keep it out of the browser.
+    pub secret: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignOnProof {
+    /// As the browser brought it.
+    pub state: String,
+    /// As the browser brought it. It works once.
+    pub code: String,
+    /// From the start of the sign-on.
+    #[schema(format = Password)]
+    pub secret: String,
+}

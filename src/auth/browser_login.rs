@@ -2,6 +2,9 @@
 //!
 //! A login's only state is one random seed, which the browser keeps in a cookie. So any gateway can
 //! finish the login, and starting many logins stores nothing on the server.
+//!
+//! A program such as `saltctl` keeps the seed itself, and has the browser pass the code on to its
+//! loopback port (RFC 8252). The browser then never holds the seed or the token.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reqwest::Url;
@@ -28,24 +31,47 @@ fn find<'a>(config: &'a Config, name: &str) -> Result<(&'a Issuer, &'a OidcClien
     issuer.ok_or(AuthError::Unknown("identity provider"))
 }
 
+/// Below this port only root can listen.
+pub(crate) const LOWEST_LOOPBACK_PORT: u16 = 1024;
+
+pub(crate) struct BrowserLogin {
+    /// Where to send the browser.
+    pub url: String,
+    pub state: String,
+    pub seed: SecretString,
+}
+
+/// The port of the program that began the login with this `state`, if one did. It is in the state
+/// because the browser of such a login has no cookie.
+pub(crate) fn loopback_port(state: &str) -> Option<u16> {
+    state.split_once('.')?.1.parse().ok().filter(|port| *port >= LOWEST_LOOPBACK_PORT)
+}
+
+fn state_of(seed: &SecretString, issuer: &Issuer, port: Option<u16>) -> String {
+    let port = port.map(|port| format!(".{port}")).unwrap_or_default();
+    derived(seed, issuer, &format!("state{port}")) + &port
+}
+
 impl Auth {
-    /// Where to send the browser, and the seed for it to keep.
+    /// `port` is that of a program which waits for the code.
     pub async fn begin_browser_login(
         &self,
         name: &str,
-    ) -> Result<(String, SecretString), AuthError> {
+        port: Option<u16>,
+    ) -> Result<BrowserLogin, AuthError> {
         let config = self.master.config();
         let (issuer, client) = find(&config, name)?;
         let published = self.providers.of(issuer)?.published(|_| true).await?;
         let seed = hex::encode(rand::random::<[u8; 32]>()).into();
         let challenge = Sha256::digest(derived(&seed, issuer, "verifier"));
         let scopes = scopes(client, &published);
+        let state = state_of(&seed, issuer, port);
         let fields = [
             ("response_type", "code"),
             ("client_id", &client.id),
             ("redirect_uri", &client.redirect_url),
             ("scope", &scopes.join(" ")),
-            ("state", &derived(&seed, issuer, "state")),
+            ("state", &state),
             ("nonce", &derived(&seed, issuer, "nonce")),
             ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(challenge)),
             ("code_challenge_method", "S256"),
@@ -53,7 +79,7 @@ impl Auth {
         let endpoint = published.discovery.authorization_endpoint.as_deref().unwrap_or_default();
         let url =
             Url::parse_with_params(endpoint, fields).map_err(|error| away(&issuer.url, &error))?;
-        Ok((url.into(), seed))
+        Ok(BrowserLogin { url: url.into(), state, seed })
     }
 
     /// `answer` is the `state` and the `code` that the provider sent the browser back with.
@@ -69,7 +95,7 @@ impl Auth {
         let proved_at = store::now();
         let logging_in = async {
             let (seed, (state, code)) = seed.zip(answer).ok_or(AuthError::Refused)?;
-            if state != derived(&seed, issuer, "state") {
+            if state != state_of(&seed, issuer, loopback_port(&state)) {
                 return Err(AuthError::Refused);
             }
             let client = OauthClient::new(issuer, self.providers.of(issuer)?).await?;

@@ -26,6 +26,7 @@ use std::time::Duration;
 
 pub(crate) use accounts::{Password, host_groups};
 pub(crate) use api_keys::{API_KEY_PREFIX, KeyRequest, Keyholder};
+pub(crate) use browser_login::{BrowserLogin, LOWEST_LOOPBACK_PORT, loopback_port};
 pub(crate) use decider::RightsResolver;
 pub(crate) use faillock::{locks_accounts, service_file};
 pub(crate) use pam::shadow_problem;

@@ -25,7 +25,13 @@ pub(crate) fn exact_work(
     if function.is_empty() {
         return invalid("`function` must not be empty");
     }
-    refuse_masks(&arguments)?;
+    require_exact(&arguments)?;
+    Ok(Work::one(function, arguments.into_wire()))
+}
+
+/// Refuses arguments that a minion would not get as they are.
+pub(crate) fn require_exact(arguments: &Arguments) -> Result<(), DispatchError> {
+    refuse_masks(arguments)?;
     let is_read_as_keyword = |arg: &Value| {
         let alone = std::slice::from_ref(arg);
         Arguments::as_minion_reads(alone).positional != alone
@@ -38,7 +44,7 @@ pub(crate) fn exact_work(
     if arguments.keywords.contains_key(KEYWORD_MARK) {
         return invalid("`kwargs` cannot hold `__kwarg__`");
     }
-    Ok(Work::one(function, arguments.into_wire()))
+    Ok(())
 }
 
 /// Adds the keyword that makes minions report their progress. Call it before the job is approved,

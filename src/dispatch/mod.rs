@@ -10,7 +10,7 @@ mod idempotency;
 
 use std::sync::Arc;
 
-pub(crate) use arguments::{ask_for_progress, exact_work};
+pub(crate) use arguments::{ask_for_progress, exact_work, require_exact};
 pub(crate) use error::{Cause, Delivery, DispatchError, HasDelivery};
 pub(crate) use idempotency::RequestKey;
 use serde_json::Value;

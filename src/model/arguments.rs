@@ -1,12 +1,15 @@
 //! Salt's ways of finding keywords and types in a list of arguments.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
-use super::Map;
+use super::{Map, weight_of};
 use crate::yaml;
 
 /// Marks a map in an argument list as keywords.
 pub(crate) const KEYWORD_MARK: &str = "__kwarg__";
+const JID_LENGTH: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Arguments {
@@ -23,6 +26,34 @@ impl Arguments {
     /// As a runner's are read: positional text is typed too.
     pub fn as_runner_reads(arg: &[Value]) -> Self {
         Self::split(arg, typed)
+    }
+
+    /// As the `salt` command reads its words. `None` if the values would take more than `room`
+    /// bytes of memory.
+    pub fn as_salt_command_reads(
+        words: &[String],
+        no_parse: &HashSet<&str>,
+        mut room: usize,
+    ) -> Option<Self> {
+        let mut read = Self::default();
+        for word in words {
+            let (name, value) = match keyword(word) {
+                Some((name, text)) if no_parse.contains(name) => (Some(name), text.into()),
+                Some((name, text)) => (Some(name), typed(text)),
+                None => (None, typed(word)),
+            };
+            room = room.checked_sub(weight_of(&value))?;
+            let is_integer = value.is_i64() || value.is_u64();
+            match name {
+                Some(name) => drop(read.keywords.insert(name.into(), value)),
+                // Salt takes such a number for a jid, and sends it as text.
+                None if is_integer && value.to_string().len() == JID_LENGTH => {
+                    read.positional.push(value.to_string().into());
+                }
+                None => read.positional.push(value),
+            }
+        }
+        Some(read)
     }
 
     /// As Salt's rule checker reads a job: only a final marked map holds keywords.

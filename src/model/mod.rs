@@ -19,6 +19,7 @@ mod page;
 mod retention_class;
 mod returned;
 pub(crate) mod secrets;
+mod shell_words;
 mod signature;
 mod state_run;
 pub(crate) mod status;
@@ -47,6 +48,7 @@ pub(crate) use saltgate_api::jobs::{JobKind, Source};
 pub(crate) use saltgate_api::results::{Counts, Outcome, Progress, StateCounts};
 pub(crate) use saltgate_api::rollouts::RolloutState;
 use serde_json::Value;
+pub(crate) use shell_words::split_words;
 pub(crate) use signature::Signature;
 pub(crate) use state_run::{
     STATE_EVENTS, STATE_KEY_SEPARATOR, StateResult, StateRun, comment_without_name,

@@ -1,6 +1,7 @@
 //! `/api/v1`, the gateway's own API. Each handler's comment and annotation are its reference.
 
 mod api_keys;
+mod arguments;
 mod audit;
 mod catalog;
 mod counts;
@@ -50,6 +51,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(rollouts::cancel_rollout))
         .routes(routes!(fleet::list_minions))
         .routes(routes!(fleet::preview))
+        .routes(routes!(arguments::parse_arguments))
         .routes(routes!(fleet::list_keys))
         .routes(routes!(fleet::accept_key))
         .routes(routes!(fleet::reject_key))
@@ -67,8 +69,9 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(counts::count_minions))
         .routes(routes!(counts::count_outcomes))
         .routes(routes!(sign_on::get_login_methods))
-        .routes(routes!(sign_on::begin_sign_on))
+        .routes(routes!(sign_on::begin_sign_on, sign_on::begin_program_sign_on))
         .routes(routes!(sign_on::finish_sign_on))
+        .routes(routes!(sign_on::finish_program_sign_on))
         .routes(routes!(api_keys::create_api_key, api_keys::list_api_keys))
         .routes(routes!(api_keys::preview_api_key))
         .routes(routes!(api_keys::revoke_api_key))

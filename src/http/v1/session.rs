@@ -18,7 +18,7 @@ use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
 use crate::model::Map;
 
-fn describe(app: &AppState, session: &auth::Session) -> Session {
+pub(super) fn describe(app: &AppState, session: &auth::Session) -> Session {
     let who = &session.principal;
     Session {
         user: who.identity.name.clone(),
