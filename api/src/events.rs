@@ -35,12 +35,12 @@ pub struct ProgressEventData {
     pub progress: Progress,
 }
 
-/// The data of `saltgate/rollout/<id>/state`, and of `saltgate/rollout/<id>/batch`.
+/// The data of `saltgate/rollout/<id>/state`, `…/batch` and `…/check`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RolloutEventData {
     pub id: String,
     pub state: RolloutState,
     pub reason: Option<String>,
-    /// For a batch, its job.
+    /// For a batch, or a try of its check, the job that has been sent.
     pub jid: Option<String>,
 }

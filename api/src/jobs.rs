@@ -149,6 +149,11 @@ pub struct Summary {
     /// Whether `parent` is only a guess: the job came just after a step that announced the same
     /// call. The orchestration's result confirms or corrects it.
     pub parent_guessed: bool,
+    /// The rollout of which it is a batch or a check. Null also for someone else's job in outline.
+    #[schema(required)]
+    pub rollout: Option<String>,
+    /// Whether it is one try of a rollout's check.
+    pub is_check: bool,
     /// The master whose gateway stored it. Null for a job stored by version 0.1.0.
     #[schema(required, example = "salt")]
     pub master: Option<String>,

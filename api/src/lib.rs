@@ -11,6 +11,7 @@ pub mod keys;
 pub mod minions;
 pub mod problem;
 pub mod results;
+pub mod rollout_plans;
 pub mod rollouts;
 pub mod session;
 #[cfg(feature = "sqlx")]

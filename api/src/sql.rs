@@ -2,6 +2,7 @@
 
 use crate::jobs::{JobKind, Source};
 use crate::results::Outcome;
+use crate::rollout_plans::CheckState;
 use crate::rollouts::RolloutState;
 use crate::status::{MinionStatus, StateStatus};
 
@@ -34,4 +35,4 @@ macro_rules! decode_by_name {
     )*};
 }
 
-decode_by_name!(JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);
+decode_by_name!(CheckState, JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);

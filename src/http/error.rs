@@ -347,7 +347,8 @@ impl From<RolloutError> for ApiError {
         match error {
             RolloutError::Unknown => Self::not_found(error),
             RolloutError::NoMinions => Self::no_minions(),
-            RolloutError::WrongState(_) => Self::conflict(error),
+            RolloutError::WrongState(_) | RolloutError::Conflict(_) => Self::conflict(error),
+            RolloutError::Invalid(_) => Self::invalid_field(error),
             RolloutError::TooMany => Self::too_many("rollouts", error, UNTIL_WORK_ENDS),
             RolloutError::Refused(error) => error.into(),
             RolloutError::Unconfirmed(_) => Self::timeout(error, None),

@@ -46,6 +46,7 @@ mod progress;
 mod spec;
 mod steps;
 mod tracker;
+mod verified_results;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -22,6 +22,8 @@ impl JobSpec {
             data_deleted: false,
             scheduled: self.schedule().is_some(),
             source: self.source(),
+            rollout: None,
+            is_check: false,
             parent: None,
             parent_step: None,
             parent_guessed: false,

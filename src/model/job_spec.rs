@@ -62,6 +62,11 @@ impl JobSpec {
         Self { kind: JobKind::Minion, call: CallSpec::for_history(call), user: user.into() }
     }
 
+    /// A minion job of no particular user's.
+    pub fn of_minion_spec(call: CallSpec) -> Self {
+        Self { kind: JobKind::Minion, call, user: String::new() }
+    }
+
     /// A runner or wheel call of our own, without its secrets.
     pub fn of_function_call(call: &FunctionCall, user: &str) -> Self {
         let mut fun_args = call.arguments.positional.clone();

@@ -64,8 +64,8 @@ async fn minions_of(store: &Store, notice: &Notice) -> Result<Vec<String>, Store
         NoticeTopic::Minion | NoticeTopic::Key => Ok(vec![notice.subject.clone()]),
         NoticeTopic::Job => store.failed_minions(&notice.subject).await,
         NoticeTopic::Rollout => {
-            let minions = store.rollout_minions(&notice.subject, None, u32::MAX).await?;
-            Ok(minions.into_iter().map(|row| row.minion).collect())
+            let minions = store.rollout_minions(&notice.subject, &Default::default()).await?;
+            Ok(minions.into_iter().map(|row| row.planned.minion).collect())
         }
     }
 }

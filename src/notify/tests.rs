@@ -12,8 +12,7 @@ use tokio::time::Instant;
 
 use super::pending_keys::MOST_KEYS;
 use crate::model::NoticeKind::{self, KeyPending, MinionFailed, MinionRecovered, MinionStale};
-use crate::model::{Jid, Notice, RolloutState, Source};
-use crate::rollouts::RolloutPlan;
+use crate::model::{Jid, Notice, RolloutPlan, RolloutState, Source};
 use crate::salt::fake::Script;
 use crate::testing::{Site, batches_of, command, eventually, pass, user};
 

@@ -50,8 +50,8 @@ mod tests {
             ];
             let mut rollouts = Vec::from(leases.map(|(id, lease_until)| RolloutWithWork {
                 id: id.into(),
-                home: String::new(),
                 lease_until,
+                ..RolloutWithWork::default()
             }));
             renewals = renewals.retain_undriven(&mut rollouts);
             let undriven: Vec<_> = rollouts.iter().map(|rollout| &*rollout.id).collect();

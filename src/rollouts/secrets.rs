@@ -1,43 +1,98 @@
-//! A rollout's secret arguments, which are stored apart and only until it ends.
+//! The secrets of a rollout's job and check, which are stored apart and only until it ends.
 
-use super::Rollouts;
-use super::durable::Rollout;
+use serde_json::Value;
+
+use super::{Rollout, RolloutError, Rollouts};
 use crate::config::MaskSettings;
 use crate::jobs::with_cache_timeout;
-use crate::model::{Jid, JobSpec};
-use crate::store::{RolloutRow, Store, StoreError};
+use crate::masking::{CallSecrets, secret_arguments};
+use crate::model::secrets::{MASK, has_mask};
+use crate::model::{CallSpec, CheckSpec, Jid, JobSpec, Map};
+use crate::policy::Refusal;
+use crate::store::{RolloutCalls, RolloutRow, Store, StoreError};
 
 const PAGE: u32 = 100;
 
+/// Whether `expect` would be a secret as the check's return, or as an argument.
+fn is_secret(expect: &Value, secrets: &CallSecrets, settings: &MaskSettings) -> bool {
+    let alone = std::slice::from_ref(expect);
+    secrets.is_in(settings, expect)
+        || !secret_arguments(settings, "", alone, &Map::new()).is_empty()
+}
+
+pub(super) fn masked(calls: &RolloutCalls, settings: &MaskSettings) -> RolloutCalls {
+    let mask = |call: &CallSpec| JobSpec::of_minion_spec(call.clone()).masked(settings);
+    let check = calls.check.as_ref().map(|check| {
+        let (spec, secrets) = mask(&check.call);
+        let expect =
+            check.expect.as_ref().map(|expect| match is_secret(expect, &secrets, settings) {
+                true => MASK.into(),
+                false => expect.clone(),
+            });
+        CheckSpec { call: spec.call, expect, timeout: check.timeout }
+    });
+    RolloutCalls { job: mask(&calls.job).0.call, check }
+}
+
 impl Rollouts {
-    /// The call that its batches send. It is masked once the rollout has ended.
-    pub(super) async fn whole_call(&self, row: &RolloutRow) -> Result<JobSpec, StoreError> {
-        let secret = self.store.rollout_secrets(&row.id).await?;
-        let spec = row.spec()?;
-        Ok(JobSpec { call: secret.unwrap_or(spec.call), ..spec })
+    /// Its calls, which are masked once the rollout has ended.
+    async fn whole_calls(&self, row: &RolloutRow) -> Result<RolloutCalls, StoreError> {
+        self.store.rollout_secrets(&row.id).await?.map_or_else(|| row.calls(), Ok)
     }
 
-    /// Restores each rollout's masked arguments, from the store or else from its last batch in the
-    /// job cache.
+    pub(super) async fn calls_to_send(
+        &self,
+        row: &RolloutRow,
+    ) -> Result<RolloutCalls, RolloutError> {
+        let calls = self.whole_calls(row).await?;
+        if has_mask(&calls.job.arguments) || calls.check.as_ref().is_some_and(CheckSpec::is_masked)
+        {
+            return Err(Refusal::Denied("its secret arguments are no longer stored".into()).into());
+        }
+        Ok(calls)
+    }
+
+    /// Restores each rollout's masked arguments, from the store or else from its last batch and its
+    /// last check in the job cache.
     pub(super) async fn restore_arguments(
         &self,
         rollouts: &mut [Rollout],
     ) -> Result<(), StoreError> {
         let mut is_cache_readable = true;
-        for rollout in rollouts.iter_mut().filter(|it| it.spec.has_masked_arguments()) {
-            if self.store.is_rollout_data_deleted(&rollout.row.id).await? {
-                continue;
-            }
-            let mut spec = self.whole_call(&rollout.row).await?;
-            if is_cache_readable
-                && spec.has_masked_arguments()
-                && let Some(last) = self.store.last_batch(&rollout.row.id).await?
-                && let Some(jid) = Jid::parse(&last)
+        for Rollout { row, spec, check, .. } in rollouts {
+            if spec.has_masked_arguments()
+                && !self.store.is_rollout_data_deleted(&row.id, false).await?
             {
-                let restoring = self.jobs.restore_arguments(&jid, &mut spec);
-                is_cache_readable = with_cache_timeout(restoring).await.is_ok();
+                spec.call = self.whole_calls(row).await?.job;
+                self.restore_from_cache(row, false, &mut spec.call, &mut is_cache_readable).await?;
             }
-            rollout.spec = spec;
+            if let Some(check) = check.as_mut().filter(|check| check.is_masked())
+                && !self.store.is_rollout_data_deleted(&row.id, true).await?
+                && let Some(whole) = self.whole_calls(row).await?.check
+            {
+                *check = whole;
+                self.restore_from_cache(row, true, &mut check.call, &mut is_cache_readable).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn restore_from_cache(
+        &self,
+        row: &RolloutRow,
+        of_check: bool,
+        call: &mut CallSpec,
+        is_cache_readable: &mut bool,
+    ) -> Result<(), StoreError> {
+        if *is_cache_readable
+            && has_mask(&call.arguments)
+            && let Some(last) = self.store.last_rollout_job(&row.id, of_check).await?
+            && let Some(jid) = Jid::parse(&last)
+        {
+            let mut spec = JobSpec::of_minion_spec(call.clone());
+            let restoring = self.jobs.restore_arguments(&jid, &mut spec);
+            *is_cache_readable = with_cache_timeout(restoring).await.is_ok();
+            *call = spec.call;
         }
         Ok(())
     }
@@ -55,10 +110,10 @@ pub(crate) async fn forget_secrets(
         let Some(last) = rows.last() else { return Ok(changed) };
         before = Some(last.id.clone());
         for row in &rows {
-            let spec = row.spec()?;
-            let (masked, _) = spec.masked(settings);
-            if masked.call != spec.call {
-                store.mask_rollout(&row.id, &masked.call.to_json()).await?;
+            let calls = row.calls()?;
+            let masked = masked(&calls, settings);
+            if masked != calls {
+                store.mask_rollout(&row.id, &masked).await?;
                 changed += 1;
             }
         }

@@ -1,15 +1,22 @@
 //! Rollouts, on the fake master.
 
+mod checks;
+mod retries;
+mod stages;
+mod upgrade;
+
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Rollout, RolloutError, RolloutPlan, outcome_of};
-use crate::model::Counts;
+use super::{Rollout, RolloutError};
 use crate::model::RolloutState::{self, Cancelled, Done, Halted, Paused, Running};
+use crate::model::{Counts, Jid, RolloutPlan};
 use crate::salt::fake::{Loss, PublishFault, Script};
 use crate::testing::fleet::reads_of;
-use crate::testing::{Node, Site, batches_of, command, eventually, key, pass, state_run, user};
+use crate::testing::{
+    Node, Site, batches_of, command, eventually, key, pass, rollout_of, state_run, user,
+};
 
 async fn stopped(node: &Node, id: &str) -> Rollout {
     eventually("the rollout to stop", async || {
@@ -23,10 +30,23 @@ async fn ending(node: &Node, id: &str) -> (RolloutState, String) {
     let rollout = stopped(node, id).await;
     let minions = node.rollout_minions(id).await;
     let mut counts = Counts::new();
-    minions.iter().for_each(|minion| *counts.entry(outcome_of(minion)).or_default() += 1);
-    assert_eq!(rollout.tally.counts, counts);
-    let outcomes: Vec<_> = minions.iter().map(|minion| outcome_of(minion).name()).collect();
+    minions.iter().for_each(|minion| *counts.entry(minion.progress().outcome).or_default() += 1);
+    assert_eq!(rollout.counts(), counts);
+    let outcomes: Vec<_> = minions.iter().map(|minion| minion.progress().outcome.name()).collect();
     (rollout.state(), outcomes.join(" "))
+}
+
+/// Each minion's failure as the API spells it, or `-`.
+async fn failures(node: &Node, id: &str) -> String {
+    let minions = node.rollout_minions(id).await;
+    let names = minions.iter().map(|minion| json!(minion.progress().failure()));
+    names.map(|name| name.as_str().unwrap_or("-").to_owned()).collect::<Vec<_>>().join(" ")
+}
+
+/// The targets of the jobs with this mark, oldest first.
+fn targets(site: &Site, mark: &str) -> serde_json::Value {
+    let loads = site.master.published("cmd.run").into_iter().filter(|load| load["arg"][0] == mark);
+    loads.map(|load| load["tgt"].clone()).collect()
 }
 
 fn all_succeeded() -> (RolloutState, String) {
@@ -50,8 +70,12 @@ async fn each_batch_is_a_job_for_the_next_minions() {
     let site = Site::start().await;
     let id = site.roll_out(command("*", "a"), batches_of(2)).await.unwrap();
     assert_eq!(ending(&site, &id).await, all_succeeded());
-    let targets = site.master.published("cmd.run").into_iter().map(|load| load["tgt"].clone());
-    assert_eq!(json!(targets.collect::<Vec<_>>()), json!([["db1", "web1"], ["web2"]]));
+    assert_eq!(targets(&site, "a"), json!([["db1", "web1"], ["web2"]]));
+    let rollout = site.rollout(&id).await;
+    let batch = Jid::parse(site.rollout_minions(&id).await[2].jid.as_ref().unwrap()).unwrap();
+    assert_eq!((rollout.ok(), rollout.row.batch), (Some(true), 2));
+    assert_eq!(site.job(&batch).await.rollout, Some(id));
+    assert_eq!(site.job_as("bob", &batch).await.unwrap().rollout, None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -215,7 +239,7 @@ async fn a_key_starts_its_rollout_once() {
     let start = async || {
         let rollouts = &site.gateway.rollouts;
         rollouts
-            .start(&user("ann"), command("*", "a"), batches_of(3), key("k", "one"))
+            .start(&user("ann"), rollout_of(command("*", "a"), batches_of(3)), key("k", "one"))
             .await
             .unwrap()
     };
@@ -236,7 +260,7 @@ async fn batches_pauses_and_listings_read_no_more_rows_among_many_minions() {
         let id = site.roll_out(call, plan).await.unwrap();
         assert_eq!(stopped(&site, &id).await.state(), Halted);
         let page = site.gateway.rollouts.list(&user("ann"), None, 9).await.unwrap();
-        assert_eq!(Vec::from_iter(page.items[0].tally.counts.values().copied()), [1999, 3, 1]);
+        assert_eq!(Vec::from_iter(page.items[0].counts().into_values()), [1999, 3, 1]);
     })
     .await;
     assert!(reads.rows < ghosts.len() / 2, "{reads:?}");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::durable::{RolloutError, Rollouts};
+use super::{RolloutError, Rollouts};
 use crate::auth::AuthError;
 use crate::fleet::FleetError;
 use crate::jobs::JobError;
@@ -91,7 +91,7 @@ impl Rollouts {
     async fn store_reason(&self, id: &str, reason: Option<&str>) -> Result<(), StoreError> {
         let Some(row) = self.store.rollout(id).await? else { return Ok(()) };
         if row.reason.as_deref() != reason && self.store.set_running_reason(id, reason).await? {
-            self.announce(&row, RolloutState::Running, reason.map(String::from), None);
+            self.announce(&row, RolloutState::Running, reason.map(String::from));
         }
         Ok(())
     }

@@ -154,7 +154,8 @@ impl Store {
         };
         let Some(is_ok) = Self::job_ok(transaction, jid.as_str()).await? else { return Ok(()) };
         // Without its arguments, a job would seem to be another call than the one that was told.
-        let select = sql("SELECT * FROM jobs WHERE jid = $1 AND NOT data_deleted");
+        // A check is expected to fail at first, and its rollout tells if it never passes.
+        let select = sql("SELECT * FROM jobs WHERE jid = $1 AND NOT data_deleted AND NOT is_check");
         let job = select.bind(jid.as_str()).first::<JobRow>(&mut *transaction).await?;
         let Some(job) = job else { return Ok(()) };
         let Some(failed) = record_run(transaction, &job, &jid, is_ok).await? else { return Ok(()) };

@@ -12,6 +12,7 @@ use super::clock_spans::infer_spans;
 use super::database::{Database, Transaction};
 use super::job_data::without_arguments;
 use super::outbox::{OUTBOX_TABLES, recount_queues};
+use super::rollouts::{RESTORED, check_without_data};
 use super::sql::{Param, RawRow, per_statement, sql};
 use super::users::revoke_keys_of_revoked_users;
 use super::{FILE, Store, StoreError, at};
@@ -23,7 +24,7 @@ const PAGE: u32 = 64;
 
 /// Each table with its primary key, but for `master_requests`, which no copy may hold.
 /// A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 35] = [
+pub(super) const TABLES: [(&str, &[&str]); 36] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),
@@ -49,7 +50,8 @@ pub(super) const TABLES: [(&str, &[&str]); 35] = [
     ("idempotency_keys", &["eauth", "name", "key"]),
     ("rollouts", &["id"]),
     ("rollout_secrets", &["rollout"]),
-    ("rollout_minions", &["rollout", "minion"]),
+    ("rollout_minions", &["rollout", "minion", "fingerprint"]),
+    ("rollout_jobs", &["jid"]),
     ("notify_destinations", &["name"]),
     ("notify_masters", &["master"]),
     ("notice_queues", &["destination", "topic"]),
@@ -107,6 +109,9 @@ impl Purpose {
             _ if job_data == JobData::Included => {}
             ("jobs" | "rollouts", "call_json") => {
                 *text = text.as_deref().map(without_arguments).transpose()?
+            }
+            ("rollouts", "check_json") => {
+                *text = text.as_deref().map(check_without_data).transpose()?
             }
             ("state_runs" | "minion_status" | "state_findings" | "state_changes", "call_json") => {
                 let call = text.as_deref().map(RunCall::from_json);
@@ -261,14 +266,13 @@ impl Store {
         }
         let backup = Database::in_file(&draft).await?;
         infer_spans(&backup).await?;
-        for change in [
-            "DELETE FROM sessions",
-            "DELETE FROM signing_keys",
-            "DELETE FROM rollout_secrets",
-            "UPDATE rollouts SET state = 'halted', reason = 'It was restored from a backup, and may have gone further.' WHERE state IN ('running', 'paused')",
-        ] {
+        for change in
+            ["DELETE FROM sessions", "DELETE FROM signing_keys", "DELETE FROM rollout_secrets"]
+        {
             sql(change).run(&backup).await?;
         }
+        let halt = "UPDATE rollouts SET state = 'halted', reason = $1 WHERE state IN ('running', 'paused')";
+        sql(halt).bind(RESTORED).run(&backup).await?;
         for table in OUTBOX_TABLES {
             sql(format!("DELETE FROM {table}")).run(&backup).await?;
         }

@@ -16,7 +16,7 @@ use super::postgres::Connections;
 use super::sqlite::SqliteFile;
 use crate::background;
 
-static MIGRATIONS: Migrator = sqlx::migrate!("src/store/migrations");
+pub(super) static MIGRATIONS: Migrator = sqlx::migrate!("src/store/migrations");
 
 /// The timeout of one statement. A server that is frozen or cut off never reports an error.
 const POSTGRES_TIMEOUT: Duration = Duration::from_secs(10);
@@ -69,7 +69,7 @@ async fn migrate(pool: &PgPool) -> Result<(), StoreError> {
 
 /// SQLite orders text by its bytes, and cursors rely on that. PostgreSQL must be told to, and has
 /// its own name for a BLOB. Only it has unlogged tables.
-fn for_postgres(migrator: &Migrator) -> Migrator {
+pub(super) fn for_postgres(migrator: &Migrator) -> Migrator {
     let adapted = migrator.iter().map(|one| {
         let sql = one.sql.as_str().replace(" TEXT", r#" TEXT COLLATE "C""#);
         let sql = sql.replace(" BLOB", " BYTEA").replace("/* UNLOGGED */", "UNLOGGED");

@@ -5,7 +5,8 @@ use saltgate_api::decode_by_name;
 use super::sql::Param;
 use crate::model::status::{MinionStatus, StateStatus};
 use crate::model::{
-    JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source, StepState,
+    CheckState, JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source,
+    StepState,
 };
 
 macro_rules! bind_by_name {
@@ -27,4 +28,4 @@ macro_rules! stored_by_name {
 
 stored_by_name!(NoticeKind, NoticeTopic, RetentionClass, StepState);
 // The API's crate decodes its own enums.
-bind_by_name!(JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);
+bind_by_name!(CheckState, JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);

@@ -40,6 +40,9 @@ pub(crate) struct JobRow {
     pub master: Option<String>,
     /// Whether its arguments ask a state run or an orchestration to change nothing.
     pub dry_run: bool,
+    /// The rollout of which it is a batch or a check. A save ignores this field and the next.
+    pub rollout: Option<String>,
+    pub is_check: bool,
 }
 
 impl JobRow {
@@ -100,6 +103,9 @@ pub(crate) struct JobFilter {
     /// Whether a state changed something; with `minion`, on that minion.
     pub changed: Option<bool>,
     pub dry_run: Option<bool>,
+    pub rollout: Option<String>,
+    /// Whether to leave out the tries of rollouts' checks.
+    pub without_checks: bool,
 }
 
 impl JobFilter {
@@ -150,6 +156,11 @@ impl JobFilter {
             .then_if(" AND jid < ?", self.before.as_ref())
             .then_if(" AND user_name = ?", self.user.as_ref())
             .then_if(" AND parent = ?", self.parent.as_ref())
+            .then_if(
+                " AND jid IN (SELECT jid FROM rollout_jobs WHERE rollout = ?)",
+                self.rollout.as_ref(),
+            )
+            .then(if self.without_checks { " AND NOT is_check" } else { "" })
             .then(if self.running_only { " AND NOT done" } else { "" });
         let and = |is_wanted| if is_wanted { " AND" } else { " AND NOT" };
         if let Some(dry_run) = self.dry_run {
@@ -201,10 +212,12 @@ impl Store {
         let was_done: Option<bool> = was_done.value(&mut transaction).await?;
         // This locks the job's row, so two gateways that save one job take turns.
         let upsert = sql(
-            "INSERT INTO jobs (jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
+            "INSERT INTO jobs (rollout, is_check, jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
                  done, confirmed, warnings_json, recorded_at, bytes, master, scheduled, routine, converted,
                  source, parent, dry_run, may_have_changed, classified)
-             VALUES ($1, $2, $3, $4, $5, (SELECT api_key FROM job_owners WHERE jid = $1),
+             VALUES ((SELECT rollout FROM rollout_jobs WHERE jid = $1),
+                 EXISTS (SELECT 1 FROM rollout_jobs WHERE jid = $1 AND check_of IS NOT NULL),
+                 $1, $2, $3, $4, $5, (SELECT api_key FROM job_owners WHERE jid = $1),
                  (SELECT eauth FROM job_owners WHERE jid = $1), (SELECT name FROM job_owners WHERE jid = $1), $6, $7, $8, $9, $10, $11, $13, $13, TRUE,
                  CASE WHEN $14 <> 'orchestration' AND EXISTS (SELECT 1 FROM job_owners WHERE jid = $1) THEN 'api' ELSE $14 END,
                  $15, $16, $17, TRUE)

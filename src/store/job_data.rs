@@ -44,23 +44,12 @@ impl Store {
         let update =
             sql("UPDATE jobs SET call_json = $2, bytes = $3, routine = FALSE WHERE jid = $1");
         update.bind(jid).bind(&call).bind(bytes as i64).run(&mut transaction).await?;
-        let rollouts = sql("SELECT id, call_json FROM rollouts
-            WHERE id IN (SELECT rollout FROM rollout_minions WHERE jid = $1)");
-        let rollouts: Vec<(String, String)> = rollouts.bind(jid).all(&mut transaction).await?;
-        for (id, call) in rollouts {
-            Self::mask_rollout_in(&mut transaction, &id, &without_arguments(&call)?).await?;
-        }
+        Self::mask_rollout_of_job(&mut transaction, jid).await?;
         transaction.commit().await
     }
 
     pub async fn jobs_with_deleted_data(&self) -> Result<Vec<String>, StoreError> {
         sql("SELECT jid FROM jobs WHERE data_deleted").column(&self.database).await
-    }
-
-    pub async fn is_rollout_data_deleted(&self, id: &str) -> Result<bool, StoreError> {
-        let select = sql("SELECT jid FROM rollout_minions JOIN jobs USING (jid)
-            WHERE rollout = $1 AND data_deleted LIMIT 1");
-        Ok(select.bind(id).value::<String>(&self.database).await?.is_some())
     }
 
     /// Call [`Self::replace_retired_dictionaries`] after the last of these.

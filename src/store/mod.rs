@@ -80,7 +80,10 @@ pub(crate) use outbox::{QueueKey, Subscriber};
 pub(crate) use prompts::Subject;
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
-pub(crate) use rollouts::{Lease, RolloutMinionRow, RolloutRow, RolloutTally, RolloutWithWork};
+pub(crate) use rollouts::{
+    CheckVerdict, Lease, MinionSelection, NextJob, PlannedMinion, RolloutCalls, RolloutMinionRow,
+    RolloutRow, RolloutTally, RolloutWithWork,
+};
 use secrecy::{ExposeSecret, SecretString};
 pub(crate) use sessions::SessionRow;
 use sha2::{Digest, Sha256};
@@ -224,7 +227,7 @@ impl Store {
         Self { master: Some(master), ..self }
     }
 
-    fn master(&self) -> Option<&str> {
+    pub fn master(&self) -> Option<&str> {
         self.master.as_ref().map(MasterName::as_str)
     }
 

@@ -50,6 +50,7 @@ macro_rules! on_both {
 mod listings;
 mod notices;
 mod returns;
+mod rollouts;
 mod sources;
 mod status;
 mod wrong_clocks;
@@ -110,6 +111,8 @@ fn job(jid: &str, function: &str) -> JobRow {
         data_deleted: false,
         scheduled: false,
         source: crate::model::Source::Cli,
+        rollout: None,
+        is_check: false,
         parent: None,
         parent_step: None,
         parent_guessed: false,
@@ -182,29 +185,46 @@ fn audit_row(id: &str, retention: RetentionClass) -> AuditRow {
 }
 
 async fn add_rollout(store: &Store) {
-    add_rollout_on(store, &["a".into(), "b".into()]).await;
+    add_rollout_on(store, &[("a", 1), ("b", 2)]).await;
 }
 
-async fn add_rollout_on(store: &Store, minions: &[String]) {
-    let row = RolloutRow {
-        id: "r1".into(),
+fn rollout_row(id: &str) -> RolloutRow {
+    RolloutRow {
+        id: id.into(),
         owner_eauth: "pam".into(),
         owner_name: "ann".into(),
         groups_json: "[]".into(),
-        rules_json: None,
         call_json: "{}".into(),
         batch_size: 1,
-        batch_wait: 0.0,
-        max_failures: 0,
-        state: RolloutState::Running,
-        reason: None,
-        batch_jid: None,
-        next_batch_at: 0.0,
         created_at: now(),
-        api_key: None,
         home: "master".into(),
+        ..RolloutRow::default()
+    }
+}
+
+/// Each minion has its id and its batch.
+fn planned(minions: &[(&str, i64)]) -> Vec<PlannedMinion> {
+    let one = |&(id, batch): &(&str, i64)| PlannedMinion {
+        minion: id.into(),
+        batch,
+        ..PlannedMinion::default()
     };
-    store.add_rollout(&row, Some("{}"), minions, None).await.unwrap();
+    minions.iter().map(one).collect()
+}
+
+async fn add_rollout_on(store: &Store, minions: &[(&str, i64)]) {
+    let row = rollout_row("r1");
+    let calls = row.calls().unwrap();
+    assert!(store.add_rollout(&row, Some(&calls), &planned(minions), None).await.unwrap());
+}
+
+/// Takes the lease of `r1`, and begins its next job.
+async fn begin_batch(store: &Store, jid: &str) -> Lease {
+    let work = store.rollouts_with_work().await.unwrap().remove(0);
+    let lease = store.lease(&work, Duration::from_secs(60)).await.unwrap().unwrap();
+    let next = store.next_job("r1").await.unwrap().unwrap();
+    assert!(store.begin_batch(&lease, jid, &next).await.unwrap());
+    lease
 }
 
 async fn unfinished_rollouts_are_counted_by_owner(store: Store) {
@@ -441,12 +461,16 @@ async fn a_former_lease_changes_nothing(store: Store) {
     assert!(!store.renew(&former, length).await.unwrap());
     store.release(&former).await.unwrap();
     assert!(seen().await.lease_until > 0.0);
-    assert!(!store.begin_batch(&former, "1", &["a".into()]).await.unwrap());
-    assert!(store.begin_batch(&present, "2", &["a".into()]).await.unwrap());
-    store.undo_batch(&former, "2").await.unwrap();
-    store.end_batch(&present, "2", &[], 0.0).await.unwrap();
-    assert!(!store.begin_batch(&present, "3", &["b".into(), "a".into()]).await.unwrap());
-    let minions = store.rollout_minions("r1", None, 9).await.unwrap();
+    let first = store.next_job("r1").await.unwrap().unwrap();
+    assert!(!store.begin_batch(&former, "1", &first).await.unwrap());
+    assert!(store.begin_batch(&present, "2", &first).await.unwrap());
+    store.undo_batch(&former, "2", &first).await.unwrap();
+    assert!(!store.begin_check_try(&former, "2", "4", length, length).await.unwrap());
+    assert!(!store.save_check_verdicts(&former, "2", &[]).await.unwrap());
+    assert!(!store.hold_rollout(&former, 1, "").await.unwrap());
+    store.end_job(&present, "2", &[], 0.0).await.unwrap();
+    assert!(!store.begin_batch(&present, "3", &first).await.unwrap());
+    let minions = store.rollout_minions("r1", &MinionSelection::default()).await.unwrap();
     assert_eq!(minions.iter().map(|row| row.jid.as_deref()).collect::<Vec<_>>(), [Some("2"), None]);
 }
 
@@ -646,11 +670,12 @@ async fn a_backup_holds_every_table(store: Store) {
     store.add_audit_rows(&[audit_row("1", RetentionClass::Lasting)]).await.unwrap();
     store.claim_delivery("d", "a").await.unwrap();
     add_rollout(&store).await;
+    begin_batch(&store, "9").await;
     status::fill_tables(&store).await;
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 232);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 233);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
@@ -666,7 +691,7 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (228, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (229, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);

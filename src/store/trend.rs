@@ -40,6 +40,8 @@ impl Store {
     ) -> Result<Vec<PeriodCount>, StoreError> {
         let glob = filter.function_glob();
         let function = if glob.is_some() { "function" } else { "CAST('' AS TEXT)" };
+        let no_checks = " AND NOT EXISTS
+            (SELECT 1 FROM rollout_jobs WHERE rollout_jobs.jid = results.jid AND check_of IS NOT NULL)";
         let start = format!("SELECT substr(jid, 1, {digits}), outcome, {function}, count(*) FROM ");
         let select = if filter.tests_jobs() {
             // Only `changed` needs the minion to choose among the jobs.
@@ -56,6 +58,7 @@ impl Store {
             .then_if(" AND jid < ?", filter.before.as_ref())
             .then_if(" AND minion = ?", filter.minion.as_ref())
             .then_if(" AND outcome = ?", filter.outcome)
+            .then(if filter.without_checks { no_checks } else { "" })
             .then(" GROUP BY 1, 2, 3");
         let groups: Vec<(String, Outcome, String, i64)> = select.all(&self.database).await?;
         let mut counts = BTreeMap::<_, u64>::new();

@@ -69,6 +69,8 @@ pub(crate) async fn store_job(
         data_deleted: false,
         scheduled: false,
         source: crate::model::Source::Cli,
+        rollout: None,
+        is_check: false,
         parent: None,
         parent_step: None,
         parent_guessed: false,
@@ -100,6 +102,12 @@ impl Site {
     /// Accepts a key under which no minion answers.
     pub fn accept(&self, id: &str) {
         disk::write(&self.config.master.pki_dir.join("minions").join(id), b"", 0o600).unwrap();
+    }
+
+    /// As when another host has taken the id.
+    pub fn replace_key(&self, id: &str) {
+        let key = b"-----BEGIN PUBLIC KEY-----\nof another host\n-----END PUBLIC KEY-----\n";
+        disk::write(&self.config.master.pki_dir.join("minions").join(id), key, 0o600).unwrap();
     }
 
     pub fn set_grains(&self, id: &str, grains: Value) {

@@ -22,8 +22,8 @@ use crate::config::tests::config_with;
 use crate::dispatch::{DispatchError, RequestKey, Submission};
 use crate::gateway::Gateway;
 use crate::jobs::{JobSummary, ResultFilter};
-use crate::model::{Arguments, BatchSize, Identity, Jid, MinionCall, Outcome, Target, Work};
-use crate::rollouts::{Rollout, RolloutError, RolloutPlan};
+use crate::model::{Arguments, Identity, Jid, MinionCall, Outcome, RolloutPlan, Target, Work};
+use crate::rollouts::{Check, MinionPage, NewRollout, Rollout, RolloutError};
 use crate::salt::Master;
 pub(crate) use crate::salt::fake::Attached;
 use crate::salt::fake::{FakeLink, FakeMaster, FakeMinion};
@@ -91,7 +91,23 @@ pub(crate) fn state_run(target: &str, mark: &str, queue: bool) -> MinionCall {
 }
 
 pub(crate) fn batches_of(size: usize) -> RolloutPlan {
-    RolloutPlan { size: BatchSize::Count(size), wait: Duration::ZERO, max_failures: 0 }
+    plan(json!({"batch_size": size}))
+}
+
+/// A rollout's plan, from the fields of a request.
+pub(crate) fn plan(fields: Value) -> RolloutPlan {
+    RolloutPlan::parse(serde_json::from_value(fields).unwrap()).unwrap()
+}
+
+pub(crate) fn rollout_of(call: MinionCall, plan: RolloutPlan) -> NewRollout {
+    NewRollout { call, plan, check: None }
+}
+
+/// With a check that each minion runs by its script for `mark`, for this many seconds.
+pub(crate) fn checked(rollout: NewRollout, mark: &str, seconds: u64) -> NewRollout {
+    let call = MinionCall { target: rollout.call.target.clone(), ..command("*", mark) };
+    let check = Check { call, expect: None, timeout: Duration::from_secs(seconds) };
+    NewRollout { check: Some(check), ..rollout }
 }
 
 pub(crate) fn key(name: &str, request: &str) -> Option<RequestKey> {
@@ -199,6 +215,16 @@ impl Site {
         Node::start(&self.config, &self.master, self.database.as_ref()).await
     }
 
+    /// Kills the gateway, and starts a new one on a copy of this file of a store.
+    pub async fn restart_on_store(&mut self, file: &std::path::Path) {
+        self.node.kill().await;
+        let state_dir = &self.config.own.state_dir;
+        std::fs::remove_dir_all(state_dir).unwrap();
+        std::fs::create_dir(state_dir).unwrap();
+        std::fs::copy(file, state_dir.join(file.file_name().unwrap())).unwrap();
+        self.node = self.another_node().await;
+    }
+
     /// Kills the gateway, and starts a new one this many seconds later.
     pub async fn restart_after(&mut self, seconds: u64) {
         self.node.kill().await;
@@ -303,14 +329,19 @@ impl Node {
         call: MinionCall,
         plan: RolloutPlan,
     ) -> Result<String, RolloutError> {
-        self.gateway.rollouts.start(&user("ann"), call, plan, None).await
+        self.gateway.rollouts.start(&user("ann"), rollout_of(call, plan), None).await
+    }
+
+    pub async fn start_rollout(&self, new: NewRollout) -> String {
+        self.gateway.rollouts.start(&user("ann"), new, None).await.unwrap()
     }
 
     pub async fn rollout(&self, id: &str) -> Rollout {
-        self.gateway.rollouts.get(&user("ann"), id, None, 0).await.unwrap().0
+        self.gateway.rollouts.get(&user("ann"), id, MinionPage::default()).await.unwrap().0
     }
 
     pub async fn rollout_minions(&self, id: &str) -> Vec<RolloutMinionRow> {
-        self.gateway.rollouts.get(&user("ann"), id, None, 1000).await.unwrap().1.items
+        let page = MinionPage { limit: 1000, ..MinionPage::default() };
+        self.gateway.rollouts.get(&user("ann"), id, page).await.unwrap().1.items
     }
 }

@@ -12,12 +12,14 @@ use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use saltgate_api::rollout_plans::RetryRequest;
+use serde_json::json;
 use tokio::time::sleep;
 
-use super::{MINIONS, Node, Site, batches_of, command, eventually, key, pass, user};
+use super::{MINIONS, Node, Site, checked, command, eventually, key, pass, plan, rollout_of, user};
 use crate::dispatch::{Delivery, HasDelivery};
-use crate::model::{Outcome, RolloutState};
-use crate::rollouts::RolloutPlan;
+use crate::model::{CheckState, Outcome, RolloutState};
+use crate::rollouts::{NewRollout, Rollout};
 use crate::salt::fake::{Loss, PublishFault, Script};
 use crate::store::JobFilter;
 
@@ -30,12 +32,37 @@ const BUSY_MILLIS: u64 = 20_000;
 const FAILURES: usize = 5;
 /// A client sends its request again after any error, with the same `Idempotency-Key`.
 const ATTEMPTS: usize = 2;
+const CHECK_SECONDS: u64 = 3;
 
 struct Schedule {
     mark: String,
     start: Duration,
     target: &'static str,
-    batch_size: Option<usize>,
+    rollout: Option<RolloutKind>,
+}
+
+#[derive(Clone, Copy)]
+enum RolloutKind {
+    BatchesOf(usize),
+    /// With a canary, a hold after it, and a check.
+    Gated,
+}
+
+impl Schedule {
+    fn check_mark(&self) -> String {
+        format!("{} check", self.mark)
+    }
+
+    fn new_rollout(&self, kind: RolloutKind) -> NewRollout {
+        let of = |fields| rollout_of(command(self.target, &self.mark), plan(fields));
+        match kind {
+            RolloutKind::BatchesOf(size) => of(json!({"batch_size": size, "max_failures": 2})),
+            RolloutKind::Gated => {
+                let gates = json!({"stages": [1, 2], "hold_after": 1, "max_failures": 1});
+                checked(of(gates), &self.check_mark(), CHECK_SECONDS)
+            }
+        }
+    }
 }
 
 fn millis(random: &mut StdRng, most: u64) -> Duration {
@@ -59,12 +86,45 @@ fn draw_schedule(random: &mut StdRng, site: &Site, number: usize) -> Schedule {
         let faults = [PublishFault::RequestLost, PublishFault::ReplyLost, PublishFault::Rejected];
         site.master.fail_next_publish(&mark, *faults.choose(random).unwrap());
     }
-    Schedule {
+    let kinds = [RolloutKind::BatchesOf(1), RolloutKind::BatchesOf(2), RolloutKind::Gated];
+    let schedule = Schedule {
         mark,
         start: millis(random, BUSY_MILLIS),
         target: ["*", "web*", "db1", "web2"].choose(random).unwrap(),
-        batch_size: random.random_bool(0.1).then(|| random.random_range(1..=2)),
+        rollout: kinds.choose(random).copied().filter(|_| random.random_bool(0.12)),
+    };
+    for minion in MINIONS {
+        site.minion(minion).answer(&schedule.check_mark(), passes_check(&schedule, minion).into());
     }
+    schedule
+}
+
+fn passes_check(schedule: &Schedule, minion: &str) -> bool {
+    minion != "web1" || schedule.start.as_millis().is_multiple_of(2)
+}
+
+/// A pass needs a run of the check that returned true, after a job that ended.
+async fn assert_checks_are_true(site: &Site, node: &Node, schedule: &Schedule, rollout: &Rollout) {
+    for row in node.rollout_minions(&rollout.row.id).await {
+        let id = &row.planned.minion;
+        let ends =
+            [&schedule.mark, &schedule.check_mark()].map(|it| site.minion(id).times_ended(it));
+        let may_pass = passes_check(schedule, id) && !ends.contains(&0);
+        let what = format!("{} on {id}", schedule.mark);
+        assert!(may_pass || row.check_state != Some(CheckState::Passed), "{what}");
+        assert_ne!(row.check_state, Some(CheckState::Pending), "{what}");
+        assert!(may_pass || rollout.ok() == Some(false), "{what}");
+    }
+}
+
+/// Two clients retry it at once, through different gateways if there are two.
+async fn assert_one_retry(nodes: &[Node], rollout: &Rollout) {
+    let ann = user("ann");
+    let retries = nodes.iter().cycle().take(2).map(|node| {
+        node.gateway.rollouts.retry(&ann, &rollout.row.id, RetryRequest::default(), None)
+    });
+    let ids: Vec<_> = join_all(retries).await.into_iter().map(Result::unwrap).collect();
+    assert_eq!(ids[0], ids[1]);
 }
 
 /// Tells whether the gateway promised, at every attempt, that it had sent nothing.
@@ -75,11 +135,11 @@ async fn act_as_client(schedule: &Schedule, nodes: &RefCell<Vec<Node>>) -> bool 
         let node = nodes.borrow().iter().cycle().nth(attempt).unwrap().clone();
         let call = command(schedule.target, &schedule.mark);
         let key = key(&schedule.mark, "the same request");
-        let failure = match schedule.batch_size {
+        let failure = match schedule.rollout {
             None => node.submit("ann", call, key).await.err().map(|error| error.delivery()),
-            Some(size) => {
-                let plan = RolloutPlan { max_failures: 2, ..batches_of(size) };
-                let started = node.gateway.rollouts.start(&user("ann"), call, plan, key).await;
+            Some(kind) => {
+                let new = schedule.new_rollout(kind);
+                let started = node.gateway.rollouts.start(&user("ann"), new, key).await;
                 started.err().map(|error| error.delivery())
             }
         };
@@ -126,7 +186,7 @@ async fn cause_failures(random: &mut StdRng, site: &Site, nodes: &RefCell<Vec<No
 /// Gives the number of jobs that succeeded somewhere.
 async fn simulate(seed: u64, gateways: usize) -> usize {
     let mut random = StdRng::seed_from_u64(seed);
-    let site = Site::with(serde_json::json!({"rest_timeout": 8})).await;
+    let site = Site::with(json!({"rest_timeout": 8})).await;
     let mut nodes = vec![site.node.clone()];
     for _ in 1..gateways {
         nodes.push(site.another_node().await);
@@ -148,7 +208,11 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
     eventually(&format!("all jobs and rollouts of seed {seed} to end"), async || {
         pass(4).await;
         let rollouts = node.gateway.rollouts.list(&ann, None, 1000).await.unwrap().items;
-        let have_ended = rollouts.iter().all(|rollout| rollout.state() != RolloutState::Running);
+        for held in rollouts.iter().filter(|rollout| rollout.is_held()) {
+            assert_eq!(held.row.batch, 1, "seed {seed}: a hold was passed");
+            node.gateway.rollouts.steer(&ann, &held.row.id, RolloutState::Running).await.unwrap();
+        }
+        let have_ended = rollouts.iter().all(|rollout| rollout.row.has_ended());
         (have_ended && list(true).await.is_empty()).then_some(())
     })
     .await;
@@ -163,7 +227,7 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
         );
     }
     let mut succeeded = 0;
-    for job in list(false).await {
+    for job in list(false).await.into_iter().filter(|job| !job.is_check) {
         let arguments = job.spec.arguments();
         let mark = arguments.positional[0].as_str().unwrap();
         let returns = job.counts.iter().filter(|(outcome, _)| outcome.is_return());
@@ -174,6 +238,15 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
         );
         assert!(job.counts.keys().all(|outcome| !outcome.is_open()), "seed {seed}: {mark}");
         succeeded += usize::from(job.counts.contains_key(&Outcome::Succeeded));
+    }
+    let rollouts = node.gateway.rollouts.list(&ann, None, 1000).await.unwrap().items;
+    for rollout in rollouts.iter().filter(|rollout| rollout.check.is_some()) {
+        let mark = &rollout.spec.arguments().positional[0];
+        let schedule = schedules.iter().find(|schedule| *mark == schedule.mark).unwrap();
+        assert_checks_are_true(&site, &node, schedule, rollout).await;
+    }
+    for rollout in rollouts.iter().filter(|rollout| rollout.retryable().minions > 0).take(2) {
+        assert_one_retry(&nodes.clone().into_inner(), rollout).await;
     }
     succeeded
 }

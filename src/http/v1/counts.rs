@@ -97,6 +97,7 @@ pub(super) async fn count_outcomes(
     }
     let [from, before] = [since, until].map(|time| Some(Jid::at(time).to_string()));
     let filter = JobFilter {
+        without_checks: function.is_none(),
         function,
         minion,
         user,

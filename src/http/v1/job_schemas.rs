@@ -77,6 +77,8 @@ impl From<JobSummary> for Summary {
             source: job.source,
             parent: job.parent,
             parent_guessed: job.parent_guessed,
+            rollout: job.rollout,
+            is_check: job.is_check,
             master: job.master,
             dry_run: job.dry_run,
             call: (&job.spec).into(),

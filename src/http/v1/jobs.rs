@@ -73,6 +73,8 @@ pub(super) struct ListParams {
     source: Vec<Source>,
     /// Jobs that the orchestration or runner with this jid started.
     parent: Option<String>,
+    /// The batches and checks of this rollout. Checks are listed only with this, or with `function`.
+    rollout: Option<String>,
     /// Jobs in which a state changed something, or none did; with `minion`, on that minion.
     changed: Option<bool>,
     /// Dry runs, or all other jobs.
@@ -257,6 +259,8 @@ pub(super) async fn list_jobs(
 ) -> Result<Json<JobList>, ApiError> {
     let at = |time| Jid::at(time).to_string();
     let filter = JobFilter {
+        without_checks: params.rollout.is_none() && params.function.is_none(),
+        rollout: params.rollout,
         outcome: params.outcome,
         function: params.function,
         minion: params.minion,

@@ -16,6 +16,7 @@ mod jobs;
 mod paging;
 mod possibility;
 mod problem;
+mod rollout_schemas;
 mod rollouts;
 mod session;
 mod sessions;
@@ -49,6 +50,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(rollouts::pause_rollout))
         .routes(routes!(rollouts::resume_rollout))
         .routes(routes!(rollouts::cancel_rollout))
+        .routes(routes!(rollouts::retry_rollout))
         .routes(routes!(fleet::list_minions))
         .routes(routes!(fleet::preview))
         .routes(routes!(arguments::parse_arguments))

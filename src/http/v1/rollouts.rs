@@ -1,29 +1,25 @@
 //! Rollouts.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use saltgate_api::rollouts::{Rollout, RolloutList, RolloutRequest, RolloutResult, RolloutSummary};
+use axum::response::{IntoResponse, Response};
+use saltgate_api::rollout_plans::{ResumeRequest, RetryRequest};
+use saltgate_api::rollouts::{Rollout, RolloutList, RolloutRequest};
 use serde::Deserialize;
-use serde_json::json;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
-use super::job_schemas::ParseTarget;
 use super::paging;
+use super::rollout_schemas::{new_rollout, result_of};
 use crate::auth::Principal;
-use crate::dispatch::exact_work;
 use crate::http::{ApiError, AppState};
-use crate::model::{MinionCall, RolloutState};
-use crate::rollouts::{self, RolloutPlan, outcome_of};
-use crate::store::timestamp;
+use crate::model::RolloutState;
+use crate::rollouts::MinionPage;
 
-const LONGEST_WAIT: f64 = 7.0 * 86_400.0;
 const MINIONS_PER_PAGE: u32 = 1000;
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -33,6 +29,9 @@ pub(super) struct ResultParams {
     /// How long to wait for the rollout to stop running before answering.
     #[param(minimum = 0, maximum = 300)]
     wait_seconds: Option<f64>,
+    /// Only the minions that count against `max_failures`.
+    #[serde(default)]
+    failed: bool,
     /// Minions in a page; 1000 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -51,26 +50,6 @@ pub(super) struct ListParams {
     cursor: Option<String>,
 }
 
-impl From<&rollouts::Rollout> for RolloutSummary {
-    fn from(rollout: &rollouts::Rollout) -> Self {
-        let row = &rollout.row;
-        Self {
-            id: row.id.clone(),
-            state: rollout.state(),
-            reason: row.reason.clone(),
-            call: (&rollout.spec).into(),
-            batch_size: row.batch_size,
-            batch_wait_seconds: row.batch_wait,
-            max_failures: row.max_failures,
-            user: row.owner_name.clone(),
-            eauth: row.owner_eauth.clone(),
-            started_at: timestamp(row.created_at),
-            counts: rollout.tally.counts.clone(),
-            unconfirmed: rollout.tally.unconfirmed.clone(),
-        }
-    }
-}
-
 async fn view(
     app: &AppState,
     who: &Principal,
@@ -84,22 +63,27 @@ async fn view(
         app.rollouts.check_visible(who, id).await?;
         app.closing.run_until_cancelled(tokio::time::timeout(wait, app.rollouts.stopped(id))).await;
     }
-    let (rollout, page) = app.rollouts.get(who, id, after.as_deref(), limit).await?;
-    let summary = (&rollout).into();
-    let results = page.items.into_iter().map(|row| {
-        let unsent = row.jid.is_none().then(|| "The job has not been sent to it.".into());
-        RolloutResult {
-            outcome: outcome_of(&row),
-            minion: row.minion,
-            reason: row.reason.or(unsent),
-            jid: row.jid,
-        }
-    });
+    let page = MinionPage { after, failed_only: params.failed, limit };
+    let (rollout, page) = app.rollouts.get(who, id, page).await?;
     Ok(Json(Rollout {
-        summary,
-        results: results.collect(),
+        summary: (&rollout).into(),
+        results: page.items.into_iter().map(|row| result_of(&rollout, row)).collect(),
         next_cursor: paging::to_cursor(page.next),
     }))
+}
+
+/// The answer to a request that has started a rollout.
+pub(super) async fn created(
+    app: &AppState,
+    who: &Principal,
+    id: &str,
+    wait_seconds: Option<f64>,
+) -> Result<Response, ApiError> {
+    let rollout = view(app, who, id, ResultParams { wait_seconds, ..ResultParams::default() })
+        .await
+        .map_err(|error| error.after_change(format!("rollout {id} has started"), None))?;
+    let location = format!("{}{}/rollouts/{id}", app.settings.root_prefix, super::V1_PREFIX);
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)], rollout).into_response())
 }
 
 /// Start a rollout
@@ -119,37 +103,33 @@ pub(super) async fn start_rollout(
     let who = session.principal;
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
-    let pause =
-        Some(request.batch_wait_seconds).filter(|seconds| (0.0..=LONGEST_WAIT).contains(seconds));
-    let plan = RolloutPlan {
-        size: crate::model::BatchSize::parse(&json!(request.batch_size)).ok_or_else(|| {
-            ApiError::invalid_field(
-                "`batch_size` must be a count of at least 1, or a share such as \"25%\"",
-            )
-        })?,
-        wait: pause.map(Duration::from_secs_f64).ok_or_else(|| {
-            ApiError::invalid_field(format!(
-                "`batch_wait_seconds` must be from 0 to {LONGEST_WAIT}"
-            ))
-        })?,
-        max_failures: request.max_failures,
-    };
-    let call = MinionCall::new(
-        request.target.parse(request.target_type, &app)?,
-        exact_work(&request.function, request.args, request.kwargs)?,
-    );
-    let id = app.rollouts.start(&who, call, plan, key.for_request("rollouts", raw)).await?;
-    let rollout = view(&app, &who, &id, ResultParams { wait_seconds, ..ResultParams::default() })
-        .await
-        .map_err(|error| error.after_change(format!("rollout {id} has started"), None))?;
-    Ok((
-        StatusCode::CREATED,
-        [(
-            header::LOCATION,
-            format!("{}{}/rollouts/{id}", app.settings.root_prefix, super::V1_PREFIX),
-        )],
-        rollout,
-    ))
+    let new = new_rollout(request, &app)?;
+    let id = app.rollouts.start(&who, new, key.for_request("rollouts", raw)).await?;
+    created(&app, &who, &id, wait_seconds).await
+}
+
+/// Retry a rollout
+///
+/// Starts a new rollout on the minions on which an ended one failed, or to which it never sent the
+/// job. Each minion is retried once: a repeat answers with the same retry.
+#[utoipa::path(post, path = "/rollouts/{id}/retry", tag = "rollouts", request_body = Option<RetryRequest>,
+    params(("id" = String, Path, description = "The rollout's id"),
+        ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+        description = "A repeat with the same key and body answers with the first retry, for 7 days.")),
+    responses((status = CREATED, body = Rollout, description = "The new rollout")))]
+pub(super) async fn retry_rollout(
+    State(app): State<Arc<AppState>>,
+    Caller(session): Caller,
+    Id(origin): Id,
+    key: IdempotencyKey,
+    Body(request, raw): Body<RetryRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    let who = session.principal;
+    let wait_seconds = request.wait_seconds;
+    paging::wait(wait_seconds)?;
+    let key = key.for_request(&format!("rollouts/{origin}/retry"), raw);
+    let id = app.rollouts.retry(&who, &origin, request, key).await?;
+    created(&app, &who, &id, wait_seconds).await
 }
 
 /// List rollouts
@@ -194,13 +174,17 @@ async fn steer(
     to: RolloutState,
 ) -> Result<Json<Rollout>, ApiError> {
     app.rollouts.steer(who, id, to).await?;
+    changed(app, who, id).await
+}
+
+async fn changed(app: &AppState, who: &Principal, id: &str) -> Result<Json<Rollout>, ApiError> {
     let rollout = view(app, who, id, ResultParams::default()).await;
     rollout.map_err(|error| error.after_change(format!("rollout {id} has been changed"), None))
 }
 
 /// Pause a rollout
 ///
-/// The batch that is out runs to its end, and no other is sent.
+/// The batch that is out runs to its end, with its check, and no other is sent.
 #[utoipa::path(post, path = "/rollouts/{id}/pause", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id")),
     responses((status = OK, body = Rollout, description = "The rollout")))]
 pub(super) async fn pause_rollout(
@@ -213,20 +197,23 @@ pub(super) async fn pause_rollout(
 }
 
 /// Resume a paused rollout
-#[utoipa::path(post, path = "/rollouts/{id}/resume", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id")),
+///
+/// This also releases a hold. Its `on_resume` says what will happen.
+#[utoipa::path(post, path = "/rollouts/{id}/resume", tag = "rollouts", request_body = Option<ResumeRequest>, params(("id" = String, Path, description = "The rollout's id")),
     responses((status = OK, body = Rollout, description = "The rollout")))]
 pub(super) async fn resume_rollout(
     State(app): State<Arc<AppState>>,
     Caller(session): Caller,
     Id(id): Id,
-    _: Body<Nothing>,
+    Body(request, _): Body<ResumeRequest>,
 ) -> Result<Json<Rollout>, ApiError> {
-    steer(&app, &session.principal, &id, RolloutState::Running).await
+    app.rollouts.resume(&session.principal, &id, request.expected_batch).await?;
+    changed(&app, &session.principal, &id).await
 }
 
 /// Cancel a rollout
 ///
-/// No further batch is sent. To kill the batch that is out, cancel its job.
+/// No further batch or check is sent. To kill the batch that is out, cancel its job.
 #[utoipa::path(post, path = "/rollouts/{id}/cancel", tag = "rollouts", params(("id" = String, Path, description = "The rollout's id")),
     responses((status = OK, body = Rollout, description = "The rollout")))]
 pub(super) async fn cancel_rollout(

@@ -25,6 +25,9 @@ pub(crate) struct JobSummary {
     pub source: Source,
     pub parent: Option<String>,
     pub parent_guessed: bool,
+    /// `None` also in an outline, since the user may not read that rollout.
+    pub rollout: Option<String>,
+    pub is_check: bool,
     pub(in crate::jobs) parent_step: Option<String>,
     pub master: Option<String>,
     /// False also if that is hidden from the user.
@@ -234,6 +237,8 @@ impl Jobs {
             done: row.done,
             ok,
             source: row.source,
+            rollout: row.rollout.filter(|_| outline.is_none()),
+            is_check: row.is_check,
             parent: row.parent,
             parent_guessed: row.parent_guessed,
             parent_step: row.parent_step,

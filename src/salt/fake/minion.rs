@@ -65,6 +65,7 @@ struct Process {
 struct State {
     /// By mark.
     scripts: HashMap<String, Script>,
+    answers: HashMap<String, Value>,
     released: HashMap<String, CancellationToken>,
     /// By jid.
     processes: IndexMap<String, Process>,
@@ -135,6 +136,11 @@ impl FakeMinion {
 
     pub fn script(&self, mark: &str, script: Script) {
         self.state.lock().scripts.insert(mark.into(), script);
+    }
+
+    /// What a job with this mark returns from now on, unless it is a state run.
+    pub fn answer(&self, mark: &str, value: Value) {
+        self.state.lock().answers.insert(mark.into(), value);
     }
 
     /// Lets the job with this mark end, now or as soon as it begins.
@@ -223,10 +229,11 @@ impl FakeMinion {
             if has_ended && script.loss != Some(Loss::Process) {
                 state.ended.push(mark.clone());
                 let is_fired = script.loss != Some(Loss::ReturnEvent);
+                let value = state.answers.get(&mark).cloned().unwrap_or("done".into());
                 let state = json!({"result": script.retcode == 0, "changes": {}});
                 let answer = match is_state_run(&load) {
                     true => json!({"test_|-done_|-done_|-nop": state}),
-                    false => "done".into(),
+                    false => value,
                 };
                 minion.send_return(&load, answer, script.retcode, is_fired);
             }

@@ -152,6 +152,12 @@ impl<'a> Keys<'a> {
         }
     }
 
+    /// A fingerprint that is the same on every release, by which a minion is known across masters.
+    pub fn identity(&self, state: KeyState, id: &str) -> io::Result<Option<String>> {
+        let bytes = unless_absent(fs::read(self.path(Some(state), id)?))?;
+        bytes.map(|bytes| colon_hex("sha256", inner_lines(&bytes).as_bytes())).transpose()
+    }
+
     /// The fingerprint that minions pin with `master_finger`, the same in every release.
     pub fn master_fingerprint(&self, hash_type: &str) -> io::Result<String> {
         colon_hex(hash_type, inner_lines(&fs::read(self.path(None, "master.pub")?)?).as_bytes())

@@ -86,7 +86,8 @@ impl Store {
         mut runs: Vec<MinionRuns<'_>>,
         is_news: bool,
     ) -> Result<(), StoreError> {
-        let Some(jid) = Jid::parse(&job.jid) else { return Ok(()) };
+        // The tries of a rollout's check are expected to fail at first.
+        let Some(jid) = Jid::parse(&job.jid).filter(|_| !job.is_check) else { return Ok(()) };
         let call_json = RunCall::new(&job.spec()?, job.owner(), job.source).to_json();
         let job = RunJob { row: job, call_json, time: jid.time().as_microsecond() };
         runs.retain(|runs| is_file_name(runs.minion) && runs.minion.len() <= LONGEST_ID);

@@ -1,17 +1,21 @@
 //! The queries for many jobs or minions at once.
 
 use super::*;
-use crate::model::Outcome::{Failed, Offline, Pending, Succeeded};
+use crate::model::Outcome::{Failed, Offline, Succeeded};
 use crate::model::Work;
 use crate::testing::fleet::{old_jid, store_job};
 
 on_both! {
     jobs_are_found_by_owner_function_and_minion,
     a_page_of_jobs_is_read_at_once,
-    a_rollouts_counts_follow_its_batches_and_late_returns,
 }
 
-async fn add(store: &Store, number: usize, function: &str, results: &[(&str, Outcome)]) -> String {
+pub(super) async fn add(
+    store: &Store,
+    number: usize,
+    function: &str,
+    results: &[(&str, Outcome)],
+) -> String {
     let jid = old_jid(number);
     store_job(store, &jid, Work::one(function, Vec::new()), results.iter().copied()).await;
     jid.to_string()
@@ -70,38 +74,4 @@ async fn a_page_of_jobs_is_read_at_once(store: Store) {
     assert_eq!(store.outcomes_on("m1", &jids[1..]).await.unwrap(), [(small.clone(), Offline)]);
     let last = store.last_returned_by(&["m0", "m1", "ghost", "\0"]).await.unwrap();
     assert_eq!(last, [("m0".into(), small), ("m1".into(), large)].into());
-}
-
-async fn a_rollouts_counts_follow_its_batches_and_late_returns(store: Store) {
-    let ids = ["a", "b", "c", "d", "e"].map(String::from);
-    add_rollout_on(&store, &ids).await;
-    let work = store.rollouts_with_work().await.unwrap();
-    let lease = store.lease(&work[0], Duration::from_secs(60)).await.unwrap().unwrap();
-    let check = async |counts: &[(Outcome, u64)], unconfirmed: &[&str], failures| {
-        let tally = store.rollout_tallies(&["r1"]).await.unwrap().remove("r1").unwrap();
-        assert_eq!(Vec::from_iter(tally.counts), counts);
-        assert_eq!(tally.unconfirmed, unconfirmed);
-        assert_eq!(store.rollout_failures("r1").await.unwrap(), failures);
-    };
-    check(&[(Pending, 5)], &[], 0).await;
-    assert_eq!(store.last_batch("r1").await.unwrap(), None);
-
-    let jid = old_jid(0).to_string();
-    let batch = store.next_batch("r1", 3).await.unwrap();
-    assert!(store.begin_batch(&lease, &jid, &batch).await.unwrap());
-    add(&store, 0, "a.a", &[("a", Succeeded), ("b", Offline)]).await;
-    check(&[(Pending, 3), (Succeeded, 1), (Offline, 1)], &[], 1).await;
-    let mut minions = store.batch_minions("r1", &jid).await.unwrap();
-    for row in minions.iter_mut().filter(|row| row.outcome.is_none()) {
-        (row.outcome, row.unconfirmed) = (Some(Failed), true);
-    }
-    store.end_batch(&lease, &jid, &minions, 0.0).await.unwrap();
-    check(&[(Pending, 2), (Succeeded, 1), (Failed, 1), (Offline, 1)], &["c"], 2).await;
-    add(&store, 0, "a.a", &[("b", Succeeded), ("c", Succeeded)]).await;
-    check(&[(Pending, 2), (Succeeded, 3)], &[], 0).await;
-
-    assert_eq!(store.next_batch("r1", 3).await.unwrap(), ["d", "e"]);
-    assert_eq!(store.last_batch("r1").await.unwrap(), Some(jid));
-    let page = store.rollout_minions("r1", Some("b"), 2).await.unwrap();
-    assert_eq!(Vec::from_iter(page.iter().map(|row| &row.minion)), ["c", "d"]);
 }

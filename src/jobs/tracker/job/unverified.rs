@@ -77,6 +77,13 @@ impl Job {
         });
     }
 
+    /// `None` while the minion has no outcome, or a return that has yet to be checked.
+    pub(in crate::jobs) fn verified_result(&self, minion: &str) -> Option<MinionResult> {
+        let state = self.state.lock();
+        let result = state.results.get(minion).filter(|result| !result.outcome.is_open());
+        result.filter(|_| !state.unverified.contains_key(minion)).cloned()
+    }
+
     pub(in crate::jobs) async fn has_unverified(&self) {
         self.until(|state| !state.unverified.is_empty()).await;
     }

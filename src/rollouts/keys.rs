@@ -1,0 +1,69 @@
+//! A rollout's minion is its id and its key's fingerprint, since another host may have the same id.
+
+use std::io;
+
+use super::{RolloutError, Rollouts};
+use crate::jobs::JobError;
+use crate::salt::{KeyState, MasterFiles};
+use crate::store::PlannedMinion;
+
+/// How this master's accepted key for an id compares with the one that a rollout recorded.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum KeyMatch {
+    Same,
+    Changed,
+    /// The master has a key, and the rollout recorded none.
+    Unrecorded,
+    Missing,
+}
+
+/// `None` without an accepted key, and where a setting has moved the keys.
+pub(super) fn fingerprint_of(files: &MasterFiles, id: &str) -> io::Result<Option<String>> {
+    match files.keys() {
+        Ok(keys) if files.has_accepted_key(id) => keys.identity(KeyState::Accepted, id),
+        _ => Ok(None),
+    }
+}
+
+fn compare(files: &MasterFiles, planned: &PlannedMinion) -> io::Result<KeyMatch> {
+    Ok(match fingerprint_of(files, &planned.minion)? {
+        None => KeyMatch::Missing,
+        Some(_) if planned.fingerprint.is_empty() => KeyMatch::Unrecorded,
+        Some(now) if now == planned.fingerprint => KeyMatch::Same,
+        Some(_) => KeyMatch::Changed,
+    })
+}
+
+impl Rollouts {
+    pub(super) async fn match_keys(
+        &self,
+        minions: Vec<PlannedMinion>,
+    ) -> Result<Vec<(PlannedMinion, KeyMatch)>, RolloutError> {
+        if minions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let comparing = self.master.files(move |files| {
+            let compared = minions.into_iter().map(|it| compare(files, &it).map(|key| (it, key)));
+            compared.collect::<io::Result<_>>()
+        });
+        Ok(comparing.await.flatten().map_err(JobError::Files)?)
+    }
+
+    /// Their ids. One without a key stays, since it may be behind a syndic.
+    pub(super) async fn with_unchanged_keys(
+        &self,
+        minions: Vec<PlannedMinion>,
+    ) -> Result<Vec<String>, RolloutError> {
+        let keys = self.match_keys(minions).await?.into_iter();
+        Ok(keys.filter(|(_, key)| *key != KeyMatch::Changed).map(|(it, _)| it.minion).collect())
+    }
+
+    /// Whether these minions of another master are all this master's too. A rollout of an earlier
+    /// version, which names no master, recorded only ids.
+    pub(super) async fn serves(&self, minions: Vec<PlannedMinion>) -> Result<bool, RolloutError> {
+        let is_served = |(planned, key): &(PlannedMinion, KeyMatch)| {
+            *key == KeyMatch::Same || (*key == KeyMatch::Unrecorded && planned.master.is_empty())
+        };
+        Ok(self.match_keys(minions).await?.iter().all(is_served))
+    }
+}

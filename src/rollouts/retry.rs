@@ -1,0 +1,245 @@
+//! Starts a new rollout on the minions that an ended one failed on, or never reached.
+//!
+//! The transaction that stores a retry marks its minions in the origin, so each is retried once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use saltgate_api::rollout_plans::RetryRequest;
+use serde_json::{Value, json};
+
+use super::durable::is_owner;
+use super::start::Selection;
+use super::{Check, NewRollout, Rollout, RolloutError, Rollouts};
+use crate::audit::{Action, Entry};
+use crate::auth::Principal;
+use crate::dispatch::{RequestKey, exact_work};
+use crate::model::secrets::{MASK, has_mask};
+use crate::model::{
+    CallSpec, JobSpec, Map, MinionCall, Nodegroups, RetryNeed, RolloutPlan, STATE_EVENTS, Stages,
+};
+use crate::policy::Refusal;
+use crate::store::{KeyClaim, MinionSelection, PlannedMinion, RolloutRow};
+
+/// A retry starts over if another takes its minions first. There are two sets to take.
+const ATTEMPTS: usize = 3;
+
+/// Whether `given` differs from `shown` only where that has a mask.
+fn fills_in(shown: &Value, given: &Value) -> bool {
+    match (shown, given) {
+        (Value::String(text), _) if text == MASK => true,
+        (Value::String(text), Value::String(_)) if text.contains(MASK) => true,
+        (Value::Array(shown), Value::Array(given)) => {
+            shown.len() == given.len() && shown.iter().zip(given).all(|(a, b)| fills_in(a, b))
+        }
+        (Value::Object(shown), Value::Object(given)) => {
+            shown.len() == given.len()
+                && shown.iter().all(|(name, a)| given.get(name).is_some_and(|b| fills_in(a, b)))
+        }
+        _ => shown == given,
+    }
+}
+
+/// One of the origin's calls, as its row has it and with the secrets that could be restored.
+struct EarlierCall<'a> {
+    stored: &'a CallSpec,
+    restored: &'a CallSpec,
+    /// What the request's fields for this call begin with.
+    prefix: &'a str,
+}
+
+impl EarlierCall<'_> {
+    fn with_arguments(
+        &self,
+        args: Option<Vec<Value>>,
+        kwargs: Option<Map>,
+        groups: &Nodegroups,
+    ) -> Result<MinionCall, RolloutError> {
+        let prefix = self.prefix;
+        let unreadable = || Refusal::Denied("the stored call cannot be read".into());
+        let call = self.restored.to_minion_call(groups).ok_or_else(unreadable)?;
+        let is_given = args.is_some() || kwargs.is_some();
+        let spec = JobSpec::of_minion_spec(self.restored.clone());
+        let known = spec.arguments();
+        let args = args.unwrap_or(known.positional);
+        let mut kwargs = kwargs.unwrap_or(known.keywords);
+        if args.iter().chain(kwargs.values()).any(has_mask) {
+            return Err(RolloutError::Invalid(format!(
+                "the rollout's secret arguments are no longer stored; give them again in `{prefix}args` and `{prefix}kwargs`"
+            )));
+        }
+        if !is_given {
+            return Ok(call);
+        }
+        if spec.asks_for_progress() {
+            kwargs.entry(STATE_EVENTS).or_insert(true.into());
+        }
+        let shown = JobSpec::of_minion_spec(self.stored.clone()).arguments();
+        // All that remains of arguments that were deleted is one mask.
+        let were_deleted = self.stored.arguments == json!([MASK]);
+        if !were_deleted
+            && !fills_in(&json!([shown.positional, shown.keywords]), &json!([args, kwargs]))
+        {
+            return Err(RolloutError::Invalid(format!(
+                "`{prefix}args` and `{prefix}kwargs` may differ from the rollout's only in their secrets; to run something else, start a new rollout"
+            )));
+        }
+        Ok(MinionCall { work: exact_work(&spec.function_name(), args, kwargs)?, ..call })
+    }
+}
+
+/// The origin's calls and plan, with what the request gives again.
+fn repeat_of(
+    origin: &Rollout,
+    request: RetryRequest,
+    groups: &Nodegroups,
+) -> Result<NewRollout, RolloutError> {
+    let row = &origin.row;
+    let stored = row.calls()?;
+    let job = EarlierCall { stored: &stored.job, restored: &origin.spec.call, prefix: "" };
+    let call = job.with_arguments(request.args, request.kwargs, groups)?;
+    let check = match (stored.check.as_ref().zip(origin.check.as_ref()), request.check) {
+        (None, None) => None,
+        (None, Some(_)) => return Err(RolloutError::Invalid("the rollout has no `check`".into())),
+        (Some((stored, restored)), given) => {
+            let given = given.unwrap_or_default();
+            let earlier =
+                EarlierCall { stored: &stored.call, restored: &restored.call, prefix: "check." };
+            let call = earlier.with_arguments(given.args, given.kwargs, groups)?;
+            let expect = given.expect.or_else(|| restored.expect.clone());
+            if expect.as_ref().is_some_and(has_mask) {
+                let why = "the check's secret `expect` is no longer stored; give it again in `check.expect`";
+                return Err(RolloutError::Invalid(why.into()));
+            }
+            if expect
+                .as_ref()
+                .is_some_and(|it| !stored.expect.as_ref().is_some_and(|shown| fills_in(shown, it)))
+            {
+                return Err(RolloutError::Invalid(
+                    "`check.expect` must be that of the rollout".into(),
+                ));
+            }
+            Some(Check { call, expect, timeout: stored.timeout })
+        }
+    };
+    let plan = RolloutPlan {
+        stages: row.plan.stages.clone(),
+        wait: Duration::try_from_secs_f64(row.batch_wait).unwrap_or_default(),
+        max_failures: request.max_failures.unwrap_or(row.max_failures as u32),
+    };
+    Ok(NewRollout { call, plan, check })
+}
+
+impl Rollouts {
+    /// Gives the id of the new rollout, or that of the retry which has taken its minions before.
+    pub async fn retry(
+        self: &Arc<Self>,
+        who: &Principal,
+        id: &str,
+        request: RetryRequest,
+        key: Option<RequestKey>,
+    ) -> Result<String, RolloutError> {
+        let (rollouts, caller, id) = (Arc::clone(self), who.clone(), id.to_owned());
+        let retrying = |claim: Option<KeyClaim>| async move {
+            let row = rollouts.load_to_steer(&caller, &id).await?;
+            let entry = Entry::new(Action::RolloutRetry, &caller.actor()).about(&id);
+            if !row.has_ended() {
+                let state = row.state.name();
+                let why = format!("the rollout is {state}; only one that has ended can be retried");
+                rollouts.audit.note(entry.refused(&why));
+                return Err(RolloutError::Conflict(why));
+            }
+            rollouts.audit.record(entry).await?;
+            for _ in 0..ATTEMPTS {
+                if let Some(id) =
+                    rollouts.try_retry(&caller, &row, &request, claim.as_ref()).await?
+                {
+                    return Ok(id);
+                }
+            }
+            Err(RolloutError::Conflict("other retries of the rollout are starting".into()))
+        };
+        self.dispatch.once(&who.identity, key, retrying).await
+    }
+
+    async fn try_retry(
+        &self,
+        who: &Principal,
+        row: &RolloutRow,
+        request: &RetryRequest,
+        claim: Option<&KeyClaim>,
+    ) -> Result<Option<String>, RolloutError> {
+        let mut minions = Vec::new();
+        let mut left_out = 0;
+        for it in self.store.rollout_minions(&row.id, &MinionSelection::default()).await? {
+            match it.progress().retry_need(row.check_json.is_some(), row.is_restored()) {
+                _ if it.retried_in.is_some() => {}
+                RetryNeed::No => {}
+                RetryNeed::MayStillRun if !request.include_may_still_run => left_out += 1,
+                RetryNeed::Yes | RetryNeed::MayStillRun => minions.push(it.planned),
+            }
+        }
+        let origin = self.complete(vec![row.clone()]).await?.pop().ok_or(RolloutError::Unknown)?;
+        if minions.is_empty() {
+            return self.earlier_retry(who, &origin, request, left_out).await.map(Some);
+        }
+        if let Some(expected) = request.expected_minions.filter(|it| *it != minions.len() as u64) {
+            let count = minions.len();
+            return Err(RolloutError::Conflict(format!(
+                "`expected_minions` is {expected}, but a retry would now take {count}"
+            )));
+        }
+        let new = repeat_of(&origin, request.clone(), &self.master.settings().nodegroups)?;
+        let mut selection = self.reselect(who, row, &new, minions).await?;
+        if left_out > 0 {
+            selection.plan.warnings.push(format!(
+                "It leaves out {left_out} of the minions of {}, which may still run that rollout's job.",
+                row.id
+            ));
+        }
+        self.create(who, &new, selection, Some(row), claim).await
+    }
+
+    /// Has the calls approved for these minions alone. They keep their groups.
+    async fn reselect(
+        &self,
+        who: &Principal,
+        origin: &RolloutRow,
+        new: &NewRollout,
+        minions: Vec<PlannedMinion>,
+    ) -> Result<Selection, RolloutError> {
+        let ids = minions.iter().map(|it| it.minion.clone()).collect();
+        let mut narrowed = new.clone();
+        narrowed.call.target = new.call.target.within(ids).map_err(Refusal::Target)?;
+        if let Some(check) = &mut narrowed.check {
+            check.call.target = narrowed.call.target.clone();
+        }
+        narrowed.plan.stages = Stages::default();
+        let mut plan = self.select(who, &narrowed).await?.plan;
+        plan.is_grain_readable = origin.plan.is_grain_readable && is_owner(who, origin);
+        Ok(Selection { minions, plan })
+    }
+
+    /// The answer to a retry that finds no minion to take.
+    async fn earlier_retry(
+        &self,
+        who: &Principal,
+        origin: &Rollout,
+        request: &RetryRequest,
+        left_out: usize,
+    ) -> Result<String, RolloutError> {
+        let Some(id) = origin.retried_by.last() else {
+            return Err(RolloutError::Conflict(match left_out {
+                0 => "the rollout has no minion that failed or was not sent the job".into(),
+                _ => format!(
+                    "all that is left to retry is {left_out} of the minions that may still run the first job; `include_may_still_run` takes those too"
+                ),
+            }));
+        };
+        let earlier = self.load(id).await?;
+        let budget = request.max_failures.map_or(origin.row.max_failures, i64::from);
+        let is_repeat = is_owner(who, &earlier) && budget == earlier.max_failures;
+        let taken = || RolloutError::Conflict(format!("the rollout has been retried as {id}"));
+        is_repeat.then(|| id.clone()).ok_or_else(taken)
+    }
+}

@@ -1,0 +1,139 @@
+//! Stages, holds and groups.
+
+use saltgate_api::rollout_plans::{OnResume, Phase};
+
+use super::*;
+use crate::rollouts::MinionPage;
+use crate::testing::fleet::user_with;
+use crate::testing::plan;
+
+async fn start(site: &Site, fields: serde_json::Value) -> String {
+    site.roll_out(command("*", "a"), plan(fields)).await.unwrap()
+}
+
+fn in_racks(site: &Site, racks: [serde_json::Value; 3]) {
+    for (id, rack) in crate::testing::MINIONS.into_iter().zip(racks) {
+        site.set_grains(id, json!({"site": {"rack": rack}}));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_holds_after_the_canary_through_a_restart_until_it_is_resumed() {
+    let mut site = Site::start().await;
+    let id = start(&site, json!({"stages": [1, "100%"], "hold_after": [1, 2]})).await;
+    stopped(&site, &id).await;
+    site.restart_after(600).await;
+    pass(60).await;
+    let held = site.rollout(&id).await;
+    assert!(held.is_held() && held.ok().is_none() && held.phase().is_none());
+    assert_eq!(
+        (held.on_resume(), held.next_batch().unwrap().minions),
+        (Some(OnResume::SendBatch), 2)
+    );
+    assert_eq!(site.runs("a"), [1, 0, 0]);
+
+    steer(&site, &id, Running).await.unwrap();
+    assert_eq!(ending(&site, &id).await, all_succeeded());
+    assert_eq!(targets(&site, "a"), json!([["db1"], ["web1", "web2"]]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_stage_holds_after_each_of_its_batches() {
+    let site = Site::start().await;
+    let id = start(&site, json!({"batch_size": 1, "hold_after": 1})).await;
+    for runs in [[1, 0, 0], [1, 1, 0]] {
+        assert!(stopped(&site, &id).await.is_held());
+        assert_eq!(site.runs("a"), runs);
+        let batch = runs.iter().sum::<usize>() as u64;
+        let resume =
+            async |batch| site.gateway.rollouts.resume(&user("ann"), &id, Some(batch)).await;
+        assert!(matches!(resume(batch - 1).await, Err(RolloutError::Conflict(_))));
+        resume(batch).await.unwrap();
+    }
+    assert_eq!(ending(&site, &id).await, all_succeeded());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_does_what_was_announced_and_skips_no_hold() {
+    let site = Site::start().await;
+    for (fields, retcode, announced, state) in [
+        (json!({"stages": [1, 2], "hold_after": 1}), 0, OnResume::Hold, Paused),
+        (json!({"stages": [1, 2], "hold_after": 1}), 1, OnResume::Halt, Halted),
+        (json!({"stages": [3], "hold_after": 1}), 0, OnResume::Finish, Done),
+    ] {
+        site.minion("db1").script("a", Script { retcode, ..Script::lasting(20) });
+        let id = start(&site, fields).await;
+        pass(5).await;
+        steer(&site, &id, Paused).await.unwrap();
+        let paused = site.rollout(&id).await;
+        assert_eq!(
+            (paused.phase(), paused.on_resume()),
+            (Some(Phase::Job), Some(OnResume::FinishBatch))
+        );
+        pass(30).await;
+        assert_eq!(site.rollout(&id).await.on_resume(), Some(announced));
+        steer(&site, &id, Running).await.unwrap();
+        assert_eq!(stopped(&site, &id).await.state(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn between_batches_it_says_when_the_next_is_due() {
+    let site = Site::start().await;
+    let id = start(&site, json!({"stages": [1, 2], "batch_wait_seconds": 600})).await;
+    pass(10).await;
+    let rollout = site.rollout(&id).await;
+    let next = rollout.next_batch().unwrap();
+    assert_eq!((rollout.phase(), next.batch, next.stage), (Some(Phase::Wait), 2, 2));
+    assert!(jiff::Timestamp::now().duration_until(next.due_at.unwrap()).as_secs() > 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn groups_go_in_the_order_of_their_values_and_those_without_one_last() {
+    let site = Site::start().await;
+    for (racks, batches, warnings) in [
+        ([json!("b"), json!("a"), json!("b")], json!([["web1"], ["db1", "web2"]]), 0),
+        ([json!(null), json!(10), json!(9)], json!([["web2"], ["web1"], ["db1"]]), 1),
+    ] {
+        in_racks(&site, racks);
+        let mark = format!("{warnings} warnings");
+        let by_rack = plan(json!({"group_by": "site:rack"}));
+        let id = site.roll_out(command("*", &mark), by_rack).await.unwrap();
+        assert_eq!(stopped(&site, &id).await.row.plan.warnings.len(), warnings);
+        assert_eq!(targets(&site, &mark), batches);
+    }
+    let misspelt = site.roll_out(command("*", "a"), plan(json!({"group_by": "rakc"}))).await;
+    assert!(matches!(misspelt, Err(RolloutError::Invalid(why)) if why.contains("rakc")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn groups_need_the_right_to_read_grains() {
+    let site = Site::start().await;
+    in_racks(&site, [json!("a"), json!("b"), json!("c")]);
+    let rollouts = &site.gateway.rollouts;
+    // The answer must not tell whether the grain exists either.
+    for grain in ["site:rack", "absent"] {
+        let new = rollout_of(command("web*", "a"), plan(json!({"group_by": grain})));
+        let refused = rollouts.start(&user("bob"), new, None).await;
+        assert!(matches!(refused, Err(RolloutError::Refused(_))), "{grain}");
+    }
+    let id = start(&site, json!({"group_by": "site:rack"})).await;
+    let reader = user_with(json!([{"@runner": ["jobs.lookup_jid"]}, {"web1": ["grains.items"]}]));
+    let page = MinionPage { limit: 9, ..MinionPage::default() };
+    let (_, page) = rollouts.get(&reader, &id, page).await.unwrap();
+    let groups = Vec::from_iter(page.items.iter().map(|it| it.planned.group_value.as_deref()));
+    assert_eq!(groups, [None, Some("b"), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_has_taken_an_id_since_the_start_is_not_sent_the_job() {
+    let site = Site::start().await;
+    let id = held_on_db1(&site).await;
+    site.replace_key("web1");
+    site.minion("db1").let_go("a");
+    assert_eq!(ending(&site, &id).await, (Halted, "succeeded offline pending".into()));
+    assert!(
+        site.rollout_minions(&id).await[1].reason.as_ref().unwrap().contains("key has changed")
+    );
+    assert_eq!(site.runs("a"), [1, 0, 0]);
+}
