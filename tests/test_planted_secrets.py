@@ -169,6 +169,7 @@ def plant(lab, admin, other, stream):
     stream.until("salt/job/nocache/ret/web1")
     plan = {"target": "web*", "function": "state.apply", "args": ["planted"], "batch_size": 1}
     plan |= {"kwargs": inline("rollout"), "max_failures": 2, "wait_seconds": 50}
+    plan["check"] = {"function": "test.arg", "kwargs": {"password": "SECRET-check"}}
     for api in (other, admin):
         jobs["rollout"] = api.post("/rollouts", plan)
         assert jobs["rollout"]["state"] == "done"
@@ -180,7 +181,7 @@ def plant(lab, admin, other, stream):
 
 def test_no_planted_secret_is_kept_or_shown_to_a_limited_user(lab, scene, mark):
     planted = "inline password mysql curl sshpass option sql env psk a A grain runner orch text"
-    planted += " nocache schedule rollout"
+    planted += " nocache schedule rollout check"
     expected = {"pillar-secret", *(f"SECRET-{name}" for name in planted.split())}
     assert set(SECRETS.findall(scene.heard)) == expected, "a listener gets them all"
     generated = results(scene.jobs["by setting"], "return")["web1"]

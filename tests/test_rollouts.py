@@ -227,3 +227,36 @@ def test_killed_between_record_and_publish_it_names_the_batch_unconfirmed(lab, n
     assert [job["tgt"] for job in lab.master.cached_jobs().values() if mark in str(job)] == [
         ["web1", "web2"]
     ]
+
+
+def test_a_gated_rollout_waits_for_a_restart_and_is_retried(lab, api, mark):
+    """`db1` restarts during its check, and the check fails on `web2` until that is mended."""
+    healthy = f"healthy-{mark}"
+    let_go(lab, healthy, "db2", "web1")
+    check = {"function": "lab.has_file", "args": [healthy], "timeout_seconds": 50}
+    gates = {"stages": [1, "100%"], "hold_after": 1, "group_by": "role", "check": check}
+    first = start(api, "lab.mark", mark, target="db*", batch_size=None, **gates)
+    route = f"/rollouts/{first}"
+    wait_until(lambda: (results(api.get(route), "check")["db1"] or {}).get("reason"), "a try")
+    lab.minions["db1"].stop()
+    let_go(lab, healthy, "db1")
+    assert api.get(route)["phase"] == "check"
+    lab.minions["db1"].start()
+    held = stopped(api, first)
+    assert (held["held"], held["check_counts"], held["ok"]) == (True, {"passed": 1}, None)
+    assert results(held, "group") == {"db1": "db", "db2": "db"}
+    assert refusal(api.post, f"{route}/resume", {"expected_batch": 2}).status == 409
+    steer(api, first, "resume")
+    assert stopped(api, first)["ok"] is True
+
+    check |= {"expect": True, "timeout_seconds": 2}
+    halted = stopped(api, start(api, "lab.mark", mark, target="web*", batch_size=2, check=check))
+    failed = api.get(f"/rollouts/{halted['id']}", failed="true")
+    assert results(failed, "failure") == {"web2": "check_failed"}
+    assert (halted["state"], halted["ok"], halted["counts"]) == ("halted", False, {"succeeded": 2})
+    let_go(lab, healthy, "web2")
+    retries = [api.post(f"/rollouts/{halted['id']}/retry", {"wait_seconds": 50}) for _ in range(2)]
+    assert [(retry["ok"], retry["retry_of"]) for retry in retries] == [(True, halted["id"])] * 2
+    assert runs(lab, mark) == [1, 1, 1, 2]
+    assert {job["is_check"] for job in api.items("/jobs", rollout=first)} == {False, True}
+    assert not any(job["is_check"] for job in api.items("/jobs"))

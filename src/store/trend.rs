@@ -24,6 +24,7 @@ impl JobFilter {
             minion: self.minion.clone(),
             from: self.from.clone(),
             before: self.before.clone(),
+            without_checks: self.without_checks,
             ..Self::default()
         };
         *self != of_results

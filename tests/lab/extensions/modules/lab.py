@@ -29,6 +29,11 @@ def hold(name: str, release: str) -> str:
     return name
 
 
+def has_file(path: str) -> bool:
+    """Whether the file exists, which is found as for `hold`."""
+    return Path(__opts__["root_dir"], path).exists()
+
+
 def lines(megabytes: int) -> str:
     """Text of this size."""
     return ("x" * 99 + "\n") * (megabytes * 10_000)
