@@ -173,6 +173,7 @@ impl Gateway {
         supervisor.spawn_until("notifications", self.closing.clone(), self.notifier.clone().run());
         let pending_keys = notify::watch_pending_keys(self.master.clone(), self.store.clone());
         supervisor.spawn_forever("pending keys", pending_keys);
+        supervisor.spawn_forever("root keys", self.master.clone().keep_root_keys());
         supervisor.spawn_forever("sweep", self.clone().sweep());
         supervisor.spawn_forever("history upkeep", self.clone().keep_history());
         supervisor.spawn_forever("stale minions", self.status.clone().watch());

@@ -173,3 +173,14 @@ def test_config_only_fails_for_what_a_reload_would_refuse_and_nothing_else(new_g
     assert verdicts({"saltgate": {"log_fromat": "json"}}) == (1, False)
     no_key = {"rest_cherrypy": {"ssl_key": gateway.config_dir / "master"}}
     assert verdicts({"saltgate": {"log_fromat": None}, **no_key}) == (1, False)
+
+
+def test_single_sign_on_rules_that_need_the_master_are_a_problem(lab, new_gateway):
+    issuer = {"issuer": f"http://127.0.0.1:{lab.reserve_port()}", "audience": "saltgate"}
+    changes = {
+        "external_auth": {"sso": {"webs%": [{"web*": ["test.*"]}], "admins%": [".*"]}},
+        "keys.cache_driver": "mmap_key",
+        "saltgate": {"oidc": {"sso": issuer}},
+    }
+    findings = check(new_gateway(changes), 1)
+    assert_names(findings["PROBLEM"], "`webs%` in `external_auth.sso` is refused")

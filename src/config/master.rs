@@ -36,6 +36,12 @@ pub(crate) enum Data {
     Presence,
 }
 
+/// Salt's own master cluster. Its peers share their minion keys, and repeat each other's events.
+pub(crate) struct Cluster {
+    pub id: String,
+    pub pki_dir: PathBuf,
+}
+
 pub(crate) struct MasterSettings {
     /// Unset where Salt derives it from the host's name.
     pub id: Option<String>,
@@ -61,7 +67,7 @@ pub(crate) struct MasterSettings {
     pub hash_type: String,
     pub nodegroups: Nodegroups,
     pub order_masters: bool,
-    pub is_clustered: bool,
+    pub cluster: Option<Cluster>,
     pub timeout: Duration,
     pub gather_job_timeout: Duration,
     pub syndic_wait: Duration,
@@ -103,6 +109,7 @@ impl MasterSettings {
         let seconds = |key, default| top.seconds(key).unwrap_or(Duration::from_secs(default));
         let transports = [("zeromq", Transport::ZeroMq), ("tcp", Transport::Tcp)];
         let transport = top.choice("transport", &transports).unwrap_or(Transport::ZeroMq);
+        let pki_dir = rooted(path("pki_dir", "/etc/salt/pki/master"));
         Self {
             id: id(top),
             user: top.text("user").unwrap_or_else(own_user),
@@ -115,7 +122,6 @@ impl MasterSettings {
             publish_port: top.port("publish_port").unwrap_or(4505),
             bus_read: bus("master_event_pub.ipc", "tcp_master_pub_port", 4512),
             bus_write: bus("master_event_pull.ipc", "tcp_master_pull_port", 4513),
-            pki_dir: rooted(path("pki_dir", "/etc/salt/pki/master")),
             pidfile: rooted(path("pidfile", "/var/run/salt-master.pid")),
             api_logfile: rooted(path("api_logfile", "/var/log/salt/api")),
             api_pidfile: rooted(path("api_pidfile", "/var/run/salt-api.pid")),
@@ -140,7 +146,7 @@ impl MasterSettings {
                 .parsed("nodegroups", "a map of names to targets", nodegroups)
                 .unwrap_or_default(),
             order_masters: top.flag("order_masters").unwrap_or(false),
-            is_clustered: top.is_set("cluster_id"),
+            cluster: cluster(top, &pki_dir),
             timeout: seconds("timeout", 5),
             gather_job_timeout: seconds("gather_job_timeout", 10),
             syndic_wait: seconds("syndic_wait", 5),
@@ -154,8 +160,14 @@ impl MasterSettings {
             preserve_minion_cache: top.flag("preserve_minion_cache").unwrap_or(false),
             rotate_aes_key: top.flag("rotate_aes_key").unwrap_or(true),
             moved: moved(top),
+            pki_dir,
             root_dir,
         }
+    }
+
+    /// The folder that holds `minions`, `minions_pre` and the like.
+    pub fn minion_keys_dir(&self) -> &Path {
+        self.cluster.as_ref().map_or(&self.pki_dir, |cluster| &cluster.pki_dir)
     }
 
     /// The setting that has moved this data, if one has. Any files that remain are then stale.
@@ -204,6 +216,13 @@ fn id(top: &Section) -> Option<String> {
     Some(domain.map_or(id.clone(), |domain| format!("{id}.{domain}")))
 }
 
+fn cluster(top: &Section, pki_dir: &Path) -> Option<Cluster> {
+    let id = top.is_set("cluster_id").then(|| top.text("cluster_id"))??;
+    // Salt puts no `root_dir` before this one.
+    let shared = top.is_set("cluster_pki_dir").then(|| top.path("cluster_pki_dir")).flatten();
+    Some(Cluster { id, pki_dir: shared.unwrap_or_else(|| pki_dir.into()) })
+}
+
 fn own_user() -> String {
     User::from_uid(Uid::effective()).ok().flatten().map_or("root".into(), |user| user.name)
 }
@@ -240,13 +259,13 @@ fn moved(top: &Section) -> Vec<(Data, &'static str)> {
         (Data::Minions, "cache", "localfs".into()),
         (Data::Minions, "pillar.cache_driver", "localfs".into()),
         (Data::Keys, "keys.cache_driver", "localfs_key".into()),
-        (Data::Keys, "cluster_id", Value::Null),
         (Data::Files, "fileserver_backend", ["roots"].into()),
         (Data::Tokens, "eauth_tokens", "localfs".into()),
         (Data::Tokens, "eauth_tokens.cache_driver", "localfs".into()),
         (Data::Tokens, "cache", "localfs".into()),
         (Data::Targets, "enable_ssh_minions", Value::Null),
         (Data::Presence, "enable_ssh_minions", Value::Null),
+        (Data::Presence, "cluster_id", Value::Null),
         (Data::Presence, "con_cache", Value::Null),
         (Data::Presence, "detect_remote_minions", Value::Null),
     ];

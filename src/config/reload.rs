@@ -12,6 +12,8 @@ pub(super) const AT_RESTART: [(Option<&str>, &[&str]); 4] = [
             "root_dir",
             "cachedir",
             "pki_dir",
+            "cluster_id",
+            "cluster_pki_dir",
             "sock_dir",
             "user",
             "id",

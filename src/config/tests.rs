@@ -79,6 +79,20 @@ fn root_dir_prefixes_absolute_paths_once() {
 }
 
 #[test]
+fn a_cluster_has_its_minion_keys_in_its_own_folder() {
+    for (id, folder, expected) in [
+        (json!("c"), json!("/shared"), "/shared"),
+        (json!("c"), json!(null), "/lab/pki"),
+        (json!(null), json!("/shared"), "/lab/pki"),
+    ] {
+        let settings = json!({
+            "root_dir": "/lab", "pki_dir": "/pki", "cluster_id": id, "cluster_pki_dir": folder
+        });
+        assert_eq!(config_with(&settings).master.minion_keys_dir(), Path::new(expected));
+    }
+}
+
+#[test]
 fn every_mistake_is_named_with_file_line_and_key() {
     let (_, problems) = read(&[
         ("master", "# comment\nret_port: high\n"),

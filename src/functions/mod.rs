@@ -338,9 +338,9 @@ impl Functions {
         if self.master.stores_call_results(family) && !self.master.is_job_cache_external() {
             let own_jid = jid.clone();
             let record = record.clone();
-            let storing = self
-                .master
-                .files(move |files| files.job_cache()?.store_call(&own_jid, files.id(), record));
+            let storing = self.master.files(move |files| {
+                files.job_cache()?.store_call(&own_jid, files.host_id(), record)
+            });
             if let Ok(Err(error)) = storing.await {
                 tracing::error!(%jid, %error, "a call could not be stored in the job cache");
             }

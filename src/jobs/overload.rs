@@ -59,7 +59,7 @@ impl Jobs {
         is_history_behind()
             && result.answer.as_ref().is_some_and(|answer| answer.is_large())
             && self.master.settings().job_cache
-            && !self.master.settings().is_clustered
+            && self.master.settings().cluster.is_none()
             && !self.master.is_job_cache_external()
     }
 

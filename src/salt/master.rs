@@ -53,6 +53,7 @@ pub(crate) struct Master {
     pub(super) resources: ArcSwap<Resources>,
     pub(super) verdicts: Arc<VerdictCache>,
     id: OnceLock<String>,
+    cluster_id: Option<String>,
 }
 
 impl Found {
@@ -88,6 +89,7 @@ impl Master {
             resources: ArcSwap::default(),
             verdicts: Arc::default(),
             id: OnceLock::new(),
+            cluster_id: config.master.cluster.as_ref().map(|cluster| cluster.id.clone()),
             config: LiveConfig::new(config),
         }
     }
@@ -133,9 +135,15 @@ impl Master {
         lookup.await.unwrap_or_else(|_| MasterName::new(self.id()))
     }
 
-    /// The id that runner and wheel calls are stored under. Without an `id` setting it is derived
-    /// much as Salt does it, which is good for a label and no more. May block on a DNS lookup.
+    /// The id that the history has runner and wheel calls under. A cluster is one master, so there
+    /// it is `cluster_id`. May block as [`Master::host_id`] does.
     pub fn id(&self) -> &str {
+        self.cluster_id.as_deref().unwrap_or_else(|| self.host_id())
+    }
+
+    /// Salt's id of this master or cluster peer. Without an `id` setting it is derived much as Salt
+    /// does it, which is good for a label and no more. May block on a DNS lookup.
+    pub fn host_id(&self) -> &str {
         let settings = self.settings();
         let cached = || {
             let text =

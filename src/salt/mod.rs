@@ -8,6 +8,7 @@ pub(crate) mod install;
 mod master;
 pub(crate) mod minion_queue;
 pub(crate) mod returns;
+mod root_key;
 mod state_event;
 mod tokens;
 pub(crate) mod wire;

@@ -17,8 +17,8 @@ from lab.environment import (
     reserve_port,
     salt_environment,
 )
-from lab.nodes import Master, Minion
-from lab.sandbox import Sandbox
+from lab.nodes import Master, Minion, make_key_pair, share_key_pair
+from lab.sandbox import Command, Sandbox
 from lab.servers import Gateway, SaltApi, make_certificate
 from lab.settings import MASTER, MINION, Settings, overlay, write_settings
 from lab.waiting import wait_until
@@ -49,8 +49,8 @@ class Lab:
     """Use it in a `with` block, which starts the daemons and ends when every minion answers.
 
     A minion's `role` grain is its id without the digits. With a `topology` there is a second
-    master, and the minion edge1 that only it serves: behind a syndic, or as a peer that the other
-    minions also connect to.
+    master, and the minion edge1 that only it serves. That master is behind a syndic, or one of a hot
+    pair that the other minions also connect to, or a peer in Salt's own cluster.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Lab:
         master_settings: Settings | None = None,
         minion_settings: Settings | None = None,
         transport: Literal["zeromq", "tcp"] = "zeromq",
-        topology: Literal["syndic", "multimaster"] | None = None,
+        topology: Literal["syndic", "multimaster", "cluster"] | None = None,
         master_is_pid1: bool = False,
         master_user: Literal["root", "salt"] = "root",
     ) -> None:
@@ -95,6 +95,8 @@ class Lab:
             self.add_minion("edge1", {"master": SECOND_ADDRESS})
         if topology == "syndic":
             self.syndic = self._add_syndic()
+        if topology == "cluster":
+            self._form_cluster()
         both = {"master": [LOOPBACK, SECOND_ADDRESS]} if topology == "multimaster" else {}
         for name in minions:
             self.add_minion(name, both)
@@ -111,7 +113,7 @@ class Lab:
 
     def start(self) -> Self:
         if self._topology == "multimaster":
-            self._share_master_keys()
+            share_key_pair(self.master, self.second_master)
         if self.master.settings["user"] != "root":
             self._hand_over_to(self.master.settings["user"])
         starting = [daemon.launch() for daemon in self.daemons if not daemon.is_running]
@@ -120,6 +122,9 @@ class Lab:
         if self._topology == "multimaster":
             self.wait_for_minions(master=self.second_master)
             self.wait_for_minions(self.minions.keys() - {"edge1"})
+        elif self._topology == "cluster":
+            # With a shared cache, only the peer that started last has its root key there.
+            self.wait_for_minions(master=self.second_master)
         else:
             self.wait_for_minions()
         return self
@@ -277,13 +282,31 @@ class Lab:
             for folder in self.environment.glob(f"lib/*/site-packages/salt/{kind}/__pycache__"):
                 self.sandbox.run(["mount", "-t", "tmpfs", "lab", folder])
 
-    def _share_master_keys(self) -> None:
-        """The masters of one fleet have one key pair."""
-        private, public = self.master.pki_dir / "master.pem", self.master.pki_dir / "master.pub"
-        private.parent.mkdir(parents=True)
-        self.sandbox.run(["openssl", "genrsa", "-traditional", "-out", private, "2048"])
-        self.sandbox.run(["openssl", "rsa", "-in", private, "-pubout", "-out", public])
-        shutil.copytree(self.master.pki_dir, self.second_master.pki_dir)
+    def _form_cluster(self) -> None:
+        """Peers know each other by their ids, which are therefore their addresses."""
+        pki_dir = self.folder / "cluster-pki"
+        make_key_pair(self.sandbox, pki_dir, "cluster")
+        (pki_dir / "peers").mkdir()
+        shared = {
+            "cluster_id": "lab-cluster",
+            "cluster_pki_dir": pki_dir,
+            "cluster_pool_port": self.reserve_port(),
+            # 3008's peers join by this secret, and the first waits so long for them.
+            "cluster_secret": "lab-cluster-secret",
+            "cluster_join_timeout": 1,
+        }
+        peers = {LOOPBACK: self.master, SECOND_ADDRESS: self.second_master}
+        for address, peer in peers.items():
+            peer.configure({**shared, "id": address, "cluster_peers": [*peers.keys() - {address}]})
+            public = make_key_pair(self.sandbox, peer.pki_dir, "master")
+            shutil.copy(public, pki_dir / "peers" / f"{address}.pub")
+
+    def share_cluster_cache(self) -> None:
+        """Gives the peers one `cachedir`, as Salt's tutorial does. For a lab that has not started."""
+        self.master.cache_dir.mkdir(parents=True, exist_ok=True)
+        bind: Command = [self.master.cache_dir, self.second_master.cache_dir]
+        self.sandbox.run(["mount", "-o", "X-mount.mkdir", "--bind", *bind])
+        self.second_master.cache_dir = self.master.cache_dir
 
     def _hand_over_to(self, user: str) -> None:
         interpreter = (self.environment / "bin/python").resolve().parents[1]

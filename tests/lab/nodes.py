@@ -102,7 +102,7 @@ class Master(Daemon):
 
     def offer_key(self, minion: str, folder: str = "minions_pre") -> Path:
         """Files a real public key under this id, as if a minion had sent it."""
-        path = self.pki_dir / folder / minion
+        path = Path(self.settings.get("cluster_pki_dir", self.pki_dir), folder, minion)
         path.write_text((self.pki_dir / "master.pub").read_text().strip())
         return path
 
@@ -151,6 +151,21 @@ class Minion(Daemon):
             yield
         finally:
             self.thaw()
+
+
+def make_key_pair(sandbox: Sandbox, folder: Path, name: str) -> Path:
+    """Writes `name.pem` and `name.pub` as Salt would, and gives the second."""
+    private, public = folder / f"{name}.pem", folder / f"{name}.pub"
+    folder.mkdir(parents=True, exist_ok=True)
+    sandbox.run(["openssl", "genrsa", "-traditional", "-out", private, "2048"])
+    sandbox.run(["openssl", "rsa", "-in", private, "-pubout", "-out", public])
+    return public
+
+
+def share_key_pair(one: Master, other: Master) -> None:
+    """The masters of a hot pair have one key pair."""
+    make_key_pair(one.sandbox, one.pki_dir, "master")
+    shutil.copytree(one.pki_dir, other.pki_dir)
 
 
 def read_msgpack(path: Path) -> Any:

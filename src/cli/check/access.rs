@@ -63,7 +63,7 @@ pub(super) fn check(report: &mut Report, config: &Arc<Config>) {
         }
         let entries = users.as_object().into_iter().flatten();
         for (name, list) in entries.filter(|(name, _)| !name.starts_with('^')) {
-            entry(report, config, &decider, &format!("`external_auth.{eauth}`"), name, list);
+            entry(report, config, &decider, eauth, name, list);
         }
     }
 }
@@ -82,10 +82,11 @@ fn entry(
     report: &mut Report,
     config: &Config,
     decider: &RightsResolver,
-    place: &str,
+    eauth: &str,
     name: &str,
     list: &Value,
 ) {
+    let place = format!("`external_auth.{eauth}`");
     if name != "*" && name.contains(['*', '?', '[']) {
         report.problem(
             format!("{place} has `{name}`, but names are not patterns"),
@@ -98,6 +99,12 @@ fn entry(
     }
     if let Some(why) = decider.needs_master(list) {
         let whose = format!("`{name}` in {place}");
+        if config.own.issuer(eauth).is_some() {
+            return report.problem(
+                format!("{whose} is refused, since only the master could decide and it knows no user of single sign-on: {why}"),
+                "give them rules whose targets the gateway can match, such as `web*` or `*`",
+            );
+        }
         return report
             .note(format!("the master decides the calls of {whose}, {AT_THE_MASTER}: {why}"));
     }

@@ -14,6 +14,7 @@ use super::secrets::StoredJob;
 use crate::background;
 use crate::jobs::answer::is_history_behind;
 use crate::jobs::overload::{Overload, history_has_room};
+use crate::jobs::tracker::call_watch::CallSource;
 use crate::jobs::tracker::follow::Plan;
 use crate::jobs::tracker::master_calls::{call_result, stored_call_result};
 use crate::jobs::tracker::probe;
@@ -481,7 +482,7 @@ impl Jobs {
         Ok(if kind == JobKind::Minion {
             self.follow(listening, plan, forecast)
         } else {
-            self.follow_call(listening, true)
+            self.follow_call(listening, CallSource::History)
         })
     }
 }

@@ -50,7 +50,15 @@ fn age(job: &Job) -> Duration {
     job.jid.time().duration_until(Timestamp::now()).try_into().unwrap_or_default()
 }
 
-fn watched(job: &Job) -> Option<WatchedCall> {
+/// How the gateway came to follow a call.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::jobs) enum CallSource {
+    ThisMaster,
+    ClusterPeer,
+    History,
+}
+
+fn watched(job: &Job, source: CallSource) -> Option<WatchedCall> {
     let spec = job.spec.as_ref()?;
     Some(WatchedCall {
         jid: job.jid.clone(),
@@ -59,22 +67,23 @@ fn watched(job: &Job) -> Option<WatchedCall> {
         user: spec.user.clone(),
         arguments: spec.has_arguments().then(|| spec.arguments()),
         since: Instant::now(),
+        is_on_peer: source == CallSource::ClusterPeer,
     })
 }
 
 impl Jobs {
-    /// Starts recording and watching a call. If `is_resumed`, the job cache is read without the
-    /// usual pause, since the call may have returned while the gateway was down.
+    /// Starts recording and watching a call. For one from the history, the job cache is read without
+    /// the usual pause, since it may have returned while the gateway was down.
     pub(in crate::jobs) fn follow_call(
         self: &Arc<Self>,
         listening: LiveJobGuard,
-        is_resumed: bool,
+        source: CallSource,
     ) -> Arc<Job> {
         let job = Arc::clone(&listening.job);
         job.set_forecast(Published::default(), &[]);
         let jobs = Arc::clone(self);
         let task_job = Arc::clone(&job);
-        let Some(call) = watched(&job) else { return job };
+        let Some(call) = watched(&job, source) else { return job };
         let steps = self.open_notebook(&job).map(|notebook| {
             let (jobs, job) = (Arc::clone(self), Arc::clone(&job));
             background::spawn(async move { jobs.follow_steps(&job, notebook).await })
@@ -89,7 +98,7 @@ impl Jobs {
                 }
             }
             background::spawn(Arc::clone(&jobs).record(listening));
-            jobs.watch(&task_job, &call, is_resumed).await;
+            jobs.watch(&task_job, &call, source == CallSource::History).await;
             let has_returned =
                 task_job.settled(0).iter().any(|(_, result)| result.answer.is_some());
             task_job.saved().await;
@@ -171,6 +180,9 @@ impl Jobs {
     async fn check_liveness(&self, job: &Job, call: &WatchedCall) -> Option<Liveness> {
         if self.is_own(call) {
             return Some(Liveness::Running);
+        }
+        if call.is_on_peer {
+            return Some(Liveness::Unknown);
         }
         let mut processes = Arc::clone(&self.calls.processes).lock_owned().await;
         let liveness = {

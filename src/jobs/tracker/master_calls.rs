@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::call_watch::CallSource;
 use super::follow::wait_for_returns_on_bus;
 use super::observe::MAX_LIVE;
 use super::own_calls::Own;
@@ -126,7 +127,11 @@ impl Jobs {
         }
         let listening = self.listen_in(&mut live, job).holding(place);
         drop(live);
-        Some(self.follow_call(listening, false))
+        let source = match record.get(markers::CLUSTER_PEER) {
+            Some(_) => CallSource::ClusterPeer,
+            None => CallSource::ThisMaster,
+        };
+        Some(self.follow_call(listening, source))
     }
 
     /// Handles a call's final record, from which the secrets have already been removed.

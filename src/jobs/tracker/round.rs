@@ -161,7 +161,10 @@ impl<'a> Rounds<'a> {
         let mut failing_since = self.cache_failing_since.lock();
         let Err(error) = read else {
             *failing_since = None;
-            return Some("Neither the master's job cache nor the minion's holds a return.".into());
+            return Some(match self.jobs.master.settings().cluster {
+                Some(_) => "Neither this cluster peer's job cache nor the minion's holds a return, but another peer's may.".into(),
+                None => "Neither the master's job cache nor the minion's holds a return.".into(),
+            });
         };
         let is_young = failing_since.get_or_insert_with(Instant::now).elapsed() < CACHE_WAIT;
         (!is_young || matches!(error, JobCacheError::NoPython(_))).then(|| {

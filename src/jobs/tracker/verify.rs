@@ -233,7 +233,7 @@ impl Jobs {
         is_readable: bool,
     ) -> Vec<(UnverifiedReturn, Verdict)> {
         // In a cluster, each master stores only the returns that it received itself.
-        let is_complete = is_readable && !self.master.settings().is_clustered;
+        let is_complete = is_readable && self.master.settings().cluster.is_none();
         let connection = self.master.connection().ok();
         let now = Instant::now();
         let jid = jid.clone();

@@ -128,7 +128,9 @@ mod tests {
     #[tokio::test]
     async fn each_accessor_names_the_setting_that_moved_its_data() {
         assert_eq!(moved(json!({})).await, [None; 3]);
-        assert_eq!(moved(json!({"cluster_id": "a"})).await, [Some("cluster_id"), None, None]);
+        assert_eq!(moved(json!({"cluster_id": "a"})).await, [None; 3]);
+        let settings = json!({"keys.cache_driver": "mmap_key"});
+        assert_eq!(moved(settings).await, [Some("keys.cache_driver"), None, None]);
         let settings = json!({"ext_job_cache": "redis", "eauth_tokens": "redis"});
         assert_eq!(moved(settings).await, [None, Some("ext_job_cache"), Some("eauth_tokens")]);
     }

@@ -50,6 +50,8 @@ pub(crate) struct WatchedCall {
     pub arguments: Option<Arguments>,
     /// When the gateway heard of it. An older list of processes may lack it.
     pub since: Instant,
+    /// It runs on another peer of the cluster, whose processes cannot be seen from here.
+    pub is_on_peer: bool,
 }
 
 /// The processes that may be running a call. It is kept in a file, so that it survives a restart of
@@ -120,7 +122,8 @@ impl CallProcesses {
         }
         if has_returned {
             if was_sighted
-                && let (Ok(Some(folder)), Ok(name)) = (files.calls_folder(), sighting_name(jid))
+                && let (Ok(Some(folder)), Ok(name)) =
+                    (files.calls_folder(), files.sighting_name(jid))
             {
                 folder.remove(&name);
             }
@@ -203,20 +206,25 @@ impl CallProcesses {
     }
 }
 
-fn sighting_name(jid: &Jid) -> io::Result<String> {
-    Ok(format!("{jid}.{}.json", processes::pid_namespace()?))
-}
-
 impl MasterFiles {
+    /// The peers of a cluster may share the folder, and hosts number their first namespace alike.
+    fn sighting_name(&self, jid: &Jid) -> io::Result<String> {
+        let peer = match self.settings().cluster {
+            Some(_) => format!(".{}", self.host_id().replace('/', "_")),
+            None => String::new(),
+        };
+        Ok(format!("{jid}.{}{peer}.json", processes::pid_namespace()?))
+    }
+
     fn stored_sighting(&self, jid: &Jid) -> io::Result<Option<Sighting>> {
         let Some(folder) = self.calls_folder()? else { return Ok(None) };
-        let stored = folder.read(&sighting_name(jid)?, LARGEST_SIGHTING)?;
+        let stored = folder.read(&self.sighting_name(jid)?, LARGEST_SIGHTING)?;
         Ok(stored.and_then(|(bytes, _)| serde_json::from_slice(&bytes).ok()))
     }
 
     fn store_sighting(&self, jid: &Jid, sighting: &Sighting) -> io::Result<()> {
         let folder = OpenFolder::open_or_create(&self.settings().cachedir, CALLS_FOLDER)?;
-        folder.replace(&sighting_name(jid)?, &serde_json::to_vec(sighting)?)
+        folder.replace(&self.sighting_name(jid)?, &serde_json::to_vec(sighting)?)
     }
 
     /// Whether a gateway beside this master has run or seen the call. The job cache has it only
@@ -224,7 +232,7 @@ impl MasterFiles {
     pub fn has_call_file(&self, jid: &Jid) -> bool {
         let folder = self.settings().cachedir.join(CALLS_FOLDER);
         folder.join(jid.as_str()).exists()
-            || sighting_name(jid).is_ok_and(|name| folder.join(name).exists())
+            || self.sighting_name(jid).is_ok_and(|name| folder.join(name).exists())
     }
 }
 

@@ -51,7 +51,7 @@ impl<'a> Keys<'a> {
         Self { files, release: files.release() }
     }
 
-    /// A minion's key in that state, or with no state, one of the master's own.
+    /// A minion's key in that state, or with no state, one of the master's or its cluster's own.
     fn path(&self, state: Option<KeyState>, name: &str) -> io::Result<PathBuf> {
         if !is_file_name(name) {
             return Err(io::Error::new(
@@ -59,11 +59,16 @@ impl<'a> Keys<'a> {
                 format!("{name:?} is no minion id"),
             ));
         }
-        Ok(self.files.settings().pki_dir.join(state.map_or("", KeyState::folder)).join(name))
+        Ok(self
+            .files
+            .settings()
+            .minion_keys_dir()
+            .join(state.map_or("", KeyState::folder))
+            .join(name))
     }
 
     fn names(&self, folder: &str) -> io::Result<Vec<String>> {
-        let entries = disk::entries(&self.files.settings().pki_dir.join(folder))?;
+        let entries = disk::entries(&self.files.settings().minion_keys_dir().join(folder))?;
         Ok(self.key_names(entries))
     }
 
@@ -119,10 +124,26 @@ impl<'a> Keys<'a> {
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    fn master_public_path(&self) -> PathBuf {
+        self.files.settings().pki_dir.join("master.pub")
+    }
+
+    /// The public key that minions are shown: the same at every peer of a cluster.
+    fn pinned_key_path(&self) -> PathBuf {
+        match &self.files.settings().cluster {
+            Some(cluster) => cluster.pki_dir.join("cluster.pub"),
+            None => self.master_public_path(),
+        }
+    }
+
     /// The name and text of the master's public key.
     pub fn master_public(&self) -> io::Result<(String, String)> {
-        let path = self.path(None, "master.pub")?;
-        let text = fs::read_to_string(&path)?;
+        let path = self.master_public_path();
+        // 3008 names the peer's key and gives the cluster's.
+        let text = match self.release {
+            Release::Before3008 => fs::read_to_string(&path)?,
+            Release::Since3008 => fs::read_to_string(self.pinned_key_path())?,
+        };
         Ok(match self.release {
             Release::Before3008 => ("master.pub".into(), text),
             Release::Since3008 => (
@@ -160,7 +181,7 @@ impl<'a> Keys<'a> {
 
     /// The fingerprint that minions pin with `master_finger`, the same in every release.
     pub fn master_fingerprint(&self, hash_type: &str) -> io::Result<String> {
-        colon_hex(hash_type, inner_lines(&fs::read(self.path(None, "master.pub")?)?).as_bytes())
+        colon_hex(hash_type, inner_lines(&fs::read(self.master_public_path())?).as_bytes())
     }
 
     /// Takes the lock for changing keys.
@@ -204,7 +225,7 @@ impl KeyChanges<'_> {
             return Ok(());
         }
         let destination = self.keys.path(Some(to), id)?;
-        disk::create_dirs(&self.keys.files.settings().pki_dir.join(to.folder()))?;
+        disk::create_dirs(&self.keys.files.settings().minion_keys_dir().join(to.folder()))?;
         fs::rename(self.keys.path(Some(from), id)?, &destination)?;
         // 3008 writes the key anew, where earlier releases move the file.
         if self.keys.release == Release::Since3008 && !destination.is_symlink() {

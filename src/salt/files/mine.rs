@@ -42,7 +42,7 @@ impl MasterFiles {
 
     /// The id under which the master reads the mine. Only 3007 drops the `_master` suffix.
     fn id_in_mine(&self) -> &str {
-        let id = self.id();
+        let id = self.host_id();
         id.strip_suffix("_master").filter(|_| self.series() == 3007).unwrap_or(id)
     }
 }

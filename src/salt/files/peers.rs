@@ -9,15 +9,20 @@ pub(crate) use saltgate_api::minions::Presence;
 use crate::config::Data;
 use crate::salt::MasterFiles;
 
-/// The addresses connected to the master at one moment; `None` where they cannot be seen.
-pub(crate) struct Peers(Option<HashSet<IpAddr>>);
+/// The addresses connected to the master at one moment, or why they tell nothing.
+pub(crate) struct Peers(Result<HashSet<IpAddr>, &'static str>);
 
 impl MasterFiles {
     /// Where a setting has Salt count connections in another way, every guess is `Unknown`.
     pub fn peers(&self) -> io::Result<Peers> {
+        if self.settings().cluster.is_some() {
+            return Ok(Peers(Err("it may be connected to any peer of the master cluster")));
+        }
         let connections = self.connections()?;
-        let can_tell = connections.visible && self.settings().moved_by(Data::Presence).is_none();
-        can_tell.then(|| connections.as_salt_counts()).transpose().map(Peers)
+        if !connections.visible || self.settings().moved_by(Data::Presence).is_some() {
+            return Ok(Peers(Err("the master's connections cannot be seen from the gateway")));
+        }
+        Ok(Peers(Ok(connections.as_salt_counts()?)))
     }
 }
 
@@ -29,11 +34,9 @@ impl Peers {
 
     /// The guess, with its evidence.
     pub fn guess(&self, mut addresses: Vec<IpAddr>) -> (Presence, String) {
-        let Some(peers) = &self.0 else {
-            return (
-                Presence::Unknown,
-                "the master's connections cannot be seen from the gateway".into(),
-            );
+        let peers = match &self.0 {
+            Ok(peers) => peers,
+            Err(why) => return (Presence::Unknown, (*why).into()),
         };
         // Every host has these two, so they tell no minion from another.
         addresses

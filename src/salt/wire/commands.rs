@@ -6,7 +6,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::channel::crowded;
-use crate::background;
 use crate::model::{FunctionCall, Identity, Jid, Map, Target, TraceContext, Work};
 use crate::salt::{Master, Release, RequestError};
 use crate::share::{FairPermit, FairSemaphore, Holder};
@@ -202,36 +201,21 @@ impl Master {
         let any_name = matches!(self.settings().user.as_str(), "root" | "salt");
         load["user"] = if any_name { user.into() } else { format!("sudo_{user}").into() };
         self.joined().await?;
-        let key = self.root_key().await?;
-        load["key"] = key.clone().into();
-        let mut reply = self.request(&holder, &load, time_limit).await?;
         // The key is read for each call, but the master may have replaced it since. A refusal
         // means that nothing ran, so this is the one case where a request is sent again.
-        if is_unauthenticated(&reply) {
-            let current = self.root_key().await?;
-            if current != key {
-                load["key"] = current.into();
-                reply = self.request(&holder, &load, time_limit).await?;
+        let mut refused = Vec::new();
+        loop {
+            let key = self.untried_root_key(&refused).await?;
+            load["key"] = key.clone().into();
+            let reply = self.request(&holder, &load, time_limit).await?;
+            if !is_unauthenticated(&reply) {
+                if !refused.is_empty() {
+                    self.save_root_key(key, true).await;
+                }
+                return checked(reply);
             }
+            refused.push(key);
         }
-        if is_unauthenticated(&reply) {
-            return Err(RequestError::NotSent(
-                "it refused its own root key; does `user` name its account?".into(),
-            )
-            .into());
-        }
-        checked(reply)
-    }
-
-    pub async fn root_key(&self) -> Result<String, RequestError> {
-        let path = self.settings().cachedir.join(format!(".{}_key", self.settings().user));
-        let file = path.clone();
-        background::blocking(move || std::fs::read_to_string(file)).await.map_err(|error| {
-            RequestError::NotSent(format!(
-                "its root key {} cannot be read: {error}",
-                path.display()
-            ))
-        })
     }
 }
 

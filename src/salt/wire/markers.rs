@@ -11,6 +11,8 @@ pub(crate) const WRONG_ARGUMENTS: &str = "\nPassed invalid arguments";
 pub(crate) const LOST: &str = "saltgate_lost";
 /// The gateway's field in the record of a call that was cancelled: the user's name.
 pub(crate) const CANCELLED_BY: &str = "cancelled_by";
+/// The field that a cluster peer adds to each event that it repeats from another.
+pub(crate) const CLUSTER_PEER: &str = "__peer_id";
 
 pub(crate) fn usage(problem: &str, function: &str, params: &str) -> String {
     format!("{WRONG_ARGUMENTS}: {problem}\n\nUsage:\n{function}({params})\n")

@@ -34,6 +34,7 @@ fn sleep_call(second: i64) -> WatchedCall {
         user: "root".into(),
         arguments: Some(Arguments::from_fun_args(&[json!(600)])),
         since: Instant::now(),
+        is_on_peer: false,
     }
 }
 
