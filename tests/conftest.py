@@ -142,7 +142,7 @@ class WatchedLab(Lab):
 def make_lab(release, pytestconfig):
     """`Lab` for the release under test, with its daemons' logs shown on a failure."""
 
-    def make(**options):
+    def make(release=release, **options):
         lab = WatchedLab(release, **options)
         take_shortcuts(lab)
         pytestconfig.stash[OPEN_LABS].append(lab)

@@ -49,8 +49,8 @@ class Lab:
     """Use it in a `with` block, which starts the daemons and ends when every minion answers.
 
     A minion's `role` grain is its id without the digits. With a `topology` there is a second
-    master, and the minion edge1 that only it serves. That master is behind a syndic, or one of a hot
-    pair that the other minions also connect to, or a peer in Salt's own cluster.
+    master, and the minion edge1 that only it serves. That master is behind a syndic, or one of a
+    hot pair that the other minions also connect to, or a peer in Salt's own cluster.
     """
 
     def __init__(
@@ -302,7 +302,7 @@ class Lab:
             shutil.copy(public, pki_dir / "peers" / f"{address}.pub")
 
     def share_cluster_cache(self) -> None:
-        """Gives the peers one `cachedir`, as Salt's tutorial does. For a lab that has not started."""
+        """Gives the peers one `cachedir`, as Salt's tutorial does. Call it before they start."""
         self.master.cache_dir.mkdir(parents=True, exist_ok=True)
         bind: Command = [self.master.cache_dir, self.second_master.cache_dir]
         self.sandbox.run(["mount", "-o", "X-mount.mkdir", "--bind", *bind])
