@@ -49,12 +49,11 @@ def cluster(make_lab, release):
         }
         changes = {"saltgate": own, "external_auth": RULES}
         gateways = [lab.new_gateway(changes, master=it) for it in (lab.master, lab.second_master)]
-        # The second peer's start replaces the first one's root key in a shared `cachedir`.
-        gateways[0].start()
-        provider.launch()
+        provider.start()
+        if release == "3007":
+            # In a shared `cachedir`, the second peer's start replaces the first one's root key.
+            gateways[0].start()
         lab.start()
-        gateways[1].start()
-        provider.wait_ready()
         yield Cluster(lab, gateways, [Api(it.login()) for it in gateways], provider, receiver)
 
 

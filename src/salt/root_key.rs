@@ -2,19 +2,24 @@
 //!
 //! A master writes a new one into its `cachedir` at each start. The peers of a cluster often share
 //! that folder, so the file holds only the key of the peer that started last. Beside a peer, the
-//! gateway therefore saves each key that it finds on connecting, and tries those too.
+//! gateway therefore saves each key that may be that peer's, and tries those too.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
+use tokio::time::sleep;
+
 use super::files::disk::{self, unless_absent};
+use super::master::Link;
 use super::{Master, RequestError};
 use crate::background;
 
 /// In the state folder: one key a line, the likeliest first.
 const SAVED_KEYS: &str = "root-keys";
 const MOST_SAVED: usize = 8;
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 fn saved(state_dir: &Path) -> io::Result<Vec<String>> {
     let text = unless_absent(fs::read_to_string(state_dir.join(SAVED_KEYS)))?;
@@ -25,6 +30,8 @@ fn saved(state_dir: &Path) -> io::Result<Vec<String>> {
 fn save(state_dir: &Path, key: &str, was_accepted: bool) -> io::Result<()> {
     let mut keys = saved(state_dir)?;
     match keys.iter().position(|known| known == key) {
+        // The master has made the file, and not written it yet.
+        _ if key.is_empty() => return Ok(()),
         Some(place) if place == 0 || !was_accepted => return Ok(()),
         Some(place) => drop(keys.remove(place)),
         None => {}
@@ -83,15 +90,21 @@ impl Master {
         }
     }
 
-    /// Saves the key at each connection, before another peer's start replaces it. Runs for ever.
+    /// Saves each key that appears while the peer is away or starting, before another peer's start
+    /// replaces it. A 3008 peer answers only once others have joined it. Runs for ever.
     pub async fn keep_root_keys(self: Arc<Self>) {
-        let mut connection = 0;
+        if self.settings().cluster.is_none() {
+            return std::future::pending().await;
+        }
+        let mut link = self.link.subscribe();
         loop {
-            connection = self.next_connection(connection).await;
-            if self.settings().cluster.is_some()
-                && let Ok(key) = self.root_key().await
-            {
+            let is_up = matches!(*link.borrow_and_update(), Link::Up(_));
+            if let Ok(key) = self.root_key().await {
                 self.save_root_key(key, false).await;
+            }
+            match is_up {
+                true => drop(link.changed().await),
+                false => sleep(LOOK_EVERY).await,
             }
         }
     }
