@@ -236,14 +236,18 @@ def test_after_a_look_at_the_job_that_timed_out_the_same_call_runs_again(lab, co
 
 
 def test_an_edited_job_keeps_its_values_and_the_next_user_finds_none(api, console):
-    given = ["one\ntwo", 2.0, "2.0", {"version": [2.0, 2**53 + 1]}]
-    first = api.run("web1", "test.arg", *given)["jid"]
+    given = ["one\ntwo", 1.0, "1", 1, "no", "it's $x # \u2028é", "", None, 1e22, {"v": [2**53 + 1]}]
+    named = {"text": "a: b\n", "duration": 2.0}
+    first = api.run("web1", "test.arg", *given, kwargs=named)["jid"]
     console.visit(f"/jobs/{first}")
+    expect(console.main.locator(".facts")).to_contain_text('"one\\ntwo" 1.0 "1" 1 "no"')
+    expect(console.region("succeeded: web1")).to_contain_text('- 1.0 - "1" - 1 - no')
     console.button("Edit and run").click()
     console.field("Arguments").press("Control+End")
     console.page.keyboard.type(" more\n")
     expect(console.button("web1: succeeded")).to_be_visible()
-    assert repr(api.job(console.page.url.split("/")[-1])["args"]) == repr([*given, "more"])
+    again = api.job(console.page.url.split("/")[-1])
+    assert repr([again["args"], again["kwargs"]]) == repr([[*given, "more"], named])
 
     console.button("Log out").click()
     console.log_in("labweb").page.go_back()
@@ -279,16 +283,22 @@ def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(console, mark):
     expect(other.main).to_contain_text("not yours to see")
 
 
-def test_the_question_names_the_fleet_as_it_is_when_run_is_pressed(lab, console, mark):
+def test_the_question_names_the_fleet_as_it_is_and_nothing_is_sent_if_that_changes(
+    lab, api, console, mark
+):
     console.go_to("Run")
-    console.fill_job(f"{mark}*", "lab.mark", mark)
+    console.fill_job("web1*", "lab.mark", mark)
     expect(console.region("Reach")).to_contain_text("Allowed")
-    (key := lab.master.pki_dir / "minions" / mark).touch()
+    (key := lab.master.pki_dir / "minions" / f"web1{mark}").touch()
     try:
         console.button("Run").click()
-        expect(console.button("Run on 1 minion")).to_be_visible()
+        expect(console.button("Run on 2 minions")).to_be_visible()
     finally:
         key.unlink()
+    console.button("Run on 2 minions").click()
+    expect(console.dialog).to_contain_text("Nothing was sent")
+    expect(console.button("Run on 1 minion")).to_be_enabled()
+    assert api.items("/audit", argument=mark) == []
 
 
 def test_where_the_master_decides_the_question_names_no_count(new_gateway, open_console):
@@ -363,6 +373,11 @@ def test_axe_finds_nothing_in_any_view_and_each_fits_a_phone(lab, gateway, api, 
             found[view] += console.violations()
             if console.page.evaluate("document.documentElement.scrollWidth > innerWidth"):
                 found[view].append("it is wider than a phone")
+        with console.large_text():
+            assert (
+                console.page.evaluate("parseFloat(getComputedStyle(document.body).fontSize)") > 20
+            )
+            found[view] += console.broken_words()
     assert {view: faults for view, faults in found.items() if faults} == {}
 
     console.page.evaluate("document.querySelector('main').append(document.createElement('input'))")
@@ -569,7 +584,7 @@ def test_the_history_leaves_scheduled_runs_out_until_asked(lab, api, console, ma
 def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gateway, api, console):
     stock_shop(lab, without_certificate=[])
     console.go_to("Run")
-    console.fill_job("web1", "state.apply", """shop pillar={"note": "it's $HOME"}""")
+    console.fill_job("web1", "state.apply", r"""shop pillar="{note: it's \$HOME}" """)
     console.page.get_by_role("switch", name="Dry run").check()
     expect(console.page.locator("#curl")).to_contain_text('"test":true')
     command = console.page.locator("#curl").inner_text()
@@ -614,23 +629,17 @@ def test_filters_narrow_the_lists_and_stay_in_the_address(api, console):
     # It fails, and no other test runs it.
     api.run("db1", "test.filtered")
     api.run("web*", "test.true")
+    plot = console.region("Outcomes over time")
     names = console.main.get_by_role("table").get_by_role("link")
-    console.go_to("Fleet")
-    console.field("Search by id or grain").fill("role:web 2")
-    expect(names).to_have_text(["web2"])
-    console.field("Search by id or grain").fill("nobody")
-    expect(console.main).to_contain_text("No minion fits these filters")
-
     console.go_to("History")
-    console.field("Function").fill("test.filtered")
-    expect(names).to_have_text(["test.filtered"])
+    console.field("Function").fill("test.[ft][ir][lu]*")
+    expect(names).to_have_text(["test.true", "test.filtered"])
+    expect(plot).to_contain_text(re.compile(r"1 failed or lost\s*0 silent\s*2 succeeded"))
     console.field("Outcome").select_option("failed")
     console.page.reload()
-    assert console.page.url.endswith("/ui/jobs?function=test.filtered&outcome=failed")
+    assert console.page.url.endswith("&outcome=failed")
     expect(names).to_have_text(["test.filtered"])
-    expect(console.region("Outcomes over time")).to_contain_text(
-        re.compile(r"1 failed or lost\s*0 silent\s*0 succeeded")
-    )
+    expect(plot).to_contain_text(re.compile(r"1 failed or lost\s*0 silent\s*0 succeeded"))
 
 
 def test_a_lost_connection_is_shown_and_the_stream_resumes(lab, new_gateway, open_console, mark):
@@ -698,19 +707,30 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     console.button("New key").click()
     console.field("Name").fill(mark)
     console.field("Rules").fill("test.ping")
-    expect(console.dialog).to_contain_text("This is not a JSON list.")
-    console.field("Rules").fill('["test.ping"]')
+    expect(console.dialog).to_contain_text("The rules must be a list")
+    console.field("Rules").fill('["test.ping", "web*"]')
+    expect(console.dialog).to_contain_text("web* looks like a target")
+    expect(console.button("Create the key")).to_be_disabled()
+    console.field("Rules").fill("[{web*: [test.ping]}]")
+    expect(console.region("What the key may do")).to_contain_text(
+        re.compile(r"Run test.ping on web\*\s*Now 2 minions: web1, web2")
+    )
     console.button("Create the key").click()
     token = console.page.locator("#token").inner_text()
     script = Api(gateway.anonymous.using(token))
     assert results(script.run("web1", "test.ping")) == {"web1": "succeeded"}
     assert refusal(script.run, "web1", "test.echo", MARKUP).status == 403
 
+    # An open page catches up by itself, at the latest when it comes into view.
+    row = main.get_by_role("row", name=mark)
+    console.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(row.locator("[data-label='Last used']")).to_have_text("just now")
+    expect(row).to_contain_text(token.split("_")[1])
     console.page.reload()
     console.button(f"Revoke {mark}").click()
     expect(main).not_to_contain_text(token)
     console.button("Revoke the key").click()
-    expect(main).not_to_contain_text(mark)
+    expect(row).to_have_count(0)
     assert refusal(script.get, "/session").status == 401
 
     console.go_to("Audit")
@@ -721,6 +741,7 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     console.field("Verdict").select_option("refused")
     console.field("Function").fill("test.ech?")
     console.field("Minion").fill("web1")
+    console.field("Part of an argument").fill("onerror")
     main.get_by_role("link", name=mark).first.wait_for()
     expect(main.locator("tbody tr")).to_have_count(1)
     console.button("Call").click()
@@ -743,13 +764,7 @@ def test_single_sign_on_ends_at_the_page_that_was_asked_for(lab, new_gateway, op
         assert console.violations() == console.faults == []
 
         provider.start()
-        sign_on.click()
-        page.locator("[name=login]").fill("bob")
-        page.locator("[name=password]").fill("any")
-        console.button("Sign-in").click()
-        console.button("Continue").click()
+        console.sign_on(provider.url, "bob")
         expect(console.field("Target")).to_have_value("web1")
     expect(page.get_by_role("banner")).to_contain_text("sso · limited rights")
     assert page.evaluate("localStorage.length + sessionStorage.length") == 0
-    # The trip went to the provider, whose pages are not ours.
-    console.faults[:] = [fault for fault in console.faults if provider.url not in fault]

@@ -3,14 +3,14 @@
 import type { ComponentChildren } from "preact";
 import { mayRun, type User } from "./api/session";
 import { href } from "./lib/router";
-import { ApiKeys } from "./pages/ApiKeys";
+import { ApiKeys } from "./pages/apiKeys/ApiKeys";
 import { Audit } from "./pages/Audit";
-import { Events } from "./pages/Events";
+import { Events } from "./pages/events/Events";
 import { Fleet } from "./pages/Fleet";
 import { History } from "./pages/history/History";
 import { Home } from "./pages/Home";
 import { JobPage } from "./pages/job/JobPage";
-import { Keys } from "./pages/Keys";
+import { Keys } from "./pages/keys/Keys";
 import { Minion } from "./pages/Minion";
 import { RolloutPage } from "./pages/Rollout";
 import { Rollouts } from "./pages/Rollouts";

@@ -41,6 +41,22 @@ RUN_AXE = """async () => {
         nodes.map((node) => `${impact} ${id}: ${node.html.slice(0, 200)} ${node.failureSummary}`));
 }"""
 
+# Names and values, which may be longer than any line, are in other elements or have other signs.
+BROKEN_WORDS = """() => {
+    const [broken, range] = [[], new Range()];
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    for (let text; (text = texts.nextNode()); ) {
+        if (text.parentElement.closest("code, pre, .unseen, thead")) continue;
+        for (const word of text.data.matchAll(/(?<!\\S)[a-z]{2,14}(?!\\S)/gi)) {
+            range.setStart(text, word.index);
+            range.setEnd(text, word.index + word[0].length);
+            if (new Set([...range.getClientRects()].map(({top}) => top)).size > 1)
+                broken.push(`the word ${word[0]} is broken`);
+        }
+    }
+    return broken;
+}"""
+
 
 @contextmanager
 def chromium(*, prefer_shell: bool = False) -> Iterator[Browser]:
@@ -87,7 +103,10 @@ class Console:
     @classmethod
     def open(cls, browser: Browser, gateway_url: str) -> "Console":
         width, height = DESKTOP
-        context = browser.new_context(viewport={"width": width, "height": height})
+        # The lab's certificates are self-signed.
+        context = browser.new_context(
+            viewport={"width": width, "height": height}, ignore_https_errors=True
+        )
         return cls(context.new_page(), f"{gateway_url}/ui")
 
     def new_tab(self) -> "Console":
@@ -105,6 +124,19 @@ class Console:
         self.button("Log in").click()
         expect(self.menu).to_be_visible()
         return self
+
+    def sign_on(self, provider_url: str, user: str) -> None:
+        """Logs in at the lab's OpenID provider."""
+        if not self.page.url.startswith(self.url):
+            self.visit("")
+        self.main.get_by_role("link", name="Log in with Lab SSO").click()
+        self.page.locator("[name=login]").fill(user)
+        self.page.locator("[name=password]").fill("any")
+        self.button("Sign-in").click()
+        self.button("Continue").click()
+        expect(self.menu).to_be_visible()
+        # The provider's pages are not ours.
+        self.faults[:] = [fault for fault in self.faults if provider_url not in fault]
 
     def visit(self, path: str) -> None:
         self.page.goto(self.url + path)
@@ -132,6 +164,19 @@ class Console:
         self.page.emulate_media(color_scheme=theme)
         self.page.set_viewport_size({"width": size[0], "height": size[1]})
         self.page.evaluate(TWO_FRAMES)
+
+    @contextmanager
+    def large_text(self) -> Iterator[None]:
+        """For the block, the browser's font size is half as large again."""
+        browser = self.page.context.new_cdp_session(self.page)
+        browser.send("Page.setFontSizes", {"fontSizes": {"standard": 24, "fixed": 20}})
+        self.page.evaluate(TWO_FRAMES)
+        yield
+        browser.send("Page.setFontSizes", {"fontSizes": {"standard": 16, "fixed": 13}})
+        browser.detach()
+
+    def broken_words(self) -> list[str]:
+        return list(self.page.evaluate(BROKEN_WORDS))
 
     @property
     def menu(self) -> Locator:

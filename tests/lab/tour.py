@@ -66,10 +66,15 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     console.button(f"Accept {PENDING_KEY}").click()
     yield "accepting"
     console.button("Back").click()
+    console.button("Accept many…").click()
+    console.dialog.get_by_role("button", name="Fill in").click()
+    expect(console.dialog).to_contain_text(f"pillar of {PENDING_KEY}")
+    yield "accepting-many"
+    console.button("Back").click()
 
     console.go_to("Run")
     yield "run-empty"
-    console.fill_job("web*", "state.apply", "shop")
+    console.fill_job("web*", "state.apply", "shop pillar='{workers: 8}'")
     page.get_by_role("switch", name="Rollout").check()
     expect(console.region("Reach")).to_contain_text("Allowed")
     expect(console.region("Docs")).to_contain_text("highstate")
@@ -121,7 +126,8 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     console.go_to("API keys")
     console.button("New key").click()
     console.field("Name").fill("deploy")
-    console.field("Rules").fill('[{"web*": ["state.apply"]}]')
+    console.field("Rules").fill("[{web*: [state.apply]}, '@jobs']")
+    expect(console.dialog).to_contain_text("Now")
     yield "new-api-key"
     console.button("Create the key").click()
     expect(console.button("Revoke deploy")).to_be_visible()

@@ -27,12 +27,15 @@ export class ApiError extends Error {
 
   /** Whether the same request may well succeed a little later. */
   get isPassing(): boolean {
-    return this.status === 0 || this.status === 408 || this.status >= 429;
+    if (this.status === 0) return this.code !== "internal";
+    return this.status === 408 || this.status >= 429;
   }
 }
 
 export const asApiError = (error: unknown): ApiError =>
-  error instanceof ApiError ? error : new ApiError(String(error), 0, "internal");
+  error instanceof ApiError
+    ? error
+    : new ApiError(error instanceof Error ? error.message : String(error), 0, "internal");
 
 type Method = "get" | "post" | "delete";
 type Route<M extends Method> = {

@@ -1,6 +1,6 @@
 /** Follows `/api/v1/events`, and resumes it by id after any break. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect } from "preact/hooks";
 import { queryString } from "../lib/address";
 import { useLatest, useThrottled } from "../lib/hooks";
 import { parseJson } from "../lib/json";
@@ -11,6 +11,7 @@ export const GAP_TAG = "saltgate/gap";
 /** The gateway sends something at least every 10 seconds. */
 const SILENCE_MILLISECONDS = 30_000;
 const RETRY_MILLISECONDS = [300, 1000, 2000, 4000];
+const REFUSED_MILLISECONDS = 60_000;
 /** After a longer break, catching up could mean more events than a tab can take. */
 const LONGEST_BREAK_MILLISECONDS = 10 * 60_000;
 
@@ -21,7 +22,21 @@ export interface Listener {
   onState?: (state: StreamState) => void;
 }
 
-export type StreamState = "connecting" | "live" | ApiError;
+/** Only the stream of a job ends. */
+export type StreamState = "connecting" | "live" | "ended" | ApiError;
+
+export interface Selection {
+  /** Globs. Without any, every tag. */
+  tags: string[];
+  /** Only this job's events, from its start. */
+  jid?: string;
+}
+
+/** How far a stream has been read. */
+export interface Position {
+  id?: string;
+  heardAt?: number;
+}
 
 async function* frames(
   body: ReadableStream<BufferSource>,
@@ -45,10 +60,12 @@ const field = (frame: string, name: string) =>
     .find((line) => line.startsWith(`${name}: `))
     ?.slice(name.length + 2);
 
-/** Follows the tags until the function that it returns is called. */
-export function follow(tags: string[], listener: Listener): () => void {
-  let lastId: string | undefined;
-  let heardAt = 0;
+/** Follows the events from `position`, which it moves on, until the function that it returns is called. */
+export function follow(
+  { tags, jid }: Selection,
+  listener: Listener,
+  position: Position = {},
+): () => void {
   let failures = 0;
   let connection: AbortController | undefined;
   let timer = 0;
@@ -61,7 +78,9 @@ export function follow(tags: string[], listener: Listener): () => void {
   const retry = (state: StreamState) => {
     disconnect();
     listener.onState?.(state);
-    timer = window.setTimeout(connect, RETRY_MILLISECONDS[failures++] ?? RETRY_MILLISECONDS.at(-1));
+    const isRefused = state instanceof ApiError && !state.isPassing;
+    const soon = RETRY_MILLISECONDS[failures++] ?? RETRY_MILLISECONDS.at(-1);
+    timer = window.setTimeout(connect, isRefused ? REFUSED_MILLISECONDS : soon);
   };
   const expectMore = () => {
     clearTimeout(timer);
@@ -71,24 +90,30 @@ export function follow(tags: string[], listener: Listener): () => void {
     }, SILENCE_MILLISECONDS);
   };
   const read = async (signal: AbortSignal) => {
-    if (Date.now() - heardAt > LONGEST_BREAK_MILLISECONDS) lastId = undefined;
+    if (!jid && Date.now() - (position.heardAt ?? 0) > LONGEST_BREAK_MILLISECONDS)
+      delete position.id;
     expectMore();
-    const { body } = await send(`${API_PATH}/events${queryString({ tag: tags, after: lastId })}`, {
-      signal,
-    });
-    if (!body) return;
+    const query = queryString({ tag: tags, jid, after: position.id });
+    const { body, status } = await send(`${API_PATH}/events${query}`, { signal });
+    if (signal.aborted) return;
+    if (!body || status === 204) {
+      disconnect();
+      listener.onState?.("ended");
+      return;
+    }
     listener.onState?.("live");
-    if (!lastId) listener.onStart?.();
+    if (!position.id) listener.onStart?.();
     for await (const batch of frames(body, expectMore)) {
-      if (signal.aborted) return;
-      [heardAt, failures] = [Date.now(), 0];
+      if (connection?.signal !== signal) return;
+      [position.heardAt, failures] = [Date.now(), 0];
       for (const frame of batch) {
         const data = field(frame, "data");
-        lastId = field(frame, "id") ?? lastId;
+        position.id = field(frame, "id") ?? position.id;
         if (data) listener.onEvent(parseJson(data) as SaltEvent);
       }
     }
   };
+
   // A browser has six connections for all its tabs, so one that is out of view gives its own up.
   function connect() {
     disconnect();
@@ -109,20 +134,20 @@ export function follow(tags: string[], listener: Listener): () => void {
   };
 }
 
-export function useEvents(tags: string[], listener: Omit<Listener, "onState">): StreamState {
-  const [state, setState] = useState<StreamState>("connecting");
+export function useEvents(tags: string[], listener: Omit<Listener, "onState">): void {
   const latest = useLatest(listener);
   const id = JSON.stringify(tags);
   useEffect(
     () =>
-      follow(JSON.parse(id) as string[], {
-        onEvent: (event) => latest.current.onEvent(event),
-        onStart: () => latest.current.onStart?.(),
-        onState: setState,
-      }),
+      follow(
+        { tags: JSON.parse(id) as string[] },
+        {
+          onEvent: (event) => latest.current.onEvent(event),
+          onStart: () => latest.current.onStart?.(),
+        },
+      ),
     [id, latest],
   );
-  return state;
 }
 
 /** Reloads when an event has one of these tags, at most once in the period. */

@@ -18,7 +18,7 @@ export interface Loaded<T> {
 
 /** In place of a period, for what cannot change. */
 export const ONCE = Infinity;
-const USUAL_MILLISECONDS = 10_000;
+export const USUAL_MILLISECONDS = 10_000;
 const RETRY_MILLISECONDS = 3000;
 /** An open page rests at least this many times as long as its load took, to spare a busy gateway. */
 const REST = 5;
@@ -43,7 +43,7 @@ function waitAfter({ error, milliseconds = 0 }: Attempt<unknown>, every: number)
 export function useQuery<T>(
   key: unknown,
   load: (signal: AbortSignal) => Promise<T>,
-  every = USUAL_MILLISECONDS,
+  every: number | ((data?: T) => number) = USUAL_MILLISECONDS,
 ): Loaded<T> {
   const id = JSON.stringify(key);
   const [state, setState] = useState<Attempt<T>>({});
@@ -88,8 +88,10 @@ export function useQuery<T>(
 
   const reload = useCallback(() => run.current?.(), []);
   const isStale = state.id !== id;
+  const wait = isStale
+    ? ONCE
+    : waitAfter(state, typeof every === "number" ? every : every(state.data));
   useEffect(() => {
-    const wait = isStale ? ONCE : waitAfter(state, every);
     if (wait === ONCE) return;
     const reloadIfInView = () => document.hidden || reload();
     const timer = setTimeout(reloadIfInView, wait);
@@ -98,17 +100,20 @@ export function useQuery<T>(
       clearTimeout(timer);
       document.removeEventListener("visibilitychange", reloadIfInView);
     };
-  }, [state, isStale, every, reload]);
+  }, [state, wait, reload]);
   return { data: state.data, error: isStale ? undefined : state.error, isStale, reload };
 }
 
 interface Page<T> {
   items: T[];
   next_cursor: string | null;
+  total?: number | null;
 }
 
 export interface Paged<T> extends Loaded<T[]> {
   page: number;
+  /** How many items all pages have, where the API says so. */
+  total?: number;
   previous?: () => void;
   next?: () => void;
 }
@@ -149,6 +154,7 @@ export function usePages<T>(
     ...loaded,
     data: loaded.data?.items,
     page: cursors.length + 1,
+    total: loaded.data?.total ?? undefined,
     previous: cursors.length ? turnTo(cursors.slice(0, -1)) : undefined,
     next: next ? turnTo([...cursors, next]) : undefined,
   };

@@ -103,8 +103,14 @@ export function shareSessionWithTabs(): void {
     known = state;
   });
   tabs.onmessage = ({ data }) => {
-    if ((data === "out" || data === "leaving") && known === "in") {
-      known = data === "out" ? "out" : "leaving";
+    if (data === "leaving") {
+      // The other tab is sending the logout. This one takes over at its next check.
+      logouts += 1;
+      if (known !== "out") login.set({ state: (known = "leaving") });
+      return;
+    }
+    if (data === "out" && known === "in") {
+      known = "out";
       forgetSession();
     }
     // The gateway has the last word, since the message may be older than a new login.

@@ -1,6 +1,7 @@
 /** Starts jobs and rollouts, and goes to their page. */
 
 import { href, navigate } from "../lib/router";
+import { inWordsOfALine } from "./arguments";
 import { api, asApiError } from "./client";
 import { onSessionEnd } from "./session";
 import type { JobRequest, RolloutRequest } from "./types";
@@ -26,8 +27,10 @@ async function once<T>(body: unknown, post: (header: { "Idempotency-Key": string
     attempts.delete(request);
     return started;
   } catch (error) {
-    attempt.jid ??= asApiError(error).jid;
-    throw error;
+    const failure = asApiError(error);
+    attempt.jid ??= failure.jid;
+    failure.message = inWordsOfALine(failure.message);
+    throw failure;
   }
 }
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { idsTarget, searchTarget } from "./targets";
+import { globFits, idsTarget } from "./targets";
 
 test("plain ids are a list", () => {
   expect(idsTarget(["web1", "db1.example"])).toEqual({
@@ -16,8 +16,13 @@ test("an id with a comma or a space reaches no other minion", () => {
   expect([...ids, ...others].filter((id) => new RegExp(`^${target}`).test(id))).toEqual(ids);
 });
 
-test("every word of a search must fit", () => {
-  expect(searchTarget("web role:db*", { os: "Arch [ARM]", kernel: null })).toBe(
-    "*web* and G@role:db* and G@os:Arch?[[]ARM]",
-  );
+test.each([
+  ["salt/job/*/ret/*", "salt/job/1/ret/a.b", true],
+  ["web[!1-3]", "web4", true],
+  ["web[1-3]", "web4", false],
+  ["a.b", "axb", false],
+  ["a[", "a[", true],
+  ["[z-a]", "a", false],
+])("that %s fits %s is %s", (glob, text, fits) => {
+  expect(globFits(glob, text)).toBe(fits);
 });

@@ -52,8 +52,13 @@ export const localTime = (time: Date): string => `${localDate(time)} ${localCloc
 const isBranch = (value: unknown): value is object =>
   Array.isArray(value) ? value.length > 0 : isRecord(value) && Object.keys(value).length > 0;
 
+/** Text of one line that could be taken for another value, or whose spaces would not show. */
+const needsQuotes = (text: string) =>
+  !text.includes("\n") &&
+  /^(true|false|null|\[\]|\{\}|-?\d+(\.\d+)?(e[+-]?\d+)?|".*"|)$|^\s|\s$/.test(text);
+
 function scalar(value: unknown): string {
-  if (typeof value === "string") return value === "" ? '""' : value;
+  if (typeof value === "string") return needsQuotes(value) ? JSON.stringify(value) : value;
   if (isRawNumber(value)) return value.rawJSON;
   return value === undefined ? "" : JSON.stringify(value);
 }
@@ -106,5 +111,9 @@ export function oneLine(value: unknown, length = 160): string {
     if (isInner) text += isList ? "]" : "}";
   };
   write(value, false);
-  return clip(text, length).replace(/\s*\n\s*/g, "  ");
+  return clip(text, length).replace(/\s*\n\s*/g, " ↵ ");
 }
+
+/** For a label, where `12` and `"12"` mean the same. */
+export const asLabel = (value: unknown, length: number): string =>
+  typeof value === "string" ? clip(value, length) : oneLine(value, length);

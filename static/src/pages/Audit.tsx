@@ -7,8 +7,7 @@ import { clip } from "../lib/text";
 import { argumentsText } from "../ui/CallText";
 import { Dialog } from "../ui/Dialog";
 import { QueryField, SelectField, Switch } from "../ui/Fields";
-import { Icon } from "../ui/Icon";
-import { Empty, Page } from "../ui/Page";
+import { Empty, Page, Prose } from "../ui/Page";
 import { Status } from "../ui/Status";
 import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
@@ -55,6 +54,7 @@ export function Audit() {
     user: text("user"),
     function: text("function"),
     minion: text("minion"),
+    argument: text("argument"),
     api_key: text("api_key"),
     jid: text("jid"),
     action: oneOf(Object.keys(ACTIONS), query.get("action")),
@@ -71,17 +71,11 @@ export function Audit() {
     <Page
       title="Audit"
       actions={
-        <>
-          {query.size > 0 && (
-            <a class="button" href={href(["audit"])}>
-              Clear filters
-            </a>
-          )}
-          <button class="button" onClick={records.reload}>
-            <Icon name="repeat" />
-            Refresh
-          </button>
-        </>
+        query.size > 0 && (
+          <a class="button" href={href(["audit"])}>
+            Clear filters
+          </a>
+        )
       }
     >
       <div class="filters">
@@ -101,6 +95,7 @@ export function Audit() {
         />
         <QueryField name="function" label="Function" placeholder="cmd.*" />
         <QueryField name="minion" label="Minion" />
+        <QueryField name="argument" label="Part of an argument" />
         <QueryField name="api_key" label="API key's id" />
         <QueryField name="jid" label="Jid" />
       </div>
@@ -135,7 +130,7 @@ export function Audit() {
           ]}
           empty={
             <Empty icon="audit" title="No records to show">
-              {query.size > 0 && "The filters take whole names; Function also takes a glob."}
+              {query.size > 0 && "User and Minion take whole names. Function also takes a glob."}
             </Empty>
           }
         />
@@ -152,7 +147,7 @@ function userOf({ user, api_key, api_key_name }: AuditRecord) {
       {clip(user, 40)}
       {api_key && (
         <p class="hint">
-          with the key{" "}
+          with the API key{" "}
           <a href={href(["audit"], { api_key })}>{clip(api_key_name ?? api_key, 40)}</a>
         </p>
       )}
@@ -168,7 +163,11 @@ function subjectOf({ function: name, args, kwargs, target, subject, reason }: Au
     <>
       {what && <code>{clip(what, 120)}</code>}
       {target && <span class="muted"> on {clip(target, 60)}</span>}
-      {reason && <p class="hint">{clip(reason, 200)}</p>}
+      {reason && (
+        <p class="hint">
+          <Prose text={clip(reason, 200)} />
+        </p>
+      )}
     </>
   );
 }

@@ -5,11 +5,12 @@ import { useUser } from "../api/session";
 import type { Presence } from "../api/types";
 import { FLEET_TAGS, KEY_STATES } from "../lib/fleet";
 import { href, oneOf, setQuery, usePlace } from "../lib/router";
-import { searchTarget } from "../lib/targets";
-import { number, oneLine, plural } from "../lib/text";
+import { readSearch } from "../lib/search";
+import { asLabel, number, plural } from "../lib/text";
 import { QueryField } from "../ui/Fields";
 import { Icon } from "../ui/Icon";
 import { Empty, Failure, Loading, Notice, Page } from "../ui/Page";
+import { SearchHelp } from "../ui/SearchHelp";
 import { Status, type State } from "../ui/Status";
 import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
@@ -21,34 +22,37 @@ export function Fleet() {
   const { may } = useUser();
   const { query } = usePlace();
   const search = query.get("search") ?? "";
-  const target = searchTarget(search, {
+  const { target, grains: searched } = readSearch(search, {
     os: query.get("os"),
     saltversion: query.get("saltversion"),
   });
-  const searched = [...search.matchAll(/(?:^|\s)([^\s,@]+):/g)].flatMap(([, grain]) => grain ?? []);
   const grains = [...new Set([...USUAL_GRAINS, ...searched])];
-  const filter = {
+  const chosen = {
     target,
     target_type: target ? ("compound" as const) : undefined,
     presence: oneOf(PRESENCES, query.get("presence")),
     key_state: oneOf(KEY_STATES, query.get("key_state")),
-    grains: grains.join(","),
   };
+  const filter = { ...chosen, grains: grains.join(",") };
+  const isFiltered = Boolean(target || filter.presence || filter.key_state);
   const minions = usePages(filter, (cursor, signal) =>
     api.get("/minions", { query: { ...filter, cursor, limit: 50 }, signal }),
   );
   const counts = useQuery("counts", (signal) => api.get("/counts/minions", { signal }));
+  const matches = useQuery(chosen, async (signal) =>
+    isFiltered ? (await api.get("/counts/minions", { query: chosen, signal })).total : undefined,
+  );
   const reload = () => {
+    matches.reload();
     minions.reload();
     counts.reload();
   };
   useReloadOn(FLEET_TAGS, reload, 5000);
 
-  const isFiltered = Boolean(target || filter.presence || filter.key_state);
   const pending = counts.data?.key_state.pending;
   // A target can say nothing of presence or keys, so it would reach more than is listed.
   const isTargetable = !filter.presence && (filter.key_state ?? "accepted") === "accepted";
-  const grain = (value: unknown) => (value === undefined ? "" : oneLine(value, 60));
+  const grain = (value: unknown) => (value === undefined ? "" : asLabel(value, 60));
   return (
     <Page
       title="Fleet"
@@ -56,7 +60,9 @@ export function Fleet() {
       actions={
         may.run_minion_jobs &&
         target &&
-        isTargetable && (
+        isTargetable &&
+        !minions.isStale &&
+        Boolean(minions.data?.length) && (
           <a class="button" href={href(["run"], { target, target_type: "compound" })}>
             <Icon name="play" />
             Run on these
@@ -79,8 +85,13 @@ export function Fleet() {
       {!minions.error && !counts.data && <Failure error={counts.error} retry={counts.reload} />}
       {(counts.data ?? !counts.error) && (
         <div class="facets">
-          <Facet title="Presence" name="presence" counts={counts.data?.presence} isState />
-          <Facet title="Key" name="key_state" counts={counts.data?.key_state} isState />
+          <Facet
+            title="Presence"
+            name="presence"
+            counts={counts.data?.presence}
+            states={PRESENCES}
+          />
+          <Facet title="Key" name="key_state" counts={counts.data?.key_state} states={KEY_STATES} />
           <Facet title="OS" name="os" counts={counts.data?.os} />
           <Facet title="Salt version" name="saltversion" counts={counts.data?.saltversion} />
         </div>
@@ -92,6 +103,11 @@ export function Fleet() {
             label="Search by id or grain"
             placeholder="web   os_family:Debian   role:db*"
           />
+          <span class="muted" aria-live="polite">
+            {matches.data !== undefined &&
+              !matches.isStale &&
+              `Found ${plural(matches.data, "minion")}`}
+          </span>
           {isFiltered && (
             <a class="button" href={href(["minions"])}>
               Clear filters
@@ -128,6 +144,7 @@ export function Fleet() {
               icon="fleet"
               title={isFiltered ? "No minion fits these filters" : "No minions yet"}
             >
+              {search.trim() && <SearchHelp />}
               {!isFiltered &&
                 "A minion appears here once it has offered its key, if your rules let you see it."}
             </Empty>
@@ -146,25 +163,32 @@ interface FacetProps {
   /** Its parameter in the address. */
   name: string;
   counts?: Record<string, number>;
-  isState?: boolean;
+  /** Its values, if they are states. */
+  states?: State[];
 }
 
-function Facet({ title, name, counts, isState }: FacetProps) {
-  const chosen = usePlace().query.get(name);
-  const values = Object.entries(counts ?? {}).sort((a, b) => b[1] - a[1]);
+function Facet({ title, name, counts, states }: FacetProps) {
+  const asked = usePlace().query.get(name);
+  const chosen = states ? oneOf(states, asked) : asked;
+  const values = Object.entries(counts ?? {})
+    .sort((a, b) => b[1] - a[1])
+    .slice(0, MOST_VALUES);
+  // A value that still filters stays in view, so that it can be turned off.
+  if (counts && chosen && !values.some(([value]) => value === chosen))
+    values.unshift([chosen, Object.hasOwn(counts, chosen) ? (counts[chosen] ?? 0) : 0]);
   return (
     <section class="card facet" aria-label={title}>
       <h2>{title}</h2>
       {!counts && <Loading />}
       {counts && !values.length && <p class="muted">None to show</p>}
       <ul>
-        {values.slice(0, MOST_VALUES).map(([value, count]) => (
+        {values.map(([value, count]) => (
           <li key={value}>
             <button
               aria-pressed={chosen === value}
               onClick={() => setQuery({ [name]: chosen === value ? null : value })}
             >
-              {isState ? <Status state={value as State} /> : <span class="name">{value}</span>}
+              {states ? <Status state={value as State} /> : <span class="name">{value}</span>}
               <b>{number(count)}</b>
             </button>
           </li>

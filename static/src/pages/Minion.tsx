@@ -9,7 +9,7 @@ import { presentIn } from "../lib/outcomes";
 import { href } from "../lib/router";
 import { UNSCHEDULED } from "../lib/sources";
 import { idsTarget, literalGlob } from "../lib/targets";
-import { clip, number, oneLine, outline } from "../lib/text";
+import { asLabel, clip, number, outline } from "../lib/text";
 import { TextField } from "../ui/Fields";
 import { Icon } from "../ui/Icon";
 import { Await, Card, Empty, Facts, Page } from "../ui/Page";
@@ -63,7 +63,7 @@ export function Minion({ id }: { id: string }) {
           }
           const grain = (...names: string[]) =>
             names
-              .flatMap((name) => (name in minion.grains ? oneLine(minion.grains[name], 70) : []))
+              .flatMap((name) => (name in minion.grains ? asLabel(minion.grains[name], 70) : []))
               .join(" ") || null;
           return (
             <div class="stack">

@@ -1,12 +1,12 @@
 /** The parts of a call, in a line each. */
 
 import type { Call } from "../api/types";
-import { formatArguments } from "../lib/arguments";
+import { showArguments } from "../lib/arguments";
 import { clip, number } from "../lib/text";
 import { wordFor } from "./Status";
 
 export function argumentsText(call: Pick<Call, "args" | "kwargs">, length: number): string {
-  return clip(formatArguments(call), length);
+  return clip(showArguments(call), length);
 }
 
 export function TargetText({ call }: { call: Pick<Call, "target" | "target_type"> }) {

@@ -25,7 +25,7 @@ export function Dialog({
     const dialog = ref.current;
     beginAction();
     dialog?.showModal();
-    dialog?.querySelector<HTMLElement>(".field input")?.focus();
+    dialog?.querySelector<HTMLElement>(".field :is(input, textarea)")?.focus();
     return () => dialog?.close();
   }, []);
   return (

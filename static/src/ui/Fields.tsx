@@ -2,6 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useId, useRef, useState } from "preact/hooks";
 import { useLatest } from "../lib/hooks";
 import { setQuery, usePlace } from "../lib/router";
+import { Prose } from "./Page";
 
 interface FieldProps {
   label: string;
@@ -27,7 +28,7 @@ export function Field({ label, hint, problem, children }: FieldProps) {
       })}
       {note && (
         <p id={`${id}-note`} class={problem ? "hint bad" : "hint"}>
-          {note}
+          {problem ? <Prose text={problem} /> : hint}
         </p>
       )}
     </div>

@@ -1,7 +1,10 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
-const ROW_HEIGHT = 34;
+/** It grows with the browser's font size. */
+const ROW_HEIGHT = Math.round(
+  2.125 * parseFloat(getComputedStyle(document.documentElement).fontSize),
+);
 export const ROWS_IN_VIEW = 16;
 /** Rows are drawn this far beyond the view, and anew only after a scroll of as many. */
 const MARGIN = 8;

@@ -62,14 +62,22 @@ export function History() {
     const times = { since: iso(since), until: "range" in span ? undefined : iso(until) };
     return api.get("/jobs", { query: { ...listed, ...times, cursor }, signal });
   });
-  const trend = useQuery([filter, span], async (signal) => {
-    const bounds = boundsOf(span, Date.now());
-    const times = { interval: bounds.interval, since: iso(bounds.since), until: iso(bounds.until) };
-    return {
-      bounds,
-      ...(await api.get("/counts/outcomes", { query: { ...filter, ...times }, signal })),
-    };
-  });
+  const trend = useQuery(
+    [listed, span],
+    async (signal) => {
+      const bounds = boundsOf(span, Date.now());
+      const times = {
+        interval: bounds.interval,
+        since: iso(bounds.since),
+        until: iso(bounds.until),
+      };
+      return {
+        bounds,
+        ...(await api.get("/counts/outcomes", { query: { ...listed, ...times }, signal })),
+      };
+    },
+    30_000,
+  );
   const reloadJobs = useThrottled(jobs.reload, 2000);
   const reloadTrend = useThrottled(trend.reload, 15_000);
   useEvents(JOB_TAGS, {
@@ -147,7 +155,7 @@ export function History() {
         actions={
           trend.data && (
             <span class="muted">
-              results of every source, per {PERIOD_NAMES[trend.data.bounds.interval]}
+              results of these jobs, per {PERIOD_NAMES[trend.data.bounds.interval]}
             </span>
           )
         }
@@ -189,7 +197,8 @@ export function History() {
           ]}
           empty={
             <Empty icon="clock" title="No jobs to show">
-              A longer time or another source may have some. The filters take whole names.
+              A longer time or another source may have some. The filters take whole names; Function
+              also takes a glob.
             </Empty>
           }
         />

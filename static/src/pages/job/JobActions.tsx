@@ -4,16 +4,17 @@ import { useEffect, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import { fetchCall } from "../../api/jobs";
 import { ONCE, useQuery } from "../../api/queries";
-import { mayRunKind, owns, useUser } from "../../api/session";
+import { mayRunKind, useUser } from "../../api/session";
 import { forgetAttempt, startJob } from "../../api/start";
 import type { Call, JobSummary, Outcome } from "../../api/types";
 import { countOf, FAILED, OPEN, SILENT } from "../../lib/outcomes";
+import { href } from "../../lib/router";
 import { plural } from "../../lib/text";
 import { argumentsText, Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
 import { Switch } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
-import { Failure, Notice } from "../../ui/Page";
+import { Failure, Notice, Prose } from "../../ui/Page";
 import { editCall } from "../run/kept";
 import type { Entry } from "./groups";
 
@@ -33,12 +34,19 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
   const [asking, setAsking] = useState<"cancel" | "again">();
   const close = () => setAsking(undefined);
   const isMinionJob = job.kind === "minion";
-  const mayCancel = owns(user, job) || (isMinionJob ? user.may.cancel_jobs : user.full_rights);
+  const path = { jid: job.jid };
+  const mayBeRunning = countOf(job.counts, MAY_BE_RUNNING) > 0;
+  const cancelling = useQuery(
+    mayBeRunning,
+    async (signal) =>
+      mayBeRunning && (await api.get("/jobs/{jid}/cancellable", { path, signal })).possible,
+    mayBeRunning ? undefined : ONCE,
+  );
   // The API takes one function, and not a list of them. Without its arguments, it is another call.
   const mayRepeat =
     mayRunKind(user, job.kind) && !job.function.includes(",") && !job.arguments_hidden;
   const loaded = useQuery(
-    job.jid,
+    [job.jid, job.arguments_gone],
     async (signal) => (mayRepeat ? fetchCall(job.jid, signal) : undefined),
     ONCE,
   );
@@ -49,6 +57,9 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
   return (
     <>
       <Failure error={loaded.error} retry={loaded.reload} />
+      <a class="button" href={href(["events"], { tag: job.jid })}>
+        Events
+      </a>
       {mayRepeat && (
         <button class="button" disabled={!call} onClick={() => call && editCall(job.kind, call)}>
           Edit and run
@@ -63,7 +74,7 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
             Run again…
           </button>
         )}
-      {mayCancel && countOf(job.counts, MAY_BE_RUNNING) > 0 && (
+      {mayBeRunning && cancelling.data && (
         <button class="button" disabled={!isWhole} onClick={() => setAsking("cancel")}>
           <Icon name="stop" />
           Cancel…
@@ -148,7 +159,11 @@ function RunAgain({ job, entries, onClose }: { job: Call; entries: Entry[]; onCl
           <Names names={silent} most={20} />
         </Notice>
       )}
-      {isRefused && <Notice tone="bad">Not allowed: {verdict.data?.reason}</Notice>}
+      {isRefused && (
+        <Notice tone="bad">
+          Not allowed: <Prose text={verdict.data?.reason ?? ""} />
+        </Notice>
+      )}
       <Failure error={verdict.error} />
     </Confirm>
   );

@@ -8,7 +8,7 @@ import { clip, number } from "../../lib/text";
 import { argumentsText, TargetText } from "../../ui/CallText";
 import { QueryField, Segments } from "../../ui/Fields";
 import { Grid } from "../../ui/Grid";
-import { Await, Empty, Facts, Notice, Page } from "../../ui/Page";
+import { Await, Empty, Facts, Notice, Page, Prose } from "../../ui/Page";
 import { OutcomeFilter, Progress, Status } from "../../ui/Status";
 import { Time } from "../../ui/Time";
 import type { Entry } from "./groups";
@@ -76,7 +76,7 @@ export function JobPage({ jid }: { jid: string }) {
             )}
             {job.warnings.map((warning) => (
               <Notice key={warning} tone="warn">
-                {warning}
+                <Prose text={warning} />
               </Notice>
             ))}
             {job.kind === "runner" ? <Steps job={job}>{results}</Steps> : results}

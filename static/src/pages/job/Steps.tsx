@@ -6,7 +6,7 @@ import { api } from "../../api/client";
 import { fetchWorstResults } from "../../api/jobs";
 import { ONCE, useQuery, type Loaded } from "../../api/queries";
 import type { JobSummary, Step, StepList } from "../../api/types";
-import { useInterval, useThrottled } from "../../lib/hooks";
+import { useThrottled } from "../../lib/hooks";
 import { countOf } from "../../lib/outcomes";
 import { href } from "../../lib/router";
 import { clip, duration, number, plural } from "../../lib/text";
@@ -34,15 +34,16 @@ const ENDED_MILLISECONDS = 15_000;
  */
 function useSteps(job: JobSummary): Loaded<StepList> {
   const { jid } = job;
-  const [every, setEvery] = useState(ONCE);
   const load = (signal: AbortSignal) => api.get("/jobs/{jid}/steps", { path: { jid }, signal });
-  const steps = useQuery(jid, load, every);
+  const steps = useQuery(jid, load, (found) => {
+    const { items = [], other_jobs: others = [] } = found ?? {};
+    const jobs = [job, ...others, ...items.flatMap((step) => step.jobs)];
+    return jobs.some(({ state }) => state === "running")
+      ? RUNNING_MILLISECONDS
+      : ENDED_MILLISECONDS;
+  });
   const reloadSoon = useThrottled(steps.reload, 500);
   useEffect(reloadSoon, [job, reloadSoon]);
-  const { items = [], other_jobs: others = [] } = steps.data ?? {};
-  const jobs = [job, ...others, ...items.flatMap((step) => step.jobs)];
-  const isRunning = jobs.some(({ state }) => state === "running");
-  useEffect(() => setEvery(isRunning ? RUNNING_MILLISECONDS : ENDED_MILLISECONDS), [isRunning]);
   return steps;
 }
 
@@ -210,9 +211,11 @@ function InnerRunner({ job }: { job: JobSummary }) {
 
 function ChildResults({ job }: { job: JobSummary }) {
   const load = (signal: AbortSignal) => fetchWorstResults(job, MOST_RESULTS, signal);
-  const loaded = useQuery([job.jid, job.counts, job.data_deleted], load, ONCE);
-  const hasProgress = job.state === "running" && loaded.data?.some(({ progress }) => progress);
-  useInterval(() => hasProgress && loaded.reload(), RUNNING_MILLISECONDS);
+  const loaded = useQuery([job.jid, job.counts, job.data_deleted], load, (results) =>
+    job.state === "running" && results?.some(({ progress }) => progress)
+      ? RUNNING_MILLISECONDS
+      : ONCE,
+  );
   const total = countOf(job.counts);
   return (
     <Await query={loaded}>

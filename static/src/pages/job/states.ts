@@ -1,6 +1,6 @@
 /** Reads the return of a state run. A minion may send anything, so every field is tested. */
 
-import { isRecord } from "../../lib/json";
+import { isRecord, numberOf } from "../../lib/json";
 
 export const VERDICTS = ["failed", "would change", "changed", "unchanged"] as const;
 export type Verdict = (typeof VERDICTS)[number];
@@ -57,9 +57,7 @@ export function readStates(value: unknown): StateResult[] | undefined {
       comment: isEmpty(state.comment) ? undefined : state.comment,
       changes: isEmpty(state.changes) ? undefined : state.changes,
       warnings: isEmpty(state.warnings) ? undefined : state.warnings,
-      milliseconds:
-        (typeof state.duration === "number" ? state.duration : parseFloat(text(state.duration))) ||
-        0,
+      milliseconds: (numberOf(state.duration) ?? parseFloat(text(state.duration))) || 0,
       order: typeof state.__run_num__ === "number" ? state.__run_num__ : 0,
     };
   });

@@ -34,6 +34,8 @@ const GATHER_MILLISECONDS = 80;
 const PROGRESS_MILLISECONDS = 400;
 const RETRY_MILLISECONDS = 3000;
 const QUIET_MILLISECONDS = 5000;
+/** A job that is done is looked at this many times less often. */
+const DONE_LOOKS = 3;
 
 export class JobTracker {
   readonly view = new Store<JobView>({ entries: [], isWhole: false });
@@ -50,6 +52,7 @@ export class JobTracker {
   #isWorking = false;
   #hasHeard = false;
   #hasHeardProgress = false;
+  #looksWhileDone = 0;
   #timer = 0;
   #abort = new AbortController();
 
@@ -58,14 +61,17 @@ export class JobTracker {
   /** Follows the job until the function that it returns is called. */
   start(): () => void {
     // By tag and not by `jid`, whose stream would end before a late return.
-    const stopFollowing = follow([`saltgate/job/${literalGlob(this.jid)}/*`], {
-      onStart: this.reload,
-      onEvent: (event) => this.#note(event),
-      // Without a stream the job is still worth showing.
-      onState: (state) => {
-        if (state !== "live" && !this.view.value.job) this.reload();
+    const stopFollowing = follow(
+      { tags: [`saltgate/job/${literalGlob(this.jid)}/*`] },
+      {
+        onStart: this.reload,
+        onEvent: (event) => this.#note(event),
+        // Without a stream the job is still worth showing.
+        onState: (state) => {
+          if (state !== "live" && !this.view.value.job) this.reload();
+        },
       },
-    });
+    );
     const looking = window.setInterval(() => void this.#lookIfQuiet(), QUIET_MILLISECONDS);
     return () => {
       stopFollowing();
@@ -85,17 +91,22 @@ export class JobTracker {
   async #lookIfQuiet(): Promise<void> {
     const isQuiet = !this.#hasHeard && !this.#isWorking;
     this.#hasHeard = false;
-    if (!isQuiet || this.view.value.job?.state !== "running") return;
+    const before = this.view.value.job;
+    // A silent minion may still return after the job is done.
+    const isDue = before?.state === "running" || ++this.#looksWhileDone % DONE_LOOKS === 0;
+    if (!isQuiet || !before || !isDue || document.hidden) return;
     this.#needs.summary = true;
     // Nor does progress come then. Fetching it costs little, since these minions have no return.
     for (const { minion, outcome } of this.view.value.entries)
       if (isOpen(outcome) && this.#progress.has(minion) && !this.#hasHeardProgress)
         this.#changed.add(minion);
     await this.#work();
-    const { job, entries } = this.view.value;
+    const { job = before, entries } = this.view.value;
     const differs = (outcome: Outcome) =>
       entries.filter((entry) => entry.outcome === outcome).length !== job.counts[outcome];
-    if (presentIn(job.counts).some(differs)) this.reload();
+    if (job.data_deleted !== before.data_deleted) this.samples.clear();
+    else if (!presentIn(job.counts).some(differs)) return;
+    this.reload();
   }
 
   #note({ tag, data }: SaltEvent): void {

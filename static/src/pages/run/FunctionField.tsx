@@ -31,7 +31,9 @@ export function FunctionField({
   const [activeName, setActiveName] = useState<string>();
   const typed = useDebounced(value.trim(), 120);
   const { data } = useQuery([kind, typed], (signal) => suggest(kind, typed, signal), ONCE);
-  const options = isOpen ? (data ?? []).filter(({ name }) => name.includes(value.trim())) : [];
+  const options = isOpen
+    ? (data ?? []).filter(({ name, runnable }) => runnable && name.includes(value.trim()))
+    : [];
   const isShown = options.length > 0 && !(options.length === 1 && options[0]?.name === value);
   const active = isShown ? options.findIndex(({ name }) => name === activeName) : -1;
   useEffect(

@@ -2,10 +2,14 @@ import type { Loaded } from "../../api/queries";
 import type { Preview } from "../../api/types";
 import { number, plural, sentence } from "../../lib/text";
 import { Names } from "../../ui/CallText";
-import { Await, Card, Empty } from "../../ui/Page";
+import { Await, Card, Empty, Prose } from "../../ui/Page";
 import { Mark } from "../../ui/Status";
+import { reachesNobody } from "./preview";
 
 const MOST_NAMED = 24;
+
+export const UNKNOWN_MINIONS =
+  "It may also reach minions that this master has no record of, such as those behind a syndic.";
 
 /** Whom the target reaches, and whether the call is allowed there. */
 export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
@@ -17,7 +21,7 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
             <div class="card-body stack" aria-live="polite">
               <p class="reach-head">
                 <strong>{plural(found.minions.length, "minion")}</strong>
-                {found.allowed === true && (
+                {found.allowed === true && !reachesNobody(found) && (
                   <Mark tone="good" icon="checked">
                     Allowed
                   </Mark>
@@ -46,7 +50,12 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
                   cached or not yours to read: <Names names={found.undecided} most={8} />
                 </p>
               )}
-              {found.reason && <p>{sentence(found.reason)}</p>}
+              {!found.complete && <p>{UNKNOWN_MINIONS}</p>}
+              {found.reason && (
+                <p>
+                  <Prose text={sentence(found.reason)} />
+                </p>
+              )}
               {found.rules.length > 0 && (
                 <p class="hint">
                   By your rule{" "}
@@ -55,7 +64,7 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
               )}
             </div>
           ) : (
-            <Empty icon="fleet" title="Enter a target to see whom it reaches" />
+            <Empty icon="fleet" title="Whom the call reaches shows here" />
           )
         }
       </Await>

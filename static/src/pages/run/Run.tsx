@@ -1,34 +1,25 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { api, API_PATH } from "../../api/client";
+import { useArguments } from "../../api/arguments";
+import { API_PATH } from "../../api/client";
 import { useDraft } from "../../api/kept";
-import { ONCE, useAction, useQuery, type Loaded } from "../../api/queries";
+import { useAction } from "../../api/queries";
 import { mayRunKind, useUser } from "../../api/session";
 import { startJob, startRollout } from "../../api/start";
-import type { JobKind, Preview, TargetType } from "../../api/types";
-import { useDebounced, useLatest } from "../../lib/hooks";
-import { parseArgumentJson } from "../../lib/json";
+import type { JobKind, TargetType } from "../../api/types";
+import { useLatest } from "../../lib/hooks";
 import { usePlace } from "../../lib/router";
-import { plural } from "../../lib/text";
-import { argumentsText, Names } from "../../ui/CallText";
-import { Confirm } from "../../ui/Dialog";
-import { CodeField, Segments, SelectField, Switch, TextField } from "../../ui/Fields";
+import { ArgumentsField } from "../../ui/ArgumentsField";
+import { Segments, SelectField, Switch, TextField } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
-import { Card, Empty, Failure, Notice, Page } from "../../ui/Page";
+import { Card, Empty, Failure, Notice, Page, Prose } from "../../ui/Page";
 import { CopyButton } from "../../ui/Value";
 import { asCurl } from "./curl";
 import { Docs } from "./Docs";
-import {
-  asPublished,
-  hasDryRun,
-  hasProgress,
-  readDraft,
-  TARGET_TYPES,
-  targetOf,
-  type Draft,
-  type Plan,
-} from "./draft";
+import { hasDryRun, hasProgress, readDraft, TARGET_TYPES, type Draft, type Plan } from "./draft";
 import { FunctionField } from "./FunctionField";
 import { DRAFT, firstDraft } from "./kept";
+import { useForecast } from "./preview";
+import { Question } from "./Question";
 import { Reach } from "./Reach";
 
 const KINDS: [JobKind, string][] = [
@@ -39,22 +30,6 @@ const KINDS: [JobKind, string][] = [
 const TARGET_OPTIONS = Object.entries(TARGET_TYPES).map(
   ([type, [name]]) => [type as TargetType, name] as const,
 );
-
-/** It is stale from the first keystroke, or press of Run, until the answer that is asked for after it. */
-function usePreview(draft: Draft, presses: number, plan?: Plan): Loaded<Preview | null> {
-  const isAsked = draft.kind === "minion" && targetOf(draft).target.length > 0;
-  const body = JSON.stringify(isAsked ? (plan ? asPublished(plan.job) : targetOf(draft)) : null);
-  const settled = useDebounced(body, 250);
-  const preview = useQuery(
-    [settled, presses],
-    async (signal) => {
-      const asked = parseArgumentJson(settled) as ReturnType<typeof targetOf> | null;
-      return asked && api.post("/preview", { body: asked, signal });
-    },
-    ONCE,
-  );
-  return { ...preview, isStale: preview.isStale || settled !== body };
-}
 
 export function Run() {
   const user = useUser();
@@ -69,12 +44,14 @@ export function Run() {
     <K extends keyof Draft>(name: K) =>
     (value: Draft[K]) =>
       setDraft((before) => ({ ...before, [name]: value }));
+  const read = useArguments(draft.arguments);
   const { plan, problems } = useMemo(
-    () => readDraft({ ...draft, isRollout: draft.isRollout && user.may.start_rollouts }),
-    [draft, user],
+    () =>
+      readDraft({ ...draft, isRollout: draft.isRollout && user.may.start_rollouts }, read.given),
+    [draft, user, read.given],
   );
   const [presses, setPresses] = useState(0);
-  const preview = usePreview(draft, presses, plan);
+  const { preview, fetchPreview, obstacle, isStale } = useForecast(draft, presses, plan);
   // Where the master decides, the preview names no minion, although the job may reach them all.
   const knowsReach = user.rules !== null;
   const sending = useAction();
@@ -82,12 +59,11 @@ export function Run() {
   const [isAsking, setAsking] = useState(false);
 
   const isOnMinions = draft.kind === "minion";
-  const isRefused = isOnMinions && !preview.isStale && preview.data?.allowed === false;
   // A press of Run waits for the preview, so that no question names the reach of an older target or fleet.
-  const isDue = wish === draft && !preview.isStale;
+  const isDue = wish === draft && !read.isStale && !isStale;
   const goAhead = useLatest(() => {
     setWish(undefined);
-    if (!plan || isRefused) return;
+    if (!plan || obstacle) return;
     if (plan.isHarmless) sending.run(() => start(plan));
     else setAsking(true);
   });
@@ -99,6 +75,10 @@ export function Run() {
     event.preventDefault();
     setWish(draft);
     setPresses(presses + 1);
+  };
+  const clear = () => {
+    setDraft(firstDraft(new URLSearchParams(), draft.kind));
+    markSent();
   };
   const verb = plan?.rollout
     ? "Start rollout"
@@ -138,16 +118,11 @@ export function Run() {
               </div>
             )}
             <FunctionField kind={draft.kind} value={draft.function} onChange={set("function")} />
-            <CodeField
+            <ArgumentsField
               label="Arguments"
               value={draft.arguments}
+              read={read}
               problem={problems.arguments}
-              hint={
-                <>
-                  Words, <code>name=value</code> and JSON, as in{" "}
-                  <code>{'nginx pillar={"port": 80}'}</code>. Quotes keep text whole.
-                </>
-              }
               onChange={set("arguments")}
             />
             <Switch
@@ -208,11 +183,21 @@ export function Run() {
             )}
             <Failure error={sending.error} />
             <div class="form-foot">
-              <button class="button primary" disabled={!plan || isRefused || sending.isBusy}>
+              <button
+                class="button primary"
+                disabled={!plan || Boolean(obstacle) || sending.isBusy}
+              >
                 <Icon name={isBusy ? "spinner" : "play"} />
                 {verb}
               </button>
-              {isRefused && <span class="muted">Your rules do not allow this call.</span>}
+              <span class="muted" aria-live="polite">
+                {obstacle && <Prose text={obstacle} />}
+              </span>
+              <div class="actions">
+                <button type="button" class="button" onClick={clear}>
+                  Clear
+                </button>
+              </div>
             </div>
           </form>
           <Card title="The same with curl" actions={plan && <CopyButton elementId="curl" />}>
@@ -242,59 +227,11 @@ export function Run() {
                 : (preview.data ?? undefined)
               : "master"
           }
+          fetchReach={fetchPreview}
           action={() => start(plan)}
           onClose={() => setAsking(false)}
         />
       )}
     </Page>
-  );
-}
-
-interface QuestionProps {
-  plan: Plan;
-  reach?: Preview | "master";
-  action: () => Promise<void>;
-  onClose: () => void;
-}
-
-function Question({ plan: { job, rollout }, reach, action, onClose }: QuestionProps) {
-  const forecast = reach === "master" ? undefined : reach;
-  const atMost = (forecast?.minions.length ?? 0) + (forecast?.undecided.length ?? 0);
-  const where = forecast
-    ? `${forecast.undecided.length > 0 ? "up to " : ""}${plural(atMost, "minion")}`
-    : reach
-      ? "the master"
-      : "every minion that matches";
-  return (
-    <Confirm
-      title={`${rollout ? "Roll out" : "Run"} ${job.function} on ${where}?`}
-      verb={`${rollout ? "Roll out" : "Run"} on ${where}`}
-      action={action}
-      onClose={onClose}
-    >
-      <pre class="boxed">
-        {job.function} {argumentsText(job, 2000)}
-      </pre>
-      {forecast && forecast.minions.length > 0 && (
-        <p>
-          It reaches <Names names={forecast.minions} most={20} />
-        </p>
-      )}
-      {forecast && forecast.undecided.length > 0 && (
-        <p>
-          It may also reach <Names names={forecast.undecided} most={20} />
-        </p>
-      )}
-      {!reach && <p>Whom the target reaches could not be worked out beforehand.</p>}
-      {rollout && (
-        <p>
-          In batches of {rollout.batch_size}, halting{" "}
-          {rollout.max_failures
-            ? `after more than ${plural(rollout.max_failures, "failure")}`
-            : "at the first failure"}
-          .
-        </p>
-      )}
-    </Confirm>
   );
 }

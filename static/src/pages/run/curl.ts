@@ -1,6 +1,5 @@
+import { shellQuoted } from "../../lib/arguments";
 import type { Plan } from "./draft";
-
-const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
 
 export function asCurl({ job, rollout }: Plan, apiUrl: string): string {
   const fields = Object.entries(rollout ?? job).filter(
@@ -8,9 +7,9 @@ export function asCurl({ job, rollout }: Plan, apiUrl: string): string {
   );
   const body = fields.map(([name, value]) => `    "${name}": ${JSON.stringify(value)}`).join(",\n");
   return [
-    `curl -sS ${quoted(`${apiUrl}/${rollout ? "rollouts" : "jobs"}`)}`,
+    `curl -sS ${shellQuoted(`${apiUrl}/${rollout ? "rollouts" : "jobs"}`)}`,
     `-H "Authorization: Bearer $TOKEN"`,
     `-H 'Content-Type: application/json'`,
-    `-d ${quoted(`{\n${body}\n  }`)}`,
+    `-d ${shellQuoted(`{\n${body}\n  }`)}`,
   ].join(" \\\n  ");
 }

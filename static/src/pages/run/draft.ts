@@ -1,7 +1,7 @@
 /** What the form for a job holds, and the request that it stands for. */
 
 import type { JobKind, JobRequest, RolloutRequest, TargetType } from "../../api/types";
-import { parseArguments, type Arguments } from "../../lib/arguments";
+import type { Arguments } from "../../lib/arguments";
 
 export interface Draft {
   kind: JobKind;
@@ -77,17 +77,12 @@ export function targetOf({ targetType, target }: Draft): {
   return { target: targetType === "list" ? ids : target.trim(), target_type: targetType };
 }
 
-/** There is no plan while a field is wrong, or one that is needed is empty. */
-export function readDraft(draft: Draft): { plan?: Plan; problems: Problems } {
+/** There is no plan while a field is wrong or missing, or the arguments have not been `read`. */
+export function readDraft(draft: Draft, read?: Arguments): { plan?: Plan; problems: Problems } {
   const problems: Problems = {};
   const [name, isOnMinions] = [draft.function.trim(), draft.kind === "minion"];
   const isDryRun = draft.isDryRun && hasDryRun(draft);
-  let given: Arguments = { args: [], kwargs: {} };
-  try {
-    given = parseArguments(draft.arguments);
-  } catch (error) {
-    problems.arguments = (error as Error).message;
-  }
+  const given = read ?? { args: [], kwargs: {} };
   if (isDryRun && "test" in given.kwargs)
     problems.arguments = "The switch for a dry run already sets test.";
   const progress = draft.wantsProgress && hasProgress(draft);
@@ -110,6 +105,7 @@ export function readDraft(draft: Draft): { plan?: Plan; problems: Problems } {
   }
   if (
     Object.keys(problems).length > 0 ||
+    !read ||
     !name ||
     (isOnMinions && targetOf(draft).target.length === 0)
   )

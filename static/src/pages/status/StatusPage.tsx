@@ -8,6 +8,7 @@ import { hasStateRuns, MEANINGS, STATUSES, TROUBLED } from "../../lib/status";
 import { number, plural } from "../../lib/text";
 import { QueryField, Segments } from "../../ui/Fields";
 import { Await, Card, Empty, Notice, Page } from "../../ui/Page";
+import { SearchHelp } from "../../ui/SearchHelp";
 import { Status, toneOf } from "../../ui/Status";
 import { Table } from "../../ui/Table";
 import { Time } from "../../ui/Time";
@@ -54,7 +55,9 @@ export function StatusPage() {
             ) : (
               <div class="card">
                 {search && found.total === 0 ? (
-                  <Empty icon="fleet" title="No minion fits this search" />
+                  <Empty icon="fleet" title="No minion fits this search">
+                    <SearchHelp />
+                  </Empty>
                 ) : (
                   <Empty icon="status" title="No state runs to show">
                     A minion gets its status from its next state run, whoever starts it.

@@ -1,29 +1,19 @@
 import { useState } from "preact/hooks";
-import { api } from "../api/client";
-import { usePages } from "../api/queries";
-import { useUser } from "../api/session";
-import type { ApiKey } from "../api/types";
-import { parseJson } from "../lib/json";
-import { clip } from "../lib/text";
-import { Confirm } from "../ui/Dialog";
-import { SelectField, TextField } from "../ui/Fields";
-import { Icon } from "../ui/Icon";
-import { Card, Empty, Page } from "../ui/Page";
-import { Mark } from "../ui/Status";
-import { Table } from "../ui/Table";
-import { Time } from "../ui/Time";
-import { CopyButton } from "../ui/Value";
-
-const DAY_SECONDS = 86_400;
-const LIFETIMES = [
-  ["1", "1 day"],
-  ["7", "7 days"],
-  ["30", "30 days"],
-  ["90", "90 days"],
-  ["365", "1 year"],
-] as const;
-
-type NewKey = ApiKey & { token: string };
+import { api } from "../../api/client";
+import { usePages } from "../../api/queries";
+import { useUser } from "../../api/session";
+import type { ApiKey, NewApiKey } from "../../api/types";
+import { news } from "../../lib/news";
+import { href } from "../../lib/router";
+import { clip } from "../../lib/text";
+import { Confirm } from "../../ui/Dialog";
+import { Icon } from "../../ui/Icon";
+import { Card, Empty, Page } from "../../ui/Page";
+import { Mark } from "../../ui/Status";
+import { Table } from "../../ui/Table";
+import { Time } from "../../ui/Time";
+import { CopyButton } from "../../ui/Value";
+import { NewKey } from "./NewKey";
 
 export function ApiKeys() {
   const user = useUser();
@@ -31,7 +21,7 @@ export function ApiKeys() {
     api.get("/api-keys", { query: { cursor, limit: 50 }, signal }),
   );
   const [isCreating, setCreating] = useState(false);
-  const [created, setCreated] = useState<NewKey>();
+  const [created, setCreated] = useState<NewApiKey>();
   const [doomed, setDoomed] = useState<ApiKey>();
   const owner = { name: "Owner", cell: (key: ApiKey) => `${key.user} (${key.eauth})` };
   return (
@@ -45,7 +35,7 @@ export function ApiKeys() {
       }
     >
       {created && (
-        <Card title={`The new key ${created.name}`} actions={<CopyButton elementId="token" />}>
+        <Card title={`The new API key ${created.name}`} actions={<CopyButton elementId="token" />}>
           <div class="card-body stack">
             <pre id="token" class="boxed">
               {created.token}
@@ -63,6 +53,17 @@ export function ApiKeys() {
           id={({ id }) => id}
           columns={[
             { name: "Name", kind: "main", cell: ({ name }) => <strong>{name}</strong> },
+            {
+              name: "Id",
+              cell: ({ id }) =>
+                user.full_rights ? (
+                  <a href={href(["audit"], { api_key: id })} title="What was done with it">
+                    <code class="whole">{id}</code>
+                  </a>
+                ) : (
+                  <code class="whole">{id}</code>
+                ),
+            },
             ...(user.full_rights ? [owner] : []),
             { name: "May do", cell: ({ rules }) => <Rules rules={rules} /> },
             { name: "Created", cell: ({ created_at }) => <Time at={created_at} /> },
@@ -75,7 +76,10 @@ export function ApiKeys() {
                 <button
                   class="button small"
                   aria-label={`Revoke ${key.name}`}
-                  onClick={() => setDoomed(key)}
+                  onClick={() => {
+                    setDoomed(key);
+                    keys.reload();
+                  }}
                 >
                   Revoke
                 </button>
@@ -84,13 +88,13 @@ export function ApiKeys() {
           ]}
           empty={
             <Empty icon="code" title="No API keys yet">
-              A key lets a script act in your name, with your rights or fewer.
+              An API key lets a script act in your name, with your rights or fewer.
             </Empty>
           }
         />
       </div>
       {isCreating && (
-        <Create
+        <NewKey
           onCreated={(key) => {
             setCreated(key);
             keys.reload();
@@ -100,13 +104,14 @@ export function ApiKeys() {
       )}
       {doomed && (
         <Confirm
-          title={`Revoke the key ${doomed.name}?`}
+          title={`Revoke the API key ${doomed.name}?`}
           verb="Revoke the key"
           isDanger
           onClose={() => setDoomed(undefined)}
           action={async () => {
             await api.delete("/api-keys/{id}", { path: { id: doomed.id } }).finally(keys.reload);
             if (created?.id === doomed.id) setCreated(undefined);
+            news.set(`The API key ${doomed.name} was revoked.`);
           }}
         >
           <p>
@@ -114,7 +119,8 @@ export function ApiKeys() {
             so do the keys and logins that were made with it. This cannot be undone.
           </p>
           <p>
-            Last used: <Time at={doomed.last_used_at} />
+            Last used:{" "}
+            <Time at={(keys.data?.find(({ id }) => id === doomed.id) ?? doomed).last_used_at} />
           </p>
         </Confirm>
       )}
@@ -134,47 +140,5 @@ function Expiry({ at }: { at: string }) {
     <Mark tone="warn" icon="alert">
       expired
     </Mark>
-  );
-}
-
-/** Undefined for no rules, and null for text that is not a list. */
-function readRules(text: string): unknown[] | undefined | null {
-  if (!text.trim()) return undefined;
-  try {
-    const rules = parseJson(text);
-    return Array.isArray(rules) ? rules : null;
-  } catch {
-    return null;
-  }
-}
-
-function Create({ onCreated, onClose }: { onCreated: (key: NewKey) => void; onClose: () => void }) {
-  const [name, setName] = useState("");
-  const [days, setDays] = useState<(typeof LIFETIMES)[number][0]>("90");
-  const [rulesText, setRulesText] = useState("");
-  const rules = readRules(rulesText);
-  const body = { name: name.trim(), expires_in_seconds: Number(days) * DAY_SECONDS, rules };
-  return (
-    <Confirm
-      title="New API key"
-      verb="Create the key"
-      isBlocked={!body.name || rules === null}
-      action={() => api.post("/api-keys", { body }).then(onCreated)}
-      onClose={onClose}
-    >
-      <div class="field-row target">
-        <TextField label="Name" value={name} placeholder="deploy" onChange={setName} />
-        <SelectField label="Expires in" value={days} options={LIFETIMES} onChange={setDays} />
-      </div>
-      <TextField
-        label="Rules"
-        isCode
-        value={rulesText}
-        placeholder={'[{"web*": ["state.apply"]}]'}
-        hint="A JSON list, as in external_auth. Without one, the key may do all that you may."
-        problem={rules === null ? "This is not a JSON list." : undefined}
-        onChange={setRulesText}
-      />
-    </Confirm>
   );
 }
