@@ -23,6 +23,7 @@ use crate::rollouts::Rollouts;
 use crate::salt::{BusEvent, BusItem, Master, Release};
 use crate::status::Status;
 use crate::store::{self, Store, StoreError};
+use crate::tasks::TaskRunner;
 
 /// The pause between two saves of a clock that keeps jumping.
 const JUMP_PAUSE: Duration = Duration::from_millis(200);
@@ -45,6 +46,7 @@ pub(crate) struct Gateway {
     pub fleet: Arc<Fleet>,
     pub status: Arc<Status>,
     pub rollouts: Arc<Rollouts>,
+    pub task_runner: TaskRunner,
     /// Connections, and changes that must not be left half done.
     pub tasks: Tasks,
     /// The tasks that the gateway cannot work without.
@@ -130,6 +132,14 @@ impl Gateway {
             unstored_reasons: Default::default(),
             starting: Default::default(),
         });
+        let task_runner = TaskRunner {
+            master: master.clone(),
+            store: store.clone(),
+            policy: policy.clone(),
+            dispatch: dispatch.clone(),
+            fleet: fleet.clone(),
+        };
+        task_runner.learn_secrets().await;
         let gateway = Arc::new(Self {
             master,
             store,
@@ -146,6 +156,7 @@ impl Gateway {
             fleet,
             status,
             rollouts,
+            task_runner,
             tasks,
             supervisor,
             closing,
@@ -218,6 +229,7 @@ impl Gateway {
 
     /// Applies a new config, to open streams too.
     pub async fn reconfigure(&self, config: Arc<Config>) {
+        config.own.masks.task_secrets.remember(self.config().own.masks.task_secrets.all());
         self.master.reconfigure(Arc::clone(&config)).await;
         self.functions.workers.renew(workers::Settings::of(&config));
         self.auth.apply_config().await;

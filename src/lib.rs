@@ -10,6 +10,8 @@ mod http;
 
 mod gateway;
 
+mod tasks;
+
 mod rollouts;
 
 mod notify;

@@ -27,7 +27,7 @@ FOR_ANY_LOGIN = {
     " /api/v1/events /api/v1/session /api/v1/permissions /api/v1/jobs /api/v1/rollouts"
     " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
     " /api/v1/api-keys /api/v1/status/minions /api/v1/status/states /api/v1/counts/status"
-    " /api/v1/changes /api/v1/functions/{name}/runnable",
+    " /api/v1/changes /api/v1/tasks /api/v1/functions/{name}/runnable",
     "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys/preview /api/v1/api-keys"
     " /api/v1/arguments",
     "DELETE": "/api/v1/session",
@@ -49,7 +49,9 @@ BODIES = {
 
 def rules(**more):
     users = {"labadmin": FULL_RIGHTS, "labweb": FULL_RIGHTS, "labguest": ["@hooks"], **more}
-    return {"external_auth": {"pam": users}}
+    users["labdb"] = ["@task:granted"]
+    tasks = {"granted": PING, "other": PING}
+    return {"external_auth": {"pam": users}, "saltgate": {"tasks": tasks}}
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +69,7 @@ def things(gateway):
         "rollouts": api.post("/rollouts", BODIES["/api/v1/rollouts"])["id"],
         "api-keys": api.post("/api-keys", {"name": "ci"})["id"],
         "functions": "test.ping",
+        "tasks": "other",
     }
 
 
@@ -138,9 +141,11 @@ def test_every_route_gives_401_to_an_admin_who(gateway, things, fate):
     gateway.command_line("user", "revoke", "labops")
 
 
-@pytest.mark.parametrize("who", ["a user who only fires hooks", "an admin's key without rules"])
+@pytest.mark.parametrize(
+    "who", ["a user who only fires hooks", "a user with one task", "an admin's key without rules"]
+)
 def test_too_weak_a_token_gets_nothing(gateway, things, who):
-    weak = gateway.login("labguest")
+    weak = gateway.login("labdb" if "task" in who else "labguest")
     if "key" in who:
         key = Api(gateway.login()).post("/api-keys", {"name": "weak", "rules": []})
         weak = weak.using(key["token"])
@@ -148,7 +153,8 @@ def test_too_weak_a_token_gets_nothing(gateway, things, who):
     assert {
         route: status for route, status in statuses.items() if status not in (401, 403, 404)
     } == {}
-    assert weak.post("/hook/a", {}).status == (401 if "key" in who else 200)
+    assert weak.post("/hook/a", {}).status == (200 if "hooks" in who else 401)
+    assert len(Api(weak).get("/tasks")["items"]) == (1 if "task" in who else 0)
     for route in ("/jobs", "/rollouts", "/minions", "/functions"):
         assert Api(weak).items(route) == []
     for route in ("/status/minions", "/status/states", "/changes"):

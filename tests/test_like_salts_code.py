@@ -153,6 +153,15 @@ def gateway(lab, site, ask_salt):
         yield gateway.start()
 
 
+def test_salt_finds_no_function_in_a_tasks_rule_that_has_an_empty_list(ask_salt):
+    call = {"client": "local", "tgt": "*", "tgt_type": "glob", "arg": [], "kwarg": {}}
+    calls = [call | {"fun": "cmd.run"}, call | {"client": "runner", "fun": "task.deploy"}]
+    calls += [call | {"fun": "@task:deploy"}]
+    cases = [[[rule], one] for rule in ("@task:deploy", {"@task:deploy": []}) for one in calls]
+    # The one that passes would take along any other function of a list.
+    assert ask_salt("are_allowed", cases) == [False, False, True, False, False, False]
+
+
 def test_a_target_that_we_accept_matches_as_on_the_minions(gateway, ask_salt, inputs):
     api, targets = Api(gateway.login()), [inputs.target() for _ in range(2000)]
     differences, reached = [], 0

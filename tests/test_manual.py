@@ -35,6 +35,21 @@ OTHERS_MESSAGES = {
 }
 
 
+def tasks_of(page):
+    settings = [yaml.safe_load(example) for example in SETTINGS.findall(PAGES[page])]
+    defined = [example.get("saltgate", {}).get("tasks", {}) for example in settings]
+    return {name: task for tasks in defined for name, task in tasks.items()}
+
+
+@pytest.fixture
+def app_sls(lab):
+    """The state file that the manual's tasks apply."""
+    (file := lab.file_root / "app.sls").write_text("app-{{ pillar.version }}: test.nop")
+    yield
+    file.unlink()
+
+
+@pytest.mark.usefixtures("app_sls")
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if EXAMPLE.search(text)])
 def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
     folder = lab.folder / mark
@@ -43,7 +58,8 @@ def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
     secret.write_text(mark)
     # The new gateway would import the state runs of other pages into its status.
     lab.master.expire_jobs(seconds=0)
-    gateway = new_gateway({"saltgate": {"webhooks": {"deploy": {"secret_file": secret}}}}).start()
+    own = {"webhooks": {"deploy": {"secret_file": secret}}, "tasks": tasks_of(page)}
+    gateway = new_gateway({"saltgate": own}).start()
     setting = f"""set -euo pipefail; cd {folder}
         export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir}
         export PATH={Path(gateway.command[0]).parent}:{os.environ["PATH"]}"""

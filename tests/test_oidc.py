@@ -16,14 +16,15 @@ from lab.settings import FULL_RIGHTS
 
 RULES = {
     "pam": {"labadmin": FULL_RIGHTS},
-    "sso": {"admins%": FULL_RIGHTS, "webs%": [{"web*": ["test.*"]}]},
+    "sso": {"admins%": FULL_RIGHTS, "webs%": [{"web*": ["test.*"]}], "ci%": ["@task:ping"]},
 }
 
 
 def with_provider(lab):
     provider = Provider(lab.sandbox, lab.reserve_port())
     gateway = lab.new_gateway({"external_auth": RULES})
-    gateway.configure({"saltgate": {"oidc": provider.settings(gateway.url)}})
+    tasks = {"ping": {"target": "db1", "function": "test.ping"}}
+    gateway.configure({"saltgate": {"oidc": provider.settings(gateway.url), "tasks": tasks}})
     with provider, gateway:
         yield provider.start(), gateway.start()
 
@@ -45,6 +46,13 @@ def test_a_ci_token_has_its_groups_rules(shared):
     assert api.client.local("web2", "test.ping").result == {"web2": True}
     assert refusal(api.run, "db1", "test.ping").status == 403
     assert refusal(api.post, "/api-keys", {"name": "for ever"}).status == 403
+
+
+def test_a_ci_token_runs_its_task_and_not_its_function(shared):
+    provider, gateway = shared
+    api = Api(gateway.anonymous.using(provider.sign(groups=["ci"])))
+    assert results(api.post("/tasks/ping/run", {"wait_seconds": 50})) == {"db1": "succeeded"}
+    assert refusal(api.run, "db1", "test.ping").status == 403
 
 
 def test_an_outside_name_is_never_pams(shared):

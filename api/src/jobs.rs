@@ -120,6 +120,12 @@ pub struct Call {
     pub target: Option<Target>,
     #[schema(required, example = "glob")]
     pub target_type: Option<String>,
+    /// The task that made the call. Null also for someone else's job that is shown in outline.
+    #[schema(required, example = "deploy")]
+    pub task: Option<String>,
+    /// Its inputs, with `<redacted>` for each secret. Null also once the job's data is deleted.
+    #[schema(required, value_type = Option<std::collections::BTreeMap<String, Value>>)]
+    pub task_inputs: Option<Map>,
 }
 
 /// `done` means that every minion has an outcome. A late return can still replace one.

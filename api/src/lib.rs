@@ -18,6 +18,7 @@ pub mod session;
 mod sql;
 pub mod status;
 pub mod targets;
+pub mod tasks;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};

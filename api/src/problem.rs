@@ -24,6 +24,10 @@ pub struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub jid: Option<String>,
+    /// For a task's run, the field of the request that is wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false, example = "inputs.version")]
+    pub field: Option<String>,
     /// As in `X-Request-Id`, the log and the audit trail.
     #[schema(example = "5f0c1d7e9ab34c21")]
     pub request_id: String,

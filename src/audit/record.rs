@@ -9,7 +9,7 @@ use super::excerpt::{label_excerpt, mask_and_cut, size_note};
 use crate::config::MaskSettings;
 use crate::model::{
     Actor, Arguments, FunctionCall, Jid, KEYWORD_MARK, Map, MinionCall, Origin, RetentionClass,
-    SshCall, Target, Work,
+    SshCall, Target, TaskRun, Work,
 };
 use crate::python;
 use crate::store::{self, AuditKeys, AuditRow};
@@ -115,6 +115,15 @@ pub(crate) struct AuditRecord {
     minions: Option<Vec<String>>,
     #[schema(required)]
     jid: Option<String>,
+    /// The task that made the call.
+    #[schema(required, example = "deploy")]
+    task: Option<String>,
+    /// With secrets masked.
+    #[schema(required, value_type = Option<std::collections::BTreeMap<String, Value>>)]
+    task_inputs: Option<Map>,
+    /// The SHA-256 of the task's definition, as `GET /tasks` and `saltgate check` show it.
+    #[schema(required)]
+    task_digest: Option<String>,
 }
 
 /// A record in the making, whose secrets are not masked yet.
@@ -163,6 +172,9 @@ impl Entry {
             target_type: None,
             minions: None,
             jid: None,
+            task: None,
+            task_inputs: None,
+            task_digest: None,
         };
         Self { record, origin: origin.clone(), only_reads: false }
     }
@@ -225,10 +237,28 @@ impl Entry {
 
     pub fn function(self, call: &FunctionCall) -> Self {
         self.calling(call.family.name(), call.function.clone(), call.arguments.clone())
+            .of_task(call.task.as_deref())
     }
 
     pub fn job(self, call: &MinionCall) -> Self {
-        self.on_hosts("minion", &call.target, &call.work)
+        self.on_hosts("minion", &call.target, &call.work).of_task(call.task.as_deref())
+    }
+
+    pub fn task_named(mut self, name: &str) -> Self {
+        self.record.task = Some(name.into());
+        self
+    }
+
+    fn of_task(mut self, run: Option<&TaskRun>) -> Self {
+        let Some(run) = run else { return self };
+        let record = &mut self.record;
+        let masked = run.masked(Arguments {
+            positional: record.args.take().unwrap_or_default(),
+            keywords: record.kwargs.take().unwrap_or_default(),
+        });
+        (record.args, record.kwargs) = (Some(masked.positional), Some(masked.keywords));
+        (record.task_inputs, record.task_digest) = (run.inputs.clone(), Some(run.digest.clone()));
+        self.task_named(&run.name)
     }
 
     pub fn ssh(self, call: &SshCall) -> Self {
@@ -297,8 +327,14 @@ impl AuditRecord {
                 self.kwargs = None;
             }
         }
-        let Self { user, eauth, api_key_name, subject, reason, function, target, .. } = self;
-        let names = [user, eauth, api_key_name, subject, reason].map(|text| (text, LONGEST_NAME));
+        if let Some(inputs) = &mut self.task_inputs
+            && let Err(bytes) = mask_and_cut(settings, "task.run", &mut [], inputs)
+        {
+            inputs.values_mut().for_each(|value| *value = size_note(bytes).into());
+        }
+        let Self { user, eauth, api_key_name, subject, reason, function, target, task, .. } = self;
+        let names =
+            [user, eauth, api_key_name, subject, reason, task].map(|text| (text, LONGEST_NAME));
         for (text, longest) in
             names.into_iter().chain([(function, LONGEST_LIST), (target, LONGEST_LIST)])
         {

@@ -172,7 +172,12 @@ async fn api_key(master: &Master, auth: &Auth, command: &KeyCommand) -> Outcome 
             if rules.is_some() {
                 eprintln!("It allows only what both its own rules and those of {user} allow.");
             }
-            if master.config().own.issuer(eauth).is_some_and(|issuer| issuer.client.is_some()) {
+            let config = master.config();
+            let is_defined = |task: &str| config.own.task(task).is_some();
+            for warning in policy::key_warnings(rules.as_deref().unwrap_or_default(), is_defined) {
+                eprintln!("Warning: {warning}.");
+            }
+            if config.own.issuer(eauth).is_some_and(|issuer| issuer.client.is_some()) {
                 eprintln!("It works while the provider confirms {user}, who must log in for that.");
             }
         }

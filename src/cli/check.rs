@@ -5,6 +5,7 @@ mod master;
 mod notify;
 mod ports;
 mod shares;
+mod tasks;
 mod users;
 mod visibility;
 
@@ -55,6 +56,7 @@ impl Report {
 pub(super) fn access_problems(config: &Arc<Config>) -> Vec<String> {
     let mut report = Report::default();
     access::check(&mut report, config);
+    tasks::check(&mut report, config);
     report.problems
 }
 
@@ -93,6 +95,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
             ports::check(&mut report, options, &config);
             master::check(&mut report, &config).map_err(|error| error.to_string())?;
             access::check(&mut report, &config);
+            tasks::check(&mut report, &config);
             users::check(&mut report, &config).map_err(|error| error.to_string())?;
             visibility::check(&mut report, &config);
             shares::check(&mut report, &config);

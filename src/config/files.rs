@@ -17,7 +17,7 @@ const SECTIONS: [&str; 4] = ["saltgate", "external_auth", "rest_cherrypy", "rest
 pub(super) struct Files {
     pub main: PathBuf,
     pub merged: Map,
-    /// Where each key of the top two levels was last written.
+    /// Where each key was last written.
     pub places: HashMap<Vec<String>, (PathBuf, u64)>,
     /// Sections of ours that a later file has replaced whole.
     pub overridden: Vec<String>,

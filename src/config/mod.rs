@@ -11,6 +11,7 @@ mod own;
 mod reference;
 mod reload;
 mod section;
+mod tasks;
 mod transport_tls;
 pub(crate) mod url_path;
 
@@ -28,6 +29,7 @@ pub(crate) use own::{
     MaskSettings, MetricsAccess, OwnSettings, RateLimit, Retention, SignatureScheme, Webhook,
 };
 use section::Section;
+pub(crate) use tasks::{CallTemplate, Input, InputError, ScalarType, Task};
 pub(crate) use transport_tls::TransportTls;
 
 use crate::model::Map;

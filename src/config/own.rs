@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::issuers::{self, Issuer};
 use super::notify::{self, Destination};
 use super::section::{self, Section};
+use super::tasks::{self, Task, TaskSecrets};
 use super::url_path::tidy;
 use super::{MasterSettings, access, reference};
 use crate::model::Map;
@@ -54,6 +55,7 @@ pub(crate) struct MaskSettings {
     pub patterns: Vec<Regex>,
     /// Functions whose returns are secret.
     pub with_secret_returns: Vec<Glob>,
+    pub task_secrets: TaskSecrets,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +101,8 @@ pub(crate) struct OwnSettings {
     pub issuers: Vec<Issuer>,
     pub webhooks: Vec<Webhook>,
     pub destinations: Vec<Destination>,
+    /// In the order in which they are written.
+    pub tasks: Vec<Task>,
     /// Where browsers reach the gateway, without a final slash.
     pub public_url: Option<String>,
     pub audit: AuditSettings,
@@ -127,6 +131,7 @@ impl OwnSettings {
             ("users", MetricsAccess::Users),
             ("anyone", MetricsAccess::Anyone),
         ];
+        let tasks = tasks::read_all(section, master);
         let settings = Self {
             history: retention("history_seconds", 30, "history_megabytes", 2048),
             journal: retention("journal_seconds", 1, "journal_megabytes", 512),
@@ -163,7 +168,8 @@ impl OwnSettings {
             destinations: notify::read_all(section, master),
             public_url: section.parsed("public_url", "an http or https URL", notify::public_url),
             audit: audit(section),
-            masks: masks(section),
+            masks: masks(section, &tasks),
+            tasks,
             account_pam_service: section.parsed(
                 "account_pam_service",
                 "a service name",
@@ -192,6 +198,10 @@ impl OwnSettings {
         settings
     }
 
+    pub fn task(&self, name: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.name == name)
+    }
+
     pub fn issuer(&self, eauth: &str) -> Option<&Issuer> {
         self.issuers.iter().find(|issuer| issuer.name == eauth)
     }
@@ -205,7 +215,7 @@ fn audit(section: &Section) -> AuditSettings {
     }
 }
 
-fn masks(section: &Section) -> MaskSettings {
+fn masks(section: &Section, tasks: &[Task]) -> MaskSettings {
     let globs = |key| {
         let patterns = section.texts(key).unwrap_or_default();
         patterns.iter().map(|pattern| Glob::new(&pattern.to_lowercase())).collect()
@@ -218,6 +228,7 @@ fn masks(section: &Section) -> MaskSettings {
             .parsed("audit_mask_patterns", "a list of regular expressions", regexes)
             .unwrap_or_default(),
         with_secret_returns: globs("secret_functions"),
+        task_secrets: TaskSecrets::of(tasks),
     }
 }
 

@@ -25,6 +25,7 @@ pub(super) const OWN: &[Setting] = &[
     ("account_pam_service", "`auth.pam.service`", "The PAM service that checks the account of an API key's or a rollout's owner"),
     ("webhooks", "", "Hook paths that need a signature, such as `deploy` for `/hook/deploy` and all below it; see below"),
     ("notify", "", "Destinations for [notifications](notifications.md), each under a name; see below"),
+    ("tasks", "", "[Tasks](tasks.md), each under its name; see below"),
     ("public_url", "from `redirect_url`, else the first port", "The address by which browsers reach the gateway, for the links in notifications"),
     ("cors_origins", "", "Origins that may call from a browser, with cookies. `*` allows any, without cookies"),
     ("trusted_proxies", "", "Addresses and networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed"),
@@ -84,9 +85,46 @@ pub(super) const DESTINATION: &[Setting] = &[
     ("ca_file", "the system's", "PEM certificates by which to trust the destination"),
 ];
 
+#[rustfmt::skip]
+pub(super) const TASK: &[Setting] = &[
+    ("description", "", "Shown to those who may run it"),
+    ("kind", "`minion`", "`runner` or `wheel` for a function on the master"),
+    ("target", "required for `minion`", "As in a job. No input can change it"),
+    ("target_type", "`glob` for text, `list` for a list", "As in a job"),
+    ("narrow_target", "`false`", "Lets a caller choose some of the target's minions"),
+    ("function", "required", "One function"),
+    ("args", "", "Its positional arguments. `{$input: NAME}` stands for an input, at any depth"),
+    ("kwargs", "", "Its keyword arguments, likewise"),
+    ("inputs", "", "What a caller gives, each under its name; see below"),
+];
+
+#[rustfmt::skip]
+pub(super) const TASK_INPUT: &[Setting] = &[
+    ("type", "required", "`string`, `integer`, `boolean` or `list`"),
+    ("description", "", "Shown beside its field"),
+    ("default", "", "Without one, the input is required"),
+    ("secret", "`false`", "Its value is [never stored or shown](tasks.md#secret-inputs)"),
+    ("enum", "", "The values that it may have. A string needs this or `pattern`"),
+    ("pattern", "", "A Python regular expression, which must match the whole string"),
+    ("minimum", "", "For an integer"),
+    ("maximum", "", "For an integer"),
+    ("items", "required for a list", "What each item may be; see below"),
+    ("min_items", "1, or 0 if `default` is `[]`", "For a list"),
+    ("max_items", "100", "For a list; at most 1000"),
+];
+
+#[rustfmt::skip]
+pub(super) const TASK_INPUT_ITEMS: &[Setting] = &[
+    ("type", "`string`", "Or `integer`"),
+    ("enum", "", "As for an input"),
+    ("pattern", "", "As for an input"),
+    ("minimum", "", "As for an input"),
+    ("maximum", "", "As for an input"),
+];
+
 #[cfg(test)]
 mod tests {
-    use super::{DESTINATION, ISSUER, OWN, Setting, WEBHOOK};
+    use super::*;
     use crate::config::reload::AT_RESTART;
 
     const OPENING: &str = "<!-- Generated from src/config/reference.rs; `SALTGATE_REGENERATE=1 cargo test manual` rewrites it. -->
@@ -120,6 +158,9 @@ Each secret can be in a file, named by the setting that ends in `_file`. Only it
             table("saltgate.oidc.<name>", ISSUER),
             table("saltgate.webhooks.<path>", WEBHOOK),
             table("saltgate.notify.<name>", DESTINATION),
+            table("saltgate.tasks.<name>", TASK),
+            table("saltgate.tasks.<name>.inputs.<name>", TASK_INPUT),
+            table("saltgate.tasks.<name>.inputs.<name>.items", TASK_INPUT_ITEMS),
             format!(
                 "\n## What needs a restart\n\nSIGHUP applies every setting but these, and the adding or removing of `rest_cherrypy` or `rest_tornado`: {}.\n",
                 fixed.collect::<Vec<_>>().join(", ")

@@ -54,7 +54,24 @@ impl<'a> Section<'a> {
     }
 
     pub fn report(&self, key: &str, message: &str) {
-        let path: Vec<String> = self.path.iter().cloned().chain([key.into()]).collect();
+        self.below(&[key], None).report_self(message);
+    }
+
+    /// Reports each of these keys that is set.
+    pub fn refuse(&self, keys: &[&'static str], message: &str) {
+        let set = keys.iter().filter(|key| self.value(key).is_some());
+        set.for_each(|key| self.report(key, message));
+    }
+
+    pub fn require(&self, key: &'static str) {
+        if self.value(key).is_none() {
+            self.report(key, "is missing");
+        }
+    }
+
+    /// For a mistake in the section as a whole, or in its name.
+    pub fn report_self(&self, message: &str) {
+        let path = &self.path;
         let place = (1..=path.len()).rev().find_map(|depth| self.files.places.get(&path[..depth]));
         self.files.problems.borrow_mut().push(Problem {
             file: place.map_or(&self.files.main, |(file, _)| file).clone(),

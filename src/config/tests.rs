@@ -8,7 +8,7 @@ use super::{BusAddress, Config, Data};
 
 const API: &str = "rest_cherrypy: {port: 8000, disable_ssl: true}\n";
 
-fn read(files: &[(&str, &str)]) -> (Config, Vec<String>) {
+pub(super) fn read(files: &[(&str, &str)]) -> (Config, Vec<String>) {
     let dir = TempDir::new().unwrap();
     fs::create_dir(dir.path().join("master.d")).unwrap();
     for (name, text) in files {

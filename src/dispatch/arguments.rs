@@ -32,11 +32,7 @@ pub(crate) fn exact_work(
 /// Refuses arguments that a minion would not get as they are.
 pub(crate) fn require_exact(arguments: &Arguments) -> Result<(), DispatchError> {
     refuse_masks(arguments)?;
-    let is_read_as_keyword = |arg: &Value| {
-        let alone = std::slice::from_ref(arg);
-        Arguments::as_minion_reads(alone).positional != alone
-    };
-    if let Some(at) = arguments.positional.iter().position(is_read_as_keyword) {
+    if let Some(at) = arguments.positional.iter().position(Arguments::is_read_as_keyword) {
         return invalid(format!(
             "a minion would read `args[{at}]` as a keyword; pass it in `kwargs`, under its parameter's name"
         ));

@@ -32,6 +32,7 @@ pub(crate) use stored_form::forget_secrets;
 pub(crate) use subscription::{Subscription, done_tag};
 use tokio::sync::{Semaphore, watch};
 
+use crate::masking::without_task_secrets;
 use crate::metrics::METRICS;
 use crate::model::{Jid, Owner, cursor, secrets};
 use crate::policy::{JobCall, Topic};
@@ -167,9 +168,11 @@ impl Events {
         if tag.is_of_one_state() {
             return self.push_state_event(tag, data);
         }
-        let mut event = Event::new(tag.clone(), data);
+        let masks = &self.master.config().own.masks;
+        let shown = without_task_secrets(masks, data);
+        let mut event = Event::new(tag.clone(), shown.as_ref().unwrap_or(data));
         let digest = is_return_stored.then(|| returns::digest_if_large(&event, data)).flatten();
-        self.secrets.lock().apply(&self.master.config().own.masks, &mut event, data, digest);
+        self.secrets.lock().apply(masks, &mut event, data, digest);
         // Held until the event is in the ring, so that a concurrent deletion cannot miss it.
         let deleted = self.deleted.lock();
         if event.source_jid.as_ref().is_some_and(|jid| deleted.all.contains(jid)) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Event, Events};
 use crate::config::MaskSettings;
 use crate::json::text_bytes;
-use crate::masking::CallSecrets;
+use crate::masking::{CallSecrets, without_task_secrets};
 use crate::model::secrets::masked_whole;
 use crate::model::{Family, Jid, Map};
 use crate::recent::Recent;
@@ -186,7 +186,8 @@ impl Events {
             };
             data[field] = value;
         }
-        Some(event.with_data(&data))
+        let shown = without_task_secrets(&self.master.config().own.masks, &data);
+        Some(event.with_data(&shown.unwrap_or(data)))
     }
 }
 

@@ -26,6 +26,10 @@ pub(crate) struct Permissions {
     accept_keys: bool,
     reject_keys: bool,
     delete_keys: bool,
+    /// Whether `GET /tasks` lists any.
+    run_tasks: bool,
+    /// Whether the rules grant tasks and nothing else. Such a user also reads their own runs.
+    only_tasks: bool,
 }
 
 impl Fleet {
@@ -57,6 +61,8 @@ impl Fleet {
             accept_keys: on_keys("key.accept"),
             reject_keys: on_keys("key.reject"),
             delete_keys: on_keys("key.delete"),
+            run_tasks: config.own.tasks.iter().any(|it| self.policy.grants_task(who, &it.name)),
+            only_tasks: self.policy.has_only_tasks(who),
         })
     }
 

@@ -214,9 +214,15 @@ impl Functions {
         if let Some(signature) = &signature {
             // Salt drops the keywords that a runner lacks, and of a wheel's only a stray `match`.
             let family = call.family;
-            call.arguments.keywords.retain(|name, _| {
-                signature.takes(name) || (family == Family::Wheel && name != "match")
-            });
+            let is_kept =
+                |name: &str| signature.takes(name) || (family == Family::Wheel && name != "match");
+            // Without it the call would not be the task's, and its refusal would hide the cause.
+            if call.task.is_some()
+                && let Some(dropped) = call.arguments.keywords.keys().find(|name| !is_kept(name))
+            {
+                return Err(FunctionError::UnknownKeyword(dropped.clone()));
+            }
+            call.arguments.keywords.retain(|name, _| is_kept(name));
         }
         let is_native = matches!(executor, Executor::Native(_));
         self.policy.check_job_listing(who, &call, signature.as_ref(), is_native)?;
@@ -306,6 +312,12 @@ impl Functions {
         }
         let call = prepared.call.clone();
         let Started { jid, job, record, .. } = self.start(prepared).await?;
+        // Only now, since the master may have chosen the jid. The audit trail has the task already.
+        if let Some(run) = &call.task
+            && let Err(error) = self.store.add_job_task(&jid, run).await
+        {
+            tracing::error!(%jid, %error, "a job's task could not be stored");
+        }
         if job.is_some() {
             return Ok((jid, job));
         }

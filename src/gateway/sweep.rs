@@ -81,6 +81,7 @@ impl Gateway {
             let events_cut = self.events.journal.sweep(own.journal, &ages).await;
             let swept = swept.and(events_cut.map(|count| log.journal(count)));
             self.jobs.catch_up_on_deferred();
+            self.task_runner.learn_secrets().await;
             if let Err(error) = swept.and(self.store.sweep_spare_journals(own.journal.age, &ages)) {
                 tracing::error!(%error, "old records could not be removed");
             }

@@ -4,6 +4,7 @@
 //! clients retry those, and would run the job twice.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
@@ -22,6 +23,7 @@ use crate::relay::{ErrorKind, RemoteError};
 use crate::rollouts::RolloutError;
 use crate::salt::{CommandError, OverBudget, RequestError};
 use crate::store::StoreError;
+use crate::tasks::TaskError;
 
 /// The code of a call that the user's rights do not cover.
 pub(super) const FORBIDDEN: &str = "forbidden";
@@ -37,6 +39,8 @@ pub(super) struct ApiError {
     pub code: &'static str,
     pub message: String,
     pub jid: Option<Jid>,
+    /// The field of the request that is wrong. A thin pointer keeps the error small.
+    pub field: Option<Arc<String>>,
     /// The answers of the commands of a list that ran before this one.
     pub completed: Option<Vec<Returned>>,
     pub retry_after: Option<Duration>,
@@ -49,6 +53,7 @@ impl ApiError {
             code,
             message: message.to_string(),
             jid: None,
+            field: None,
             completed: None,
             retry_after: None,
         }
@@ -338,6 +343,24 @@ impl From<FleetError> for ApiError {
             FleetError::Job(error) => error.into(),
             FleetError::Files(error) => error.into(),
             FleetError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<TaskError> for ApiError {
+    fn from(error: TaskError) -> Self {
+        let at = |field: &str| Self {
+            field: Some(Arc::new(field.into())),
+            ..Self::invalid_field(&error)
+        };
+        match error {
+            TaskError::Unknown => Self::not_found(error),
+            TaskError::Changed => Self::conflict(error),
+            TaskError::Input(ref input) => at(&format!("inputs.{}", input.name)),
+            TaskError::Field(field, _) => at(field),
+            TaskError::Refused(error) => error.into(),
+            TaskError::Fleet(error) => error.into(),
+            TaskError::Dispatch(error) => error.into(),
         }
     }
 }

@@ -20,6 +20,7 @@ use crate::rollouts::RolloutEventData;
         (name = "jobs", description = "Jobs, with an outcome for every minion"),
         (name = "events", description = "The event stream"),
         (name = "rollouts", description = "Jobs in batches, which outlive the connection and the process"),
+        (name = "tasks", description = "Calls that the config fixes, with typed inputs"),
         (name = "minions", description = "The inventory"),
         (name = "status", description = "Which minions are wrong, since when, and what has changed"),
         (name = "keys", description = "Minions' keys"),

@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::compression::{self, SHORTEST_COMPRESSED};
 use crate::json;
 use crate::large::{self, json_of};
-use crate::model::status::{Returns, RunReport, StateDigest, runs_states};
+use crate::model::runs_states;
+use crate::model::status::{Returns, RunReport, StateDigest};
 use crate::model::{JobSpec, StateCounts, StateRun};
 use crate::salt::returns;
 

@@ -73,6 +73,20 @@ impl CallSecrets {
 
     /// Takes in one function, and gives its masked arguments if they hold a secret.
     fn add(&mut self, settings: &MaskSettings, fun: &Value, arg: &Value) -> Option<Value> {
+        let without_inputs = settings.task_secrets.masked(fun, arg);
+        if let Some(masked) = &without_inputs {
+            // Also in a state run's return: unlike inline pillar, this is declared to be secret.
+            masked_texts(arg, masked, &mut self.sought);
+        }
+        let masked = self.add_by_rules(settings, fun, without_inputs.as_ref().unwrap_or(arg));
+        if self.sought.len() > MOST_SOUGHT {
+            self.sought.clear();
+            self.returns_secret = true;
+        }
+        masked.or(without_inputs)
+    }
+
+    fn add_by_rules(&mut self, settings: &MaskSettings, fun: &Value, arg: &Value) -> Option<Value> {
         let name = fun.as_str().unwrap_or_default();
         let on_master = Family::split(name).map(|(_, function)| function);
         let function = on_master.unwrap_or(name).to_lowercase();
@@ -99,10 +113,6 @@ impl CallSecrets {
                 masked_texts(argument, &secret.masked, &mut self.sought);
             }
             *argument = secret.masked;
-        }
-        if self.sought.len() > MOST_SOUGHT {
-            self.sought.clear();
-            self.returns_secret = true;
         }
         // Those keywords repeat the arguments.
         let arguments = arguments.without_job_data();

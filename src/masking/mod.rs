@@ -9,6 +9,7 @@ mod commands;
 mod functions;
 mod names;
 mod shell;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -19,6 +20,7 @@ use std::ops::Range;
 pub(crate) use call::CallSecrets;
 use names::Names;
 use serde_json::Value;
+pub(crate) use tasks::{masked_inputs, without_task_secrets};
 use text::Syntax;
 
 use crate::config::MaskSettings;

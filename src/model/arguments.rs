@@ -66,6 +66,12 @@ impl Arguments {
         }
     }
 
+    /// Whether a minion would take this positional argument for a keyword, or alter it.
+    pub fn is_read_as_keyword(argument: &Value) -> bool {
+        let alone = std::slice::from_ref(argument);
+        Self::as_minion_reads(alone).positional != alone
+    }
+
     fn split(arg: &[Value], positional_text: fn(&str) -> Value) -> Self {
         let mut split = Self::default();
         for item in arg {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Map, MinionCall, Nodegroups, Target, TargetType, Work, seconds, secrets};
+use super::{Map, MinionCall, Nodegroups, Target, TargetType, TaskRun, Work, seconds, secrets};
 use crate::json;
 
 /// The version of the stored form. A stored call without one is version 1.
@@ -25,6 +25,8 @@ pub(crate) struct CallSpec {
     pub delimiter: Option<String>,
     /// The name of the minion's schedule that started it.
     pub schedule: Option<String>,
+    /// Kept only for a call that is sent later. A job's is stored beside the job.
+    pub task: Option<Box<TaskRun>>,
     send_options: SendOptions,
 }
 
@@ -74,15 +76,23 @@ impl CallSpec {
     /// All of a call but its jid, since each sending gets its own.
     pub fn for_sending_later(call: &MinionCall) -> Self {
         // Without `..`, so that a new field does not compile until it is stored.
-        let MinionCall { target: _, work: _, jid: _, returners, options, timeout, gather_timeout } =
-            call;
+        let MinionCall {
+            target: _,
+            work: _,
+            jid: _,
+            returners,
+            options,
+            timeout,
+            gather_timeout,
+            task,
+        } = call;
         let send_options = SendOptions {
             returners: returners.clone(),
             options: options.clone(),
             timeout: *timeout,
             gather_timeout: *gather_timeout,
         };
-        Self { send_options, ..Self::for_history(call) }
+        Self { send_options, task: task.clone(), ..Self::for_history(call) }
     }
 
     /// `None` if it lacks a function or a valid target.
@@ -96,6 +106,7 @@ impl CallSpec {
             options,
             timeout,
             gather_timeout,
+            task: self.task.clone(),
         })
     }
 
@@ -107,7 +118,15 @@ impl CallSpec {
     /// With a mask in place of its arguments, and without its options.
     pub fn without_data(mut self) -> Self {
         self.arguments = secrets::masked_whole(&self.function, &self.arguments);
+        self.task = self.task.map(|run| run.without_inputs().into());
         self.without_options()
+    }
+
+    /// For showing a call whose arguments have been restored.
+    pub fn mask_secret_inputs(&mut self) {
+        if let Some(task) = &self.task {
+            task.mask_secrets(&mut self.arguments);
+        }
     }
 
     /// Options such as `ret_kwargs` may hold a password.
@@ -128,6 +147,9 @@ impl CallSpec {
         });
         if let Some(schedule) = &self.schedule {
             fields["schedule"] = schedule.as_str().into();
+        }
+        if let Some(task) = &self.task {
+            fields["task"] = json!(task);
         }
         if self.send_options != SendOptions::default() {
             fields["send_options"] = self.send_options.to_value();
@@ -153,6 +175,7 @@ impl CallSpec {
             target_type: text_of(&fields["tgt_type"]),
             delimiter: text_of(&fields["delimiter"]),
             schedule: text_of(&fields["schedule"]),
+            task: Deserialize::deserialize(&fields["task"]).map_err(|_| CallSpecError::Damaged)?,
             send_options: SendOptions::from_value(&fields["send_options"])
                 .ok_or(CallSpecError::Damaged)?,
         })

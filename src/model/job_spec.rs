@@ -4,25 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     Arguments, CallSpec, Family, FunctionCall, JobKind, KEYWORD_MARK, MinionCall, Nodegroups,
-    ORCHESTRATION_JID, STATE_EVENTS, Source, Target, is_orchestration, secrets,
-    takes_orchestration_jid,
+    ORCHESTRATION_JID, STATE_EVENTS, Source, StateFunction, Target, is_orchestration, runs_states,
+    secrets,
 };
 use crate::python;
-
-/// The functions that return a state run, each with the position at which it takes `test`.
-const STATE_RUNS: [(&str, Option<usize>); 11] = [
-    ("state.apply", None),
-    ("state.test", None),
-    ("state.highstate", Some(0)),
-    ("state.sls", Some(1)),
-    ("state.sls_id", Some(2)),
-    ("state.top", Some(1)),
-    ("state.single", Some(2)),
-    ("state.high", Some(1)),
-    ("state.pkg", Some(3)),
-    ("state.template", None),
-    ("state.template_str", None),
-];
 
 #[derive(Clone)]
 pub(crate) struct JobSpec {
@@ -154,8 +139,7 @@ impl JobSpec {
 
     /// Whether its one function runs states on minions, unlike `state.show_sls` for one.
     pub fn runs_states(&self) -> bool {
-        self.kind == JobKind::Minion
-            && STATE_RUNS.iter().any(|(function, _)| self.call.function == *function)
+        self.kind == JobKind::Minion && self.call.function.as_str().is_some_and(runs_states)
     }
 
     pub fn is_orchestration(&self) -> bool {
@@ -170,24 +154,8 @@ impl JobSpec {
 
     /// Whether the arguments ask a state run or an orchestration to change nothing.
     pub fn is_dry_run(&self) -> bool {
-        let function = self.function_name();
-        let state_run = STATE_RUNS.iter().find(|(name, _)| *name == function);
-        let position = match (self.kind, state_run) {
-            (JobKind::Minion, Some(("state.test", _))) => return true,
-            (JobKind::Minion, Some((_, position))) => *position,
-            // `state.orchestrate_single` and `state.orchestrate_high` ignore their `test`.
-            (JobKind::Runner, _) if takes_orchestration_jid(&function) => Some(2),
-            _ => return false,
-        };
-        let Arguments { positional, keywords } = self.arguments();
-        let test = keywords.get("test").or_else(|| positional.get(position?));
-        // To Salt, even the text `False` asks for a dry run.
-        match test.filter(|test| !test.is_null()) {
-            Some(test) => *test != false,
-            None => {
-                keywords.iter().any(|(name, it)| name.eq_ignore_ascii_case("test") && *it == true)
-            }
-        }
+        let function = StateFunction::named(self.kind, &self.function_name());
+        function.and_then(|function| function.asks_for_test(&self.arguments())) == Some(true)
     }
 
     /// Whether the arguments ask minions for an event after each state.
@@ -261,6 +229,9 @@ mod tests {
             ["state.apply", [{"__kwarg__": true, "test": "False"}], true],
             ["state.apply", ["app"], false],
             ["state.apply", ["app", "Test=True"], true],
+            ["state.apply", ["app", "Test='yes'"], false],
+            ["state.template", ["a.sls", "test=True"], false],
+            ["state.highstate", ["<redacted>"], false],
             ["state.test", [], true],
             ["state.highstate", [true], true],
             ["state.sls", ["app", true], true],
@@ -280,7 +251,8 @@ mod tests {
     #[test]
     fn a_final_map_of_our_own_runner_stays_positional() {
         let arguments = Arguments { positional: vec![json!({"a": 1})], keywords: Map::new() };
-        let call = FunctionCall { family: Family::Runner, function: "test.arg".into(), arguments };
+        let call = FunctionCall::new(Family::Runner, "test.arg", Map::new());
+        let call = FunctionCall { arguments, ..call };
         assert_eq!(shown(&JobSpec::of_function_call(&call, "ann")), json!([[{"a": 1}], {}]));
     }
 }

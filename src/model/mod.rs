@@ -24,10 +24,12 @@ mod rollout_plan;
 pub(crate) mod secrets;
 mod shell_words;
 mod signature;
+mod state_function;
 mod state_run;
 pub(crate) mod status;
 mod step;
 mod target;
+mod task_run;
 mod trace;
 
 use std::time::Duration;
@@ -57,6 +59,7 @@ pub(crate) use saltgate_api::rollouts::RolloutState;
 use serde_json::Value;
 pub(crate) use shell_words::split_words;
 pub(crate) use signature::Signature;
+pub(crate) use state_function::{StateFunction, TEST, runs_states};
 pub(crate) use state_run::{
     STATE_EVENTS, STATE_KEY_SEPARATOR, StateResult, StateRun, comment_without_name,
 };
@@ -65,6 +68,7 @@ pub(crate) use step::{
     takes_orchestration_jid,
 };
 pub(crate) use target::{Target, TargetError, TargetType};
+pub(crate) use task_run::{SecretArguments, TaskPart, TaskRun, fingerprint};
 pub(crate) use trace::TraceContext;
 
 use crate::python;
@@ -94,6 +98,12 @@ pub(crate) fn as_list(value: &Value) -> &[Value] {
 /// Whether `name` can stand as one file name: Salt names files after minions.
 pub(crate) fn is_file_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(['/', '\\', '\0'])
+}
+
+/// Whether it can name a task or an input. No such character is special in a rule's pattern or a URL.
+pub(crate) fn is_name(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// Who a person is: the same name under another back end is somebody else.
@@ -175,6 +185,8 @@ pub(crate) struct MinionCall {
     pub timeout: Option<Duration>,
     /// How long they then have to answer.
     pub gather_timeout: Option<Duration>,
+    /// Set if a task made it. It is then decided by that task's rule, and not by its function.
+    pub task: Option<Box<TaskRun>>,
 }
 
 impl MinionCall {
@@ -187,6 +199,7 @@ impl MinionCall {
             jid: None,
             timeout: None,
             gather_timeout: None,
+            task: None,
         }
     }
 }
@@ -230,12 +243,14 @@ pub(crate) struct FunctionCall {
     pub family: Family,
     pub function: String,
     pub arguments: Arguments,
+    /// As in [`MinionCall`].
+    pub task: Option<Box<TaskRun>>,
 }
 
 impl FunctionCall {
     pub fn new(family: Family, function: &str, keywords: Map) -> Self {
         let arguments = Arguments { positional: Vec::new(), keywords };
-        Self { family, function: function.into(), arguments }
+        Self { family, function: function.into(), arguments, task: None }
     }
 
     pub fn qualified_name(&self) -> String {

@@ -241,6 +241,30 @@ impl Target {
         own.after(vec!["not".into(), id_word(ids)])
     }
 
+    /// Whether it is `whole`, or was made from it by the methods above that add a condition. It then
+    /// matches no minion that `whole` does not.
+    pub fn is_cut_from(&self, whole: &Self) -> bool {
+        if (self.kind, &self.words, &self.delimiter) == (whole.kind, &whole.words, &whole.delimiter)
+        {
+            return true;
+        }
+        let Ok(inner) = whole.data_words() else { return false };
+        let is_id_word = |word: &str| word.starts_with("L@") || word.starts_with("E@");
+        let words: Vec<_> = self.words.iter().map(String::as_str).collect();
+        let mut rest = &words[..];
+        while self.kind == TargetType::Compound
+            && let [ids, "and", "(", within @ .., ")"] | ["not", ids, "and", "(", within @ .., ")"] =
+                rest
+            && is_id_word(ids)
+        {
+            if within == inner {
+                return true;
+            }
+            rest = within;
+        }
+        false
+    }
+
     /// `words and ( self )`. The words were parsed whole, so none can close the bracket.
     fn after(&self, mut words: Vec<String>) -> Result<Self, TargetError> {
         words.extend(["and".into(), "(".into()]);
@@ -370,6 +394,23 @@ mod tests {
             confined.unwrap().expression(),
             &json!(["L@web1", "and", "(", "G@a:b ) or ( *", ")"])
         );
+    }
+
+    #[test]
+    fn only_a_target_with_added_conditions_is_cut_from_another() {
+        let whole = target(TargetType::Compound, "G@a:b or G@c:d").unwrap();
+        let part = whole.within(vec!["web1".into(), "web2".into()]).unwrap();
+        let smaller = part.without(&["web1".into()]).unwrap();
+        assert!([&whole, &part, &smaller].iter().all(|cut| cut.is_cut_from(&whole)));
+        for other in [
+            "*",
+            "L@web1 and ( G@a:b )",
+            "L@web1 or ( G@a:b or G@c:d )",
+            "L@web1 and ( * ) or ( G@a:b or G@c:d )",
+            "L@web1 and ( G@a:b or G@c:d ) or ( * )",
+        ] {
+            assert!(!target(TargetType::Compound, other).unwrap().is_cut_from(&whole), "{other}");
+        }
     }
 
     #[test]

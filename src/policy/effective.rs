@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::Policy;
-use super::rules::{Rules, flaws};
+use super::rules::{Rules, TASK_RULE, flaws, granted_tasks};
 use crate::auth::{Principal, Rights};
 use crate::model::{Map, Nodegroups, as_list};
 use crate::python::Glob;
@@ -24,8 +24,9 @@ impl Policy {
         let groups = &self.master.settings().nodegroups;
         let lists: Vec<_> = [rules].into_iter().chain(&key.limits).map(Vec::as_slice).collect();
         let mut both = intersect(&lists, groups);
-        // Every login may fire hooks, so for that only the key's lists count.
-        let may_fire_hooks = key.limits.iter().all(|limit| limit.iter().any(|rule| rule == HOOKS));
+        // Nearly every login may fire hooks without a rule, so the owner's list need not have one.
+        let may_fire_hooks = key.limits.iter().all(|limit| limit.iter().any(|rule| rule == HOOKS))
+            && !self.rules(who).is_some_and(|rules| rules.owner_has_only_tasks());
         both.retain(|rule| may_fire_hooks || rule != HOOKS);
         if may_fire_hooks && !both.iter().any(|rule| rule == HOOKS) {
             both.push(HOOKS.into());
@@ -54,6 +55,9 @@ fn intersect(lists: &[&[Value]], groups: &Nodegroups) -> Vec<Value> {
     let words =
         GATEWAY_WORDS.iter().filter(|word| compiled.iter().all(|list| list.grant_word(word)));
     rules.extend(words.map(|word| Value::from(format!("@{word}"))));
+    let mut tasks = granted_tasks(first);
+    tasks.retain(|name| compiled.iter().all(|list| list.grant_task(name)));
+    rules.extend(tasks.iter().map(|name| Value::from(format!("{TASK_RULE}{name}"))));
     rules
 }
 
@@ -94,6 +98,7 @@ impl<'a> Rule<'a> {
             None => entry(source).map(|(scope, list)| (scope, as_list(list).to_vec()))?,
         };
         let is_gateways = scope == HOOKS
+            || scope.starts_with(TASK_RULE)
             || scope.strip_prefix('@').is_some_and(|word| GATEWAY_WORDS.contains(&word));
         (!is_gateways).then_some(Self { source, scope, functions })
     }
@@ -332,7 +337,8 @@ mod tests {
     }
 
     fn verdicts(rules: &Rules) -> Vec<bool> {
-        let mut verdicts = vec![rules.grant_word("events")];
+        let mut verdicts =
+            vec![rules.grant_word("events"), rules.grant_task("a"), rules.grant_task("b")];
         for function in
             ["test.ping", "test.echo", "cmd.run", "cmd.run_all", "jobs.active", "key.list"]
         {
@@ -362,6 +368,8 @@ mod tests {
         let lists = [
             json!([".*", "@runner", "@wheel"]),
             json!([".*", "@jobs", "@events"]),
+            json!(["@task:a", {"@task:b": []}]),
+            json!(["@task:b", "@runner"]),
             json!([{"web*": ["test.*", "cmd.run$"]}, "@runners"]),
             json!([{"*1": ["test.ping|cmd.*"]}, {"@jobs": ["act.*|list"]}, "@key"]),
             json!([{"L@web1,db1 or web2*": ["(?i)TEST.e"]}, {"@wheel": [r"key\.list"]}]),

@@ -37,6 +37,9 @@ impl Policy {
         if call.function.matches('.').count() != 1 {
             return Err(Refusal::Name(call.function.clone()));
         }
+        if let Some(run) = &call.task {
+            return self.check_task_function(who, run, call);
+        }
         if self.rules(who).is_some_and(|rules| !rules.names_function(call.family, &call.function)) {
             return Err(denied(
                 who,
@@ -67,7 +70,7 @@ impl Policy {
         signature: Option<&Signature>,
     ) -> Result<(), Refusal> {
         self.check_name(who, call)?;
-        if let Some(rules) = self.rules(who) {
+        if let Some(rules) = self.rules(who).filter(|_| call.task.is_none()) {
             // Salt tests a wheel call's conditions on fields that the function never sees, so here
             // they are tested on the bound arguments.
             let bound = signature

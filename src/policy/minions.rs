@@ -67,7 +67,15 @@ impl Policy {
         if self.blacklist().forbids(&who.identity, &call.work) {
             return Err(denied(who, "`publisher_acl_blacklist` forbids this call".into()));
         }
+        if let Some(run) = &call.task {
+            self.check_task_job(who, run, &call).await?;
+            return self.unconfined(who, call).await;
+        }
         let Some(rules) = self.rules(who) else {
+            // The master would match it against a rule such as `@task:deploy`.
+            if invocations.iter().any(|one| one.function.starts_with('@')) {
+                return Err(denied(who, "no function's name begins with `@`".into()));
+            }
             // The master lets both of these pass without a rule for each function.
             if matches!(call.work, Work::List(_))
                 || invocations.iter().any(|one| one.function == FIND_JOB)

@@ -18,6 +18,7 @@ mod reach;
 mod rules;
 mod ssh;
 mod state_outline;
+mod tasks;
 mod topic;
 mod turns;
 mod viewer;
@@ -32,7 +33,7 @@ pub(crate) use minion_judge::MinionJudge;
 pub(crate) use outline::{HIDDEN_FIELD, Outline, Scope};
 use parking_lot::{Mutex, MutexGuard};
 use rules::Rules;
-pub(crate) use rules::flaws;
+pub(crate) use rules::{flaws, granted_tasks, loose_argument_rules};
 use serde_json::{Value, json};
 pub(crate) use topic::{JobCall, Topic};
 use turns::Turns;
@@ -118,6 +119,15 @@ fn is_like_a_target(rule: &str) -> bool {
     !rule.starts_with('@')
         && !module.contains(['(', '[', '\\'])
         && module.contains(['*', '?', '-', '@', ':', ' ', ','])
+}
+
+/// What the maker of an API key should know of its rules. `is_usable` tells whether a task exists
+/// and the key's owner may run it.
+pub(crate) fn key_warnings(rules: &[Value], is_usable: impl Fn(&str) -> bool) -> Vec<String> {
+    let unusable = granted_tasks(rules).into_iter().filter(|name| !is_usable(name)).map(|name| {
+        format!("the rule for the task `{name}` gives nothing now: its owner has no such task")
+    });
+    loose_argument_rules(rules).into_iter().chain(unusable).collect()
 }
 
 /// An entry of `publisher_acl_blacklist`: a glob, or a regex on the whole name.
@@ -258,8 +268,12 @@ impl Policy {
         may.then_some(()).ok_or_else(refusal)
     }
 
-    /// As in salt-api, any login may fire hooks. An API key with rules of its own needs `@hooks`.
+    /// As in salt-api, any login may fire hooks. An API key with rules of its own needs `@hooks`,
+    /// and so does a user who has only tasks.
     pub fn require_hooks(&self, who: &Principal) -> Result<(), Refusal> {
+        if self.rules(who).is_some_and(|rules| rules.owner_has_only_tasks()) {
+            return Err(denied(who, "a user whose rules are only tasks needs `@hooks`".into()));
+        }
         let may = who
             .key
             .iter()

@@ -111,7 +111,11 @@ impl Site {
         arguments.keywords.extend(kwarg.as_object().cloned().into_iter().flatten().chain(fields));
         let signature = Signature::declared("match=, **kwargs");
         self.policy
-            .approve_function(who, FunctionCall { family, function, arguments }, Some(&signature))
+            .approve_function(
+                who,
+                FunctionCall { family, function, arguments, task: None },
+                Some(&signature),
+            )
             .await
             .is_ok()
     }

@@ -1,6 +1,6 @@
 //! Python's two pattern languages, as Salt uses them.
 
-use fancy_regex::{Expr, Regex, RegexBuilder};
+use fancy_regex::{Assertion, Expr, Regex, RegexBuilder};
 
 use super::regex_limits;
 
@@ -143,6 +143,30 @@ impl PyRegex {
         let compile = |end| build(&format!(r"\A(?:{})", translate(pattern, end)?), Self::STEPS);
         let (strict, lenient) = (compile("$")?, compile(r"(?:$|(?=\n\z))")?);
         Some(Self { strict, lenient, cost, steps: Self::STEPS })
+    }
+
+    /// As Python's `re.fullmatch`: it must match to the last character, be that a newline.
+    pub fn whole(pattern: &str) -> Option<Self> {
+        let Self { cost, steps, .. } = Self::new(pattern)?;
+        let strict = build(&format!(r"\A(?:{})\z", translate(pattern, "$")?), steps)?;
+        Some(Self { lenient: strict.clone(), strict, cost, steps })
+    }
+
+    /// Whether a match may be followed by any text, though the pattern does not show that by `.*`.
+    pub fn admits_longer_text(pattern: &str) -> bool {
+        fn shows_its_end(expr: &Expr) -> bool {
+            match expr {
+                Expr::Assertion(Assertion::EndText) => true,
+                Expr::Repeat { child, hi: usize::MAX, .. } => matches!(**child, Expr::Any { .. }),
+                Expr::Alt(branches) => branches.iter().all(shows_its_end),
+                Expr::Concat(_) | Expr::Group(_) => {
+                    expr.children_iter().last().is_some_and(shows_its_end)
+                }
+                _ => false,
+            }
+        }
+        let tree = translate(pattern, "$").and_then(|text| Expr::parse_tree(&text).ok());
+        tree.is_some_and(|tree| !shows_its_end(&tree.expr))
     }
 
     /// Makes it give up on a text after backtracking this often.

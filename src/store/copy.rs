@@ -11,6 +11,7 @@ use sqlx::{Column, Row, TypeInfo};
 use super::clock_spans::infer_spans;
 use super::database::{Database, Transaction};
 use super::job_data::without_arguments;
+use super::job_tasks::without_inputs;
 use super::outbox::{OUTBOX_TABLES, recount_queues};
 use super::rollouts::{RESTORED, check_without_data};
 use super::sql::{Param, RawRow, per_statement, sql};
@@ -33,6 +34,7 @@ pub(super) const TABLES: [(&str, &[&str]); 36] = [
     ("sign_ons", &["eauth", "name"]),
     ("api_keys", &["id"]),
     ("job_owners", &["jid"]),
+    ("job_tasks", &["jid"]),
     ("jobs", &["jid"]),
     ("return_dictionaries", &["id"]),
     ("results", &["jid", "minion"]),
@@ -119,6 +121,7 @@ impl Purpose {
             }
             ("state_runs", "states_json")
             | ("state_findings" | "state_changes", "text_json" | "changes_json") => *text = None,
+            ("job_tasks", "run_json") => *text = text.as_deref().map(without_inputs).transpose()?,
             ("job_progress", "last_state") => *text = None,
             ("audit", "json") => *text = text.as_deref().map(record_without_arguments),
             _ => {}
@@ -129,7 +132,7 @@ impl Purpose {
 
 fn record_without_arguments(record_json: &str) -> String {
     let mut record = json::parse(record_json).unwrap_or_default();
-    for field in ["args", "kwargs"] {
+    for field in ["args", "kwargs", "task_inputs"] {
         if let Some(value) = record.get_mut(field) {
             *value = Value::Null;
         }

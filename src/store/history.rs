@@ -102,6 +102,7 @@ pub(crate) struct JobFilter {
     pub parent: Option<String>,
     /// Whether a state changed something; with `minion`, on that minion.
     pub changed: Option<bool>,
+    pub task: Option<String>,
     pub dry_run: Option<bool>,
     pub rollout: Option<String>,
     /// Whether to leave out the tries of rollouts' checks.
@@ -161,6 +162,7 @@ impl JobFilter {
                 self.rollout.as_ref(),
             )
             .then(if self.without_checks { " AND NOT is_check" } else { "" })
+            .then_if(" AND jid IN (SELECT jid FROM job_tasks WHERE task = ?)", self.task.as_ref())
             .then(if self.running_only { " AND NOT done" } else { "" });
         let and = |is_wanted| if is_wanted { " AND" } else { " AND NOT" };
         if let Some(dry_run) = self.dry_run {

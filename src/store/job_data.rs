@@ -36,6 +36,7 @@ impl Store {
         ] {
             sql(statement).bind(jid).run(&mut transaction).await?;
         }
+        Self::delete_task_inputs(&mut transaction, jid).await?;
         let call = without_arguments(&call)?;
         let bytes = (results as usize + 1) * ROW_BYTES + call.len();
         self.retire_dictionaries(&mut transaction, jid).await?;

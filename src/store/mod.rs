@@ -26,6 +26,7 @@ mod issuer_keys;
 mod job_data;
 mod job_listing;
 mod job_ok;
+mod job_tasks;
 mod journal;
 mod master_requests;
 mod notice_queues;
@@ -273,6 +274,7 @@ impl Store {
         self.sweep_sign_ons(ages).await?;
         self.sweep_signing_keys(ages).await?;
         self.sweep_owners(ages).await?;
+        self.sweep_job_tasks(ages).await?;
         self.sweep_destinations(ages).await?;
         self.sweep_call_runs(ages).await?;
         if self.is_shared {

@@ -26,15 +26,19 @@ pub(crate) struct YamlError {
 
 pub(crate) struct Document {
     pub value: Value,
-    /// The line of each key of the top two levels, by its path.
+    /// The line of each key, by its path.
     pub lines: HashMap<Vec<String>, u64>,
 }
 
 pub(crate) fn parse(text: &str) -> Result<Value, YamlError> {
-    parse_document(text).map(|document| document.value)
+    read(text, false).map(|document| document.value)
 }
 
 pub(crate) fn parse_document(text: &str) -> Result<Document, YamlError> {
+    read(text, true)
+}
+
+fn read(text: &str, with_lines: bool) -> Result<Document, YamlError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let ended = if text.ends_with('\n') { text } else { &format!("{text}{LAST_BREAK}") };
     let mut parser = Parser::new();
@@ -47,6 +51,7 @@ pub(crate) fn parse_document(text: &str) -> Result<Document, YamlError> {
         line: 1,
         anchors: HashMap::new(),
         lines: HashMap::new(),
+        with_lines,
         path: Vec::new(),
         weight: 0,
         copied: 0,
@@ -84,6 +89,7 @@ struct Reader<'a> {
     line: u64,
     anchors: HashMap<String, Anchored>,
     lines: HashMap<Vec<String>, u64>,
+    with_lines: bool,
     path: Vec<String>,
     /// Roughly the memory that the values read so far take.
     weight: usize,
@@ -207,7 +213,7 @@ impl Reader<'_> {
                 scalar => scalar.to_string(),
             };
             self.path.push(key.clone());
-            if depth < 2 {
+            if self.with_lines {
                 self.lines.insert(self.path.clone(), line);
             }
             let first = self.next()?;

@@ -223,6 +223,7 @@ impl Fields {
             timeout: self.seconds("timeout")?,
             gather_timeout: self.seconds("gather_job_timeout")?,
             options: spare_fields::job_options(app, &self.0, delivery)?,
+            task: None,
         })
     }
 
@@ -267,7 +268,7 @@ impl Fields {
             .extend(self.0.into_iter().filter(|(name, _)| name != "user" && name != "key"));
         arguments.keywords.shift_remove(model::KEYWORD_MARK);
         Ok(Command::Function {
-            call: FunctionCall { family: Family::Runner, function, arguments },
+            call: FunctionCall { family: Family::Runner, function, arguments, task: None },
             mode,
             full_return,
             timeout,
@@ -287,7 +288,7 @@ impl Fields {
             arguments.keywords.extend(top_level);
         }
         Ok(Command::Function {
-            call: FunctionCall { family: Family::Wheel, function, arguments },
+            call: FunctionCall { family: Family::Wheel, function, arguments, task: None },
             mode,
             full_return: false,
             timeout: None,

@@ -80,6 +80,8 @@ pub(super) struct NewApiKey {
     token: String,
     #[serde(flatten)]
     key: ApiKey,
+    /// What its rules admit besides what they show, and which of its tasks it cannot run.
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -115,8 +117,10 @@ pub(super) async fn create_api_key(
         .map_err(ApiError::invalid_field)?;
     let rules = request.rules.as_deref().unwrap_or_default();
     app.policy.check_key_targets(&session.principal, rules).await?;
+    let tasks = app.task_runner.granted(&session.principal, &app.config);
+    let warnings = policy::key_warnings(rules, |name| tasks.iter().any(|task| task.name == name));
     let (row, secret) = app.auth.create_api_key(&session, request).await?;
-    let created = NewApiKey { token: secret.expose_secret().into(), key: row.into() };
+    let created = NewApiKey { token: secret.expose_secret().into(), key: row.into(), warnings };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(created)))
 }
 

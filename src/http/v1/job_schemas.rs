@@ -49,14 +49,19 @@ impl ParseTarget for Target {
 
 impl From<&JobSpec> for Call {
     fn from(spec: &JobSpec) -> Self {
-        let arguments = spec.arguments();
+        let task = spec.call.task.as_ref();
+        // A task's secret inputs are shown to nobody, even while they can be had.
+        let arguments = task.map_or_else(|| spec.arguments(), |run| run.masked(spec.arguments()));
         Self {
             function: spec.function_name(),
             args: arguments.positional,
             kwargs: arguments.keywords,
-            arguments_gone: spec.has_masked_arguments(),
+            arguments_gone: spec.has_masked_arguments()
+                || task.is_some_and(|run| run.secrets.is_some()),
             target: Target::deserialize(&spec.call.target).ok(),
             target_type: spec.call.target_type.clone(),
+            task: task.map(|run| run.name.clone()),
+            task_inputs: task.and_then(|run| run.inputs.clone()),
         }
     }
 }

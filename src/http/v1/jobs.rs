@@ -77,6 +77,8 @@ pub(super) struct ListParams {
     rollout: Option<String>,
     /// Jobs in which a state changed something, or none did; with `minion`, on that minion.
     changed: Option<bool>,
+    /// Jobs that this task started, of those that you may see in full.
+    task: Option<String>,
     /// Dry runs, or all other jobs.
     dry_run: Option<bool>,
     /// Jobs started at this time or later.
@@ -105,7 +107,7 @@ pub(super) async fn start_job(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request("jobs", raw);
-    let Submitted { jid, job: live } = match submission(request, &app) {
+    let submitted = match submission(request, &app) {
         Ok(submission) => app.dispatch.submit(&who, submission, key).await?,
         // Its node group may have been removed since the first request.
         Err(invalid) => {
@@ -113,20 +115,21 @@ pub(super) async fn start_job(
             Submitted { jid, job: None }
         }
     };
-    let job =
-        view(&app, &who, &jid, live, ResultParams { wait_seconds, ..ResultParams::default() })
-            .await
-            .map_err(|error| {
-                error.after_change(format!("job {jid} was sent"), Some(jid.clone()))
-            })?;
-    Ok((
-        StatusCode::CREATED,
-        [(
-            header::LOCATION,
-            format!("{}{}/jobs/{jid}", app.settings.root_prefix, super::V1_PREFIX),
-        )],
-        job,
-    ))
+    created(&app, &who, submitted, wait_seconds).await
+}
+
+/// The answer to a request that has started a job.
+pub(super) async fn created(
+    app: &AppState,
+    who: &Principal,
+    Submitted { jid, job: live }: Submitted,
+    wait_seconds: Option<f64>,
+) -> Result<Response, ApiError> {
+    let job = view(app, who, &jid, live, ResultParams { wait_seconds, ..ResultParams::default() })
+        .await
+        .map_err(|error| error.after_change(format!("job {jid} was sent"), Some(jid.clone())))?;
+    let location = format!("{}{}/jobs/{jid}", app.settings.root_prefix, super::V1_PREFIX);
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)], job).into_response())
 }
 
 fn submission(request: JobRequest, app: &AppState) -> Result<Submission, ApiError> {
@@ -143,7 +146,7 @@ fn submission(request: JobRequest, app: &AppState) -> Result<Submission, ApiErro
         }
         (Some(family), None) if target_type.is_none() => {
             let arguments = Arguments { positional: args, keywords: kwargs };
-            Ok(Submission::Function(FunctionCall { family, function, arguments }))
+            Ok(Submission::Function(FunctionCall { family, function, arguments, task: None }))
         }
         (None, None) => Err(ApiError::invalid_field("missing field `target`")),
         (Some(_), _) => Err(ApiError::invalid_field(
@@ -271,6 +274,7 @@ pub(super) async fn list_jobs(
         sources: distinct_sources(params.source),
         parent: checked_parent(params.parent)?,
         changed: params.changed,
+        task: params.task,
         dry_run: params.dry_run,
     };
     let page = app

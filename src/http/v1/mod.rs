@@ -24,6 +24,7 @@ mod sign_on;
 mod status;
 mod steps;
 mod switches;
+mod tasks;
 mod users;
 
 use std::sync::Arc;
@@ -51,6 +52,9 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(rollouts::resume_rollout))
         .routes(routes!(rollouts::cancel_rollout))
         .routes(routes!(rollouts::retry_rollout))
+        .routes(routes!(tasks::list_tasks))
+        .routes(routes!(tasks::get_task))
+        .routes(routes!(tasks::run_task))
         .routes(routes!(fleet::list_minions))
         .routes(routes!(fleet::preview))
         .routes(routes!(arguments::parse_arguments))

@@ -27,6 +27,7 @@ pub(in crate::http) fn as_problem(response: Response, from: &Origin) -> Response
         code: error.code.into(),
         detail: error.message,
         jid: error.jid.map(|jid| jid.to_string()),
+        field: error.field.as_deref().cloned(),
         request_id: from.request_id().unwrap_or_default().into(),
     };
     parts.headers.remove(header::CONTENT_LENGTH);

@@ -46,7 +46,7 @@ impl Jobs {
         limit: usize,
     ) -> Result<Page<JobSummary>, JobError> {
         let mut page = self.list_as_stored(viewer, filter, limit).await?;
-        self.restore_all_arguments(&mut page.items).await;
+        self.complete_calls(&mut page.items).await?;
         Ok(page)
     }
 
@@ -181,6 +181,10 @@ impl Listing<'_> {
         let store = &self.jobs.store;
         rows.retain(|row| self.filter.admits_function(&row.function));
         let mut jobs = self.by_call(rows).await?;
+        if self.filter.task.is_some() {
+            // An outline does not tell which task started the job, and neither may a search.
+            jobs.retain(|job| !job.is_outlined());
+        }
         self.drop_by_states(&mut jobs).await?;
         let open = undecided_jids(&jobs);
         let large = match open.len() > LARGE_JOBS_AT_ONCE {

@@ -95,6 +95,10 @@ impl SeenJob {
         Ok(Some(Self { row, jid, spec, coverage, outline, visible, counts: None }))
     }
 
+    pub fn is_outlined(&self) -> bool {
+        self.outline.is_some()
+    }
+
     /// Whether it runs states, and the user may not know what they did or were asked to do.
     pub fn hides_states(&self) -> bool {
         self.outline.as_ref().is_some_and(|it| !it.shows_states) && self.spec.is_state_run()
@@ -138,7 +142,7 @@ impl Jobs {
         jid: &Jid,
     ) -> Result<Option<JobSummary>, JobError> {
         let mut job = self.summary_as_stored(viewer, jid).await?;
-        self.restore_all_arguments(job.as_mut_slice()).await;
+        self.complete_calls(job.as_mut_slice()).await?;
         Ok(job)
     }
 

@@ -202,9 +202,27 @@ impl Jobs {
         Ok(())
     }
 
+    /// Adds to each job that the user may see in full its task, and the arguments that the history
+    /// lacks. A task's secret inputs stay masked.
+    pub(in crate::jobs) async fn complete_calls(
+        &self,
+        jobs: &mut [JobSummary],
+    ) -> Result<(), StoreError> {
+        let is_wanted = |job: &JobSummary| job.outline.is_none() && job.owner.is_some();
+        let jids: Vec<_> =
+            jobs.iter().filter(|it| is_wanted(it)).map(|it| it.jid.as_str()).collect();
+        let mut tasks = self.store.job_tasks(&jids).await?;
+        self.restore_all_arguments(jobs).await;
+        for job in jobs {
+            job.spec.call.task = tasks.remove(job.jid.as_str()).map(Box::new);
+            job.spec.call.mask_secret_inputs();
+        }
+        Ok(())
+    }
+
     /// Restores the masked arguments of each job that the user may see in full. Stops at the first
     /// error of the job cache, and adds a warning to the jobs that are left.
-    pub(in crate::jobs) async fn restore_all_arguments(&self, jobs: &mut [JobSummary]) {
+    async fn restore_all_arguments(&self, jobs: &mut [JobSummary]) {
         let is_wanted = |job: &&mut JobSummary| job.may_be_restored() && job.arguments_gone();
         let restoring = async {
             for job in jobs.iter_mut().filter(is_wanted) {

@@ -153,7 +153,7 @@ impl Jobs {
         let Ok(spec) = row.spec() else { return entry };
         if let Some(family) = Family::of(spec.kind) {
             let (function, arguments) = (spec.function_name(), spec.arguments());
-            return entry.function(&FunctionCall { family, function, arguments });
+            return entry.function(&FunctionCall { family, function, arguments, task: None });
         }
         let minions = self.store.outcomes(jid.as_str()).await.ok();
         let entry =

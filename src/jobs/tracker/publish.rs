@@ -145,6 +145,9 @@ impl Jobs {
             minions.retain(|minion| job.may_reach(minion));
         }
         self.audit.record(job.audit_entry().job(&job.call).with_jid(jid).reaching(reached)).await?;
+        if let Some(run) = &job.call.task {
+            self.store.add_job_task(jid, run).await?;
+        }
         job.mark_sending(Some(jid)).await?;
         let mut plan = Plan::new(
             &self.master.settings(),

@@ -16,7 +16,7 @@ mod verdict;
 
 pub(crate) use assessment::{Assessment, Finding};
 pub(crate) use digest::{NotableState, StateDigest, StateText};
-pub(crate) use report::{Returns, RunReport, runs_states};
+pub(crate) use report::{Returns, RunReport};
 pub(crate) use run_call::RunCall;
 pub(crate) use run_log::{Run, prune};
 pub(crate) use saltgate_api::status::{MinionStatus, StateKind, StateStatus};

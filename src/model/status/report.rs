@@ -7,26 +7,12 @@ use super::verdict::{Mode, StateSet, Verdict};
 use super::{StateKey, short_digest};
 use crate::model::secrets::has_mask;
 use crate::model::state_run::StateResult;
-use crate::model::{Arguments, Invocation, JobKind, JobSpec, Map, StateRun, Work, as_list, flag};
+use crate::model::{
+    Arguments, Invocation, JobKind, JobSpec, Map, StateFunction, StateRun, Work, as_list,
+    runs_states,
+};
 use crate::python;
 
-/// The functions that run states, each with its leading parameters.
-const FUNCTIONS: [(&str, &[&str]); 12] = [
-    ("state.apply", &["mods"]),
-    ("state.test", &["mods"]),
-    ("state.highstate", &["test"]),
-    ("state.sls", &["mods", "test", "exclude"]),
-    ("state.sls_id", &["id_", "mods", "test"]),
-    ("state.top", &["topfn", "test"]),
-    ("state.single", &["fun", "name", "test"]),
-    ("state.high", &["data", "test"]),
-    ("state.template", &["tem"]),
-    ("state.template_str", &["tem"]),
-    ("state.pkg", &["pkg_path", "pkg_sum", "hash_type", "test"]),
-    ("state.run_request", &["name"]),
-];
-/// The others ignore `mock`, and really run.
-const MOCKABLE: [&str; 4] = ["state.apply", "state.test", "state.highstate", "state.sls"];
 /// These make a run leave states out, or take them from elsewhere.
 const NARROWING: [&str; 5] = ["exclude", "whitelist", "pillarenv", "localconfig", "cache"];
 /// How the answers begin that say nothing of the minion's states: it was busy, the run was
@@ -41,10 +27,6 @@ const REFUSALS: [&str; 6] = [
 ];
 /// Of a list of functions, only so many count.
 const MOST_PARTS: usize = 8;
-
-pub(crate) fn runs_states(function: &str) -> bool {
-    FUNCTIONS.iter().any(|(name, _)| *name == function)
-}
 
 /// What one state function of a job did on one minion.
 #[derive(Clone, Debug)]
@@ -67,16 +49,20 @@ struct StateCall {
     /// Whether the arguments are unknown, or a mask may hide which states they choose.
     has_unknown_arguments: bool,
     is_scheduled: bool,
+    /// `None` leaves it to the minion's config.
+    asks_for_test: Option<bool>,
+    honours_mock: bool,
 }
 
 impl StateCall {
     fn new(function: &str, arguments: Arguments, spec: &JobSpec) -> Option<Self> {
-        let (_, parameters) = FUNCTIONS.iter().find(|(name, _)| *name == function)?;
+        let known = StateFunction::named(JobKind::Minion, function)?;
+        let asks_for_test = known.asks_for_test(&arguments);
         let Arguments { positional, mut keywords } = arguments;
         let has_unknown_arguments =
             !spec.has_arguments() || positional.first().is_some_and(has_mask);
         if !has_unknown_arguments {
-            keywords.extend(parameters.iter().map(|name| (*name).to_owned()).zip(positional));
+            keywords.extend(known.parameters.iter().map(|name| (*name).to_owned()).zip(positional));
         }
         let is_scheduled = spec.schedule().is_some();
         Some(Self {
@@ -84,6 +70,8 @@ impl StateCall {
             arguments: keywords,
             has_unknown_arguments,
             is_scheduled,
+            asks_for_test,
+            honours_mock: known.honours_mock,
         })
     }
 
@@ -94,21 +82,6 @@ impl StateCall {
     fn text(&self, name: &str) -> String {
         let items = self.given(name).map_or(&[][..], as_list);
         items.iter().map(python::text).collect::<Vec<_>>().join(",")
-    }
-
-    /// `None` leaves it to the minion's config.
-    fn asks_for_test(&self) -> Option<bool> {
-        match self.arguments.get("test") {
-            _ if self.function == "state.test" => Some(true),
-            None | Some(Value::Null) => {
-                let mut spellings = self.arguments.iter();
-                spellings
-                    .any(|(name, it)| name.eq_ignore_ascii_case("test") && flag(it))
-                    .then_some(true)
-            }
-            // To Salt anything else is a yes, even 0 and the text "False".
-            Some(value) => Some(*value != false),
-        }
     }
 
     fn is_highstate(&self) -> bool {
@@ -174,7 +147,7 @@ impl StateCall {
     }
 
     fn report(&self, returns: &Returns) -> Option<RunReport> {
-        if self.given("mock").is_some() && MOCKABLE.contains(&self.function.as_str()) {
+        if self.given("mock").is_some() && self.honours_mock {
             return None;
         }
         match returns {
@@ -207,7 +180,7 @@ impl StateCall {
         }
         let error = self.stand_in(StateKind::RenderError, StateResult::Failed, errors);
         let verdict = Verdict {
-            mode: if self.asks_for_test() == Some(true) { Mode::Dry } else { Mode::Real },
+            mode: if self.asks_for_test == Some(true) { Mode::Dry } else { Mode::Real },
             highstate: self.is_highstate(),
             scheduled: self.is_scheduled,
             failed: vec![error.key],
@@ -222,7 +195,7 @@ impl StateCall {
             return None;
         }
         let counts = digest.counts;
-        let mode = match self.asks_for_test() {
+        let mode = match self.asks_for_test {
             Some(true) => Mode::Dry,
             None if counts.would_change > 0 && counts.changed == 0 => Mode::PresumedDry,
             _ => Mode::Real,

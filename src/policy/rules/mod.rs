@@ -1,10 +1,12 @@
 //! One user's list from `external_auth`, compiled.
 
+mod loose;
 mod reading;
 
 use std::sync::Arc;
 
-pub(crate) use reading::flaws;
+pub(crate) use loose::loose_argument_rules;
+pub(crate) use reading::{TASK_RULE, flaws, granted_tasks};
 use serde_json::Value;
 
 use crate::model::{Arguments, Family, Invocation, Matcher};
@@ -18,7 +20,10 @@ pub(super) struct Rules {
 
 struct List {
     master: Vec<MasterRule>,
+    /// Apart from `master`, so that `@task:NAME` is never taken for the name of a runner module.
+    tasks: Vec<String>,
     is_full: bool,
+    has_only_tasks: bool,
 }
 
 #[derive(Clone)]
@@ -108,6 +113,20 @@ impl Rules {
         let is_call = |rule: &MasterRule| !matches!(&*rule.word, "events" | "hooks" | "metrics");
         self.minions.iter().any(MinionRule::grants_anything)
             || self.lists.iter().all(|list| list.master.iter().any(is_call))
+    }
+
+    /// Whether the rules hold `@task:NAME`, or full rights.
+    pub fn grant_task(&self, name: &str) -> bool {
+        self.lists.iter().all(|list| list.is_full || list.tasks.iter().any(|task| task == name))
+    }
+
+    /// Whether the user's own list, or that of an API key, has tasks and nothing else.
+    pub fn are_only_tasks(&self) -> bool {
+        self.lists.iter().any(|list| list.has_only_tasks)
+    }
+
+    pub fn owner_has_only_tasks(&self) -> bool {
+        self.lists.first().is_some_and(|list| list.has_only_tasks)
     }
 
     /// Whether the rules hold exactly `@word`, or full rights.

@@ -4,8 +4,12 @@
 use serde_json::Value;
 
 use super::{Condition, FunctionRule, List, MasterRule, MinionRule, Rules, admit_everything};
-use crate::model::{Family, Matcher, Nodegroups, as_list};
+use crate::model::{Family, Matcher, Nodegroups, as_list, is_name};
 use crate::python::{self, PyRegex};
+
+/// What a task's name follows in a rule.
+pub(crate) const TASK_RULE: &str = "@task:";
+const TASK_REMEDY: &str = "write `- '@task:NAME'` for each task, with its whole name";
 
 pub(crate) struct Flaw {
     pub what: String,
@@ -16,9 +20,14 @@ pub(crate) fn flaws(list: &[Value], groups: &Nodegroups) -> Vec<Flaw> {
     Reader::of(list, groups).flaws
 }
 
+/// The names of the tasks that the list grants by a rule.
+pub(crate) fn granted_tasks(list: &[Value]) -> Vec<String> {
+    Reader::of(list, &Nodegroups::default()).tasks
+}
+
 impl Rules {
     pub fn compile(list: &[Value], groups: &Nodegroups) -> Self {
-        let Reader { minions, master, .. } = Reader::of(list, groups);
+        let Reader { minions, master, tasks, .. } = Reader::of(list, groups);
         let whole_family = |family| {
             master.iter().any(|rule: &MasterRule| {
                 rule.is_family(family) && rule.functions.as_deref().is_none_or(admit_everything)
@@ -27,7 +36,8 @@ impl Rules {
         let is_full = minions.iter().any(MinionRule::is_everything)
             && whole_family(Family::Runner)
             && whole_family(Family::Wheel);
-        Self { minions, lists: vec![List { master, is_full }] }
+        let has_only_tasks = !tasks.is_empty() && minions.is_empty() && master.is_empty();
+        Self { minions, lists: vec![List { master, tasks, is_full, has_only_tasks }] }
     }
 }
 
@@ -35,6 +45,7 @@ impl Rules {
 struct Reader {
     minions: Vec<MinionRule>,
     master: Vec<MasterRule>,
+    tasks: Vec<String>,
     flaws: Vec<Flaw>,
 }
 
@@ -58,6 +69,9 @@ impl Reader {
             Some(_) => ("*", Some(source)),
             None => self.only_entry(source).map(|(scope, functions)| (scope, Some(functions)))?,
         };
+        if let Some(name) = scope.strip_prefix(TASK_RULE) {
+            return self.task(name, functions);
+        }
         let functions = functions.map(|list| self.beneath(scope, list, Self::function));
         if let Some(word) = scope.strip_prefix('@') {
             self.master.push(MasterRule { word: word.into(), functions });
@@ -75,6 +89,17 @@ impl Reader {
                 "correct the target",
             )?,
         }
+        Some(())
+    }
+
+    /// The rule is plain text, or a key with nothing beneath it.
+    fn task(&mut self, name: &str, beneath: Option<&Value>) -> Option<()> {
+        if !is_name(name) {
+            return self.skip(format!("`{TASK_RULE}{name}` names no task"), TASK_REMEDY);
+        } else if beneath.is_some_and(python::truthy) {
+            return self.skip(format!("`{TASK_RULE}{name}` has a list beneath it"), TASK_REMEDY);
+        }
+        self.tasks.push(name.into());
         Some(())
     }
 
@@ -109,6 +134,9 @@ impl Reader {
             Some(name) => (name, None),
             None => self.only_entry(source).map(|(name, list)| (name, Some(list)))?,
         };
+        if name.starts_with(TASK_RULE) {
+            return self.skip(format!("`{name}` is beneath another rule"), TASK_REMEDY);
+        }
         let pattern = self.pattern(name);
         let conditions = conditions.map(|list| self.beneath(name, list, Self::condition));
         let is_everything = matches!(name, ".*" | "^.*" | ".*$" | "^.*$");

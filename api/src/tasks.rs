@@ -1,0 +1,114 @@
+//! Tasks: calls that the gateway's config fixes, with typed inputs.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::Map;
+use crate::jobs::JobKind;
+use crate::targets::Target;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    #[schema(example = "deploy")]
+    pub name: String,
+    #[schema(required)]
+    pub description: Option<String>,
+    pub kind: JobKind,
+    #[schema(example = "state.apply")]
+    pub function: String,
+    /// Null for a runner or wheel call.
+    #[schema(required)]
+    pub target: Option<Target>,
+    #[schema(required, example = "glob")]
+    pub target_type: Option<String>,
+    /// In the order of the config.
+    pub inputs: Vec<TaskInput>,
+    /// Whether a run may have `dry_run`.
+    pub supports_dry_run: bool,
+    /// Whether a run may have `minions`.
+    pub narrow_target: bool,
+    /// Whether a run is a rollout, and not a job.
+    pub rollout: bool,
+    /// The SHA-256 of its definition, without the descriptions.
+    pub digest: String,
+}
+
+/// A task, with the minions that a run can be narrowed to.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskDetail {
+    #[serde(flatten)]
+    pub task: Task,
+    /// The ids that its target resolves to now. Null without `narrow_target`.
+    #[schema(required)]
+    pub minions: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskList {
+    pub items: Vec<Task>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum InputType {
+    String,
+    Integer,
+    Boolean,
+    List,
+}
+
+/// For a list, `enum`, `pattern`, `minimum` and `maximum` hold for each item.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskInput {
+    #[schema(example = "version")]
+    pub name: String,
+    pub r#type: InputType,
+    #[schema(required)]
+    pub description: Option<String>,
+    /// False if it has a default.
+    pub required: bool,
+    /// Null also for a secret input.
+    #[schema(value_type = Value, required)]
+    pub default: Option<Value>,
+    /// Whether its value is never stored or shown.
+    pub secret: bool,
+    /// For a list, `string` or `integer`.
+    #[schema(required)]
+    pub item_type: Option<InputType>,
+    /// The values that it may have. Null also for a secret input.
+    #[schema(required)]
+    pub r#enum: Option<Vec<Value>>,
+    /// A regular expression in Python's syntax, which must match the whole string.
+    #[schema(required, example = "[0-9.]+")]
+    pub pattern: Option<String>,
+    #[schema(required)]
+    pub minimum: Option<i64>,
+    #[schema(required)]
+    pub maximum: Option<i64>,
+    #[schema(required)]
+    pub min_items: Option<u64>,
+    #[schema(required)]
+    pub max_items: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"inputs": {"version": "1.4.2"}, "wait_seconds": 60}))]
+pub struct TaskRequest {
+    /// By name. Each must have its input's JSON type: `"5"` is no integer.
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
+    pub inputs: Map,
+    /// Some of the ids that the target resolves to. Only for a task with `narrow_target`.
+    #[schema(min_items = 1)]
+    pub minions: Option<Vec<String>>,
+    /// Changes nothing, and tells what would change. Only for a task with `supports_dry_run`.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// The answer is a 409, and nothing is sent, unless the task's definition has this digest.
+    pub digest: Option<String>,
+    /// How long to wait for the run to end before answering. It goes on either way.
+    #[schema(minimum = 0, maximum = 300)]
+    pub wait_seconds: Option<f64>,
+}

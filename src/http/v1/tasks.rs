@@ -1,0 +1,120 @@
+//! Listing and running tasks.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use saltgate_api::jobs::Job;
+use saltgate_api::rollouts::Rollout;
+use saltgate_api::targets::Target;
+use saltgate_api::tasks::{InputType, Task, TaskDetail, TaskInput, TaskList, TaskRequest};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::extract::{Body, Caller, Id, Nothing, Params};
+use super::idempotency::IdempotencyKey;
+use super::{jobs, paging};
+use crate::config::{self, Input, ScalarType};
+use crate::http::{ApiError, AppState};
+use crate::tasks::Started;
+
+/// A job, which has a `jid`, or a rollout, which has an `id`.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the answer")]
+enum TaskRun {
+    Job(Box<Job>),
+    Rollout(Box<Rollout>),
+}
+
+fn describe(task: &config::Task) -> Task {
+    let target = task.target.as_ref();
+    Task {
+        name: task.name.clone(),
+        description: task.description.clone(),
+        kind: task.call.kind,
+        function: task.call.function.clone(),
+        target: target.and_then(|target| Target::deserialize(target.expression()).ok()),
+        target_type: target.map(|target| target.kind().name().into()),
+        inputs: task.inputs.iter().map(describe_input).collect(),
+        supports_dry_run: task.call.has_dry_run(),
+        narrow_target: task.narrow_target,
+        rollout: false,
+        digest: task.digest.clone(),
+    }
+}
+
+fn describe_input(input: &Input) -> TaskInput {
+    let Input { name, description, scalar, length, default, is_secret } = input;
+    let scalar_type = match scalar.kind {
+        ScalarType::String => InputType::String,
+        ScalarType::Integer => InputType::Integer,
+        ScalarType::Boolean => InputType::Boolean,
+    };
+    TaskInput {
+        name: name.clone(),
+        r#type: if length.is_some() { InputType::List } else { scalar_type },
+        description: description.clone(),
+        required: default.is_none(),
+        default: default.clone().filter(|_| !is_secret),
+        secret: *is_secret,
+        item_type: length.map(|_| scalar_type),
+        r#enum: scalar.choices.clone().filter(|_| !is_secret),
+        pattern: scalar.pattern.clone(),
+        minimum: scalar.minimum,
+        maximum: scalar.maximum,
+        min_items: length.map(|(least, _)| least as u64),
+        max_items: length.map(|(_, most)| most as u64),
+    }
+}
+
+/// List tasks
+///
+/// Those that you may run, in the order of the config.
+#[utoipa::path(get, path = "/tasks", tag = "tasks", responses((status = OK, body = TaskList, description = "All of them")))]
+pub(super) async fn list_tasks(
+    State(app): State<Arc<AppState>>,
+    Caller(session): Caller,
+    _: Params<Nothing>,
+) -> Json<TaskList> {
+    let tasks = app.task_runner.granted(&session.principal, &app.config);
+    Json(TaskList { items: tasks.into_iter().map(describe).collect() })
+}
+
+/// Get a task
+#[utoipa::path(get, path = "/tasks/{name}", tag = "tasks", params(("name" = String, Path, description = "The task's name")),
+    responses((status = OK, body = TaskDetail, description = "The task")))]
+pub(super) async fn get_task(
+    State(app): State<Arc<AppState>>,
+    Caller(session): Caller,
+    Id(name): Id,
+    _: Params<Nothing>,
+) -> Result<Json<TaskDetail>, ApiError> {
+    let task = app.task_runner.find(&session.principal, &app.config, &name)?;
+    Ok(Json(TaskDetail { task: describe(task), minions: app.task_runner.choices(task).await? }))
+}
+
+/// Run a task
+///
+/// It needs the rule `@task:NAME` or full rights, and no right to the task's function. A 422 names
+/// the wrong `field`. A 503 means that nothing was sent.
+#[utoipa::path(post, path = "/tasks/{name}/run", tag = "tasks", request_body = TaskRequest,
+    params(("name" = String, Path, description = "The task's name"),
+        ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+        description = "A repeat with the same key and body answers with the first run, for 7 days.")),
+    responses((status = CREATED, body = TaskRun, description = "The job or the rollout, ended or not")))]
+pub(super) async fn run_task(
+    State(app): State<Arc<AppState>>,
+    Caller(session): Caller,
+    Id(name): Id,
+    key: IdempotencyKey,
+    Body(request, raw): Body<TaskRequest>,
+) -> Result<Response, ApiError> {
+    let who = &session.principal;
+    paging::wait(request.wait_seconds)?;
+    let key = key.for_request(&format!("tasks/{name}"), raw);
+    match app.task_runner.run(who, &name, &request, key).await? {
+        Started::Job(submitted) => jobs::created(&app, who, submitted, request.wait_seconds).await,
+    }
+}

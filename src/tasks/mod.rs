@@ -1,0 +1,148 @@
+//! Runs tasks: turns a caller's inputs into the call that the config fixes, and submits it.
+//!
+//! Nothing here grants anything. `policy` checks each call against the definition by itself.
+
+mod calls;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use calls::Calls;
+use saltgate_api::tasks::TaskRequest;
+
+use crate::auth::Principal;
+use crate::config::{Config, InputError, Task};
+use crate::dispatch::{Dispatch, DispatchError, RequestKey, Submission, Submitted};
+use crate::fleet::{Fleet, FleetError};
+use crate::model::{Jid, LONGEST_ID, Target, is_name};
+use crate::policy::{Policy, Refusal};
+use crate::salt::Master;
+use crate::store::Store;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TaskError {
+    #[error("there is no such task")]
+    Unknown,
+    #[error("the task's definition has changed, and no longer has this digest; nothing was sent")]
+    Changed,
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// A field of the request, and why it is refused.
+    #[error("`{0}` {1}")]
+    Field(&'static str, String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Fleet(#[from] FleetError),
+    #[error(transparent)]
+    Dispatch(#[from] DispatchError),
+}
+
+pub(crate) enum Started {
+    Job(Submitted),
+}
+
+pub(crate) struct TaskRunner {
+    pub master: Arc<Master>,
+    pub store: Store,
+    pub policy: Arc<Policy>,
+    pub dispatch: Arc<Dispatch>,
+    pub fleet: Arc<Fleet>,
+}
+
+impl TaskRunner {
+    pub fn granted<'a>(&self, who: &Principal, config: &'a Config) -> Vec<&'a Task> {
+        config.own.tasks.iter().filter(|task| self.policy.grants_task(who, &task.name)).collect()
+    }
+
+    /// Only a user to whom the name is granted learns whether the task exists.
+    pub fn find<'a>(
+        &self,
+        who: &Principal,
+        config: &'a Config,
+        name: &str,
+    ) -> Result<&'a Task, TaskError> {
+        if !is_name(name) {
+            return Err(TaskError::Unknown);
+        }
+        self.policy.require_task(who, name)?;
+        config.own.task(name).ok_or(TaskError::Unknown)
+    }
+
+    /// The ids that a run may be narrowed to. `None` if the task does not allow that.
+    pub async fn choices(&self, task: &Task) -> Result<Option<Vec<String>>, TaskError> {
+        match task.target.as_ref().filter(|_| task.narrow_target) {
+            Some(target) => Ok(Some(self.fleet.candidates(target).await?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Starts a run, unless a request with this idempotency key has done so before.
+    pub async fn run(
+        &self,
+        who: &Principal,
+        name: &str,
+        request: &TaskRequest,
+        key: Option<RequestKey>,
+    ) -> Result<Started, TaskError> {
+        match self.prepare(who, name, request).await {
+            Ok(submission) => Ok(Started::Job(self.dispatch.submit(who, submission, key).await?)),
+            // The definition or the fleet may have changed since the first request.
+            Err(error) => {
+                let jid: Jid = self.dispatch.earlier_job(&who.identity, key).await.ok_or(error)?;
+                Ok(Started::Job(Submitted { jid, job: None }))
+            }
+        }
+    }
+
+    async fn prepare(
+        &self,
+        who: &Principal,
+        name: &str,
+        request: &TaskRequest,
+    ) -> Result<Submission, TaskError> {
+        let config = self.master.config();
+        let task = self.find(who, &config, name)?;
+        if request.digest.as_ref().is_some_and(|digest| *digest != task.digest) {
+            return Err(TaskError::Changed);
+        }
+        let calls = Calls::new(task, &config.own.masks, &request.inputs)?;
+        let target = match &request.minions {
+            Some(ids) => Some(self.narrowed(task, ids).await?),
+            None => task.target.clone(),
+        };
+        calls.job(target, request.dry_run)
+    }
+
+    async fn narrowed(&self, task: &Task, ids: &[String]) -> Result<Target, TaskError> {
+        let refuse = |problem: &str| Err(TaskError::Field("minions", problem.into()));
+        let Some((choices, target)) = self.choices(task).await?.zip(task.target.as_ref()) else {
+            return refuse("is not for this task, whose target cannot be narrowed");
+        };
+        let known: HashSet<_> = choices.iter().collect();
+        if ids.is_empty() {
+            return refuse("must not be empty; leave it out to run on the whole target");
+        } else if let Some(other) = ids.iter().find(|id| !known.contains(id)) {
+            let other = other[..other.floor_char_boundary(LONGEST_ID)].escape_debug();
+            return refuse(&format!("has `{other}`, which the task's target does not resolve to"));
+        }
+        let wanted: HashSet<_> = ids.iter().collect();
+        let ids = choices.iter().filter(|id| wanted.contains(id)).cloned().collect();
+        Ok(target.within(ids).map_err(Refusal::Target)?)
+    }
+
+    /// Learns where recent runs hold secret inputs. Their definitions may be gone from the config,
+    /// or be known only to a gateway that was reloaded sooner.
+    pub async fn learn_secrets(&self) {
+        match self.store.recent_task_secrets().await {
+            Ok(shapes) => self.master.config().own.masks.task_secrets.remember(shapes),
+            Err(error) => {
+                tracing::warn!(%error, "the secret inputs of earlier tasks are not known")
+            }
+        }
+    }
+}
