@@ -138,6 +138,7 @@ impl Gateway {
             policy: policy.clone(),
             dispatch: dispatch.clone(),
             fleet: fleet.clone(),
+            rollouts: rollouts.clone(),
         };
         task_runner.learn_secrets().await;
         let gateway = Arc::new(Self {

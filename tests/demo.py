@@ -1,15 +1,42 @@
-"""What scripts/demo runs: a small fleet behind saltgate, and pepper's three kinds of call."""
+"""What scripts/demo runs: a small fleet behind saltgate, pepper's calls, and a task."""
 
 import argparse
 import json
 import shlex
 import signal
 import sys
+from pathlib import Path
 
-from lab import PASSWORD, Gateway, Lab, LabError
+from lab import PASSWORD, Api, Gateway, Lab, LabError
 from lab.environment import PEPPER
+from lab.settings import MASTER
 
 MINIONS = ("web1", "web2", "db1")
+
+VERSION = {"$input": "version"}
+# It keeps the version in a grain, so that the check has something to read back.
+APP_SLS = """app-version:
+  grains.present:
+    - name: app_version
+    - value: "{{ pillar.version }}"
+"""
+DEPLOY = {
+    "description": "Deploy a version of the app, to one web server first",
+    "target": "web*",
+    "narrow_target": True,
+    "function": "state.apply",
+    "args": ["app"],
+    "kwargs": {"pillar": {"version": VERSION}},
+    "inputs": {"version": {"type": "string", "pattern": r"[0-9]+(\.[0-9]+)*"}},
+    "rollout": {
+        "stages": [1, "100%"],
+        "check": {"function": "grains.get", "args": ["app_version"], "expect": VERSION},
+    },
+}
+SETTINGS = {
+    "saltgate": {"tasks": {"deploy": DEPLOY}},
+    "external_auth": {"pam": MASTER["external_auth"]["pam"] | {"labops": ["@task:deploy"]}},
+}
 
 # pepper's arguments, and texts that its output must have.
 CALLS = (
@@ -28,6 +55,31 @@ def call_with_pepper(gateway: Gateway) -> None:
             raise LabError(f"that is not the answer expected; saltgate's log:\n{gateway.log()}")
 
 
+def run_the_task(gateway: Gateway) -> str:
+    """Runs the task as labops, and gives a `saltctl` line that does the same."""
+    api = Api(gateway.login("labops"))
+    rollout = api.post("/tasks/deploy/run", {"inputs": {"version": "1.0.0"}, "wait_seconds": 120})
+    if not rollout["ok"]:
+        raise LabError(f"the task did not succeed: {rollout}")
+    key = api.post("/api-keys", {"name": "demo"})["token"]
+    saltctl = Path(gateway.command[0]).with_name("saltctl")
+    return (
+        f"SALTGATE_URL={gateway.url} SALTGATE_TOKEN={key} \\\n"
+        f"    {saltctl} task run deploy version=1.0.1"
+    )
+
+
+def show_task(gateway: Gateway) -> None:
+    print(
+        f"""
+The task `deploy` has put version 1.0.0 on web1, checked it, and gone on to web2.
+To deploy the next one, with an API key that may do nothing else:
+
+  {run_the_task(gateway)}""",
+        flush=True,
+    )
+
+
 def show_console(gateway: Gateway) -> None:
     if gateway.anonymous.get("/ui").status != 200:
         raise LabError(f"the console is not served; saltgate's log:\n{gateway.log()}")
@@ -36,7 +88,8 @@ def show_console(gateway: Gateway) -> None:
 The console is at {gateway.url}/ui
 Log in with the password {PASSWORD} as:
   labadmin   who may do anything
-  labweb     who may run test.* on web*""",
+  labweb     who may run test.* on web*
+  labops     who may only run the task deploy""",
         flush=True,
     )
 
@@ -71,10 +124,12 @@ def main() -> None:
     once = parser.parse_args().once
 
     print(f"==> Starting a Salt master and the minions {', '.join(MINIONS)}", flush=True)
-    with Lab(minions=MINIONS) as lab:
+    with Lab(minions=MINIONS, master_settings=SETTINGS) as lab:
+        (lab.file_root / "app.sls").write_text(APP_SLS)
         print(f"==> Starting saltgate -c {lab.master.config_dir}", flush=True)
         gateway = lab.gateway()
         call_with_pepper(gateway)
+        show_task(gateway)
         show_console(gateway)
         if once:
             print("\nWithout --once, the demo stays up and shows how to go on by hand.")

@@ -215,6 +215,10 @@ pub struct RetryRequest {
     #[schema(value_type = Option<std::collections::BTreeMap<String, Value>>)]
     pub kwargs: Option<Map>,
     pub check: Option<RetryCheck>,
+    /// For a task's rollout, in place of the three above: the inputs that are gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<std::collections::BTreeMap<String, Value>>)]
+    pub inputs: Option<Map>,
     /// That of the rollout unless given.
     pub max_failures: Option<u32>,
     /// Refuses the retry with a 409 unless it takes this many minions.

@@ -29,7 +29,7 @@ pub(crate) use own::{
     MaskSettings, MetricsAccess, OwnSettings, RateLimit, Retention, SignatureScheme, Webhook,
 };
 use section::Section;
-pub(crate) use tasks::{CallTemplate, Input, InputError, ScalarType, Task};
+pub(crate) use tasks::{CallTemplate, Input, InputError, ScalarType, Task, TaskRollout};
 pub(crate) use transport_tls::TransportTls;
 
 use crate::model::Map;

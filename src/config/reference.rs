@@ -96,6 +96,27 @@ pub(super) const TASK: &[Setting] = &[
     ("args", "", "Its positional arguments. `{$input: NAME}` stands for an input, at any depth"),
     ("kwargs", "", "Its keyword arguments, likewise"),
     ("inputs", "", "What a caller gives, each under its name; see below"),
+    ("rollout", "", "Makes each run a [rollout](rollouts.md); see below"),
+];
+
+#[rustfmt::skip]
+pub(super) const TASK_ROLLOUT: &[Setting] = &[
+    ("batch_size", "", "A count, or a share such as `25%`. One of this, `stages` and `group_by` is required"),
+    ("stages", "", "A list of such sizes, one for each batch; the last repeats"),
+    ("hold_after", "", "A stage's number, or a list of them, after which it waits to be resumed"),
+    ("group_by", "", "A grain, of which each batch has one value"),
+    ("batch_wait_seconds", "0", "The pause after each batch"),
+    ("max_failures", "0", "It halts once more minions than this have failed"),
+    ("check", "", "A call that each batch must pass; see below"),
+];
+
+#[rustfmt::skip]
+pub(super) const TASK_CHECK: &[Setting] = &[
+    ("function", "required", "One function"),
+    ("args", "", "As for the task, with the same inputs"),
+    ("kwargs", "", "Likewise"),
+    ("expect", "any return but `false`", "The return with which it passes. An input that is not secret may fill it"),
+    ("timeout_seconds", "60", "How long each batch has to pass it"),
 ];
 
 #[rustfmt::skip]
@@ -161,6 +182,8 @@ Each secret can be in a file, named by the setting that ends in `_file`. Only it
             table("saltgate.tasks.<name>", TASK),
             table("saltgate.tasks.<name>.inputs.<name>", TASK_INPUT),
             table("saltgate.tasks.<name>.inputs.<name>.items", TASK_INPUT_ITEMS),
+            table("saltgate.tasks.<name>.rollout", TASK_ROLLOUT),
+            table("saltgate.tasks.<name>.rollout.check", TASK_CHECK),
             format!(
                 "\n## What needs a restart\n\nSIGHUP applies every setting but these, and the adding or removing of `rest_cherrypy` or `rest_tornado`: {}.\n",
                 fixed.collect::<Vec<_>>().join(", ")

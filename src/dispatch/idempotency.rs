@@ -25,12 +25,17 @@ pub(crate) struct RequestKey {
 impl Dispatch {
     /// The job that this request started before. A repeat gets it even if it is no longer valid.
     pub async fn earlier_job(&self, who: &Identity, key: Option<RequestKey>) -> Option<Jid> {
+        Jid::parse(&self.earlier_id(who, key).await?)
+    }
+
+    /// [`Self::earlier_job`] for a request that may have made a job or a rollout.
+    pub async fn earlier_id(&self, who: &Identity, key: Option<RequestKey>) -> Option<String> {
         let key = key?;
         let earlier = KeyClaim::new(&self.store, who, key.key).holder().await.ok()??;
         match earlier.progress {
             _ if earlier.request_sha256 != key.request_digest => None,
-            KeyProgress::Made(jid) => Jid::parse(&jid),
-            KeyProgress::Sending(jid) => jid,
+            KeyProgress::Made(id) => Some(id),
+            KeyProgress::Sending(jid) => jid.map(|jid| jid.to_string()),
             KeyProgress::Unsent => None,
         }
     }

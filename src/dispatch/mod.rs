@@ -7,6 +7,7 @@ mod arguments;
 mod cancel;
 mod error;
 mod idempotency;
+mod task_calls;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub(crate) use arguments::{ask_for_progress, exact_work, require_exact};
 pub(crate) use error::{Cause, Delivery, DispatchError, HasDelivery};
 pub(crate) use idempotency::RequestKey;
 use serde_json::Value;
+pub(crate) use task_calls::TaskCalls;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::Principal;

@@ -314,7 +314,7 @@ impl Functions {
         let Started { jid, job, record, .. } = self.start(prepared).await?;
         // Only now, since the master may have chosen the jid. The audit trail has the task already.
         if let Some(run) = &call.task
-            && let Err(error) = self.store.add_job_task(&jid, run).await
+            && let Err(error) = self.store.add_job_task(jid.as_str(), run).await
         {
             tracing::error!(%jid, %error, "a job's task could not be stored");
         }

@@ -359,6 +359,7 @@ impl From<TaskError> for ApiError {
             TaskError::Input(ref input) => at(&format!("inputs.{}", input.name)),
             TaskError::Field(field, _) => at(field),
             TaskError::Refused(error) => error.into(),
+            TaskError::Rollout(error) => error.into(),
             TaskError::Fleet(error) => error.into(),
             TaskError::Dispatch(error) => error.into(),
         }

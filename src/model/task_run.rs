@@ -16,6 +16,7 @@ pub(crate) struct TaskRun {
     /// With defaults filled in, and with a mask for each secret. `None` once they are deleted.
     pub inputs: Option<Map>,
     pub part: TaskPart,
+    pub is_dry_run: bool,
     /// Where this call holds secret inputs, if it does.
     pub secrets: Option<SecretArguments>,
 }

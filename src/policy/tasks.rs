@@ -66,7 +66,7 @@ impl Policy {
         call: &FunctionCall,
     ) -> Result<(), Refusal> {
         self.with_definition(who, run, |task| {
-            task.makes(run.part, call.family.into(), &call.function, &call.arguments).then_some(())
+            task.makes(run, call.family.into(), &call.function, &call.arguments).then_some(())
         })
     }
 
@@ -79,7 +79,7 @@ impl Policy {
         let whole = self.with_definition(who, run, |task| {
             let Work::One(one) = &call.work else { return None };
             let arguments = Arguments::as_minion_reads(&one.arg);
-            let is_its_call = task.makes(run.part, JobKind::Minion, &one.function, &arguments);
+            let is_its_call = task.makes(run, JobKind::Minion, &one.function, &arguments);
             task.target.clone().filter(|_| is_its_call && call.returners.is_empty())
         })?;
         if self.stays_within(&call.target, whole, run.part).await? {

@@ -14,6 +14,7 @@ mod error;
 mod keys;
 mod leases;
 mod limit;
+mod of_tasks;
 mod reading;
 mod retry;
 mod secrets;

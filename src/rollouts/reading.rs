@@ -114,6 +114,7 @@ impl Rollouts {
     pub async fn list(
         &self,
         who: &Principal,
+        task: Option<&str>,
         before: Option<&str>,
         limit: usize,
     ) -> Result<Page<Rollout>, StoreError> {
@@ -121,7 +122,7 @@ impl Rollouts {
         let key = owner.and(who.narrowed_key());
         let rows = self
             .store
-            .rollouts(owner, key.map(|key| key.id.as_str()), before, limit as u32 + 1)
+            .rollouts(owner, key.map(|key| key.id.as_str()), task, before, limit as u32 + 1)
             .await?;
         let rows = rows.into_iter().map(|row| self.unstored_reasons.fill_in(row));
         let Page { items, next } = Page::cut(rows, limit, |row| &row.id);

@@ -9,6 +9,7 @@ use saltgate_api::rollout_plans::RetryRequest;
 use serde_json::{Value, json};
 
 use super::durable::is_owner;
+use super::of_tasks::repeat_of_task;
 use super::start::Selection;
 use super::{Check, NewRollout, Rollout, RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
@@ -94,6 +95,9 @@ fn repeat_of(
     request: RetryRequest,
     groups: &Nodegroups,
 ) -> Result<NewRollout, RolloutError> {
+    if request.inputs.is_some() {
+        return Err(RolloutError::Invalid("`inputs` is only for the rollout of a task".into()));
+    }
     let row = &origin.row;
     let stored = row.calls()?;
     let job = EarlierCall { stored: &stored.job, restored: &origin.spec.call, prefix: "" };
@@ -189,7 +193,11 @@ impl Rollouts {
                 "`expected_minions` is {expected}, but a retry would now take {count}"
             )));
         }
-        let new = repeat_of(&origin, request.clone(), &self.master.settings().nodegroups)?;
+        let config = self.master.config();
+        let new = match &origin.spec.call.task {
+            Some(run) => repeat_of_task(&config, run, &origin, request)?,
+            None => repeat_of(&origin, request.clone(), &config.master.nodegroups)?,
+        };
         let mut selection = self.reselect(who, row, &new, minions).await?;
         if left_out > 0 {
             selection.plan.warnings.push(format!(

@@ -106,7 +106,7 @@ pub(crate) async fn forget_secrets(
     let mut before = None;
     let mut changed = 0;
     loop {
-        let rows = store.rollouts(None, None, before.as_deref(), PAGE).await?;
+        let rows = store.rollouts(None, None, None, before.as_deref(), PAGE).await?;
         let Some(last) = rows.last() else { return Ok(changed) };
         before = Some(last.id.clone());
         for row in &rows {

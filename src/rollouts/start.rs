@@ -194,6 +194,10 @@ impl Rollouts {
         let mut ids: Vec<_> = minions.iter().map(|it| it.minion.clone()).collect();
         ids.sort_unstable();
         self.audit.record(entry.reaching(Some(ids))).await?;
+        if let Some(run) = &new.call.task {
+            // Only for searches. Its inputs are in the rollout's own call.
+            self.store.add_job_task(&row.id, &run.clone().without_inputs()).await?;
+        }
         let secrets = (masked != calls).then_some(&calls);
         let is_added =
             self.store.add_rollout(&row, secrets, &minions, claim).await.map_err(|error| {

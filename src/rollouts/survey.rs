@@ -95,7 +95,8 @@ impl Rollouts {
         });
         let survey = reading.await.flatten().map_err(JobError::Files)?;
         // The batches would show which minions share a value, even with the values hidden.
-        if group_by.is_some() && !survey.is_grain_readable {
+        // A task's grain is the site's choice, not the caller's.
+        if group_by.is_some() && !survey.is_grain_readable && job.call.task.is_none() {
             let why = "`group_by` needs the right to `grains.items` on every minion of the rollout";
             return Err(Refusal::Denied(why.into()).into());
         }

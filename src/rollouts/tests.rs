@@ -259,7 +259,7 @@ async fn batches_pauses_and_listings_read_no_more_rows_among_many_minions() {
     let ((), reads) = reads_of(async {
         let id = site.roll_out(call, plan).await.unwrap();
         assert_eq!(stopped(&site, &id).await.state(), Halted);
-        let page = site.gateway.rollouts.list(&user("ann"), None, 9).await.unwrap();
+        let page = site.gateway.rollouts.list(&user("ann"), None, None, 9).await.unwrap();
         assert_eq!(Vec::from_iter(page.items[0].counts().into_values()), [1999, 3, 1]);
     })
     .await;

@@ -25,7 +25,7 @@ const PAGE: u32 = 64;
 
 /// Each table with its primary key, but for `master_requests`, which no copy may hold.
 /// A table comes before those that refer to it.
-pub(super) const TABLES: [(&str, &[&str]); 36] = [
+pub(super) const TABLES: [(&str, &[&str]); 37] = [
     ("signing_keys", &["id"]),
     ("issuer_keys", &["issuer"]),
     ("sessions", &["id"]),

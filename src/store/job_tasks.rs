@@ -1,4 +1,4 @@
-//! Which task started which job.
+//! Which task started which job or rollout.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::database::Transaction;
 use super::sql::sql;
 use super::{Ages, Store, StoreError, now};
-use crate::model::{CallSpecError, Jid, SecretArguments, TaskRun};
+use crate::model::{CallSpecError, SecretArguments, TaskRun};
 
 /// How long a row waits for its job, and how long its job may still fire events.
 const KEEP_SECONDS: f64 = 7.0 * 86_400.0;
@@ -21,11 +21,12 @@ pub(super) fn without_inputs(run_json: &str) -> Result<String, StoreError> {
 }
 
 impl Store {
-    pub async fn add_job_task(&self, jid: &Jid, run: &TaskRun) -> Result<(), StoreError> {
+    /// `id` is a jid, or the id of a rollout.
+    pub async fn add_job_task(&self, id: &str, run: &TaskRun) -> Result<(), StoreError> {
         let insert = sql("INSERT INTO job_tasks (jid, task, run_json, secrets_json, created_at)
             VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING");
         let secrets = run.secrets.as_ref().map(|secrets| json!(secrets).to_string());
-        let insert = insert.bind(jid.as_str()).bind(&run.name).bind(&json!(run).to_string());
+        let insert = insert.bind(id).bind(&run.name).bind(&json!(run).to_string());
         insert.bind(&secrets).bind(now()).run(&self.database).await.map(drop)
     }
 
@@ -58,10 +59,11 @@ impl Store {
         update.bind(jid).bind(&without_inputs(&run)?).run(transaction).await.map(drop)
     }
 
-    /// A row stays as long as its job.
+    /// A row stays as long as its job or rollout.
     pub(super) async fn sweep_job_tasks(&self, ages: &Ages) -> Result<(), StoreError> {
         let delete = sql("DELETE FROM job_tasks
-            WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.jid = job_tasks.jid) AND");
+            WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.jid = job_tasks.jid)
+            AND NOT EXISTS (SELECT 1 FROM rollouts WHERE rollouts.id = job_tasks.jid) AND");
         let delete = delete.then_among("created_at", &ages.older_than(KEEP_SECONDS));
         delete.run(&self.database).await.map(drop)
     }

@@ -800,7 +800,7 @@ async fn the_released_store_opens_with_its_calls_and_without_masters() {
     for row in store.jobs(&JobFilter::default(), 100).await.unwrap() {
         assert_eq!(row.spec().unwrap().function_name(), row.function);
     }
-    let rollout = store.rollouts(None, None, None, 1).await.unwrap().remove(0);
+    let rollout = store.rollouts(None, None, None, None, 1).await.unwrap().remove(0);
     assert!(rollout.spec().unwrap().call.to_minion_call(&Default::default()).is_some());
 }
 

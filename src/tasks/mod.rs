@@ -2,7 +2,6 @@
 //!
 //! Nothing here grants anything. `policy` checks each call against the definition by itself.
 
-mod calls;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
@@ -11,15 +10,15 @@ mod tests;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use calls::Calls;
 use saltgate_api::tasks::TaskRequest;
 
 use crate::auth::Principal;
 use crate::config::{Config, InputError, Task};
-use crate::dispatch::{Dispatch, DispatchError, RequestKey, Submission, Submitted};
+use crate::dispatch::{Dispatch, DispatchError, RequestKey, Submission, Submitted, TaskCalls};
 use crate::fleet::{Fleet, FleetError};
 use crate::model::{Jid, LONGEST_ID, Target, is_name};
 use crate::policy::{Policy, Refusal};
+use crate::rollouts::{NewRollout, RolloutError, Rollouts};
 use crate::salt::Master;
 use crate::store::Store;
 
@@ -40,10 +39,24 @@ pub(crate) enum TaskError {
     Fleet(#[from] FleetError),
     #[error(transparent)]
     Dispatch(#[from] DispatchError),
+    #[error(transparent)]
+    Rollout(#[from] RolloutError),
 }
 
 pub(crate) enum Started {
     Job(Submitted),
+    Rollout(String),
+}
+
+impl Started {
+    fn with_id(id: String) -> Self {
+        Jid::parse(&id).map_or(Self::Rollout(id), |jid| Self::Job(Submitted { jid, job: None }))
+    }
+}
+
+enum Prepared {
+    Job(Submission),
+    Rollout(Box<NewRollout>),
 }
 
 pub(crate) struct TaskRunner {
@@ -52,6 +65,7 @@ pub(crate) struct TaskRunner {
     pub policy: Arc<Policy>,
     pub dispatch: Arc<Dispatch>,
     pub fleet: Arc<Fleet>,
+    pub rollouts: Arc<Rollouts>,
 }
 
 impl TaskRunner {
@@ -90,12 +104,17 @@ impl TaskRunner {
         key: Option<RequestKey>,
     ) -> Result<Started, TaskError> {
         match self.prepare(who, name, request).await {
-            Ok(submission) => Ok(Started::Job(self.dispatch.submit(who, submission, key).await?)),
-            // The definition or the fleet may have changed since the first request.
-            Err(error) => {
-                let jid: Jid = self.dispatch.earlier_job(&who.identity, key).await.ok_or(error)?;
-                Ok(Started::Job(Submitted { jid, job: None }))
+            Ok(Prepared::Job(job)) => Ok(Started::Job(self.dispatch.submit(who, job, key).await?)),
+            Ok(Prepared::Rollout(new)) => {
+                Ok(Started::with_id(self.rollouts.start(who, *new, key).await?))
             }
+            // The definition or the fleet may have changed since the first request.
+            Err(error) => self
+                .dispatch
+                .earlier_id(&who.identity, key)
+                .await
+                .map(Started::with_id)
+                .ok_or(error),
         }
     }
 
@@ -104,18 +123,29 @@ impl TaskRunner {
         who: &Principal,
         name: &str,
         request: &TaskRequest,
-    ) -> Result<Submission, TaskError> {
+    ) -> Result<Prepared, TaskError> {
         let config = self.master.config();
         let task = self.find(who, &config, name)?;
         if request.digest.as_ref().is_some_and(|digest| *digest != task.digest) {
             return Err(TaskError::Changed);
         }
-        let calls = Calls::new(task, &config.own.masks, &request.inputs)?;
+        let calls = TaskCalls::new(task, &config.own.masks, &request.inputs, request.dry_run)?;
         let target = match &request.minions {
             Some(ids) => Some(self.narrowed(task, ids).await?),
             None => task.target.clone(),
         };
-        calls.job(target, request.dry_run)
+        let submission = calls.job(target).ok_or_else(|| {
+            let function = &task.call.function;
+            let problem =
+                format!("is not for this task: its call of `{function}` would really run");
+            TaskError::Field("dry_run", problem)
+        })?;
+        Ok(match (submission, &task.rollout) {
+            (Submission::Minions(call), Some(rollout)) => {
+                Prepared::Rollout(NewRollout::of_task(rollout, &calls, *call).into())
+            }
+            (submission, _) => Prepared::Job(submission),
+        })
     }
 
     async fn narrowed(&self, task: &Task, ids: &[String]) -> Result<Target, TaskError> {

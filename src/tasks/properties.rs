@@ -11,11 +11,9 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-use super::TaskError;
-use super::calls::Calls;
 use crate::config::tests::config_with;
-use crate::dispatch::Submission;
-use crate::model::{Arguments, JobSpec, TaskPart};
+use crate::dispatch::{Submission, TaskCalls};
+use crate::model::{Arguments, JobSpec};
 
 const CASES: u32 = 600;
 #[rustfmt::skip]
@@ -100,13 +98,13 @@ fn holds_for(kind: &str, function: &str, target: Value) {
         ..Config::default()
     };
     let verdict = TestRunner::new(settings).run(&(inputs(), any::<bool>()), |(given, is_dry)| {
-        let calls = match Calls::new(task, masks, given.as_object().unwrap()) {
+        let calls = match TaskCalls::new(task, masks, given.as_object().unwrap(), is_dry) {
             Ok(calls) => calls,
-            Err(TaskError::Input(error)) if given.get(&error.name).is_some() => return Ok(()),
+            Err(error) if given.get(&error.name).is_some() => return Ok(()),
             Err(other) => panic!("{other}"),
         };
         accepted.set(accepted.get() + 1);
-        let (spec, run) = match calls.job(task.target.clone(), is_dry).unwrap() {
+        let (spec, run) = match calls.job(task.target.clone()).unwrap() {
             Submission::Minions(call) => (JobSpec::of_call(&call, "ann"), call.task.unwrap()),
             Submission::Function(call) => {
                 (JobSpec::of_function_call(&call, "ann"), call.task.unwrap())
@@ -129,8 +127,7 @@ fn holds_for(kind: &str, function: &str, target: Value) {
         let sls = given["text"].as_str().unwrap();
         assert!(!sls.is_empty() && !sls.contains(','));
 
-        let makes =
-            |arguments: &Arguments| task.makes(TaskPart::Job, spec.kind, function, arguments);
+        let makes = |arguments: &Arguments| task.makes(&run, spec.kind, function, arguments);
         let mut wider = read.clone();
         wider.keywords.insert("mock".into(), true.into());
         assert!(makes(&read) && !makes(&wider));

@@ -1,3 +1,5 @@
+mod rollouts;
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -9,10 +11,10 @@ use crate::store::{AuditFilter, JobFilter};
 use crate::testing::fleet::user_with;
 use crate::testing::{Node, Site, command, hold_clock, key, pass, user};
 
-pub(super) const SECRET: &str = "hunter2hunter2";
+const SECRET: &str = "hunter2hunter2";
 
 /// The first argument is the mark by which the fake minions count their runs.
-pub(super) fn restart() -> Value {
+fn restart() -> Value {
     json!({
         "target": "web*", "narrow_target": true, "function": "cmd.run", "args": ["a"],
         "kwargs": {"unit": {"$input": "unit"}, "plain": [{"$input": "word"}]},
@@ -24,7 +26,7 @@ pub(super) fn restart() -> Value {
 }
 
 /// `bob` has the task `restart` and nothing else.
-pub(super) fn settings(tasks: Value) -> Value {
+fn settings(tasks: Value) -> Value {
     json!({
         "saltgate": {"python": "/nonexistent", "tasks": tasks},
         "external_auth": {"auto": {"ann": [".*", "@runner", "@wheel"], "bob": ["@task:restart"]}},
@@ -35,11 +37,11 @@ async fn site() -> Site {
     Site::with(settings(json!({"restart": restart(), "other": restart()}))).await
 }
 
-pub(super) fn desk() -> Principal {
+fn desk() -> Principal {
     user_with(json!(["@task:restart"]))
 }
 
-pub(super) fn request(mut fields: Value) -> TaskRequest {
+fn request(mut fields: Value) -> TaskRequest {
     if fields.get("inputs").is_none() {
         fields["inputs"] = json!({"word": SECRET});
     }
@@ -49,12 +51,13 @@ pub(super) fn request(mut fields: Value) -> TaskRequest {
 async fn run(node: &Node, who: &Principal, name: &str, fields: Value) -> Result<Jid, String> {
     match node.gateway.task_runner.run(who, name, &request(fields), None).await {
         Ok(Started::Job(submitted)) => Ok(submitted.jid),
+        Ok(Started::Rollout(_)) => panic!("it is no job"),
         Err(error) => Err(error.to_string()),
     }
 }
 
 /// The text of every file in which the gateway keeps anything.
-pub(super) async fn all_that_is_stored(node: &Node) -> String {
+async fn all_that_is_stored(node: &Node) -> String {
     pass(5).await;
     let _clock = hold_clock();
     node.gateway.audit.flush().await.unwrap();
@@ -149,8 +152,8 @@ async fn policy_approves_no_other_call_under_a_tasks_name() {
     let site = site().await;
     let config = site.gateway.config();
     let task = &config.own.tasks[0];
-    let calls = Calls::new(task, &config.own.masks, &request(json!({})).inputs).unwrap();
-    let Ok(Submission::Minions(call)) = calls.job(task.target.clone(), false) else { panic!() };
+    let calls = TaskCalls::new(task, &config.own.masks, &request(json!({})).inputs, false).unwrap();
+    let Some(Submission::Minions(call)) = calls.job(task.target.clone()) else { panic!() };
     let approve = async |change: &dyn Fn(&mut MinionCall)| {
         let mut call = (*call).clone();
         change(&mut call);
@@ -162,10 +165,11 @@ async fn policy_approves_no_other_call_under_a_tasks_name() {
         arg[1]["unit"] = unit.into();
         Work::one("cmd.run", arg)
     };
-    assert!(approve(&|call| call.work = with_unit("cron")).await);
+    assert!(approve(&|call| call.work = with_unit("nginx")).await);
     assert!(approve(&|call| call.target = Target::list(vec!["web1".into()])).await);
-    let changes: [&dyn Fn(&mut MinionCall); 9] = [
-        &|call| call.work = with_unit("sshd"),
+    let changes: [&dyn Fn(&mut MinionCall); 10] = [
+        &|call| call.work = with_unit("cron"),
+        &|call| (call.work, call.task.as_mut().unwrap().inputs) = (with_unit("sshd"), None),
         &|call| call.work = Work::one("cmd.shell", one.arg.clone()),
         &|call| call.work = Work::one("cmd.run", [&one.arg[..], &["runas=root".into()]].concat()),
         &|call| call.work = Work::List(vec![one.clone(), one.clone()]),

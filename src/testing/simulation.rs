@@ -207,7 +207,7 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
     };
     eventually(&format!("all jobs and rollouts of seed {seed} to end"), async || {
         pass(4).await;
-        let rollouts = node.gateway.rollouts.list(&ann, None, 1000).await.unwrap().items;
+        let rollouts = node.gateway.rollouts.list(&ann, None, None, 1000).await.unwrap().items;
         for held in rollouts.iter().filter(|rollout| rollout.is_held()) {
             assert_eq!(held.row.batch, 1, "seed {seed}: a hold was passed");
             node.gateway.rollouts.steer(&ann, &held.row.id, RolloutState::Running).await.unwrap();
@@ -239,7 +239,7 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
         assert!(job.counts.keys().all(|outcome| !outcome.is_open()), "seed {seed}: {mark}");
         succeeded += usize::from(job.counts.contains_key(&Outcome::Succeeded));
     }
-    let rollouts = node.gateway.rollouts.list(&ann, None, 1000).await.unwrap().items;
+    let rollouts = node.gateway.rollouts.list(&ann, None, None, 1000).await.unwrap().items;
     for rollout in rollouts.iter().filter(|rollout| rollout.check.is_some()) {
         let mark = &rollout.spec.arguments().positional[0];
         let schedule = schedules.iter().find(|schedule| *mark == schedule.mark).unwrap();

@@ -37,7 +37,8 @@ pub(super) fn check(report: &mut Report, config: &Arc<Config>) {
 }
 
 fn clients_for(task: &Task) -> &'static [&'static str] {
-    Family::of(task.call.kind).map_or(JobClient::Single.names(), clients_of)
+    let client = if task.rollout.is_some() { JobClient::Rollout } else { JobClient::Single };
+    Family::of(task.call.kind).map_or(client.names(), clients_of)
 }
 
 fn grants(

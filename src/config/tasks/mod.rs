@@ -2,20 +2,26 @@
 
 mod input;
 mod known_secrets;
+mod rollout;
+mod slots;
 mod template;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use input::{Input, InputError, ScalarType};
 pub(crate) use known_secrets::TaskSecrets;
+use rollout::TaskCheck;
+pub(crate) use rollout::TaskRollout;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 pub(crate) use template::CallTemplate;
 
 use super::section::Section;
 use super::{MasterSettings, reference};
+use crate::model::secrets::has_mask;
 use crate::model::{
-    Arguments, JobKind, Map, SecretArguments, Target, TargetError, TargetType, TaskPart, is_name,
+    Arguments, JobKind, Map, SecretArguments, Target, TargetError, TargetType, TaskPart, TaskRun,
+    is_name,
 };
 
 const NAME_RULE: &str = "is no name: use 1 to 64 letters, digits, `_` and `-`";
@@ -31,6 +37,7 @@ pub(crate) struct Task {
     /// Whether a caller may choose some of the target's minions.
     pub narrow_target: bool,
     pub inputs: Vec<Input>,
+    pub rollout: Option<TaskRollout>,
     /// The SHA-256 of all that decides what a run does. Descriptions are no part of it.
     pub digest: String,
 }
@@ -54,12 +61,13 @@ impl Task {
         let call = CallTemplate::read(section, kind, &names);
         let target = read_target(section, master);
         let narrow_target = section.flag("narrow_target").unwrap_or(false);
+        let rollout = TaskRollout::read(section, &names);
         let description = section.text("description");
         section.refuse_unknown_keys(reference::TASK);
         if kind == JobKind::Minion {
             section.require("target");
         } else {
-            let only_minions = ["target", "target_type", "narrow_target"];
+            let only_minions = ["target", "target_type", "narrow_target", "rollout"];
             section.refuse(&only_minions, "is only for a task of the kind `minion`");
         }
         let mut task = Self {
@@ -69,6 +77,7 @@ impl Task {
             target,
             narrow_target,
             inputs,
+            rollout,
             digest: String::new(),
         };
         for (name, child) in &declared {
@@ -80,14 +89,19 @@ impl Task {
 
     /// The flaws of an input that show only beside the calls.
     fn report_flaws_of(&self, name: &str, section: &Section) {
+        let expect = self.check().and_then(|check| check.expect.as_ref());
+        let is_expected = expect.is_some_and(|expect| expect.uses(name));
         if !is_name(name) {
             section.report_self(NAME_RULE);
-        } else if !self.templates().any(|template| template.uses(name)) {
+        } else if !is_expected && !self.templates().any(|template| template.uses(name)) {
             section.report_self(&format!(
                 "is not used; write `{{$input: {name}}}` for a whole value, since an input is never put into text"
             ));
         }
         let Some(input) = self.input(name) else { return };
+        if is_expected && input.is_secret {
+            section.report("secret", "is not for an input that fills `expect`, which is shown");
+        }
         let defaults = input.default.iter().map(|value| ("default", value));
         let choices = input.scalar.choices.iter().flatten().map(|value| ("enum", value));
         for (key, value) in defaults.chain(choices) {
@@ -105,6 +119,7 @@ impl Task {
             "target": target,
             "narrow_target": self.narrow_target,
             "inputs": inputs,
+            "rollout": self.rollout.as_ref().map(TaskRollout::for_digest),
         });
         definition.sort_all_objects();
         hex::encode(Sha256::digest(definition.to_string()))
@@ -114,10 +129,14 @@ impl Task {
         self.inputs.iter().find(|input| input.name == name)
     }
 
+    pub fn check(&self) -> Option<&TaskCheck> {
+        self.rollout.as_ref()?.check.as_ref()
+    }
+
     pub fn template(&self, part: TaskPart) -> Option<&CallTemplate> {
         match part {
             TaskPart::Job => Some(&self.call),
-            TaskPart::Check => None,
+            TaskPart::Check => self.check().map(|check| &check.call),
         }
     }
 
@@ -156,20 +175,27 @@ impl Task {
         self.inputs.iter().map(value_of).collect()
     }
 
-    /// Whether valid inputs make this call. `arguments` are as the function will get them.
+    /// Whether the run's inputs are valid, and make exactly this call. `arguments` are as the
+    /// function will get them.
     pub fn makes(
         &self,
-        part: TaskPart,
+        run: &TaskRun,
         kind: JobKind,
         function: &str,
         arguments: &Arguments,
     ) -> bool {
-        let template = self.template(part).filter(|it| it.kind == kind && it.function == function);
-        template.and_then(|template| template.values_in(arguments)).is_some_and(|values| {
-            values.iter().all(|(name, value)| {
-                self.input(name).is_some_and(|input| self.check_value(input, value).is_ok())
-            })
-        })
+        let template =
+            self.template(run.part).filter(|it| it.kind == kind && it.function == function);
+        let Some(template) = template else { return false };
+        let Some(values) = template.values_at(arguments) else { return false };
+        let is_valid = |(name, value): (&String, &Value)| {
+            let recorded = run.inputs.as_ref().and_then(|inputs| inputs.get(name));
+            recorded.is_none_or(|recorded| has_mask(recorded) || recorded == value)
+                && self.input(name).is_some_and(|input| self.check_value(input, value).is_ok())
+        };
+        let filled = template.fill(&values);
+        let made = if run.is_dry_run { template.as_dry_run(filled) } else { Some(filled) };
+        made.as_ref() == Some(arguments) && values.iter().all(is_valid)
     }
 }
 

@@ -1,38 +1,27 @@
 //! A task's function and arguments, with the slots that its inputs fill.
 //!
 //! An input fills a whole JSON value. What is left to guard against is a value that Salt itself
-//! would read as more than a value: see [`CallTemplate::misreading`].
+//! would read as more than that, which `misreading` finds.
 
 use serde_json::{Value, json};
 
 use super::input::{Input, InputError};
+use super::slots::{INPUT_MARK, Slot, ValueTemplate, read_slots};
 use crate::config::section::Section;
-use crate::model::secrets::{MASK, has_mask};
 use crate::model::{
-    Arguments, Family, JobKind, KEYWORD_MARK, Map, SecretArguments, StateFunction, TEST, as_list,
-    fingerprint, is_name,
+    Arguments, Family, JobKind, Map, SecretArguments, StateFunction, TEST, as_list, fingerprint,
+    is_name,
 };
 use crate::python;
 
-/// `{$input: NAME}` stands for the value of that input.
-const INPUT_MARK: &str = "$input";
 /// The parameter that names the SLS files of a state run.
 const MODS: &str = "mods";
 
 pub(crate) struct CallTemplate {
     pub kind: JobKind,
     pub function: String,
-    /// `{"args": [...], "kwargs": {...}}`, as written.
-    written: Value,
-    slots: Vec<Slot>,
-}
-
-struct Slot {
-    /// A JSON pointer into `written`.
-    pointer: String,
-    input: String,
-    /// Whether it is in a list of arguments: the call's own, or one that the function passes on.
-    is_positional: bool,
+    /// `{"args": [...], "kwargs": {...}}`.
+    arguments: ValueTemplate,
 }
 
 fn as_value(arguments: &Arguments) -> Value {
@@ -54,39 +43,6 @@ fn is_read_as_keyword(value: &Value) -> bool {
     }
 }
 
-/// Adds the slots at and below `value`.
-fn find_slots(
-    value: &Value,
-    pointer: String,
-    is_positional: bool,
-    slots: &mut Vec<Slot>,
-) -> Result<(), String> {
-    match value {
-        Value::Object(fields) if fields.contains_key(INPUT_MARK) => {
-            let name = value[INPUT_MARK].as_str().filter(|_| fields.len() == 1);
-            let name = name.ok_or("must write an input as `{$input: NAME}`, with no other key")?;
-            slots.push(Slot { pointer, input: name.into(), is_positional });
-        }
-        Value::Object(fields) if fields.contains_key(KEYWORD_MARK) => {
-            return Err(format!("cannot hold `{KEYWORD_MARK}`; write keywords under `kwargs`"));
-        }
-        Value::Object(fields) => {
-            for (key, field) in fields {
-                let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
-                find_slots(field, pointer, matches!(key.as_str(), "arg" | "args"), slots)?;
-            }
-        }
-        Value::Array(items) => {
-            for (index, item) in items.iter().enumerate() {
-                find_slots(item, format!("{pointer}/{index}"), is_positional, slots)?;
-            }
-        }
-        text if has_mask(text) => return Err(format!("cannot hold `{MASK}`")),
-        _ => {}
-    }
-    Ok(())
-}
-
 impl CallTemplate {
     /// Reads `function`, `args` and `kwargs`. `names` has every input that the task declares.
     pub(super) fn read(section: &Section, kind: JobKind, names: &[&str]) -> Option<Self> {
@@ -101,22 +57,15 @@ impl CallTemplate {
         let written = json!({"args": args, "kwargs": kwargs});
         let mut slots = Vec::new();
         for key in ["args", "kwargs"] {
-            let mut found = Vec::new();
             if written[key].get(INPUT_MARK).is_some() {
                 section.report(key, "cannot be an input as a whole; give each keyword its own");
-            } else if let Err(problem) =
-                find_slots(&written[key], format!("/{key}"), key == "args", &mut found)
-            {
-                section.report(key, &problem);
             }
-            for slot in found.iter().filter(|slot| !names.contains(&slot.input.as_str())) {
-                let name = &slot.input;
-                section.report(key, &format!("uses the input `{name}`, which is not in `inputs`"));
-            }
-            slots.extend(found);
+            slots.extend(read_slots(section, key, &written[key], &format!("/{key}"), names));
         }
-        let template = Self { kind, function: function?, written, slots };
-        if let Some(slot) = template.slots.iter().find(|slot| template.fills(slot, TEST)) {
+        let template =
+            Self { kind, function: function?, arguments: ValueTemplate { written, slots } };
+        if let Some(slot) = template.arguments.slots.iter().find(|slot| template.fills(slot, TEST))
+        {
             let key = if slot.pointer.starts_with("/args") { "args" } else { "kwargs" };
             section.report(key, "lets an input set `test`; a caller asks for that by `dry_run`");
         }
@@ -138,17 +87,17 @@ impl CallTemplate {
     }
 
     pub fn uses(&self, input: &str) -> bool {
-        self.slots.iter().any(|slot| slot.input == input)
+        self.arguments.uses(input)
     }
 
     /// Each input's name, with the JSON pointer of a place that it fills.
     pub fn slots(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.slots.iter().map(|slot| (slot.input.as_str(), slot.pointer.as_str()))
+        self.arguments.slots.iter().map(|slot| (slot.input.as_str(), slot.pointer.as_str()))
     }
 
     /// Refuses a value of the right type that would change what the call means.
     pub(super) fn check_value(&self, input: &Input, value: &Value) -> Result<(), InputError> {
-        let mut slots = self.slots.iter().filter(|slot| slot.input == input.name);
+        let mut slots = self.arguments.slots.iter().filter(|slot| slot.input == input.name);
         slots
             .find_map(|slot| self.misreading(slot, input, value))
             .map_or(Ok(()), |problem| Err(input.error(problem)))
@@ -172,13 +121,7 @@ impl CallTemplate {
 
     /// `values` has a checked value for each input.
     pub fn fill(&self, values: &Map) -> Arguments {
-        let mut filled = self.written.clone();
-        for Slot { pointer, input, .. } in &self.slots {
-            if let Some(place) = filled.pointer_mut(pointer) {
-                *place = values.get(input).cloned().unwrap_or_default();
-            }
-        }
-        as_arguments(filled)
+        as_arguments(self.arguments.fill(values))
     }
 
     /// `None` if the function has no dry run, or the definition rules it out.
@@ -194,15 +137,10 @@ impl CallTemplate {
         self.as_dry_run(self.fill(&Map::new())).is_some()
     }
 
-    /// The values of the inputs, if filling in some values gives exactly these arguments.
-    pub(super) fn values_in(&self, arguments: &Arguments) -> Option<Map> {
+    /// What these arguments have in the slots. `None` if they lack one.
+    pub fn values_at(&self, arguments: &Arguments) -> Option<Map> {
         let given = as_value(arguments);
-        let values =
-            self.slots().map(|(input, at)| Some((input.into(), given.pointer(at)?.clone())));
-        let values = values.collect::<Option<Map>>()?;
-        let filled = self.fill(&values);
-        (filled == *arguments || self.as_dry_run(filled).as_ref() == Some(arguments))
-            .then_some(values)
+        self.slots().map(|(input, at)| Some((input.into(), given.pointer(at)?.clone()))).collect()
     }
 
     pub(super) fn secret_arguments(&self, inputs: &[Input]) -> Option<SecretArguments> {
@@ -214,14 +152,14 @@ impl CallTemplate {
                 Some(family) => format!("{}.{}", family.name(), self.function),
                 None => self.function.clone(),
             },
-            positional_count: as_list(&self.written["args"]).len(),
-            first: self.written["args"][0].as_str().map(fingerprint),
+            positional_count: as_list(&self.arguments.written["args"]).len(),
+            first: self.arguments.written["args"][0].as_str().map(fingerprint),
             pointers,
         })
     }
 
     pub(super) fn for_digest(&self) -> Value {
-        json!([self.kind, self.function, self.written])
+        json!([self.kind, self.function, self.arguments.written])
     }
 }
 

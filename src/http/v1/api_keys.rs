@@ -15,7 +15,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::paging;
-use crate::auth::KeyRequest;
+use crate::auth::{KeyRequest, Principal};
 use crate::fleet::RuleGrant;
 use crate::http::{ApiError, AppState};
 use crate::model::Page;
@@ -102,6 +102,11 @@ pub(super) struct ListParams {
     cursor: Option<String>,
 }
 
+fn warnings_of(app: &AppState, owner: &Principal, rules: &[Value]) -> Vec<String> {
+    let tasks = app.task_runner.granted(owner, &app.config);
+    policy::key_warnings(rules, |name| tasks.iter().any(|task| task.name == name))
+}
+
 /// Create an API key
 ///
 /// It has your current rights or fewer. One made with a key has no more, and lasts no longer.
@@ -117,8 +122,7 @@ pub(super) async fn create_api_key(
         .map_err(ApiError::invalid_field)?;
     let rules = request.rules.as_deref().unwrap_or_default();
     app.policy.check_key_targets(&session.principal, rules).await?;
-    let tasks = app.task_runner.granted(&session.principal, &app.config);
-    let warnings = policy::key_warnings(rules, |name| tasks.iter().any(|task| task.name == name));
+    let warnings = warnings_of(&app, &session.principal, rules);
     let (row, secret) = app.auth.create_api_key(&session, request).await?;
     let created = NewApiKey { token: secret.expose_secret().into(), key: row.into(), warnings };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(created)))
@@ -139,6 +143,8 @@ pub(super) struct ApiKeyPreview {
     rules: Vec<Value>,
     /// One for each rule.
     grants: Vec<RuleGrant>,
+    /// As `POST /api-keys` would give them.
+    warnings: Vec<String>,
 }
 
 fn read_rules(text: &str) -> Result<Vec<Value>, String> {
@@ -165,7 +171,8 @@ pub(super) async fn preview_api_key(
     policy::check_key_rules(&rules, &app.config.master.nodegroups)
         .map_err(ApiError::invalid_field)?;
     let grants = app.fleet.preview_api_key(&session.principal, &rules).await?;
-    Ok(Json(ApiKeyPreview { rules, grants }))
+    let warnings = warnings_of(&app, &session.principal, &rules);
+    Ok(Json(ApiKeyPreview { rules, grants, warnings }))
 }
 
 /// List API keys

@@ -50,14 +50,15 @@ fn new_check(request: CheckRequest, target: &Target) -> Result<rollouts::Check, 
 }
 
 fn shown_check(check: &CheckSpec) -> Check {
-    let Call { function, args, kwargs, .. } = (&JobSpec::of_minion_spec(check.call.clone())).into();
+    let Call { function, args, kwargs, arguments_gone, .. } =
+        (&JobSpec::of_minion_spec(check.call.clone())).into();
     Check {
         function,
         args,
         kwargs,
         expect: check.expect.clone(),
         timeout_seconds: check.timeout.as_secs_f64(),
-        arguments_gone: check.is_masked(),
+        arguments_gone: arguments_gone || check.is_masked(),
     }
 }
 

@@ -43,6 +43,8 @@ pub(super) struct ResultParams {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ListParams {
+    /// Rollouts that this task started.
+    task: Option<String>,
     /// Rollouts in a page; 50 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -145,6 +147,7 @@ pub(super) async fn list_rollouts(
         .rollouts
         .list(
             &session.principal,
+            params.task.as_deref(),
             paging::from_cursor(params.cursor)?.as_deref(),
             paging::limit(params.limit, 50)?,
         )

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::idempotency::IdempotencyKey;
-use super::{jobs, paging};
+use super::{jobs, paging, rollouts};
 use crate::config::{self, Input, ScalarType};
 use crate::http::{ApiError, AppState};
 use crate::tasks::Started;
@@ -40,7 +40,7 @@ fn describe(task: &config::Task) -> Task {
         inputs: task.inputs.iter().map(describe_input).collect(),
         supports_dry_run: task.call.has_dry_run(),
         narrow_target: task.narrow_target,
-        rollout: false,
+        rollout: task.rollout.is_some(),
         digest: task.digest.clone(),
     }
 }
@@ -116,5 +116,6 @@ pub(super) async fn run_task(
     let key = key.for_request(&format!("tasks/{name}"), raw);
     match app.task_runner.run(who, &name, &request, key).await? {
         Started::Job(submitted) => jobs::created(&app, who, submitted, request.wait_seconds).await,
+        Started::Rollout(id) => rollouts::created(&app, who, &id, request.wait_seconds).await,
     }
 }

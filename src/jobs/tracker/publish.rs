@@ -146,7 +146,7 @@ impl Jobs {
         }
         self.audit.record(job.audit_entry().job(&job.call).with_jid(jid).reaching(reached)).await?;
         if let Some(run) = &job.call.task {
-            self.store.add_job_task(jid, run).await?;
+            self.store.add_job_task(jid.as_str(), run).await?;
         }
         job.mark_sending(Some(jid)).await?;
         let mut plan = Plan::new(

@@ -1,5 +1,6 @@
--- The task that started a job. The row is written before the job's own, which any gateway may add.
+-- The task that started a job or a rollout. It is apart from `jobs`, whose row any gateway may add.
 CREATE TABLE job_tasks (
+    -- Or the id of a rollout.
     jid TEXT PRIMARY KEY,
     task TEXT NOT NULL,
     -- The digest of its definition, and its inputs with secrets masked.

@@ -186,6 +186,7 @@ impl Store {
         &self,
         owner: Option<&Identity>,
         api_key: Option<&str>,
+        task: Option<&str>,
         before: Option<&str>,
         limit: u32,
     ) -> Result<Vec<RolloutRow>, StoreError> {
@@ -193,6 +194,7 @@ impl Store {
             .then_if(" AND owner_eauth = ?", owner.map(|owner| &owner.eauth))
             .then_if(" AND owner_name = ?", owner.map(|owner| &owner.name))
             .then_if(" AND api_key = ?", api_key)
+            .then_if(" AND id IN (SELECT jid FROM job_tasks WHERE task = ?)", task)
             .then_if(" AND id < ?", before)
             .then_if(" ORDER BY id DESC LIMIT ?", Some(limit))
             .all(&self.database)
