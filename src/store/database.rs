@@ -1,10 +1,13 @@
 //! One interface to SQLite and PostgreSQL. Every statement is written once, in the SQL that they
 //! share.
+//!
+//! The futures that most callers await are boxed, for the reason given at `sql::measured`.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::migrate::{Migration, Migrator};
 use sqlx::{AssertSqlSafe, PgPool, Postgres, SqlSafeStr, Sqlite};
@@ -116,37 +119,43 @@ impl Database {
         }
     }
 
-    pub async fn begin(&self) -> Result<Transaction, StoreError> {
-        #[cfg(test)]
-        let _clock = crate::testing::hold_clock();
-        let beginning = async {
-            Ok(match self {
-                Self::Sqlite(file) => Transaction::Sqlite(file.begin().await?),
-                Self::Postgres(server) => {
-                    Transaction::Postgres(server.pool().await?.begin().await?)
-                }
-            })
-        };
-        timeout(self.time_limit(), beginning).await?
+    pub fn begin(&self) -> BoxFuture<'_, Result<Transaction, StoreError>> {
+        Box::pin(async move {
+            #[cfg(test)]
+            let _clock = crate::testing::hold_clock();
+            let beginning = async {
+                Ok(match self {
+                    Self::Sqlite(file) => Transaction::Sqlite(file.begin().await?),
+                    Self::Postgres(server) => {
+                        Transaction::Postgres(server.pool().await?.begin().await?)
+                    }
+                })
+            };
+            timeout(self.time_limit(), beginning).await?
+        })
     }
 
     /// Reads that all see one moment, and hold up no writer.
-    pub async fn snapshot(&self) -> Result<Transaction, StoreError> {
-        Ok(match self {
-            Self::Sqlite(file) => Transaction::Sqlite(file.readers.begin().await?),
-            Self::Postgres(server) => {
-                let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-                Transaction::Postgres(server.pool().await?.begin_with(begin).await?)
-            }
+    pub fn snapshot(&self) -> BoxFuture<'_, Result<Transaction, StoreError>> {
+        Box::pin(async move {
+            Ok(match self {
+                Self::Sqlite(file) => Transaction::Sqlite(file.readers.begin().await?),
+                Self::Postgres(server) => {
+                    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+                    Transaction::Postgres(server.pool().await?.begin_with(begin).await?)
+                }
+            })
         })
     }
 
     /// Makes all commits survive a power cut. PostgreSQL already does so at each commit.
-    pub async fn sync(&self) -> Result<(), StoreError> {
-        match self {
-            Self::Sqlite(file) => file.sync().await,
-            Self::Postgres(_) => Ok(()),
-        }
+    pub fn sync(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async move {
+            match self {
+                Self::Sqlite(file) => file.sync().await,
+                Self::Postgres(_) => Ok(()),
+            }
+        })
     }
 
     pub async fn close(&self) {
@@ -165,14 +174,16 @@ impl Transaction {
         }
     }
 
-    pub async fn commit(self) -> Result<(), StoreError> {
-        let time_limit = self.time_limit();
-        #[cfg(test)]
-        let _clock = crate::testing::hold_clock();
-        let committed = match self {
-            Self::Sqlite(transaction) => timeout(time_limit, transaction.commit()).await?,
-            Self::Postgres(transaction) => timeout(time_limit, transaction.commit()).await?,
-        };
-        Ok(committed?)
+    pub fn commit(self) -> BoxFuture<'static, Result<(), StoreError>> {
+        Box::pin(async move {
+            let time_limit = self.time_limit();
+            #[cfg(test)]
+            let _clock = crate::testing::hold_clock();
+            let committed = match self {
+                Self::Sqlite(transaction) => timeout(time_limit, transaction.commit()).await?,
+                Self::Postgres(transaction) => timeout(time_limit, transaction.commit()).await?,
+            };
+            Ok(committed?)
+        })
     }
 }

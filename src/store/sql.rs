@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use sqlx::postgres::PgRow;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
@@ -196,8 +197,8 @@ impl Sql {
         self.execute(on.into()).await
     }
 
-    async fn execute(self, on: On<'_>) -> Result<u64, StoreError> {
-        measured(on.time_limit(), async {
+    fn execute(self, on: On<'_>) -> BoxFuture<'_, Result<u64, StoreError>> {
+        measured(on.time_limit(), async move {
             Ok(match on {
                 On::Database(Database::Sqlite(file)) => {
                     self.for_sqlite().execute(&file.writer).await?.rows_affected()
@@ -213,13 +214,12 @@ impl Sql {
                 }
             })
         })
-        .await
     }
 
-    pub async fn raw_rows(self, on: On<'_>) -> Result<Vec<RawRow>, StoreError> {
+    pub fn raw_rows(self, on: On<'_>) -> BoxFuture<'_, Result<Vec<RawRow>, StoreError>> {
         let of_sqlite = |rows: Vec<_>| rows.into_iter().map(RawRow::Sqlite).collect();
         let of_postgres = |rows: Vec<_>| rows.into_iter().map(RawRow::Postgres).collect();
-        measured(on.time_limit(), async {
+        measured(on.time_limit(), async move {
             Ok(match on {
                 On::Database(Database::Sqlite(file)) => {
                     of_sqlite(self.for_sqlite().fetch_all(&file.readers).await?)
@@ -235,7 +235,6 @@ impl Sql {
                 }
             })
         })
-        .await
     }
 
     /// Fetches all rows. Outside a transaction the statement must only read, since it runs on
@@ -311,15 +310,18 @@ impl On<'_> {
     }
 }
 
-async fn measured<T>(
+/// The future's type is erased. Otherwise each of the many futures that run a statement embeds both
+/// drivers' futures, and the compiler spends most of its time proving them `Send` again and again.
+fn measured<'a, T: Send + 'a>(
     time_limit: Duration,
-    work: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    #[cfg(test)]
-    let _clock = crate::testing::hold_clock();
-    let started = Instant::now();
-    // Boxed, so that the many futures that run a statement do not each embed both drivers' futures.
-    let outcome = timeout(time_limit, Box::pin(work)).await.unwrap_or(Err(StoreError::Timeout));
-    METRICS.store_statement(started.elapsed(), outcome.is_ok());
-    outcome
+    work: impl Future<Output = Result<T, StoreError>> + Send + 'a,
+) -> BoxFuture<'a, Result<T, StoreError>> {
+    Box::pin(async move {
+        #[cfg(test)]
+        let _clock = crate::testing::hold_clock();
+        let started = Instant::now();
+        let outcome = timeout(time_limit, work).await.unwrap_or(Err(StoreError::Timeout));
+        METRICS.store_statement(started.elapsed(), outcome.is_ok());
+        outcome
+    })
 }
