@@ -18,6 +18,7 @@ use crate::functions::{Functions, workers};
 use crate::jobs::{History, Jobs, Owners};
 use crate::notify::{self, Notifier};
 use crate::policy::Policy;
+use crate::registry::{Registry, RegistryError};
 use crate::relay::Relay;
 use crate::rollouts::Rollouts;
 use crate::salt::{BusEvent, BusItem, Master, Release};
@@ -43,6 +44,7 @@ pub(crate) struct Gateway {
     pub dispatch: Arc<Dispatch>,
     #[allow(dead_code, reason = "its users are being added")]
     pub relay: Arc<Relay>,
+    pub registry: Arc<Registry>,
     pub fleet: Arc<Fleet>,
     pub status: Arc<Status>,
     pub rollouts: Arc<Rollouts>,
@@ -60,13 +62,13 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     /// Opens the store, and starts looking for the master.
-    pub async fn start(master: Master) -> Result<Arc<Self>, StoreError> {
+    pub async fn start(master: Master) -> Result<Arc<Self>, RegistryError> {
         let config = master.config();
         let store = Store::open(&config.own.state_dir, config.own.database.as_ref()).await?;
         Self::start_on(master, store).await
     }
 
-    pub async fn start_on(master: Master, store: Store) -> Result<Arc<Self>, StoreError> {
+    pub async fn start_on(master: Master, store: Store) -> Result<Arc<Self>, RegistryError> {
         let tasks = Tasks::default();
         let supervisor = Supervisor::default();
         let master = Arc::new(master);
@@ -74,15 +76,27 @@ impl Gateway {
         let store = store.for_master(name.clone());
         let audit = Arc::new(Audit::new(master.live_config(), store.clone(), &supervisor));
         let auth = Arc::new(Auth::new(master.clone(), store.clone(), audit.clone()));
-        let relay = Relay::new(name, store.clone(), auth.clone(), audit.clone(), tasks.clone());
+        let relay =
+            Relay::new(name.clone(), store.clone(), auth.clone(), audit.clone(), tasks.clone());
         let relay = Arc::new(relay);
         let policy = Arc::new(Policy::new(master.clone(), store.clone(), audit.clone()));
+        let registry = Registry::new(
+            name,
+            master.clone(),
+            store.clone(),
+            policy.clone(),
+            audit.clone(),
+            &relay,
+        );
+        let registry = Arc::new(registry);
+        registry.register().await?;
         let owners = Arc::new(Owners::load(store.clone()).await?);
         let events = Arc::new(Events::new(master.clone(), store.clone(), owners.clone()).await?);
         let jobs = Arc::new(Jobs::new(
             master.clone(),
             events.clone(),
             owners,
+            registry.clone(),
             store.clone(),
             audit.clone(),
             tasks.clone(),
@@ -115,9 +129,12 @@ impl Gateway {
             jobs: jobs.clone(),
             dispatch: dispatch.clone(),
             catalog: Arc::default(),
-            census: Arc::default(),
+            registry: registry.clone(),
+            relay: relay.clone(),
         });
-        let status = Arc::new(Status::new(master.clone(), store.clone(), policy.clone()));
+        fleet.serve_key_changes(&relay);
+        let status =
+            Arc::new(Status::new(master.clone(), store.clone(), policy.clone(), registry.clone()));
         let rollouts = Arc::new(Rollouts {
             master: master.clone(),
             store: store.clone(),
@@ -154,6 +171,7 @@ impl Gateway {
             notifier,
             dispatch,
             relay,
+            registry,
             fleet,
             status,
             rollouts,
@@ -193,7 +211,12 @@ impl Gateway {
         supervisor.spawn_forever("status build", self.status.clone().keep_built());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
         supervisor.spawn_finite("database prompts", self.store.clone().listen_for_prompts());
-        let requests = self.relay.clone().run(|| true, || true, self.closing.clone());
+        if self.store.is_shared() {
+            supervisor.spawn_forever("registration", self.registry.clone().keep_registered());
+        }
+        let [registry, same] = [self.registry.clone(), self.registry.clone()];
+        let (may_claim, has_peers) = (move || registry.is_registered(), move || same.has_several());
+        let requests = self.relay.clone().run(may_claim, has_peers, self.closing.clone());
         supervisor.spawn_finite("other masters' requests", requests);
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());
     }
@@ -235,12 +258,13 @@ impl Gateway {
         self.functions.workers.renew(workers::Settings::of(&config));
         self.auth.apply_config().await;
         self.notifier.apply_config().await;
+        self.registry.note_change();
     }
 
     /// Disconnects from the bus, flushes the journal and the audit trail, and closes the store.
     pub async fn close(&self) {
         self.closed_bus.cancel();
-        let _ = tokio::join!(self.events.flushed(), self.audit.flush());
+        let _ = tokio::join!(self.events.flushed(), self.audit.flush(), self.registry.leave());
         self.events.journal.close().await;
         self.store.close().await;
     }
@@ -272,10 +296,14 @@ impl Gateway {
 
     fn deliver(&self, item: BusItem) {
         match item {
-            BusItem::Connected => self.events.note_gap(),
+            BusItem::Connected => {
+                self.events.note_gap();
+                self.registry.note_connection();
+            }
             BusItem::Event { tag, data } => {
                 let mut event = BusEvent::new(tag, data);
                 self.functions.observe(&event);
+                self.registry.observe(&event);
                 let is_return_stored = self.jobs.expects_to_store(&event);
                 self.events.ingest(&mut event, is_return_stored);
                 self.jobs.observe(event);

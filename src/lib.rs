@@ -28,6 +28,8 @@ mod jobs;
 
 mod events;
 
+mod registry;
+
 mod policy;
 
 #[allow(dead_code, unused_imports, reason = "its users are being added")]

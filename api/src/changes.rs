@@ -6,6 +6,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::jobs::Source;
+use crate::masters::ListPart;
 use crate::status::StateLabel;
 
 /// Who or what started a run.
@@ -42,6 +43,10 @@ pub struct Change {
     pub changes_truncated: bool,
     /// On this minion, the state changed in each of the last three real runs.
     pub changes_every_run: bool,
+    /// Only with `masters`: those that have this minion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -49,4 +54,12 @@ pub struct ChangeList {
     pub items: Vec<Change>,
     #[schema(required)]
     pub next_cursor: Option<String>,
+    /// Only with `masters`: each one's part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<ListPart>>,
+    /// Only with `masters`: why a part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }

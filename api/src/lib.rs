@@ -8,6 +8,7 @@ pub mod changes;
 pub mod events;
 pub mod jobs;
 pub mod keys;
+pub mod masters;
 pub mod minions;
 pub mod problem;
 pub mod results;

@@ -3,16 +3,32 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::{EnumString, IntoStaticStr};
 use utoipa::ToSchema;
 
 use crate::Map;
 use crate::keys::KeyStatus;
+use crate::masters::ListPart;
 use crate::targets::{Target, TargetType};
 
 /// Whether the master has a connection from one of the minion's cached addresses. It is a guess:
 /// NAT hides a connection, and minions that share an address stand in for one another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    EnumString,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Presence {
     Connected,
     Disconnected,
@@ -32,6 +48,18 @@ pub struct Minion {
     /// The chosen grains. Empty if none are cached, or if you may not call `grains.items` there.
     #[schema(value_type = std::collections::BTreeMap<String, Value>, example = json!({"os": "Debian"}))]
     pub grains: Map,
+    /// Only with `masters`: that of its minion key, which tells two hosts with one id apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub fingerprint: Option<String>,
+    /// Only with `masters`: those on which its minion key is in `key_state`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<String>>,
+    /// Only with `masters`: those to which it is connected. In a hot pair that is both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub connected_to: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -39,6 +67,14 @@ pub struct MinionList {
     pub items: Vec<Minion>,
     #[schema(required)]
     pub next_cursor: Option<String>,
+    /// Only with `masters`: each one's part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<ListPart>>,
+    /// Only with `masters`: why a part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

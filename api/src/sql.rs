@@ -1,6 +1,8 @@
 //! Lets the gateway read these enums from its database. Rust's orphan rule puts the impls here.
 
 use crate::jobs::{JobKind, Source};
+use crate::keys::KeyStatus;
+use crate::minions::Presence;
 use crate::results::Outcome;
 use crate::rollout_plans::CheckState;
 use crate::rollouts::RolloutState;
@@ -36,3 +38,4 @@ macro_rules! decode_by_name {
 }
 
 decode_by_name!(CheckState, JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);
+decode_by_name!(KeyStatus, Presence);

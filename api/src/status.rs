@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
+use crate::masters::ListPart;
+
 /// The worst that is known of a minion, from worst to best.
 #[derive(
     Clone,
@@ -138,6 +140,14 @@ pub struct MinionStatusItem {
     /// The usual time between its highstates, if they are regular.
     #[schema(required)]
     pub highstate_interval_seconds: Option<f64>,
+    /// Only with `masters`: those that have this minion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<String>>,
+    /// Only for one minion with `masters`: why a master's part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }
 
 /// How many of the minions that you see have each status.
@@ -154,6 +164,14 @@ pub struct StatusCounts {
     pub hidden: u64,
     /// Older jobs are still being read, so the status may yet change without a new run.
     pub building: bool,
+    /// Only with `masters`: each one's part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<ListPart>>,
+    /// Only with `masters`: why a part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }
 
 /// One state across the fleet. Its name and comment are those on the minion that has had it longest.
@@ -210,6 +228,14 @@ pub struct FleetStateDetail {
     pub minions: Vec<String>,
     /// The most common first; at most 100.
     pub messages: Vec<StateMessage>,
+    /// Only with `masters`: each one's part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<ListPart>>,
+    /// Only with `masters`: why a part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -217,6 +243,14 @@ pub struct MinionStatusList {
     pub items: Vec<MinionStatusItem>,
     #[schema(required)]
     pub next_cursor: Option<String>,
+    /// Only with `masters`: each one's part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<ListPart>>,
+    /// Only with `masters`: why a part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -224,4 +258,12 @@ pub struct FleetStateList {
     pub items: Vec<FleetState>,
     #[schema(required)]
     pub next_cursor: Option<String>,
+    /// Only with `masters`: each one's part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub masters: Option<Vec<ListPart>>,
+    /// Only with `masters`: why a part is old or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub warnings: Option<Vec<String>>,
 }

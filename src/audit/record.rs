@@ -21,8 +21,8 @@ const LONGEST_LIST: usize = 8192;
 
 /// What was done: `login`, `logout`, `call`, `preview`, `cancel`, `job_data_delete`, `hook`,
 /// `hook_redelivery_allow`, `request`, `rollout_start`, `rollout_pause`, `rollout_resume`, `rollout_cancel`,
-/// `rollout_retry`, `api_key_create`, `api_key_revoke`, `session_revoke`, `user_revoke`, `signing_key_rotate` or
-/// `reload`. Later versions add more.
+/// `rollout_retry`, `api_key_create`, `api_key_revoke`, `session_revoke`, `user_revoke`, `signing_key_rotate`,
+/// `master_forget` or `reload`. Later versions add more.
 ///
 /// `call` is any job or function, changes of minions' keys included. `request` is a read, or a
 /// refusal, that involved no call. `preview` is a call that a preview refused.
@@ -53,6 +53,7 @@ pub(crate) enum Action {
     SessionRevoke,
     UserRevoke,
     SigningKeyRotate,
+    MasterForget,
     Reload,
 }
 

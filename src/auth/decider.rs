@@ -118,17 +118,23 @@ impl RightsResolver {
         has_rules.then_some(rights)
     }
 
+    /// Why only Salt's Python can read these rules, if that is so.
+    pub fn needs_python(rules: &[Value]) -> Option<&'static str> {
+        if rules.iter().any(|rule| rule.to_string().contains("\"sdb://")) {
+            return Some("a rule is an sdb:// value");
+        }
+        let mut targets = rules.iter().filter_map(Value::as_object).flat_map(|rule| rule.keys());
+        targets.any(|it| it.starts_with("ldap(")).then_some("an `ldap(...)` target needs Python")
+    }
+
     /// Why only the master can apply these rules, if that is so.
     pub fn needs_master(&self, rules: &[Value]) -> Option<String> {
-        if rules.iter().any(|rule| rule.to_string().contains("\"sdb://")) {
-            return Some("a rule is an sdb:// value".into());
+        if let Some(reason) = Self::needs_python(rules) {
+            return Some(reason.into());
         }
         let master = &self.config.master;
         let targets = rules.iter().filter_map(Value::as_object).flat_map(|rule| rule.keys());
         targets.filter(|target| !target.starts_with('@') && *target != "*").find_map(|target| {
-            if target.starts_with("ldap(") {
-                return Some("an `ldap(...)` target needs Python".into());
-            }
             let reads_data = target
                 .split_whitespace()
                 .any(|word| word.contains('@') && !word.starts_with(['L', 'E']));

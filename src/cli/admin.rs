@@ -19,6 +19,7 @@ use crate::events;
 use crate::jobs;
 use crate::model::{Identity, Origin};
 use crate::policy;
+use crate::registry;
 use crate::rollouts;
 use crate::salt::Master;
 use crate::store::{self, JobData, Rebuild, Store};
@@ -40,6 +41,11 @@ pub(super) enum Command {
     /// Back up, restore, move or clean the gateway's database
     #[command(subcommand)]
     Store(StoreCommand),
+    /// Remove a retired master from the database that gateways share
+    ForgetMaster {
+        /// As GET /api/v1/masters shows it. Its gateways must be stopped
+        name: String,
+    },
 }
 
 #[derive(Subcommand)]
@@ -145,6 +151,10 @@ pub(super) fn run(options: &Options, command: &Command) -> Result<(), String> {
             Command::SigningKey(SigningCommand::Rotate) => {
                 auth.rotate_signing_key(&Origin::default()).await?;
                 Ok(writeln!(io::stdout(), "New logins are signed with a new key.")?)
+            }
+            Command::ForgetMaster { name } => {
+                registry::forget_master(&store, &audit, &Origin::default(), name).await?;
+                Ok(writeln!(io::stdout(), "The master {name} is forgotten.")?)
             }
             Command::Store(command) => work_on_store(&store, &audit, &own.masks, command).await,
         };

@@ -16,7 +16,7 @@ use super::section::{self, Section};
 use super::tasks::{self, Task, TaskSecrets};
 use super::url_path::tidy;
 use super::{MasterSettings, access, reference};
-use crate::model::Map;
+use crate::model::{Map, MasterName};
 use crate::python::Glob;
 
 const DAY: u64 = 86_400;
@@ -75,6 +75,7 @@ pub(crate) struct Webhook {
 pub(crate) struct OwnSettings {
     pub state_dir: PathBuf,
     pub database: Option<SecretString>,
+    pub master_name: Option<MasterName>,
     /// Whether every user sees every event, as with salt-api.
     pub open_events: bool,
     /// Tag globs that users may see, laid out like `external_auth`.
@@ -142,6 +143,11 @@ impl OwnSettings {
                 .path("state_dir")
                 .unwrap_or(master.root_dir.join("var/lib/saltgate")),
             database: section.secret("database", "database_file"),
+            master_name: section.parsed(
+                "master_name",
+                "a name of up to 100 letters, digits, `.`, `_` and `-`, other than `all`",
+                |name| MasterName::parse(name.as_str()?),
+            ),
             open_events: section
                 .choice("event_visibility", &[("by_right", false), ("all", true)])
                 .unwrap_or(false),

@@ -8,6 +8,7 @@ pub(super) const OWN: &[Setting] = &[
     ("state_dir", "`<root_dir>/var/lib/saltgate`", "The SQLite database and the event journal. It is made owner-only"),
     ("database", "SQLite", "A `postgres://` address, for gateways that share their state. It may name several servers"),
     ("database_file", "", "A file that holds that address"),
+    ("master_name", "the master's `id`", "What this master is called among [several](masters.md) whose gateways share a database"),
     ("history_seconds", "2592000 (30 days)", "How long jobs and rollouts are kept, not counting downtime"),
     ("history_megabytes", "2048", "Past this size, old runs are thinned, and then [jobs go early](outcomes.md#when-space-is-short)"),
     ("changes_megabytes", "1024", "Past this size, the [changes that state runs made](status.md#what-is-kept) go before `history_seconds`"),

@@ -38,7 +38,7 @@ pub(super) const AT_RESTART: [(Option<&str>, &[&str]); 4] = [
         Some("rest_tornado"),
         &["address", "port", "disable_ssl", "log_access_file", "log_error_file"],
     ),
-    (Some("saltgate"), &["state_dir", "database", "database_file", "log_format"]),
+    (Some("saltgate"), &["state_dir", "database", "database_file", "master_name", "log_format"]),
 ];
 
 /// Gives `key` its old value, and tells whether it had another.

@@ -36,6 +36,9 @@ pub(crate) enum Cause {
     InvalidArguments(String),
     #[error("the target matches no minion, so nothing was sent")]
     NoMinions,
+    /// With the warning about other masters.
+    #[error("the target matches no minion of this master, so nothing was sent. {0}")]
+    NoMinionsHere(String),
     #[error("{0}")]
     CannotCancel(&'static str),
     #[error("this `Idempotency-Key` was used with another request")]
@@ -89,6 +92,7 @@ impl HasDelivery for DispatchError {
         match &*self.0 {
             Cause::InvalidArguments(_)
             | Cause::NoMinions
+            | Cause::NoMinionsHere(_)
             | Cause::CannotCancel(_)
             | Cause::KeyMismatch => Delivery::Refused,
             Cause::KeyReleased | Cause::Store(_) => Delivery::NotSent,
@@ -124,7 +128,7 @@ impl From<DispatchError> for RemoteError {
                 Some(cause) => return Self::of_store(cause),
                 None => ErrorKind::Unavailable,
             },
-            (_, Cause::NoMinions) => ErrorKind::NoMinions,
+            (_, Cause::NoMinions | Cause::NoMinionsHere(_)) => ErrorKind::NoMinions,
             (_, Cause::CannotCancel(_)) => ErrorKind::Conflict,
             (
                 _,

@@ -90,8 +90,12 @@ impl Dispatch {
     ) -> Result<Submitted, DispatchError> {
         match submission {
             Submission::Minions(call) => {
-                let approved = self.approve_job(who, *call, JobClient::Single).await?;
-                let job = self.publish(approved.under_key(claim)).await?.ok_or(Cause::NoMinions)?;
+                let mut approved = self.approve_job(who, *call, JobClient::Single).await?;
+                let warning =
+                    self.jobs.registry.warning_of_others(who, &approved.call.target).await;
+                approved.warning.clone_from(&warning);
+                let job = self.publish(approved.under_key(claim)).await?;
+                let job = job.ok_or(warning.map_or(Cause::NoMinions, Cause::NoMinionsHere))?;
                 // The caller reads its results from the history.
                 job.set_has_waiter(false);
                 Ok(Submitted { jid: job.jid.clone(), job: Some(job) })

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use saltgate_api::minions::Minion;
 use serde_json::Value;
 
-use super::census::Census;
 use super::{Fleet, FleetError, KeyStatus};
 use crate::auth::Principal;
 use crate::model::{Bank, Jid, Map, Matcher, Page, Target};
 use crate::policy::Viewer;
+use crate::registry::Census;
 use crate::salt::{DataFields, ExternalData, KeyState, MasterFiles, MinionData, Presence};
 
 const MATCHED_AT_ONCE: usize = 200;
@@ -39,14 +39,33 @@ impl Fleet {
         let viewer = self.policy.inventory_viewer(who);
         let data = self.data_for_page(&viewer, &filter).await?;
         let mut page = self.page(viewer, data, filter).await?;
-        let ids: Vec<_> = page.items.iter().map(|minion| minion.id.as_str()).collect();
+        self.add_last_returns(&mut page.items).await?;
+        Ok(page)
+    }
+
+    pub(super) async fn add_last_returns(&self, minions: &mut [Minion]) -> Result<(), FleetError> {
+        let ids: Vec<_> = minions.iter().map(|minion| minion.id.as_str()).collect();
         let returns = self.store.last_returned_by(&ids).await?;
-        for minion in &mut page.items {
-            let returned = returns.get(&minion.id).and_then(|jid| Jid::parse(jid));
+        for minion in minions {
+            let jid = match self.masters_apart_from_namesakes(minion) {
+                Some(masters) => self.store.last_returned_through(&minion.id, &masters).await?,
+                None => returns.get(&minion.id).cloned(),
+            };
+            let returned = jid.and_then(|jid| Jid::parse(&jid));
             minion.last_seen =
                 minion.last_seen.max(returned.map(|jid| jid.time().min(Timestamp::now())));
         }
-        Ok(page)
+        Ok(())
+    }
+
+    /// The masters that have this minion, if another master has another host under its id.
+    fn masters_apart_from_namesakes(&self, minion: &Minion) -> Option<Vec<String>> {
+        let hosts = self.registry.fingerprints_of(&minion.id);
+        let own =
+            || hosts.iter().find(|(name, _)| name == self.registry.own_name()).map(|it| &it.1);
+        let fingerprint = minion.fingerprint.as_ref().or_else(own)?;
+        let (same, others): (Vec<_>, Vec<_>) = hosts.iter().partition(|(_, it)| it == fingerprint);
+        (!others.is_empty()).then(|| same.iter().map(|(name, _)| name.to_string()).collect())
     }
 
     pub(super) fn require_data_for(&self, matcher: Option<&Matcher>) -> Result<(), FleetError> {
@@ -63,7 +82,7 @@ impl Fleet {
         external: ExternalData,
         filter: InventoryFilter,
     ) -> Result<Page<Minion>, FleetError> {
-        let census = Arc::clone(&self.census);
+        let census = Arc::clone(&self.registry.census);
         self.master
             .files(move |files| {
                 read(files, &files.minion_data_with(&external), &census, &viewer, &filter)
@@ -95,7 +114,7 @@ impl Fleet {
 }
 
 impl InventoryFilter {
-    fn matcher(&self) -> Option<&Matcher> {
+    pub(super) fn matcher(&self) -> Option<&Matcher> {
         self.target.as_ref().map(Target::matcher)
     }
 }
@@ -161,6 +180,9 @@ fn read(
                 key_state,
                 presence,
                 grains,
+                fingerprint: None,
+                masters: None,
+                connected_to: None,
             });
         }
     }
@@ -195,7 +217,7 @@ pub(crate) fn matching_ids(
     Ok(candidates.covered(matcher)?.into_iter().collect())
 }
 
-fn choose(grains: Value, paths: &[String]) -> Map {
+pub(super) fn choose(grains: Value, paths: &[String]) -> Map {
     match grains {
         Value::Object(all) if paths.iter().any(|path| path == "*") => all,
         _ => paths

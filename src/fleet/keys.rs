@@ -1,6 +1,7 @@
 //! Keys by name. Changes go through the `key` wheel functions, with their rights and events.
 
 pub(crate) use saltgate_api::keys::{ExpectedKey, Key, KeyStatus};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Fleet, FleetError};
@@ -21,27 +22,111 @@ impl From<KeyState> for KeyStatus {
     }
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum KeyChange {
     Accept,
     Reject,
     Delete,
 }
 
-fn check(expected: &ExpectedKey, key: &Key) -> Result<(), FleetError> {
-    let differs = |given: &String| !given.trim().eq_ignore_ascii_case(&key.fingerprint);
-    let difference = if expected.state.is_some_and(|state| state != key.state) {
-        format!("is now {}", python::text(&json!(key.state)))
-    } else if expected.fingerprint.as_ref().is_some_and(differs) {
-        "has another fingerprint".into()
-    } else {
-        return Ok(());
-    };
-    Err(FleetError::Conflict(format!("the key {difference}, and was not changed")))
+impl KeyChange {
+    pub(super) fn goal(self) -> Option<KeyStatus> {
+        match self {
+            Self::Accept => Some(KeyStatus::Accepted),
+            Self::Reject => Some(KeyStatus::Rejected),
+            Self::Delete => None,
+        }
+    }
+}
+
+pub(crate) struct KeyFilter {
+    pub state: Option<KeyStatus>,
+    /// In lower case.
+    pub search: Option<String>,
+    pub after: Option<String>,
+    pub limit: usize,
+}
+
+impl KeyFilter {
+    pub(super) fn has_state(&self, state: KeyStatus) -> bool {
+        self.state.is_none_or(|wanted| wanted == state)
+    }
+
+    pub(super) fn is_after_cursor(&self, id: &str) -> bool {
+        self.after.as_deref().is_none_or(|after| id > after)
+    }
+
+    /// A text as short as `db` is in most fingerprints, so one is searched only from a colon on.
+    pub(super) fn finds(&self, id: &str, fingerprint: &str) -> bool {
+        self.search.as_deref().is_none_or(|text| {
+            id.to_lowercase().contains(text) || (text.contains(':') && fingerprint.contains(text))
+        })
+    }
+}
+
+pub(crate) struct KeyPage {
+    pub page: Page<Key>,
+    /// How many keys a search has found.
+    pub total: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FoundKey {
+    pub key: Key,
+    /// The fingerprint that is the same on every master.
+    pub identity: String,
+}
+
+impl FoundKey {
+    pub(super) fn has_fingerprint(&self, given: &str) -> bool {
+        let known = [&self.key.fingerprint, &self.identity];
+        known.iter().any(|known| known.eq_ignore_ascii_case(given.trim()))
+    }
+
+    fn check(&self, expected: &ExpectedKey) -> Result<(), FleetError> {
+        let difference = if expected.state.is_some_and(|state| state != self.key.state) {
+            format!("is now {}", <&str>::from(self.key.state))
+        } else if expected.fingerprint.as_ref().is_some_and(|given| !self.has_fingerprint(given)) {
+            "has another fingerprint".into()
+        } else {
+            return Ok(());
+        };
+        Err(FleetError::Conflict(format!("the key {difference}, and was not changed")))
+    }
 }
 
 fn read(files: &MasterFiles, state: KeyState, id: &str) -> Result<Option<Key>, FleetError> {
     let fingerprint = files.keys()?.fingerprint(Some(state), id, &files.settings().hash_type)?;
-    Ok(fingerprint.map(|fingerprint| Key { id: id.into(), state: state.into(), fingerprint }))
+    let key = |fingerprint| Key { id: id.into(), state: state.into(), fingerprint, masters: None };
+    Ok(fingerprint.map(key))
+}
+
+fn list(files: &MasterFiles, filter: &KeyFilter) -> Result<KeyPage, FleetError> {
+    let mut names = Vec::new();
+    for (state, ids) in files.keys()?.list()? {
+        names.extend(
+            ids.into_iter().filter(|_| filter.has_state(state.into())).map(|id| (id, state)),
+        );
+    }
+    names.sort_by(|one, other| one.0.cmp(&other.0));
+    if let Some(text) = &filter.search {
+        let mut found = Vec::new();
+        for (id, state) in names {
+            let key = if text.contains(':') { read(files, state, &id)? } else { None };
+            if filter.finds(&id, key.as_ref().map_or("", |key| &key.fingerprint)) {
+                found.push((id, state));
+            }
+        }
+        names = found;
+    }
+    let total = filter.search.as_ref().map(|_| names.len() as u64);
+    names.retain(|(id, _)| filter.is_after_cursor(id));
+    let Page { items: names, next } = Page::cut_between_keys(names, filter.limit, |(id, _)| id);
+    let mut items = Vec::new();
+    for (id, state) in names {
+        items.extend(read(files, state, &id)?);
+    }
+    Ok(KeyPage { page: Page { items, next }, total })
 }
 
 /// A `match` argument for this id alone. The wheel functions read a string as comma-separated
@@ -56,43 +141,13 @@ fn exactly(id: &str) -> Value {
 impl Fleet {
     /// Ordered by id. The keys of one id stay on one page, so a page may be one longer than
     /// `limit`.
-    pub async fn keys(
-        &self,
-        who: &Principal,
-        only: Option<KeyStatus>,
-        after: Option<String>,
-        limit: usize,
-    ) -> Result<Page<Key>, FleetError> {
+    pub async fn keys(&self, who: &Principal, filter: KeyFilter) -> Result<KeyPage, FleetError> {
         self.policy.require_key_listing(who)?;
-        self.master
-            .files(move |files| {
-                let states = files
-                    .keys()?
-                    .list()?
-                    .into_iter()
-                    .filter(|(state, _)| only.is_none_or(|only| only == (*state).into()));
-                let mut names: Vec<_> = states
-                    .flat_map(|(state, ids)| ids.into_iter().map(move |id| (id, state)))
-                    .collect();
-                names.retain(|(id, _)| after.as_ref().is_none_or(|after| id > after));
-                names.sort_by(|a, b| a.0.cmp(&b.0));
-                let mut page = Page { items: Vec::<Key>::new(), next: None };
-                for (id, state) in names {
-                    if let Some(last) =
-                        page.items.last().filter(|last| page.items.len() >= limit && last.id != id)
-                    {
-                        page.next = Some(last.id.clone());
-                        break;
-                    }
-                    page.items.extend(read(files, state, &id)?);
-                }
-                Ok(page)
-            })
-            .await?
+        self.master.files(move |files| list(files, &filter)).await?
     }
 
     /// The keys under this id. A denied one comes after the id's own.
-    async fn keys_of(&self, id: &str) -> Result<Vec<Key>, FleetError> {
+    pub(super) async fn keys_of(&self, id: &str) -> Result<Vec<FoundKey>, FleetError> {
         let id = id.to_owned();
         self.master
             .files(move |files| {
@@ -100,7 +155,8 @@ impl Fleet {
                 let mut found = Vec::new();
                 for state in KeyState::ALL {
                     if !id.starts_with('.') && keys.has(state, &id) {
-                        found.extend(read(files, state, &id)?);
+                        let both = read(files, state, &id)?.zip(keys.identity(state, &id)?);
+                        found.extend(both.map(|(key, identity)| FoundKey { key, identity }));
                     }
                 }
                 Ok(found)
@@ -108,14 +164,14 @@ impl Fleet {
             .await?
     }
 
-    /// Returns the key as it is afterwards; `None` once it is deleted.
-    pub async fn change_key(
+    /// On this gateway's master. Gives the key as it is afterwards, or as it was before it was deleted.
+    pub(super) async fn change_key(
         &self,
         who: &Principal,
         id: &str,
         change: KeyChange,
         expected: ExpectedKey,
-    ) -> Result<Option<Key>, FleetError> {
+    ) -> Result<FoundKey, FleetError> {
         let keys = self.keys_of(id).await;
         // `key.delete` takes every key under the id, so one of several is named by its folder. A
         // refusal names the function, so that choice must not tell others how many there are.
@@ -127,26 +183,18 @@ impl Fleet {
                 && expected.state == Some((*state).into())
         });
         let found = keys.map(|keys| {
-            let named = keys.iter().position(|key| Some(key.state) == only_in.map(Into::into));
+            let named = keys.iter().position(|it| Some(it.key.state) == only_in.map(Into::into));
             keys.into_iter().nth(named.unwrap_or(0))
         });
         // Widen the call only to the state of the key that was read: another key with this id has a
         // different fingerprint.
         let only_if =
-            |state, flag| matches!(&found, Ok(Some(key)) if key.state == state).then_some(flag);
-        let (function, include, goal) = match change {
-            KeyChange::Accept => (
-                "key.accept",
-                only_if(KeyStatus::Rejected, "include_rejected"),
-                Some(KeyStatus::Accepted),
-            ),
-            KeyChange::Reject => (
-                "key.reject",
-                only_if(KeyStatus::Accepted, "include_accepted"),
-                Some(KeyStatus::Rejected),
-            ),
-            KeyChange::Delete if only_in.is_some() => ("key.delete_dict", None, None),
-            KeyChange::Delete => ("key.delete", None, None),
+            |state, flag| matches!(&found, Ok(Some(it)) if it.key.state == state).then_some(flag);
+        let (function, include) = match change {
+            KeyChange::Accept => ("key.accept", only_if(KeyStatus::Rejected, "include_rejected")),
+            KeyChange::Reject => ("key.reject", only_if(KeyStatus::Accepted, "include_accepted")),
+            KeyChange::Delete if only_in.is_some() => ("key.delete_dict", None),
+            KeyChange::Delete => ("key.delete", None),
         };
         let matched = only_in.map_or_else(|| exactly(id), |state| json!({state.folder(): [id]}));
         let keywords: Map = [("match".into(), matched)]
@@ -158,10 +206,10 @@ impl Fleet {
             .dispatch
             .approve_call(who, FunctionCall::new(Family::Wheel, function, keywords), Mode::Sync)
             .await?;
-        let key = found?.ok_or(FleetError::UnknownKey)?;
-        check(&expected, &key)?;
-        if Some(key.state) == goal {
-            return Ok(Some(key));
+        let (before, goal) = (found?.ok_or(FleetError::UnknownKey)?, change.goal());
+        before.check(&expected)?;
+        if Some(before.key.state) == goal {
+            return Ok(before);
         }
         let record = self.dispatch.start_call(prepared).await?.record.await?;
         let after = self.keys_of(id).await?.into_iter().next();
@@ -171,11 +219,11 @@ impl Fleet {
             ));
         }
         // A minion whose key is deleted may offer it again at once.
-        if goal.is_some() && after.as_ref().map(|key| key.state) != goal {
+        if goal.is_some() && after.as_ref().map(|it| it.key.state) != goal {
             return Err(FleetError::Conflict(
                 "the key was not moved: it is a denied one, or its file holds no RSA key".into(),
             ));
         }
-        Ok(after.filter(|_| goal.is_some()))
+        Ok(after.filter(|_| goal.is_some()).unwrap_or(before))
     }
 }

@@ -1,21 +1,25 @@
 //! The fleet as the master's files show it, and changes to its keys.
 
 mod catalog;
-mod census;
+mod counts;
 mod inventory;
 mod key_preview;
+mod key_requests;
 mod keys;
 mod permissions;
 mod preview;
+mod several_masters;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::Arc;
 
 pub(crate) use catalog::{Catalog, FunctionDoc, FunctionSummary};
-pub(crate) use census::{Census, CountFilter, MinionCounts};
+pub(crate) use counts::{CountFilter, MinionCounts};
 pub(crate) use inventory::{InventoryFilter, matching_ids};
 pub(crate) use key_preview::RuleGrant;
-pub(crate) use keys::{ExpectedKey, Key, KeyChange, KeyStatus};
+pub(crate) use keys::{ExpectedKey, Key, KeyChange, KeyFilter, KeyPage, KeyStatus};
 pub(crate) use permissions::Permissions;
 pub(crate) use preview::Preview;
 
@@ -24,7 +28,8 @@ use crate::functions::FunctionError;
 use crate::jobs::{JobError, Jobs};
 use crate::model::Target;
 use crate::policy::{Policy, Refusal};
-use crate::relay::{ErrorKind, RemoteError};
+use crate::registry::{Registry, RegistryError};
+use crate::relay::{ErrorKind, Relay, RemoteError};
 use crate::salt::{CacheError, DataFields, ExternalData, Master, Moved, Source};
 use crate::store::{Store, StoreError};
 
@@ -46,6 +51,10 @@ pub(crate) enum FleetError {
     Conflict(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
     #[error(transparent)]
     Dispatch(#[from] DispatchError),
     #[error(transparent)]
@@ -73,6 +82,8 @@ impl From<FleetError> for RemoteError {
             FleetError::Cache(_) => Self::unavailable(error),
             FleetError::UnknownKey => Self::new(ErrorKind::NotFound, error),
             FleetError::Refused(error) => error.into(),
+            FleetError::Registry(error) => error.into(),
+            FleetError::Remote(error) => error,
             FleetError::Dispatch(error) => error.into(),
             FleetError::Function(error) => DispatchError::from(error).into(),
             FleetError::Job(error) => error.into(),
@@ -89,7 +100,8 @@ pub(crate) struct Fleet {
     pub jobs: Arc<Jobs>,
     pub dispatch: Arc<Dispatch>,
     pub catalog: Arc<Catalog>,
-    pub census: Arc<Census>,
+    pub registry: Arc<Registry>,
+    pub relay: Arc<Relay>,
 }
 
 impl Fleet {

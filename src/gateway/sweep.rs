@@ -88,7 +88,7 @@ impl Gateway {
             if let Err(error) = self.events.follow_deletions().await {
                 tracing::error!(%error, "the deleted data of jobs could not be removed from the journal");
             }
-            let census = Arc::clone(&self.fleet.census);
+            let census = Arc::clone(&self.registry.census);
             let sweeping = self.master.files(move |files| {
                 census.sweep(files);
                 files.sweep_verdicts();

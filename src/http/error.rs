@@ -19,6 +19,7 @@ use crate::jobs::JobError;
 use crate::metrics::METRICS;
 use crate::model::{Jid, Returned, TargetError};
 use crate::policy::Refusal;
+use crate::registry::RegistryError;
 use crate::relay::{ErrorKind, RemoteError};
 use crate::rollouts::RolloutError;
 use crate::salt::{CommandError, OverBudget, RequestError};
@@ -291,6 +292,7 @@ impl From<DispatchError> for ApiError {
         match cause {
             Cause::InvalidArguments(_) => Self::invalid_field(cause),
             Cause::NoMinions => Self::no_minions(),
+            Cause::NoMinionsHere(_) => Self { message: cause.to_string(), ..Self::no_minions() },
             Cause::CannotCancel(_) => Self::conflict(cause),
             Cause::KeyMismatch => {
                 Self::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_mismatch", cause)
@@ -328,6 +330,17 @@ impl From<RemoteError> for ApiError {
     }
 }
 
+impl From<RegistryError> for ApiError {
+    fn from(error: RegistryError) -> Self {
+        match error {
+            RegistryError::Refused(error) => error.into(),
+            RegistryError::Files(error) => error.into(),
+            RegistryError::Store(error) => error.into(),
+            other => RemoteError::from(other).into(),
+        }
+    }
+}
+
 impl From<FleetError> for ApiError {
     fn from(error: FleetError) -> Self {
         match error {
@@ -338,6 +351,8 @@ impl From<FleetError> for ApiError {
             FleetError::UnknownKey => Self::not_found(error),
             FleetError::Conflict(_) => Self::conflict(error),
             FleetError::Refused(error) => error.into(),
+            FleetError::Registry(error) => error.into(),
+            FleetError::Remote(error) => error.into(),
             FleetError::Dispatch(error) => error.into(),
             FleetError::Function(error) => error.into(),
             FleetError::Job(error) => error.into(),

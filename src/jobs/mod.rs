@@ -71,6 +71,7 @@ pub(crate) use tracker::publish::JobError;
 use crate::audit::Audit;
 use crate::background::Tasks;
 use crate::events::Events;
+use crate::registry::Registry;
 use crate::salt::Master;
 use crate::share::{Holder, NoRoom, Part, Shares};
 use crate::store::Store;
@@ -81,6 +82,7 @@ pub(crate) struct Jobs {
     master: Arc<Master>,
     events: Arc<Events>,
     pub owners: Arc<Owners>,
+    pub registry: Arc<Registry>,
     store: Store,
     audit: Arc<Audit>,
     /// Work that a shutdown waits for.
@@ -147,6 +149,7 @@ impl Jobs {
         master: Arc<Master>,
         events: Arc<Events>,
         owners: Arc<Owners>,
+        registry: Arc<Registry>,
         store: Store,
         audit: Arc<Audit>,
         tasks: Tasks,
@@ -155,6 +158,7 @@ impl Jobs {
             master,
             events,
             owners,
+            registry,
             store,
             audit,
             tasks,

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
 
 use super::TargetError;
 use crate::python::{Glob, PyRegex};
@@ -18,13 +19,13 @@ const DATA_REGEX_COST: usize = PyRegex::BUDGET / 256;
 const PLAIN_SIZE: usize = 1024;
 const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Bank {
     Grains,
     Pillar,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Style {
     Glob,
     Regex,
@@ -32,7 +33,7 @@ pub(crate) enum Style {
 }
 
 /// A test of `path:pattern` against a minion's grains or pillar.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct DataTest {
     pub bank: Bank,
     pub style: Style,

@@ -6,15 +6,20 @@ use super::{Counts, Outcome};
 pub(crate) const FORGED_RETURN: &str = "A return on the event bus did not match Salt's job cache, and may have been forged by a minion. The job cache's version is shown; the gateway's log names the minion.";
 /// The end of a warning that begins with the syndic's name.
 pub(crate) const SYNDIC_WENT_SILENT: &str = "took this job, but has since answered no probe.";
+/// The end of the warning that a job without `masters` misses other masters' minions.
+pub(crate) const OTHER_MASTERS: &str = "Set `masters` to send it to other masters too.";
 
 /// Whether a finished job went well: a minion succeeded, all others did or were not targeted, and
 /// none can be missing from `counts`.
 ///
-/// Any stored warning says that minions may be missing, except the two whose minions have outcomes.
+/// Any stored warning says that minions may be missing, except the two whose minions have outcomes,
+/// and the one about masters that were not asked.
 pub(crate) fn is_job_ok(counts: &Counts, warnings: &[String]) -> bool {
     counts.contains_key(&Outcome::Succeeded)
         && counts.keys().all(|it| matches!(it, Outcome::Succeeded | Outcome::NotTargeted))
-        && warnings.iter().all(|it| it == FORGED_RETURN || it.ends_with(SYNDIC_WENT_SILENT))
+        && warnings.iter().all(|it| {
+            it == FORGED_RETURN || it.ends_with(SYNDIC_WENT_SILENT) || it.ends_with(OTHER_MASTERS)
+        })
 }
 
 #[cfg(test)]

@@ -15,6 +15,23 @@ impl<T> Page<T> {
         let next = rows.next().and(items.last()).map(|last| key(last).into());
         Self { items, next }
     }
+
+    /// Like [`Self::cut`], but rows with the same key stay on one page, which is then longer.
+    pub fn cut_between_keys(
+        rows: impl IntoIterator<Item = T>,
+        limit: usize,
+        key: fn(&T) -> &str,
+    ) -> Self {
+        let mut items = Vec::<T>::new();
+        for row in rows {
+            let last = items.last().filter(|_| items.len() >= limit).map(key);
+            if let Some(last) = last.filter(|last| *last != key(&row)) {
+                return Self { next: Some(last.into()), items };
+            }
+            items.push(row);
+        }
+        Self { items, next: None }
+    }
 }
 
 #[cfg(test)]

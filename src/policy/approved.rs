@@ -28,6 +28,8 @@ pub(crate) struct Approved<T> {
     outlined_for: Option<Arc<Viewer>>,
     /// Set for a job that such a listing publishes, whose returns hold what the outline hides.
     is_hidden_from_caller: bool,
+    /// For the job to have from its start.
+    pub warning: Option<String>,
 }
 
 /// Replaces the caller's eauth in a job's owner when the caller must not own the job.
@@ -54,6 +56,7 @@ impl<T> Approved<T> {
             claim: None,
             outlined_for: None,
             is_hidden_from_caller: false,
+            warning: None,
         }
     }
 
@@ -65,6 +68,7 @@ impl<T> Approved<T> {
             claim: None,
             outlined_for: None,
             is_hidden_from_caller: self.is_hidden_from_caller || self.outlined_for.is_some(),
+            warning: None,
         }
     }
 

@@ -37,6 +37,7 @@ pub(crate) use rules::{flaws, granted_tasks, loose_argument_rules};
 use serde_json::{Value, json};
 pub(crate) use topic::{JobCall, Topic};
 use turns::Turns;
+pub(crate) use viewer::other_master::{MasterRules, MasterViewers};
 pub(crate) use viewer::{JobAccess, Viewer, Visibility, shows_only_outlines};
 
 use crate::audit::{Action, Audit, Entry};
@@ -229,18 +230,33 @@ impl Policy {
 
     fn crossed_rules(&self, who: &Principal, drops_key_conditions: bool) -> Option<Arc<Rules>> {
         let Rights::Rules { rules, .. } = &who.rights else { return None };
+        Some(self.cross(rules, who, drops_key_conditions, None))
+    }
+
+    /// `rules` within the limits of the user's API key. `other` is set for another master's rules.
+    fn cross(
+        &self,
+        rules: &Vec<Value>,
+        who: &Principal,
+        drops_key_conditions: bool,
+        other: Option<&MasterRules>,
+    ) -> Arc<Rules> {
         let limits = who.key.as_ref().map_or(&[][..], |key| &key.limits);
-        let name = json!([rules, limits, drops_key_conditions]).to_string();
+        let other_groups = other.map(|master| &master.nodegroups);
+        let name = json!([rules, limits, drops_key_conditions, other_groups]).to_string();
         let mut compiled = self.compiled();
         let Compiled { config, lists, .. } = &mut *compiled;
-        let compile = |list: &Vec<Value>| Rules::compile(list, &config.master.nodegroups);
+        let compile = |list: &Vec<Value>| match other_groups {
+            Some(groups) => Rules::compile(list, &Nodegroups(groups.clone().into_iter().collect())),
+            None => Rules::compile(list, &config.master.nodegroups),
+        };
         let compile_limit = |list| match drops_key_conditions {
             true => compile(list).limiting_steps(KEY_STEPS).without_conditional_functions(),
             false => compile(list).limiting_steps(KEY_STEPS),
         };
         let crossed =
             || limits.iter().map(compile_limit).fold(compile(rules), Rules::within).into();
-        Some(Arc::clone(lists.entry(name).or_insert_with(crossed)))
+        Arc::clone(lists.entry(name).or_insert_with(crossed))
     }
 
     /// `.*` on every minion, `@runner` and `@wheel`, all without conditions.

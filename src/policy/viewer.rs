@@ -1,5 +1,7 @@
 //! What one user may see of jobs, events and minions.
 
+pub(super) mod other_master;
+
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;

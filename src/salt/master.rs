@@ -54,6 +54,7 @@ pub(crate) struct Master {
     pub(super) verdicts: Arc<VerdictCache>,
     id: OnceLock<String>,
     cluster_id: Option<String>,
+    name: OnceLock<MasterName>,
 }
 
 impl Found {
@@ -90,6 +91,7 @@ impl Master {
             verdicts: Arc::default(),
             id: OnceLock::new(),
             cluster_id: config.master.cluster.as_ref().map(|cluster| cluster.id.clone()),
+            name: OnceLock::new(),
             config: LiveConfig::new(config),
         }
     }
@@ -129,10 +131,15 @@ impl Master {
         self.found.load().install.clone()
     }
 
-    /// The id, looked up off the async threads. After this, [`Master::id`] never blocks.
+    /// The master's name among several, which is fixed by the first call. After this,
+    /// [`Master::id`] never blocks.
     pub async fn name(self: &Arc<Self>) -> MasterName {
-        let lookup = self.files(|files| MasterName::new(files.id()));
-        lookup.await.unwrap_or_else(|_| MasterName::new(self.id()))
+        if let Some(name) = self.name.get() {
+            return name.clone();
+        }
+        let lookup = self.files(|files| MasterName::new(&files.default_name())).await;
+        let default = lookup.unwrap_or_else(|_| MasterName::new(self.id()));
+        self.name.get_or_init(|| self.config().own.master_name.clone().unwrap_or(default)).clone()
     }
 
     /// The id that the history has runner and wheel calls under. A cluster is one master, so there

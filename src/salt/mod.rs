@@ -21,11 +21,13 @@ pub(crate) use files::budget::OverBudget;
 pub(crate) use files::call_locks::{CallLock, CallNotes};
 pub(crate) use files::call_processes::{CallProcesses, Liveness, REACTOR_USER, WatchedCall};
 pub(crate) use files::confined::Confined;
+pub(crate) use files::data_watch::Stamp;
 pub(crate) use files::drop_ins::DropIn;
 pub(crate) use files::external_cache::{
     CacheError, CacheQuery, CacheReader, CachedMinions, DataFields, ExternalData,
 };
 pub(crate) use files::fileserver::FileLists;
+pub(crate) use files::identity::MasterIdentity;
 pub(crate) use files::job_cache::{ListedJob, summarize};
 pub(crate) use files::job_reader::{ExternalJobCache, JobCacheError};
 pub(crate) use files::keygen::generate_key_pair;
@@ -38,6 +40,7 @@ pub(crate) use files::roots::{RootKind, TEXT_SAMPLE, walk};
 pub(crate) use files::step_notes::{NotedChild, NotedStep, StepNote};
 pub(crate) use files::stored_returns::StoredReturns;
 pub(crate) use files::syndics::Announcement;
+pub(crate) use files::tested_words::WordVerdicts;
 pub(crate) use install::exceptions::exception_name;
 pub(crate) use install::module_docs::{Definition, Definitions};
 pub(crate) use install::release::Release;

@@ -4,7 +4,7 @@
 //! that folder, so the file holds only the key of the peer that started last. Beside a peer, the
 //! gateway therefore saves each key that may be that peer's, and tries those too.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
@@ -42,9 +42,13 @@ fn save(state_dir: &Path, key: &str, was_accepted: bool) -> io::Result<()> {
 }
 
 impl Master {
+    pub(super) fn root_key_file(&self) -> PathBuf {
+        self.settings().cachedir.join(format!(".{}_key", self.settings().user))
+    }
+
     /// The key that is in the master's file now.
     pub async fn root_key(&self) -> Result<String, RequestError> {
-        let path = self.settings().cachedir.join(format!(".{}_key", self.settings().user));
+        let path = self.root_key_file();
         let file = path.clone();
         background::blocking(move || fs::read_to_string(file)).await.map_err(|error| {
             RequestError::NotSent(format!(

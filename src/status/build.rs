@@ -99,7 +99,13 @@ impl Status {
             for (reports, minion, saved_at) in
                 read.iter().filter(|(reports, ..)| !reports.is_empty())
             {
-                runs.push(MinionRuns { minion, reports, replaces: false, arrived_at: *saved_at });
+                runs.push(MinionRuns {
+                    minion,
+                    reports,
+                    replaces: false,
+                    arrived_at: *saved_at,
+                    return_digest: None,
+                });
             }
             match runs.is_empty() || self.store.add_old_runs(&job, runs).await? {
                 true => left = &left[finished..],

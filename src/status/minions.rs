@@ -6,23 +6,26 @@ use std::io;
 use saltgate_api::status::MinionState;
 use strum::VariantArray;
 
-use super::roster::{Listed, Members, Roster};
-use super::run_access::{RunAccess, RunAccessCache};
+use super::members::rows_of;
+use super::roster::{Listed, Roster, Scope};
+use super::run_access::{RunAccess, RunJudges};
 use super::states::state_key;
 use super::{MinionStatusItem, Status, StatusCounts, timestamp};
 use crate::auth::Principal;
 use crate::fleet::FleetError;
 use crate::metrics::METRICS;
-use crate::model::status::{MinionStatus, SECOND, StateStatus};
-use crate::model::{Page, Target};
+use crate::model::Page;
+use crate::model::status::{MinionStatus, SECOND, StateStatus, minion_of, split_host_key};
 use crate::store::{FindingRow, StatusRow};
 
 /// Of each minion in a list, so many failing and so many drifting states are shown.
 const STATES_IN_LIST: u32 = 10;
 
-fn unknown_status(minion: String) -> MinionStatusItem {
+fn unknown_status(key: &str, roster: &Roster) -> MinionStatusItem {
     MinionStatusItem {
-        minion,
+        minion: minion_of(key).into(),
+        masters: roster.masters_of(key),
+        warnings: None,
         status: MinionStatus::Unknown,
         since: None,
         jid: None,
@@ -37,11 +40,7 @@ fn unknown_status(minion: String) -> MinionStatusItem {
 }
 
 /// It is judged again, since another run may have come since the roster was made.
-fn show(
-    item: &mut MinionStatusItem,
-    row: StatusRow,
-    accesses: &mut RunAccessCache,
-) -> io::Result<()> {
+fn show(item: &mut MinionStatusItem, row: StatusRow, accesses: &mut RunJudges) -> io::Result<()> {
     let Some(call_json) = &row.call_json else { return Ok(()) };
     item.hidden = accesses.of(call_json, &row.minion)? == RunAccess::Hidden;
     if !item.hidden {
@@ -92,23 +91,23 @@ impl Status {
     pub async fn minions(
         &self,
         who: &Principal,
-        target: Option<Target>,
+        scope: impl Into<Scope>,
         statuses: &[MinionStatus],
         after: Option<String>,
         limit: usize,
     ) -> Result<Page<MinionStatusItem>, FleetError> {
-        let roster = self.roster(who, target).await?;
+        let roster = self.roster(who, scope.into()).await?;
         let is_wanted = |(id, listed): &(&String, &Listed)| {
             (statuses.is_empty() || statuses.contains(&listed.status))
-                && after.as_ref().is_none_or(|after| *id > after)
+                && after.as_ref().is_none_or(|after| split_host_key(id) > split_host_key(after))
         };
         let mut ids: Vec<_> =
             roster.minions.iter().filter(is_wanted).map(|(id, _)| id.as_str()).collect();
         if ids.len() > limit {
-            ids.select_nth_unstable(limit);
+            ids.select_nth_unstable_by_key(limit, |key| split_host_key(key));
             ids.truncate(limit + 1);
         }
-        ids.sort_unstable();
+        ids.sort_unstable_by_key(|key| split_host_key(key));
         let page = Page::cut(ids, limit, |id| id);
         Ok(Page {
             items: self.describe(&roster, &page.items, STATES_IN_LIST).await?,
@@ -120,13 +119,25 @@ impl Status {
     pub async fn minion(
         &self,
         who: &Principal,
+        scope: impl Into<Scope>,
         id: &str,
     ) -> Result<Option<MinionStatusItem>, FleetError> {
-        let roster = self.roster(who, None).await?;
-        match roster.minions.contains_key(id) {
-            true => Ok(self.describe(&roster, &[id], u32::MAX).await?.pop()),
-            false => Ok(None),
+        let roster = self.roster(who, scope.into()).await?;
+        let keys = roster.minions.keys().map(String::as_str).filter(|key| minion_of(key) == id);
+        let keys: Vec<_> = keys.collect();
+        if keys.len() > 1 {
+            let hosts =
+                keys.iter().map(|key| roster.masters_of(key).unwrap_or_default().join(" and "));
+            let mut hosts: Vec<_> = hosts.collect();
+            hosts.sort_unstable();
+            return Err(FleetError::Conflict(format!(
+                "different hosts have this id, one on {}; name one master in `masters`",
+                hosts.join(", another on ")
+            )));
+        } else if keys.is_empty() {
+            return Ok(None);
         }
+        Ok(self.describe(&roster, &keys, u32::MAX).await?.pop())
     }
 
     async fn describe(
@@ -138,7 +149,7 @@ impl Status {
         let rows = self.store.statuses_of(ids).await?;
         let counts = self.store.count_faults(ids).await?;
         let faults = self.store.faults_of(ids, most_states).await?;
-        let unknown = |id: &&str| ((*id).to_owned(), unknown_status((*id).into()));
+        let unknown = |id: &&str| ((*id).to_owned(), unknown_status(id, roster));
         let mut items: HashMap<_, _> = ids.iter().map(unknown).collect();
         let judging = self.judge(roster, move |accesses| {
             for row in rows {
@@ -168,11 +179,11 @@ impl Status {
     pub async fn counts(
         &self,
         who: &Principal,
-        target: Option<Target>,
+        scope: impl Into<Scope>,
     ) -> Result<StatusCounts, FleetError> {
         let building = self.store.is_status_building().await?;
         let mut counts = StatusCounts { building, ..StatusCounts::default() };
-        for listed in self.roster(who, target).await?.minions.values() {
+        for listed in self.roster(who, scope.into()).await?.minions.values() {
             counts.total += 1;
             counts.hidden += u64::from(listed.is_hidden);
             *count_mut(&mut counts, listed.status) += 1;
@@ -184,15 +195,15 @@ impl Status {
     pub async fn measure(&self, is_store_up: bool) {
         let counting = async {
             let groups = self.store.status_groups().await.ok()?;
-            let counting = self.master.files(move |files| {
+            let counting = self.with_members(groups, |members, groups, _| {
                 let mut counts = StatusCounts::default();
-                for group in Members::read(files).ok()?.all(files, &groups).into_values() {
-                    *count_mut(&mut counts, group.map_or(MinionStatus::Unknown, |it| it.status)) +=
-                        1;
+                for place in members.all(groups, &rows_of(groups)).into_values() {
+                    let status = place.map_or(MinionStatus::Unknown, |it| groups[it].status);
+                    *count_mut(&mut counts, status) += 1;
                 }
-                Some(counts)
+                counts
             });
-            counting.await.ok().flatten()
+            counting.await.ok()
         };
         let counts = if is_store_up { counting.await } else { None };
         let Some(mut counts) = counts else { return METRICS.minions.clear() };

@@ -5,9 +5,12 @@
 
 mod build;
 mod changes;
+mod members;
 mod minions;
 mod roster;
 mod run_access;
+#[cfg(test)]
+mod several_masters_tests;
 mod stale;
 mod states;
 #[cfg(test)]
@@ -17,12 +20,14 @@ mod upkeep;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+pub(crate) use roster::Scope;
 use saltgate_api::changes::Change;
 use saltgate_api::status::{FleetState, FleetStateDetail, MinionStatusItem, StatusCounts};
 
 use crate::model::Jid;
 use crate::model::status::{Micros, RunCall};
 use crate::policy::{Policy, Viewer};
+use crate::registry::Registry;
 use crate::salt::Master;
 use crate::store::{Store, StoreError};
 
@@ -30,6 +35,7 @@ pub(crate) struct Status {
     master: Arc<Master>,
     store: Store,
     policy: Arc<Policy>,
+    registry: Arc<Registry>,
 }
 
 fn timestamp(time: Micros) -> Timestamp {
@@ -37,8 +43,13 @@ fn timestamp(time: Micros) -> Timestamp {
 }
 
 impl Status {
-    pub fn new(master: Arc<Master>, store: Store, policy: Arc<Policy>) -> Self {
-        Self { master, store, policy }
+    pub fn new(
+        master: Arc<Master>,
+        store: Store,
+        policy: Arc<Policy>,
+        registry: Arc<Registry>,
+    ) -> Self {
+        Self { master, store, policy, registry }
     }
 
     /// The call of a job that the status quotes, if the user may see all of that job. The history

@@ -1,14 +1,16 @@
 //! Finds the minions that have stopped running highstates. Only time in which a gateway heard the
 //! master's bus counts, so its own downtime makes nobody stale.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use super::Status;
-use super::roster::Members;
 use crate::fleet::FleetError;
+use crate::model::MasterName;
 use crate::model::status::{Micros, SECOND};
+use crate::salt::Presence;
 use crate::store::now_in_micros;
 
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -95,15 +97,53 @@ impl Status {
         if stale.is_empty() {
             return Ok(());
         }
-        // Another master's minions are for its own gateways to judge.
-        let members = self.master.files(Members::read).await??;
-        let groups = self.store.status_groups().await?;
-        let mut ours = HashSet::new();
-        for group in &groups {
-            ours.extend(group.minions().filter(|id| members.has(id, group)));
+        let keys = stale.iter().map(|(overdue, _)| overdue.minion.clone()).collect();
+        let ours = self.with_masters_to_hear(keys).await?;
+        let mut watches_of = HashMap::new();
+        let mut confirmed = Vec::new();
+        for (minion, since) in stale {
+            // Another master's minions are for its own gateways to judge.
+            let Some(others) = ours.get(&minion.minion) else { continue };
+            let mut since = Some(since);
+            for other in others {
+                let watches = match watches_of.entry(other) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(place) => {
+                        place.insert(self.store.watches_of(other.as_str()).await?)
+                    }
+                };
+                let there = after_watching(watches, minion.heard_at, minion.allowance);
+                since = since.zip(there).map(|(here, there)| here.max(there).min(now));
+            }
+            confirmed.extend(since.map(|since| (minion, since)));
         }
-        stale.retain(|(overdue, _)| ours.contains(overdue.minion.as_str()));
-        Ok(self.store.mark_stale(&stale).await?)
+        Ok(self.store.mark_stale(&confirmed).await?)
+    }
+
+    /// Those of these status keys that are this master's. Each has the other masters whose buses
+    /// must have been heard too, since it is not connected here and may have reported there.
+    async fn with_masters_to_hear(
+        &self,
+        mut keys: HashSet<String>,
+    ) -> Result<HashMap<String, Vec<MasterName>>, FleetError> {
+        let own_name = self.registry.own_name().clone();
+        self.with_members(self.store.status_groups().await?, move |members, groups, hosts| {
+            let mut ours = HashMap::new();
+            for group in groups {
+                for key in
+                    group.minions().filter(|key| keys.remove(*key) && members.has(key, group))
+                {
+                    let holders = hosts.into_iter().flat_map(|hosts| hosts.masters_of(key));
+                    let (here, others): (Vec<_>, Vec<_>) =
+                        holders.partition(|it| *it.0 == own_name);
+                    let is_here = here.iter().any(|(_, key)| key.presence == Presence::Connected);
+                    let others = others.into_iter().filter(|_| !is_here).map(|it| it.0.clone());
+                    ours.insert(key.to_owned(), others.collect());
+                }
+            }
+            ours
+        })
+        .await
     }
 }
 

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use saltgate_api::status::{FirstMinion, StateLabel, StateMessage};
 
-use super::roster::{Listed, Roster};
-use super::run_access::{RunAccess, RunAccessCache};
+use super::roster::{Listed, Roster, Scope};
+use super::run_access::{RunAccess, RunJudges};
 use super::{FleetState, FleetStateDetail, Status, timestamp};
 use crate::auth::Principal;
 use crate::fleet::FleetError;
-use crate::model::status::{Micros, StateKey, StateStatus};
-use crate::model::{Page, Target};
+use crate::model::Page;
+use crate::model::status::{Micros, StateKey, StateStatus, minion_of, split_host_key};
 use crate::store::{FindingGroup, FindingRow};
 
 const MOST_MESSAGES: usize = 100;
@@ -32,20 +32,21 @@ fn parse_key(key: &str) -> Option<(StateStatus, StateKey)> {
 struct AffectedMinions<'a>(Vec<(&'a str, Micros)>);
 
 impl<'a> AffectedMinions<'a> {
-    /// Those of the group that the user sees.
+    /// Those of the group whose states the user sees, by how much they see.
     fn of(
         group: &'a FindingGroup,
         listed: &HashMap<String, Listed>,
-        accesses: &mut RunAccessCache,
-    ) -> io::Result<(RunAccess, Self)> {
-        let mut minions: Vec<_> =
-            group.minions().filter(|(id, _)| listed.contains_key(*id)).collect();
-        let (access, seen) =
-            accesses.on(&group.call_json, minions.iter().map(|(id, _)| *id).collect())?;
-        // `seen` keeps their order.
-        let mut seen = seen.into_iter().peekable();
-        minions.retain(|(id, _)| access.shows_states() && seen.next_if_eq(id).is_some());
-        Ok((access, Self(minions)))
+        accesses: &mut RunJudges,
+    ) -> io::Result<BTreeMap<RunAccess, Self>> {
+        let minions: Vec<_> = group.minions().filter(|(id, _)| listed.contains_key(*id)).collect();
+        let keys: Vec<_> = minions.iter().map(|(key, _)| *key).collect();
+        let mut seen = BTreeMap::<_, Self>::new();
+        for (minion, access) in minions.into_iter().zip(accesses.each(&group.call_json, &keys)?) {
+            if access.shows_states() {
+                seen.entry(access).or_default().0.push(minion);
+            }
+        }
+        Ok(seen)
     }
 
     /// The minion that has had it longest, and since when.
@@ -55,7 +56,7 @@ impl<'a> AffectedMinions<'a> {
 
     fn ids(&self) -> Vec<&'a str> {
         let mut ids: Vec<_> = self.0.iter().map(|(id, _)| *id).collect();
-        ids.sort_unstable();
+        ids.sort_unstable_by_key(|key| split_host_key(key));
         ids.dedup();
         ids
     }
@@ -108,7 +109,7 @@ impl Status {
     pub async fn states(
         &self,
         who: &Principal,
-        target: Option<Target>,
+        scope: impl Into<Scope>,
         statuses: &[StateStatus],
         after: Option<String>,
         limit: usize,
@@ -117,14 +118,14 @@ impl Status {
         statuses.sort_unstable();
         statuses.dedup();
         let (roster, groups) =
-            tokio::join!(self.roster(who, target), self.store.finding_groups(&statuses));
+            tokio::join!(self.roster(who, scope.into()), self.store.finding_groups(&statuses));
         let (roster, groups) = (Arc::new(roster?), groups?);
         let listed = Arc::clone(&roster);
         let tallying = self.judge(&roster, move |accesses| {
             let mut tallies = HashMap::<_, Tally>::new();
             for group in &groups {
-                let (_, minions) = AffectedMinions::of(group, &listed.minions, accesses)?;
-                if !minions.0.is_empty() {
+                for minions in AffectedMinions::of(group, &listed.minions, accesses)?.into_values()
+                {
                     tallies.entry((group.status, group.state)).or_default().add(group, &minions);
                 }
             }
@@ -173,20 +174,19 @@ impl Status {
     pub async fn state(
         &self,
         who: &Principal,
-        target: Option<Target>,
+        scope: impl Into<Scope>,
         key: &str,
     ) -> Result<Option<FleetStateDetail>, FleetError> {
         let Some((status, key)) = parse_key(key) else { return Ok(None) };
         let (roster, groups) =
-            tokio::join!(self.roster(who, target), self.store.finding_groups_of(status, key));
+            tokio::join!(self.roster(who, scope.into()), self.store.finding_groups_of(status, key));
         let (roster, groups) = (Arc::new(roster?), groups?);
         let listed = Arc::clone(&roster);
         let tallying = self.judge(&roster, move |accesses| {
             let mut tally = Tally::default();
             let mut by_comment = HashMap::<_, AffectedMinions>::new();
             for group in &groups {
-                let (access, minions) = AffectedMinions::of(group, &listed.minions, accesses)?;
-                if !minions.0.is_empty() {
+                for (access, minions) in AffectedMinions::of(group, &listed.minions, accesses)? {
                     tally.add(group, &minions);
                     let comment = access.label(group.text_json.as_deref()).comment;
                     by_comment.entry(comment).or_default().0.extend(minions.0);
@@ -208,7 +208,7 @@ impl Status {
             messages.truncate(MOST_MESSAGES);
             Ok((tally.summary(status, key), owned(&tally.minions), messages))
         });
-        let (Unlabelled { mut state, first, .. }, minions, mut messages) = tallying.await?;
+        let (Unlabelled { mut state, first, .. }, mut minions, mut messages) = tallying.await?;
         let samples = messages.iter().filter_map(|message| message.minions.first());
         let wanted: Vec<_> = samples.chain([&first]).map(|id| (id.as_str(), status, key)).collect();
         let findings = self.seen_findings(&roster, &wanted).await?;
@@ -220,7 +220,17 @@ impl Status {
         let Some((access, row)) = findings.get(&(first, status, key)) else { return Ok(None) };
         state.label = access.label(row.text_json.as_deref());
         let first = self.first_minion(&roster, row.clone()).await?;
-        Ok(Some(FleetStateDetail { state, first, minions, messages }))
+        for key in messages.iter_mut().flat_map(|it| &mut it.minions).chain(&mut minions) {
+            key.truncate(minion_of(key).len());
+        }
+        Ok(Some(FleetStateDetail {
+            state,
+            first,
+            minions,
+            messages,
+            masters: None,
+            warnings: None,
+        }))
     }
 
     async fn first_minion(
@@ -238,7 +248,7 @@ impl Status {
             }
             let last_good_jid = row.last_good_jid.filter(|jid| seen.contains_key(jid));
             Ok(FirstMinion {
-                minion: row.minion,
+                minion: minion_of(&row.minion).into(),
                 jid: Some(row.first_jid).filter(|jid| seen.contains_key(jid)),
                 last_good_at: last_good_jid.as_ref().map(|jid| timestamp(seen[jid])),
                 last_good_jid,

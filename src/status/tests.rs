@@ -34,7 +34,7 @@ impl Site {
 
     async fn changes_named(&self, who: &Principal, name: Option<&str>) -> Value {
         let filter = ChangeFilter { name: name.map(String::from), ..ChangeFilter::default() };
-        json!(self.gateway.status.changes(who, filter, 100).await.unwrap().items)
+        json!(self.gateway.status.changes(who, None, filter, 100).await.unwrap().items)
     }
 
     async fn all_shown_to(&self, who: &Principal) -> String {
@@ -140,8 +140,11 @@ async fn a_limited_user_sees_of_each_run_what_they_would_of_its_job() {
             "{hidden}"
         );
     }
-    assert_eq!(site.gateway.status.minion(&bob, "web2").await.unwrap().unwrap().failed_count, 0);
-    assert!(site.gateway.status.minion(&bob, "db1").await.unwrap().is_none());
+    assert_eq!(
+        site.gateway.status.minion(&bob, None, "web2").await.unwrap().unwrap().failed_count,
+        0
+    );
+    assert!(site.gateway.status.minion(&bob, None, "db1").await.unwrap().is_none());
     for (name, minions) in [("b", json!(["web1"])), ("/etc/b", json!([])), ("unseen2", json!([]))] {
         assert_eq!(
             column(&site.changes_named(&bob, Some(name)).await, "minion"),
@@ -180,12 +183,16 @@ async fn a_limited_users_changes_are_found_among_many_others_in_a_few_queries() 
             .await;
     }
     let (one, reads) =
-        reads_of(site.gateway.status.changes(&bob, ChangeFilter::default(), 2)).await;
+        reads_of(site.gateway.status.changes(&bob, None, ChangeFilter::default(), 2)).await;
     let one = one.unwrap();
     assert!(reads.rows < 1200, "{reads:?}");
     let before = ChangeKey::parse(&one.next.unwrap());
-    let two =
-        site.gateway.status.changes(&bob, ChangeFilter { before, ..ChangeFilter::default() }, 2);
+    let two = site.gateway.status.changes(
+        &bob,
+        None,
+        ChangeFilter { before, ..ChangeFilter::default() },
+        2,
+    );
     let two = two.await.unwrap();
     assert_eq!(
         (column(&json!(one.items), "id"), column(&json!(two.items), "id")),
@@ -205,7 +212,8 @@ async fn only_watched_time_makes_a_minion_stale_and_a_setting_replaces_its_rhyth
         let job = job_row(&seconds_ago(seconds + 86_400), &spec);
         site.store().save_job(&job, true, &[]).await.unwrap();
         let reports = &result_row(&spec, minion, &states("a")).reports;
-        let runs = vec![MinionRuns { minion, reports, replaces: false, arrived_at }];
+        let runs =
+            vec![MinionRuns { minion, reports, replaces: false, arrived_at, return_digest: None }];
         site.store().add_old_runs(&job, runs).await.unwrap();
     }
     let now = now_in_micros();
@@ -215,7 +223,7 @@ async fn only_watched_time_makes_a_minion_stale_and_a_setting_replaces_its_rhyth
     assert_eq!(site.statuses(&ann).await, "db1:clean web1:clean web2:unknown");
     status.mark_stale(ago(2600)..now).await.unwrap();
     assert_eq!(site.statuses(&ann).await, "db1:clean web1:stale web2:unknown");
-    let since = status.minion(&ann, "web1").await.unwrap().unwrap().since.unwrap();
+    let since = status.minion(&ann, None, "web1").await.unwrap().unwrap().since.unwrap();
     assert!((since.as_microsecond() - ago(100)).abs() < 10 * SECOND);
 
     for (seconds, wanted) in [
@@ -300,8 +308,11 @@ async fn the_status_is_built_from_a_history_that_has_none() {
     })
     .await;
     assert_eq!(site.statuses(&ann).await, "db1:failed web1:failed web2:failed");
-    assert_eq!(status.minion(&ann, "web1").await.unwrap().unwrap().since, Some(jids[3].time()));
-    let web2 = status.minion(&ann, "web2").await.unwrap().unwrap();
+    assert_eq!(
+        status.minion(&ann, None, "web1").await.unwrap().unwrap().since,
+        Some(jids[3].time())
+    );
+    let web2 = status.minion(&ann, None, "web2").await.unwrap().unwrap();
     assert_eq!(column(&json!(web2.failed_states), "id"), json!(["b"]));
     assert_eq!(site.changes_named(&ann, None).await.as_array().unwrap().len(), 3);
 }

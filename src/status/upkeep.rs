@@ -7,7 +7,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Status;
-use super::roster::Members;
 use super::stale::CHECK_EVERY;
 use crate::config::Retention;
 use crate::fleet::FleetError;
@@ -50,9 +49,9 @@ impl Status {
     pub(super) async fn tidy(&self, with_sweep: bool) -> Result<(), FleetError> {
         self.store.begin_status().await?;
         self.store.revise_statuses(self.stale_setting(), now_in_micros()).await?;
-        self.remove_departed(&HashSet::new()).await?;
+        self.remove_departed(HashSet::new()).await?;
         if with_sweep {
-            self.remove_departed(&self.sweep().await?).await?;
+            self.remove_departed(self.sweep().await?).await?;
         }
         Ok(())
     }
@@ -77,29 +76,35 @@ impl Status {
             .collect())
     }
 
-    /// A minion leaves with its key. One whose key cannot be seen from here leaves once it is idle.
-    async fn remove_departed(&self, idle: &HashSet<String>) -> Result<(), FleetError> {
+    /// A minion leaves once no master has its key. One whose key cannot be seen from here leaves once it is idle.
+    async fn remove_departed(&self, idle: HashSet<String>) -> Result<(), FleetError> {
         // Before the keys, so that a minion whose key and first run come in between is not taken
         // for gone.
         let groups = self.store.status_groups().await?;
         if groups.is_empty() {
             return Ok(());
         }
-        let members = self.master.files(Members::read).await??;
         let has_syndics = self.master.settings().order_masters;
-        let (mut keyed, mut departed) = (Vec::new(), Vec::new());
-        for group in groups.iter().filter(|group| group.is_ours) {
-            for id in group.minions() {
-                if members.has_key(id) {
-                    keyed.extend((has_syndics && !group.had_key).then_some(id));
-                } else if idle.contains(id)
-                    || !(members.has(id, group) || members.is_empty() || group.may_be_others)
-                {
-                    departed.push(id);
+        let sorting = self.with_members(groups, move |members, groups, hosts| {
+            let (mut keyed, mut departed) = (Vec::new(), Vec::new());
+            for group in groups.iter().filter(|group| group.is_ours) {
+                for id in group.minions() {
+                    if members.has_key(id) {
+                        keyed.extend((has_syndics && !group.had_key).then(|| id.to_owned()));
+                    } else if hosts.is_none_or(|hosts| hosts.masters_of(id).next().is_none())
+                        && (idle.contains(id)
+                            || !(members.has(id, group)
+                                || members.is_empty()
+                                || group.may_be_others))
+                    {
+                        departed.push(id.to_owned());
+                    }
                 }
             }
-        }
-        self.store.note_keys(keyed).await?;
-        Ok(self.store.remove_statuses(departed).await?)
+            (keyed, departed)
+        });
+        let (keyed, departed) = sorting.await?;
+        self.store.note_keys(keyed.iter().map(String::as_str).collect()).await?;
+        Ok(self.store.remove_statuses(departed.iter().map(String::as_str).collect()).await?)
     }
 }

@@ -23,7 +23,8 @@ use crate::model::status::RunCall;
 /// Few, since a row may hold a large return.
 const PAGE: u32 = 64;
 
-/// Each table with its primary key, but for `master_requests`, which no copy may hold.
+/// Each table with its primary key, but for `master_requests`, which no copy may hold, and the
+/// registry of masters, which their gateways write anew.
 /// A table comes before those that refer to it.
 pub(super) const TABLES: [(&str, &[&str]); 37] = [
     ("signing_keys", &["id"]),

@@ -1,6 +1,8 @@
 //! The enums that are stored as their names. A stored name that is unknown fails the read.
 
 use saltgate_api::decode_by_name;
+use saltgate_api::keys::KeyStatus;
+use saltgate_api::minions::Presence;
 
 use super::sql::Param;
 use crate::model::status::{MinionStatus, StateStatus};
@@ -29,3 +31,4 @@ macro_rules! stored_by_name {
 stored_by_name!(NoticeKind, NoticeTopic, RetentionClass, StepState);
 // The API's crate decodes its own enums.
 bind_by_name!(CheckState, JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);
+bind_by_name!(KeyStatus, Presence);

@@ -247,4 +247,16 @@ impl Store {
             select.then_table(minions).all(&self.database).await?;
         Ok(rows.into_iter().filter_map(|(minion, jid)| Some((minion, jid?))).collect())
     }
+
+    /// The newest job that a minion with this id has returned through one of these masters.
+    pub async fn last_returned_through(
+        &self,
+        minion: &str,
+        masters: &[String],
+    ) -> Result<Option<String>, StoreError> {
+        let select =
+            "SELECT jid FROM results WHERE minion = $1 AND outcome IN ('succeeded', 'failed') AND";
+        let select = sql(select).bind(minion).then_is_among("master", masters);
+        select.then(" ORDER BY jid DESC LIMIT 1").value(&self.database).await
+    }
 }

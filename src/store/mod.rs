@@ -28,7 +28,9 @@ mod job_listing;
 mod job_ok;
 mod job_tasks;
 mod journal;
+mod master_minions;
 mod master_requests;
+mod masters;
 mod notice_queues;
 mod outbox;
 mod owners;
@@ -58,6 +60,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub(crate) use ages::Ages;
 pub(crate) use api_keys::ApiKeyRow;
@@ -75,7 +78,9 @@ pub(crate) use history::{BehindSyndic, JobFilter, JobRow, MinionOutcome, Saved};
 pub(crate) use idempotency::{KeyClaim, KeyProgress};
 pub(crate) use job_listing::{JobGroup, OutcomeGroup};
 pub(crate) use journal::{EventRow, Journal};
+pub(crate) use master_minions::{InventoryChanges, KeyEntry};
 pub(crate) use master_requests::{NewRequest, RequestState, WaitingRequest};
+pub(crate) use masters::{GatewayRow, MasterRow};
 pub(crate) use notice_queues::{Gathered, Message, QueueRow, QueuedNotice};
 pub(crate) use outbox::{QueueKey, Subscriber};
 pub(crate) use prompts::Subject;
@@ -168,6 +173,7 @@ pub(crate) struct Store {
     /// The destinations of notices: this gateway's, and those of the others on this store.
     subscribers: Arc<ArcSwap<Vec<Subscriber>>>,
     is_shared: bool,
+    has_several_masters: Arc<AtomicBool>,
     prompts: Arc<prompts::Prompts>,
     #[cfg(test)]
     faults: Arc<faults::Faults>,
@@ -206,6 +212,7 @@ impl Store {
             dictionaries: Arc::default(),
             subscribers: Arc::default(),
             is_shared: url.is_some(),
+            has_several_masters: Arc::default(),
             prompts: Arc::default(),
             #[cfg(test)]
             faults: Arc::default(),

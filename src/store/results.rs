@@ -215,6 +215,12 @@ impl EncodedResult {
             reports: &self.reports,
             replaces: self.precedence == Precedence::Override,
             arrived_at: self.updated_at,
+            return_digest: self.return_digest.or_else(|| {
+                self.return_json
+                    .as_deref()
+                    .filter(|_| !self.reports.is_empty())
+                    .map(compression::digest)
+            }),
         }
     }
 

@@ -48,6 +48,7 @@ macro_rules! on_both {
 }
 
 mod listings;
+mod masters;
 mod notices;
 mod returns;
 mod rollouts;
@@ -682,7 +683,15 @@ async fn a_backup_holds_every_table(store: Store) {
         sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations'");
     for table in tables.column::<String>(&backup.database).await.unwrap() {
         let count = sql(format!("SELECT count(*) FROM {table}")).value::<i64>(&backup.database);
-        let is_left_out = ["rollout_secrets", "master_requests", "job_parts"].contains(&&*table)
+        let is_left_out = [
+            "rollout_secrets",
+            "master_requests",
+            "job_parts",
+            "masters",
+            "master_gateways",
+            "master_minions",
+        ]
+        .contains(&&*table)
             || outbox::OUTBOX_TABLES.contains(&&*table);
         assert_eq!(count.await.unwrap() > Some(0), !is_left_out, "{table}");
     }

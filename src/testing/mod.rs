@@ -2,6 +2,7 @@
 
 pub(crate) mod fleet;
 pub(crate) mod highstates;
+pub(crate) mod masters;
 mod shared_cases;
 mod simulation;
 pub(crate) mod state_runs;
@@ -196,7 +197,6 @@ impl Site {
     }
 
     /// Makes this site's minion the same host as that of `other`. Script it and count its runs there.
-    #[allow(dead_code, reason = "its users are being added")]
     pub fn share_minion(&self, other: &Self, id: &str, attached: Attached) {
         self.master.share_minion(&other.master, id, attached);
     }

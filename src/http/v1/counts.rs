@@ -10,7 +10,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Caller, Params};
-use super::{jobs, status};
+use super::{jobs, masters, status};
 use crate::fleet::{CountFilter, KeyStatus, MinionCounts};
 use crate::http::{ApiError, AppState};
 use crate::jobs::{Interval, OutcomeCounts};
@@ -30,6 +30,10 @@ pub(super) struct MinionParams {
     target_type: Option<TargetType>,
     key_state: Option<KeyStatus>,
     presence: Option<Presence>,
+    /// `all`, or masters' names. Unless given, this gateway's master.
+    #[serde(default)]
+    #[param(required = false)]
+    masters: Vec<String>,
 }
 
 /// Count minions
@@ -41,10 +45,16 @@ pub(super) async fn count_minions(
     Caller(session): Caller,
     Params(params): Params<MinionParams>,
 ) -> Result<Json<MinionCounts>, ApiError> {
-    let MinionParams { target, target_type, key_state, presence } = params;
+    let MinionParams { target, target_type, key_state, presence, masters } = params;
     let target = status::parse_target(target, target_type, &app)?;
+    let views = masters::views(&app, &session.principal, masters, target.as_ref()).await?;
     let filter = CountFilter { target, key_state, presence };
-    Ok(Json(app.fleet.count_minions(&session.principal, filter).await?))
+    let mut counts = match &views {
+        Some(views) => app.fleet.count_minions_of(views, filter).await?,
+        None => app.fleet.count_minions(&session.principal, filter).await?,
+    };
+    (counts.masters, counts.warnings) = masters::parts(views);
+    Ok(Json(counts))
 }
 
 #[derive(Deserialize, IntoParams)]

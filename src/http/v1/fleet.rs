@@ -1,22 +1,19 @@
-//! Minions, keys and previews.
+//! Minions and previews.
 
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use saltgate_api::keys::{AcceptRequest, KeyList};
+use axum::extract::State;
 use saltgate_api::minions::{MinionList, PreviewRequest};
 use saltgate_api::targets::{Target, TargetType};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::extract::{Body, Caller, Id, Nothing, Params};
+use super::extract::{Body, Caller, Params};
 use super::job_schemas::ParseTarget;
-use super::paging;
-use crate::auth::Session;
+use super::{masters, paging};
 use crate::dispatch::exact_work;
-use crate::fleet::{ExpectedKey, FleetError, InventoryFilter, Key, KeyChange, KeyStatus, Preview};
+use crate::fleet::{InventoryFilter, KeyStatus, Preview};
 use crate::http::{ApiError, AppState};
 use crate::salt::Presence;
 
@@ -35,6 +32,10 @@ pub(super) struct MinionParams {
     /// The grains to show, joined by commas, such as `os,site:dc`; `*` is all of them. Unless
     /// given, `os,osrelease,saltversion`.
     grains: Option<String>,
+    /// `all`, or masters' names. Unless given, this gateway's master.
+    #[serde(default)]
+    #[param(required = false)]
+    masters: Vec<String>,
     /// Minions in a page; 100 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -69,8 +70,15 @@ pub(super) async fn list_minions(
         after: paging::from_cursor(params.cursor)?,
         limit: paging::limit(params.limit, 100)?,
     };
-    let page = app.fleet.minions(&session.principal, filter).await?;
-    Ok(Json(MinionList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
+    let who = &session.principal;
+    let mut views = masters::views(&app, who, params.masters, filter.target.as_ref()).await?;
+    let page = match &mut views {
+        Some(views) => app.fleet.minions_of(views, filter).await?,
+        None => app.fleet.minions(who, filter).await?,
+    };
+    let (masters, warnings) = masters::parts(views);
+    let next_cursor = paging::to_cursor(page.next);
+    Ok(Json(MinionList { items: page.items, next_cursor, masters, warnings }))
 }
 
 /// Preview a job
@@ -92,100 +100,4 @@ pub(super) async fn preview(
             .preview(&session.principal, request.target.parse(request.target_type, &app)?, work)
             .await?,
     ))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(super) struct KeyParams {
-    state: Option<KeyStatus>,
-    /// Keys in a page; 100 unless given.
-    #[param(minimum = 1, maximum = 1000)]
-    limit: Option<u32>,
-    /// The `next_cursor` of the page before.
-    cursor: Option<String>,
-}
-
-/// List keys
-///
-/// By id, with fingerprints. Needs the right to `key.list_all`.
-#[utoipa::path(get, path = "/keys", tag = "keys", params(KeyParams), responses((status = OK, body = KeyList, description = "One page")))]
-pub(super) async fn list_keys(
-    State(app): State<Arc<AppState>>,
-    Caller(session): Caller,
-    Params(params): Params<KeyParams>,
-) -> Result<Json<KeyList>, ApiError> {
-    let page = app
-        .fleet
-        .keys(
-            &session.principal,
-            params.state,
-            paging::from_cursor(params.cursor)?,
-            paging::limit(params.limit, 100)?,
-        )
-        .await?;
-    Ok(Json(KeyList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
-}
-
-async fn change(
-    app: Arc<AppState>,
-    session: Session,
-    id: String,
-    change: KeyChange,
-    expected: ExpectedKey,
-) -> Result<Option<Key>, ApiError> {
-    let fleet = Arc::clone(&app.fleet);
-    let changing = app
-        .tasks
-        .spawn(async move { fleet.change_key(&session.principal, &id, change, expected).await });
-    Ok(changing.await.map_err(|_| ApiError::crashed())??)
-}
-
-/// Accept a key
-///
-/// A pending or a rejected one. Needs the right to `key.accept`.
-#[utoipa::path(post, path = "/keys/{id}/accept", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
-    request_body = AcceptRequest, responses((status = OK, body = Key, description = "The accepted key")))]
-pub(super) async fn accept_key(
-    State(app): State<Arc<AppState>>,
-    Caller(session): Caller,
-    Id(id): Id,
-    Body(request, _): Body<AcceptRequest>,
-) -> Result<Json<Key>, ApiError> {
-    let expected = ExpectedKey { state: request.state, fingerprint: request.fingerprint };
-    let key = change(app, session, id, KeyChange::Accept, expected).await?;
-    Ok(Json(key.ok_or(FleetError::UnknownKey)?))
-}
-
-/// Reject a key
-///
-/// A pending or an accepted one; the master then rotates its AES key. Needs the right to `key.reject`.
-#[utoipa::path(post, path = "/keys/{id}/reject", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob")),
-    request_body = ExpectedKey, responses((status = OK, body = Key, description = "The rejected key")))]
-pub(super) async fn reject_key(
-    State(app): State<Arc<AppState>>,
-    Caller(session): Caller,
-    Id(id): Id,
-    Body(expected, _): Body<ExpectedKey>,
-) -> Result<Json<Key>, ApiError> {
-    let key = change(app, session, id, KeyChange::Reject, expected).await?;
-    Ok(Json(key.ok_or(FleetError::UnknownKey)?))
-}
-
-/// Delete a key
-///
-/// With `state`, only that key; without it, every key under the id. The master then rotates its AES
-/// key. Needs the right to `key.delete`. With `state`, it needs `key.delete_dict` instead if the id
-/// has several keys, or you may not list keys.
-#[utoipa::path(delete, path = "/keys/{id}", tag = "keys", params(("id" = String, Path, description = "The minion's id, not a glob"), ExpectedKey),
-    responses((status = NO_CONTENT, description = "The key is gone")))]
-pub(super) async fn delete_key(
-    State(app): State<Arc<AppState>>,
-    Caller(session): Caller,
-    Id(id): Id,
-    Params(expected): Params<ExpectedKey>,
-    request: Request,
-) -> Result<StatusCode, ApiError> {
-    Body::<Nothing>::read(request, &app).await?;
-    change(app, session, id, KeyChange::Delete, expected).await.map(|_| StatusCode::NO_CONTENT)
 }

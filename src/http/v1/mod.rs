@@ -13,6 +13,8 @@ mod hook_deliveries;
 mod idempotency;
 mod job_schemas;
 mod jobs;
+mod keys;
+mod masters;
 mod paging;
 mod possibility;
 mod problem;
@@ -58,10 +60,13 @@ pub(super) fn routes() -> OpenApiRouter<Arc<AppState>> {
         .routes(routes!(fleet::list_minions))
         .routes(routes!(fleet::preview))
         .routes(routes!(arguments::parse_arguments))
-        .routes(routes!(fleet::list_keys))
-        .routes(routes!(fleet::accept_key))
-        .routes(routes!(fleet::reject_key))
-        .routes(routes!(fleet::delete_key))
+        .routes(routes!(keys::list_keys))
+        .routes(routes!(keys::accept_key))
+        .routes(routes!(keys::accept_keys))
+        .routes(routes!(keys::reject_key))
+        .routes(routes!(keys::delete_key))
+        .routes(routes!(masters::list_masters))
+        .routes(routes!(masters::forget_master))
         .routes(routes!(catalog::get_permissions))
         .routes(routes!(catalog::list_functions))
         .routes(routes!(catalog::get_function))

@@ -13,12 +13,16 @@ use saltgate_api::targets::{Target, TargetType};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::extract::{Caller, Id, Nothing, Params};
+use super::extract::{Caller, Id, Params};
 use super::job_schemas::ParseTarget;
+use super::masters::{self, MastersParams};
 use super::paging;
+use crate::auth::Principal;
 use crate::http::{ApiError, AppState};
 use crate::model;
 use crate::model::status::{MinionStatus, StateStatus};
+use crate::registry::Views;
+use crate::status::Scope;
 use crate::store::{ChangeFilter, ChangeKey};
 
 pub(super) fn parse_target(
@@ -27,6 +31,26 @@ pub(super) fn parse_target(
     app: &AppState,
 ) -> Result<Option<model::Target>, ApiError> {
     target.map(|target| Target::Expression(target).parse(kind, app)).transpose()
+}
+
+/// The minions that a request is about, and with `masters` each one's part.
+async fn scope(
+    app: &AppState,
+    who: &Principal,
+    (target, kind): (Option<String>, Option<TargetType>),
+    masters: Vec<String>,
+) -> Result<(Scope, Option<Views>), ApiError> {
+    let target = parse_target(target, kind, app)?;
+    let views = masters::views(app, who, masters, target.as_ref()).await?;
+    Ok((Scope { target, masters: views.as_ref().map(|views| views.masters.clone()) }, views))
+}
+
+/// It says too if a master's part is old or missing, since the thing may be there.
+fn not_found(message: &str, warnings: &Option<Vec<String>>) -> ApiError {
+    match warnings.as_deref().unwrap_or_default() {
+        [] => ApiError::not_found(message),
+        warnings => ApiError::not_found(format!("{message}. {}", warnings.join(" "))),
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -41,6 +65,10 @@ pub(super) struct MinionStatusParams {
     target: Option<String>,
     /// `glob` unless given.
     target_type: Option<TargetType>,
+    /// `all`, or masters' names. Unless given, this gateway's master.
+    #[serde(default)]
+    #[param(required = false)]
+    masters: Vec<String>,
     /// Minions in a page; 100 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -57,26 +85,33 @@ pub(super) async fn list_minion_statuses(
     Caller(session): Caller,
     Params(params): Params<MinionStatusParams>,
 ) -> Result<Json<MinionStatusList>, ApiError> {
-    let target = parse_target(params.target, params.target_type, &app)?;
+    let (who, target) = (&session.principal, (params.target, params.target_type));
+    let (scope, views) = scope(&app, who, target, params.masters).await?;
     let after = paging::from_cursor(params.cursor)?;
     let limit = paging::limit(params.limit, 100)?;
-    let page = app.status.minions(&session.principal, target, &params.status, after, limit).await?;
-    Ok(Json(MinionStatusList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
+    let page = app.status.minions(who, scope, &params.status, after, limit).await?;
+    let (masters, warnings) = masters::parts(views);
+    let next_cursor = paging::to_cursor(page.next);
+    Ok(Json(MinionStatusList { items: page.items, next_cursor, masters, warnings }))
 }
 
 /// Get a minion's status
 ///
-/// With all of its failing and drifting states.
-#[utoipa::path(get, path = "/status/minions/{id}", tag = "status", params(("id" = String, Path, description = "The minion's id, not a glob")),
+/// With all of its failing and drifting states. It is a 409 if `masters` have different hosts under
+/// this id.
+#[utoipa::path(get, path = "/status/minions/{id}", tag = "status", params(("id" = String, Path, description = "The minion's id, not a glob"), MastersParams),
     responses((status = OK, body = MinionStatusItem, description = "Its status")))]
 pub(super) async fn get_minion_status(
     State(app): State<Arc<AppState>>,
     Caller(session): Caller,
     Id(id): Id,
-    _: Params<Nothing>,
+    Params(params): Params<MastersParams>,
 ) -> Result<Json<MinionStatusItem>, ApiError> {
-    let found = app.status.minion(&session.principal, &id).await?;
-    found.map(Json).ok_or_else(|| ApiError::not_found("there is no minion of this name"))
+    let (scope, views) = scope(&app, &session.principal, (None, None), params.masters).await?;
+    let found = app.status.minion(&session.principal, scope, &id).await?;
+    let (_, warnings) = masters::parts(views);
+    let item = found.ok_or_else(|| not_found("there is no minion of this name", &warnings))?;
+    Ok(Json(MinionStatusItem { warnings, ..item }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -87,6 +122,10 @@ pub(super) struct TargetParams {
     target: Option<String>,
     /// `glob` unless given.
     target_type: Option<TargetType>,
+    /// `all`, or masters' names. Unless given, this gateway's master.
+    #[serde(default)]
+    #[param(required = false)]
+    masters: Vec<String>,
 }
 
 /// Count minions by status
@@ -98,8 +137,10 @@ pub(super) async fn count_statuses(
     Caller(session): Caller,
     Params(params): Params<TargetParams>,
 ) -> Result<Json<StatusCounts>, ApiError> {
-    let target = parse_target(params.target, params.target_type, &app)?;
-    Ok(Json(app.status.counts(&session.principal, target).await?))
+    let (who, target) = (&session.principal, (params.target, params.target_type));
+    let (scope, views) = scope(&app, who, target, params.masters).await?;
+    let (masters, warnings) = masters::parts(views);
+    Ok(Json(StatusCounts { masters, warnings, ..app.status.counts(who, scope).await? }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -115,6 +156,10 @@ pub(super) struct StateParams {
     target: Option<String>,
     /// `glob` unless given.
     target_type: Option<TargetType>,
+    /// `all`, or masters' names. Unless given, this gateway's master.
+    #[serde(default)]
+    #[param(required = false)]
+    masters: Vec<String>,
     /// States in a page; 100 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -131,15 +176,18 @@ pub(super) async fn list_states(
     Caller(session): Caller,
     Params(params): Params<StateParams>,
 ) -> Result<Json<FleetStateList>, ApiError> {
-    let target = parse_target(params.target, params.target_type, &app)?;
+    let (who, target) = (&session.principal, (params.target, params.target_type));
+    let (scope, views) = scope(&app, who, target, params.masters).await?;
     let statuses = match &params.status[..] {
         [] => &[StateStatus::Failed, StateStatus::Drifted],
         given => given,
     };
     let after = paging::from_cursor(params.cursor)?;
     let limit = paging::limit(params.limit, 100)?;
-    let page = app.status.states(&session.principal, target, statuses, after, limit).await?;
-    Ok(Json(FleetStateList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
+    let page = app.status.states(who, scope, statuses, after, limit).await?;
+    let (masters, warnings) = masters::parts(views);
+    let next_cursor = paging::to_cursor(page.next);
+    Ok(Json(FleetStateList { items: page.items, next_cursor, masters, warnings }))
 }
 
 /// Get a failing or drifting state
@@ -153,9 +201,13 @@ pub(super) async fn get_state(
     Id(key): Id,
     Params(params): Params<TargetParams>,
 ) -> Result<Json<FleetStateDetail>, ApiError> {
-    let target = parse_target(params.target, params.target_type, &app)?;
-    let found = app.status.state(&session.principal, target, &key).await?;
-    found.map(Json).ok_or_else(|| ApiError::not_found("no minion has a state of this key now"))
+    let (who, target) = (&session.principal, (params.target, params.target_type));
+    let (scope, views) = scope(&app, who, target, params.masters).await?;
+    let found = app.status.state(who, scope, &key).await?;
+    let (masters, warnings) = masters::parts(views);
+    let state =
+        found.ok_or_else(|| not_found("no minion has a state of this key now", &warnings))?;
+    Ok(Json(FleetStateDetail { masters, warnings, ..state }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -175,6 +227,10 @@ pub(super) struct ChangeParams {
     until: Option<Timestamp>,
     /// `false` leaves out the states that change on every run, and `true` all others.
     changes_every_run: Option<bool>,
+    /// `all`, or masters' names. Unless given, this gateway's master.
+    #[serde(default)]
+    #[param(required = false)]
+    masters: Vec<String>,
     /// Changes in a page; 100 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
@@ -201,6 +257,9 @@ pub(super) async fn list_changes(
         before: paging::parsed_cursor(params.cursor, ChangeKey::parse)?,
     };
     let limit = paging::limit(params.limit, 100)?;
-    let page = app.status.changes(&session.principal, filter, limit).await?;
-    Ok(Json(ChangeList { items: page.items, next_cursor: paging::to_cursor(page.next) }))
+    let (scope, views) = scope(&app, &session.principal, (None, None), params.masters).await?;
+    let page = app.status.changes(&session.principal, scope.masters, filter, limit).await?;
+    let (masters, warnings) = masters::parts(views);
+    let next_cursor = paging::to_cursor(page.next);
+    Ok(Json(ChangeList { items: page.items, next_cursor, masters, warnings }))
 }

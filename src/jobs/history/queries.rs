@@ -295,8 +295,15 @@ impl Jobs {
             return Ok(Vec::new());
         }
         let mut known = self.syndics_with_minions().await;
-        known.extend(self.store.behind_syndics().await?.into_iter().map(|row| row.minion));
+        let (announced, is_shared) = (self.store.behind_syndics().await?, self.store.is_shared());
         let target = target.clone();
-        Ok(self.master.files(move |files| files.among(known).possible(target.matcher())).await??)
+        let matching = self.master.files(move |files| {
+            // A shared database also has the syndics of other masters.
+            let own = announced.into_iter();
+            let own = own.filter(|row| !(is_shared && files.lacks_accepted_key(&row.syndic)));
+            known.extend(own.map(|row| row.minion));
+            files.among(known).possible(target.matcher())
+        });
+        Ok(matching.await??)
     }
 }

@@ -160,6 +160,9 @@ impl Jobs {
             .listen(Job::new(jid.clone(), Some(JobSpec::of_call(&job.call, &job.owner().name))))
             .holding(place);
         listening.job.set_has_waiter(true);
+        if let Some(warning) = &job.warning {
+            listening.job.warn(warning.clone());
+        }
         let mut published = self.publish(jid, &job, &plan).await;
         if matches!(published, Ok(None)) {
             // The master expected no minion and sent nothing. But minions for which it has no data

@@ -1,11 +1,12 @@
-//! Decides whether a silent minion is `offline` or `unresponsive`. Presence is only a guess, so it
-//! chooses the label and never shortens the wait.
+//! Decides whether a silent minion is `offline` or `unresponsive`, or is another master's and was
+//! not targeted. Presence is only a guess, so it chooses the label and never shortens the wait.
 
 use std::io;
 
 use super::follow::Plan;
 use crate::jobs::{Job, Jobs, MinionResult};
 use crate::model::Outcome;
+use crate::registry::Whereabouts;
 use crate::salt::{DataFields, MasterFiles, MinionData, Peers, Presence};
 
 /// The outcome of a silent minion, and the evidence for it.
@@ -15,6 +16,7 @@ fn label(
     data: &MinionData,
     minion: &str,
     syndic: Option<&str>,
+    elsewhere: Option<&Whereabouts>,
 ) -> io::Result<(Outcome, String)> {
     if let Some(syndic) = syndic {
         return Ok((
@@ -22,14 +24,35 @@ fn label(
             format!("it is behind the syndic {syndic}, where its connection cannot be seen"),
         ));
     }
-    if files.lacks_accepted_key(minion) {
-        return Ok((Outcome::Offline, "the master has no accepted key for it".into()));
-    }
-    let (presence, evidence) = peers.guess(data.addresses(minion)?);
-    Ok((
-        if presence == Presence::Disconnected { Outcome::Offline } else { Outcome::Unresponsive },
-        evidence,
-    ))
+    let (presence, evidence) = match files.lacks_accepted_key(minion) {
+        true => (Presence::Disconnected, "the master has no accepted key for it".into()),
+        false => peers.guess(data.addresses(minion)?),
+    };
+    let alone =
+        if presence == Presence::Disconnected { Outcome::Offline } else { Outcome::Unresponsive };
+    let Some(elsewhere) = elsewhere.filter(|_| presence != Presence::Connected) else {
+        return Ok((alone, evidence));
+    };
+    Ok(match elsewhere {
+        Whereabouts::NotMatching(other) => (
+            Outcome::NotTargeted,
+            format!(
+                "it is connected to the master {other}, whose data shows that it does not match the target"
+            ),
+        ),
+        Whereabouts::Connected(other) => (
+            Outcome::Unresponsive,
+            format!("it is connected to the master {other}. Here, {evidence}"),
+        ),
+        Whereabouts::Unknown(other) => (
+            Outcome::Unresponsive,
+            format!("{evidence}. It may be connected to the master {other}, which has its key"),
+        ),
+        Whereabouts::Disconnected(other) => (
+            alone,
+            format!("{evidence}. The master {other} has its key, and no connection from it"),
+        ),
+    })
 }
 
 impl Jobs {
@@ -59,8 +82,10 @@ impl Jobs {
         for (minion, (outcome, evidence)) in minions.iter().zip(labels) {
             let subject = manager_of(minion)
                 .map_or_else(|| "It".into(), |manager| format!("Its managing minion {manager}"));
+            let outlook =
+                if outcome == Outcome::NotTargeted { "" } else { " The job may still run." };
             let reason = format!(
-                "{subject} answered no probe in {} s, and {evidence}. The job may still run.",
+                "{subject} answered no probe in {} s, and {evidence}.{outlook}",
                 plan.gather_timeout.as_secs()
             );
             job.set(minion, MinionResult::without_return(outcome, reason));
@@ -77,6 +102,8 @@ impl Jobs {
         let direct: Vec<_> = direct.map(|(minion, _)| minion.clone()).collect();
         let loading = self.master.load_minion_data(&direct, DataFields::default().with_addresses());
         let external = loading.await.map_err(|error| error.to_string())?;
+        let looking = self.registry.whereabouts(direct, plan.target.as_ref());
+        let elsewhere = looking.await.map_err(|error| error.to_string())?;
         let reads_data =
             plan.target.as_ref().is_some_and(|target| !target.matcher().reads_ids_only());
         let labels = self.master.files(move |files| {
@@ -84,8 +111,13 @@ impl Jobs {
             let data = files.minion_data_with(&external);
             let explain = |(minion, syndic): &(String, Option<String>)| {
                 let (outcome, mut evidence) =
-                    label(&peers, files, &data, minion, syndic.as_deref())?;
-                if reads_data && syndic.is_none() && data.is_readable() && !data.is_cached(minion) {
+                    label(&peers, files, &data, minion, syndic.as_deref(), elsewhere.get(minion))?;
+                if reads_data
+                    && outcome != Outcome::NotTargeted
+                    && syndic.is_none()
+                    && data.is_readable()
+                    && !data.is_cached(minion)
+                {
                     evidence +=
                         ". Without its data, the master can only guess that it matches the target";
                 }

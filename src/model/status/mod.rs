@@ -6,6 +6,7 @@
 
 mod assessment;
 mod digest;
+mod host_key;
 mod report;
 mod rhythm;
 mod run_call;
@@ -16,6 +17,7 @@ mod verdict;
 
 pub(crate) use assessment::{Assessment, Finding};
 pub(crate) use digest::{NotableState, StateDigest, StateText};
+pub(crate) use host_key::{HostFacts, long_host_key, minion_of, split_host_key};
 pub(crate) use report::{Returns, RunReport};
 pub(crate) use run_call::RunCall;
 pub(crate) use run_log::{Run, prune};

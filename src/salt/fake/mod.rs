@@ -31,7 +31,6 @@ const PUBLISHER: &str = "__publisher";
 
 /// Which of the two masters that have a minion's key it is connected to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(dead_code, reason = "its users are being added")]
 pub(crate) enum Attached {
     Both,
     Here,
@@ -81,7 +80,8 @@ fn write(path: &Path, bytes: &[u8]) {
 
 impl FakeMaster {
     pub fn start(settings: &MasterSettings, minions: &[&str]) -> Arc<Self> {
-        write(&settings.cachedir.join(format!(".{}_key", settings.user)), b"root key");
+        let root_key = format!("the root key in {}", settings.cachedir.display());
+        write(&settings.cachedir.join(format!(".{}_key", settings.user)), root_key.as_bytes());
         let keys_folder = settings.pki_dir.join("minions");
         fs::create_dir_all(&keys_folder).unwrap();
         for id in minions {
@@ -188,6 +188,10 @@ impl FakeMaster {
         let patterns = as_list(&load["tgt"]).iter().filter_map(Value::as_str);
         if load["tgt_type"] == "list" {
             return patterns.partition(|id| self.minions.contains_key(*id));
+        }
+        // As a master that has no grains cached. The test says which minions get the job.
+        if load["tgt_type"] == "grain" {
+            return (self.minions.keys().map(String::as_str).collect(), Vec::new());
         }
         assert_eq!(load["tgt_type"], "glob", "the fake matches only lists and globs");
         let glob = Glob::new(load["tgt"].as_str().unwrap());

@@ -63,12 +63,7 @@ impl Layout {
         let stamp = |path: PathBuf| {
             // Opened, because NFS answers a plain `stat` from its cache.
             let Some(file) = unless_absent(File::open(path)).ok()? else { return Some(None) };
-            let found = file.metadata().ok().filter(|it| it.ctime() + RACY_SECONDS < now)?;
-            Some(Some(Stamp {
-                inode: (found.dev(), found.ino()),
-                size: found.size(),
-                changed: (found.ctime(), found.ctime_nsec()),
-            }))
+            Stamp::of(&file.metadata().ok()?, now).map(Some)
         };
         self.files(id).map(stamp).collect::<Option<_>>().map(Stamps)
     }
@@ -78,12 +73,24 @@ impl Layout {
 #[derive(PartialEq)]
 pub(super) struct Stamps(Box<[Option<Stamp>]>);
 
-#[derive(PartialEq)]
-struct Stamp {
+/// Equal for one file only if it is unchanged.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp {
     inode: (u64, u64),
     size: u64,
     /// The time of the inode's last change, which no program can set back.
     changed: (i64, i64),
+}
+
+impl Stamp {
+    /// `None` if the file is so young that it could change again within the same tick.
+    pub(super) fn of(file: &std::fs::Metadata, now: i64) -> Option<Self> {
+        (file.ctime() + RACY_SECONDS < now).then(|| Self {
+            inode: (file.dev(), file.ino()),
+            size: file.size(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
 }
 
 pub(super) struct DataWatch {

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::tested_words::TestedWords;
 use crate::config::Data;
 use crate::model::{Bank, Matcher};
 use crate::salt::{Master, Release};
@@ -87,7 +88,11 @@ pub(crate) type CachedMinions = HashMap<String, CachedMinion>;
 
 /// What an external cache gave, for `MasterFiles::minion_data_with`. By default none was asked.
 #[derive(Clone, Default)]
-pub(crate) struct ExternalData(pub(super) Option<Arc<CachedMinions>>);
+pub(crate) struct ExternalData {
+    pub(super) cached: Option<Arc<CachedMinions>>,
+    /// Set where it stands for another master's data.
+    pub(super) tested: Option<Arc<TestedWords>>,
+}
 
 /// Runs a query in Salt's Python. The workers are in a module above this one.
 pub(crate) trait CacheReader: Send + Sync {
@@ -134,7 +139,7 @@ impl Master {
         let separate_banks = self.release() == Release::Since3008;
         let query = CacheQuery { ids: ids.to_vec(), fields, separate_banks };
         let fetched = reader.read(query).await.map_err(failed)?;
-        Ok(ExternalData(Some(Arc::new(fetched))))
+        Ok(ExternalData { cached: Some(Arc::new(fetched)), tested: None })
     }
 }
 

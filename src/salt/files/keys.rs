@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::disk::{self, unless_absent};
 use super::{hash, keygen};
 use crate::model::{Family, FunctionCall, Map, Matcher, is_file_name};
-use crate::salt::{Authority, CommandError, Master, MasterFiles, Release};
+use crate::salt::{Authority, CommandError, Master, MasterFiles, Release, Stamp};
 
 /// Up to this many keys are looked up one by one, in place of a listing of their folder.
 const SHORT_LIST: usize = 4096;
@@ -179,9 +179,20 @@ impl<'a> Keys<'a> {
         bytes.map(|bytes| colon_hex("sha256", inner_lines(&bytes).as_bytes())).transpose()
     }
 
+    /// `None` if it is unknown whether the key's file will have changed.
+    pub fn stamp(&self, state: KeyState, id: &str) -> Option<Stamp> {
+        let file = self.path(Some(state), id).ok()?.metadata().ok()?;
+        Stamp::of(&file, jiff::Timestamp::now().as_second())
+    }
+
     /// The fingerprint that minions pin with `master_finger`, the same in every release.
     pub fn master_fingerprint(&self, hash_type: &str) -> io::Result<String> {
         colon_hex(hash_type, inner_lines(&fs::read(self.master_public_path())?).as_bytes())
+    }
+
+    /// That of the key which minions are shown.
+    pub(super) fn pinned_fingerprint(&self) -> io::Result<String> {
+        colon_hex("sha256", inner_lines(&fs::read(self.pinned_key_path())?).as_bytes())
     }
 
     /// Takes the lock for changing keys.

@@ -119,6 +119,9 @@ impl Subject<'_, '_> {
 
     /// For a word that reads data. `None` if the master has none cached.
     pub fn test_data(&mut self, word: &Matcher) -> io::Result<Option<bool>> {
+        if let Some(tested) = &self.pass.data.tested {
+            return Ok(tested.verdict(word, self.id));
+        }
         let address = |test: &&Matcher| std::ptr::from_ref(*test);
         let place = self.pass.tests.binary_search_by_key(&std::ptr::from_ref(word), address);
         let place = place.map_err(|_| io::Error::other("a word of another target was tested"))?;

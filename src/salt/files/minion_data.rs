@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::budget::Budget;
 use super::data_watch::Layout;
 use super::disk::{self, read_packed, unless_absent};
+use super::tested_words::TestedWords;
 use super::verdict_cache::VerdictCache;
 use crate::config::MasterSettings;
 use crate::model::{Bank, Map, is_file_name};
@@ -27,6 +28,8 @@ pub(crate) struct MinionData {
     release: Release,
     /// What was read from an external cache, which then stands in place of the files.
     fetched: Option<Arc<CachedMinions>>,
+    /// Another master's verdicts, which then decide every test of data.
+    pub(super) tested: Option<Arc<TestedWords>>,
     verdicts: Arc<VerdictCache>,
     /// Matching shows every change of the files that was made before this time.
     since: Instant,
@@ -65,6 +68,7 @@ impl MinionData {
             settings: master.settings(),
             release: master.release(),
             fetched: None,
+            tested: None,
             verdicts: Arc::clone(&master.verdicts),
             since,
             budget,
@@ -104,8 +108,9 @@ impl MinionData {
         })
     }
 
-    pub(super) fn with_external(self, external: &ExternalData) -> Self {
-        Self { fetched: external.0.clone(), ..self }
+    pub fn with_external(self, external: &ExternalData) -> Self {
+        let release = external.tested.as_ref().map_or(self.release, |tested| tested.release);
+        Self { fetched: external.cached.clone(), tested: external.tested.clone(), release, ..self }
     }
 
     /// Whether this reflects the master's cache, so that missing data really is missing there.

@@ -3,13 +3,14 @@
 use std::fs;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Install;
 use crate::config::MasterSettings;
 use crate::model::{Family, Jid};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Release {
     /// 3006 and 3007. Their framing differs too, but that is detected on the bus.
     Before3008,

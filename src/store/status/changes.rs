@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 
-use super::micros;
 use super::recording::{MinionRuns, RunJob, insert_rows};
+use super::{ANY_HOST_OF, micros};
 use crate::compression;
 use crate::config::Retention;
 use crate::model::StateResult;
@@ -73,6 +73,8 @@ pub(crate) struct ChangeHead {
     #[sqlx(flatten)]
     pub key: ChangeKey,
     pub minion: String,
+    /// The master through which its run came.
+    pub master: Option<String>,
     pub call_json: String,
     /// False if the filter's name is not the state's id, but one of its other names.
     pub is_id: bool,
@@ -104,7 +106,14 @@ impl Sql {
 
 impl ChangeFilter {
     /// `sole_owner` is set for a user who sees names only in their own jobs.
-    fn select(&self, scope: ChangeScope, sole_owner: Option<&str>, limit: u32) -> Sql {
+    fn select(
+        &self,
+        scope: ChangeScope,
+        sole_owner: Option<&str>,
+        limit: u32,
+        has_long_keys: bool,
+    ) -> Sql {
+        let of_minion = if has_long_keys { ANY_HOST_OF } else { " AND minion = ?" };
         let name = self.name.as_deref().map(|name| short_digest(&[name]));
         let has_few = matches!(scope, ChangeScope::OnMinions(ids) if ids.len() <= FEW_MINIONS);
         let is_narrow = self.minion.is_some() || has_few;
@@ -120,15 +129,19 @@ impl ChangeFilter {
                 "n",
             ),
         };
-        let mut select = sql(format!("SELECT c.at, c.id, c.minion, c.call_json, {tables}"))
-            .then_if(" AND n.name = ?", name)
-            .then_if(" AND (n.is_id OR c.owner_name = ?)", sole_owner.filter(|_| name.is_some()))
-            .then_if(" AND c.minion = ?", self.minion.as_ref())
-            .then_if(&format!(" AND {by}.at >= ?"), self.since)
-            .then_if(&format!(" AND {by}.at < ?"), self.until)
-            .then_if(&format!(" AND ({by}.at, {by}.id) < (?"), self.before.map(|key| key.at))
-            .then_if(", ?)", self.before.map(|key| key.id))
-            .then_if(&format!(" AND {EVERY_RUN} = ?"), self.every_run);
+        let mut select =
+            sql(format!("SELECT c.at, c.id, c.minion, c.master, c.call_json, {tables}"))
+                .then_if(" AND n.name = ?", name)
+                .then_if(
+                    " AND (n.is_id OR c.owner_name = ?)",
+                    sole_owner.filter(|_| name.is_some()),
+                )
+                .then_if(of_minion, self.minion.as_ref())
+                .then_if(&format!(" AND {by}.at >= ?"), self.since)
+                .then_if(&format!(" AND {by}.at < ?"), self.until)
+                .then_if(&format!(" AND ({by}.at, {by}.id) < (?"), self.before.map(|key| key.at))
+                .then_if(", ?)", self.before.map(|key| key.id))
+                .then_if(&format!(" AND {EVERY_RUN} = ?"), self.every_run);
         select = match scope {
             ChangeScope::All => select,
             ChangeScope::OfOwner(name) => select.then_if(" AND c.owner_name = ?", Some(name)),
@@ -172,13 +185,15 @@ impl Store {
                     (&job.call_json).into(),
                     (&text_json).into(),
                     (&change.json).into(),
+                    job.master.into(),
+                    runs.return_digest.into(),
                 ]);
                 names.extend(own.into_iter().map(|(name, is_id)| (at, id, name, is_id)));
             }
         }
         let start =
             "INSERT INTO state_changes (at, id, minion, jid, state, failed, truncated, bytes,
-            owner_name, call_json, text_json, changes_json) VALUES";
+            owner_name, call_json, text_json, changes_json, master, return_digest) VALUES";
         let added = insert_rows(transaction, start, rows, " ON CONFLICT DO NOTHING RETURNING id");
         let added: HashSet<_> = added.await?.into_iter().collect();
         names.retain(|(_, id, ..)| added.contains(id));
@@ -197,7 +212,10 @@ impl Store {
         sole_owner: Option<&str>,
         limit: u32,
     ) -> Result<Vec<ChangeHead>, StoreError> {
-        filter.select(scope, sole_owner, limit).all(&self.database).await
+        filter
+            .select(scope, sole_owner, limit, self.has_several_masters())
+            .all(&self.database)
+            .await
     }
 
     /// Newest first.

@@ -6,7 +6,7 @@ use super::findings::FindingDrafts;
 use super::recording::insert_rows;
 use super::{SEPARATOR, StatusRow, now_in_micros};
 use crate::model::status::{
-    Assessment, Micros, MinionStatus, Run, RunCall, SECOND, StateSet, Verdict, prune,
+    Assessment, Micros, MinionStatus, Run, RunCall, SECOND, StateSet, Verdict, minion_of, prune,
 };
 use crate::model::{Notice, NoticeKind};
 use crate::store::database::Transaction;
@@ -139,7 +139,7 @@ impl StatusRow {
             }
         };
         let (jid, function, source) = (Some(jid), Some(function), Some(source));
-        Some(Notice { jid, function, source, ..Notice::new(kind, &self.minion) })
+        Some(Notice { jid, function, source, ..Notice::new(kind, minion_of(&self.minion)) })
     }
 
     fn values(&self) -> Vec<Param> {

@@ -1,7 +1,7 @@
 //! Removes from the status what it quotes of arguments and returns. What failed or changed stays.
 
-use super::CHUNK;
-use crate::model::status::RunCall;
+use super::{ANY_HOST_OF, CHUNK};
+use crate::model::status::{RunCall, minion_of};
 use crate::store::database::Transaction;
 use crate::store::sql::{Sql, sql};
 use crate::store::{Store, StoreError};
@@ -19,7 +19,7 @@ impl RunsOf<'_> {
         match self {
             Self::Job(jid) => statement.then_if(" WHERE jid = ?", Some(jid)),
             Self::Result { jid, minion } => {
-                Self::Job(jid).condition(statement).then_if(" AND minion = ?", Some(minion))
+                Self::Job(jid).condition(statement).then_if(ANY_HOST_OF, Some(minion_of(minion)))
             }
             Self::Call(json) => statement.then_if(" WHERE call_json = ?", Some(json)),
         }

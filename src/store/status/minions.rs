@@ -32,6 +32,8 @@ pub(crate) struct StatusRow {
 pub(crate) struct StatusGroup {
     pub status: MinionStatus,
     pub call_json: Option<String>,
+    /// The master through which they last reported.
+    pub master: Option<String>,
     /// False if they last reported through another master.
     pub is_ours: bool,
     /// Whether they may be another master's, since they are known only from a shared history.
@@ -62,7 +64,7 @@ const ALLOWANCE: &str = "nullif(coalesce($1, allowance), 0)";
 impl Store {
     pub async fn status_groups(&self) -> Result<Vec<StatusGroup>, StoreError> {
         let select = sql(
-            "SELECT status, call_json, NOT $1 OR coalesce(master = $2, TRUE) AS is_ours, had_key,
+            "SELECT status, call_json, master, NOT $1 OR coalesce(master = $2, TRUE) AS is_ours, had_key,
                  $1 AND master IS NULL AS may_be_others, string_agg(minion, '/') AS joined
              FROM minion_status GROUP BY status, call_json, master, had_key",
         );

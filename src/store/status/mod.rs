@@ -8,6 +8,7 @@ mod changes;
 mod deriving;
 mod erasing;
 mod findings;
+mod hosts;
 mod minions;
 mod recording;
 mod watches;
@@ -23,6 +24,8 @@ use crate::model::status::{Micros, SECOND};
 /// Joins ids and numbers in one column, since a row for each would cost twenty times as much. No
 /// minion with a status has it in its id.
 const SEPARATOR: char = '/';
+/// In SQL, the rows of every host with the id `?`: see `model::status::host_key`.
+const ANY_HOST_OF: &str = r" AND (minion = ? OR (minion > ? || '\' AND minion < ? || ']'))";
 /// Rows in one statement, and minions whose logs are in memory at once.
 const CHUNK: usize = 100;
 

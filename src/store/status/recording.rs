@@ -10,6 +10,7 @@ use crate::store::sql::{Param, per_statement, sql};
 use crate::store::{JobRow, Store, StoreError};
 
 /// What one job did on one minion.
+#[derive(Clone, Copy)]
 pub(crate) struct MinionRuns<'a> {
     pub minion: &'a str,
     /// Empty if it gave no verdict.
@@ -18,13 +19,17 @@ pub(crate) struct MinionRuns<'a> {
     pub replaces: bool,
     /// In Unix seconds.
     pub arrived_at: f64,
+    /// Finds the copy of a scheduled run that another master got.
+    pub return_digest: Option<i64>,
 }
 
 /// The job that some runs belong to.
 pub(super) struct RunJob<'a> {
     pub row: &'a JobRow,
     pub call_json: String,
-    time: Micros,
+    pub time: Micros,
+    /// The master through which the runs came, if that is known.
+    pub master: Option<&'a str>,
 }
 
 impl RunJob<'_> {
@@ -83,14 +88,20 @@ impl Store {
         &self,
         transaction: &mut Transaction,
         job: &JobRow,
-        mut runs: Vec<MinionRuns<'_>>,
+        runs: Vec<MinionRuns<'_>>,
         is_news: bool,
     ) -> Result<(), StoreError> {
         // The tries of a rollout's check are expected to fail at first.
         let Some(jid) = Jid::parse(&job.jid).filter(|_| !job.is_check) else { return Ok(()) };
         let call_json = RunCall::new(&job.spec()?, job.owner(), job.source).to_json();
-        let job = RunJob { row: job, call_json, time: jid.time().as_microsecond() };
+        let master = if is_news { self.master() } else { job.master.as_deref() };
+        let job = RunJob { row: job, call_json, time: jid.time().as_microsecond(), master };
+        let long_keys = self.long_host_keys(transaction, master, &runs).await?;
+        let mut runs = runs;
         runs.retain(|runs| is_file_name(runs.minion) && runs.minion.len() <= LONGEST_ID);
+        for runs in &mut runs {
+            runs.minion = long_keys.get(runs.minion).map_or(runs.minion, String::as_str);
+        }
         runs.sort_unstable_by_key(|runs| runs.minion);
         let cause = if is_news { Cause::Run(job.row) } else { Cause::Upkeep };
         let mut notices = Vec::new();
@@ -98,8 +109,9 @@ impl Store {
             let minions: Vec<_> = runs.iter().map(|runs| runs.minion).collect();
             let rows = Self::lock_minions(transaction, &minions).await?;
             Self::remove_replaced(transaction, &job, runs).await?;
-            Self::insert_runs(transaction, &job, runs).await?;
-            Self::insert_changes(transaction, &job, runs).await?;
+            let runs = self.without_copies(transaction, &job, runs).await?;
+            Self::insert_runs(transaction, &job, &runs).await?;
+            Self::insert_changes(transaction, &job, &runs).await?;
             notices.extend(self.derive(transaction, rows, cause).await?);
         }
         if is_news
@@ -150,11 +162,14 @@ impl Store {
                     (!verdict.whole).then(|| verdict.ran.to_bytes()).into(),
                     (&job.call_json).into(),
                     (&states_json(states)).into(),
+                    job.master.into(),
+                    runs.return_digest.into(),
                 ]);
             }
         }
         let start = "INSERT INTO state_runs
-            (minion, jid, part, at, arrived_at, verdict_json, ran, call_json, states_json) VALUES";
+            (minion, jid, part, at, arrived_at, verdict_json, ran, call_json, states_json,
+            master, return_digest) VALUES";
         insert_rows(transaction, start, rows, " ON CONFLICT DO NOTHING").await.map(drop)
     }
 }

@@ -21,8 +21,13 @@ impl Store {
 
     /// Those of all gateways beside this master. They may overlap.
     pub async fn watches(&self) -> Result<Vec<Range<Micros>>, StoreError> {
-        let select = sql("SELECT first_at, last_at FROM status_watches WHERE master = $1");
-        let select = select.bind(self.master().unwrap_or_default());
+        self.watches_of(self.master().unwrap_or_default()).await
+    }
+
+    pub async fn watches_of(&self, master: &str) -> Result<Vec<Range<Micros>>, StoreError> {
+        let select =
+            sql("SELECT first_at, last_at FROM status_watches WHERE master = $1 ORDER BY first_at");
+        let select = select.bind(master);
         let rows: Vec<(Micros, Micros)> = select.all(&self.database).await?;
         Ok(rows.into_iter().map(|(first, last)| first..last).collect())
     }

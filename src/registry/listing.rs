@@ -1,0 +1,95 @@
+//! Lists the masters, and forgets one.
+
+use saltgate_api::masters::{Gateway, Master};
+
+use super::{MasterEntry, Registry, RegistryError, unknown_master};
+use crate::audit::{Action, Audit, Entry};
+use crate::auth::Principal;
+use crate::model::Origin;
+use crate::store::{GatewayRow, Store, timestamp};
+
+/// Removes a master that is gone for good. Its jobs and changes stay.
+pub(crate) async fn forget_master(
+    store: &Store,
+    audit: &Audit,
+    by: &Origin,
+    name: &str,
+) -> Result<(), RegistryError> {
+    let masters = MasterEntry::read_all(store).await?;
+    let entry = masters.iter().find(|entry| entry.name.as_str() == name);
+    let entry = entry.ok_or_else(|| unknown_master(name, &masters))?;
+    if !entry.is_heard() {
+        audit.record(Entry::of_request(Action::MasterForget, by).about(name.to_owned())).await?;
+        if store.forget_master(&entry.row).await? {
+            return Ok(());
+        }
+    }
+    Err(RegistryError::StillHeard(name.into()))
+}
+
+fn shown(gateway: &GatewayRow) -> Gateway {
+    Gateway {
+        id: gateway.id.clone(),
+        host: gateway.host.clone(),
+        version: gateway.version.clone(),
+        connected: gateway.is_connected,
+        last_heard: timestamp(gateway.heard_at),
+    }
+}
+
+impl Registry {
+    /// By name.
+    pub async fn list(&self, who: &Principal) -> Result<Vec<Master>, RegistryError> {
+        let mut items = Vec::new();
+        for entry in self.masters().await?.iter() {
+            let others = entry.live_gateways().filter(|gateway| gateway.id != self.gateway_id);
+            let mut item = Master {
+                name: entry.name.to_string(),
+                own: entry.name == self.name,
+                release: entry.row.salt_version.clone(),
+                reachable: entry.is_reachable(),
+                minions: None,
+                last_heard: timestamp(entry.row.heard_at),
+                inventory_at: entry.row.inventory_at.map(timestamp),
+                gateways: others.map(shown).collect(),
+            };
+            if item.own {
+                item.gateways.insert(0, shown(&self.own_gateway(entry.now(), None)));
+                item.reachable = item.gateways.iter().any(|gateway| gateway.connected);
+                item.release = self.salt_version().or(item.release);
+                item.last_heard = timestamp(entry.now());
+                if self.policy.inventory_viewer(who).sees_keys() {
+                    item.minions = self.count_own_minions().await?;
+                }
+            } else if let Some(rules) = self.copy_of(entry).await?.rules()
+                && self.policy.viewers_under(who, &rules).is_ok_and(|it| it.lister.sees_keys())
+            {
+                item.minions = item.inventory_at.map(|_| entry.row.minion_count.unsigned_abs());
+            }
+            items.push(item);
+        }
+        Ok(items)
+    }
+
+    /// `None` if they cannot be read. The names of the masters are still of use then.
+    async fn count_own_minions(&self) -> std::io::Result<Option<u64>> {
+        let counting = self.master.files(|files| {
+            let ids = files.keys().ok()?.ids(crate::salt::KeyState::Accepted).ok()?;
+            files.read_syndics();
+            Some(ids.iter().filter(|id| !files.is_syndic(id)).count() as u64)
+        });
+        counting.await
+    }
+
+    pub async fn forget(&self, who: &Principal, name: &str) -> Result<(), RegistryError> {
+        self.policy.require_full_rights(who, "forgetting a master")?;
+        if name == self.name.as_str() {
+            return Err(RegistryError::StillHeard(name.into()));
+        } else if !self.store.is_shared() {
+            return Err(unknown_master(name, &self.known()));
+        }
+        forget_master(&self.store, &self.audit, &who.origin, name).await?;
+        let _ = self.masters().await;
+        Ok(())
+    }
+}
