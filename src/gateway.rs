@@ -16,6 +16,7 @@ use crate::events::Events;
 use crate::fleet::Fleet;
 use crate::functions::{Functions, workers};
 use crate::jobs::{History, Jobs, Owners};
+use crate::masters::Masters;
 use crate::notify::{self, Notifier};
 use crate::policy::Policy;
 use crate::registry::{Registry, RegistryError};
@@ -42,10 +43,10 @@ pub(crate) struct Gateway {
     pub events: Arc<Events>,
     pub history: History,
     pub dispatch: Arc<Dispatch>,
-    #[allow(dead_code, reason = "its users are being added")]
     pub relay: Arc<Relay>,
     pub registry: Arc<Registry>,
     pub fleet: Arc<Fleet>,
+    pub masters: Arc<Masters>,
     pub status: Arc<Status>,
     pub rollouts: Arc<Rollouts>,
     pub task_runner: TaskRunner,
@@ -132,6 +133,19 @@ impl Gateway {
             registry: registry.clone(),
             relay: relay.clone(),
         });
+        let masters = Arc::new(Masters {
+            master: master.clone(),
+            store: store.clone(),
+            relay: relay.clone(),
+            registry: registry.clone(),
+            policy: policy.clone(),
+            events: events.clone(),
+            jobs: jobs.clone(),
+            dispatch: dispatch.clone(),
+            fleet: fleet.clone(),
+            held: Default::default(),
+        });
+        masters.serve();
         fleet.serve_key_changes(&relay);
         let status =
             Arc::new(Status::new(master.clone(), store.clone(), policy.clone(), registry.clone()));
@@ -173,6 +187,7 @@ impl Gateway {
             relay,
             registry,
             fleet,
+            masters,
             status,
             rollouts,
             task_runner,
@@ -211,12 +226,15 @@ impl Gateway {
         supervisor.spawn_forever("status build", self.status.clone().keep_built());
         supervisor.spawn_forever("clock watch", self.clone().follow_clock());
         supervisor.spawn_finite("database prompts", self.store.clone().listen_for_prompts());
+        supervisor.spawn_finite("overdue parts", self.masters.clone().end_overdue_parts());
+        let dispatch = self.dispatch.clone();
+        let runners = move || dispatch.running_runners();
         if self.store.is_shared() {
             supervisor.spawn_forever("registration", self.registry.clone().keep_registered());
         }
         let [registry, same] = [self.registry.clone(), self.registry.clone()];
         let (may_claim, has_peers) = (move || registry.is_registered(), move || same.has_several());
-        let requests = self.relay.clone().run(may_claim, has_peers, self.closing.clone());
+        let requests = self.relay.clone().run(may_claim, has_peers, runners, self.closing.clone());
         supervisor.spawn_finite("other masters' requests", requests);
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());
     }

@@ -18,6 +18,8 @@ mod notify;
 
 mod status;
 
+mod masters;
+
 mod fleet;
 
 mod dispatch;
@@ -32,7 +34,6 @@ mod registry;
 
 mod policy;
 
-#[allow(dead_code, unused_imports, reason = "its users are being added")]
 mod relay;
 
 mod auth;

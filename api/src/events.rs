@@ -14,6 +14,9 @@ pub struct OutcomeEventData {
     pub outcome: Outcome,
     pub reason: Option<String>,
     pub retcode: Option<i64>,
+    /// Its master. Left out unless the database is PostgreSQL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub master: Option<String>,
 }
 
 /// The data of `saltgate/job/<jid>/done`. One who sees only part of the job gets only the jid.
@@ -31,6 +34,9 @@ pub struct DoneEventData {
 pub struct ProgressEventData {
     pub jid: String,
     pub minion: String,
+    /// Its master. Only on the stream of a job of another master, or of several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub master: Option<String>,
     #[serde(flatten)]
     pub progress: Progress,
 }

@@ -7,6 +7,7 @@ use strum::{EnumString, IntoStaticStr};
 use utoipa::ToSchema;
 
 use crate::Map;
+use crate::masters::MasterChoice;
 use crate::results::{Counts, MinionResult};
 use crate::targets::{Target, TargetType};
 
@@ -97,6 +98,9 @@ pub struct JobRequest {
     /// `state.apply`, `state.highstate`, `state.sls` and `state.test` on minions.
     #[serde(default)]
     pub progress: bool,
+    /// The masters to run it on; this gateway's own unless given. A runner or wheel call takes one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masters: Option<MasterChoice>,
     /// How long to wait for the job to be done before answering. It goes on either way.
     #[schema(minimum = 0, maximum = 300)]
     pub wait_seconds: Option<f64>,
@@ -136,6 +140,32 @@ pub enum JobState {
     Done,
 }
 
+/// What became of one master's part of a job. The last three make the job's `ok` false.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobMasterState {
+    /// It is about to be published. Within half a minute it has one of the other states.
+    Pending,
+    /// The master published it, or has no minion to send it to.
+    Sent,
+    Refused,
+    /// It was not published, and will not be.
+    NotReached,
+    /// It may have been published, and is not sent again.
+    Unknown,
+}
+
+/// One master's part of a job.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobMaster {
+    #[schema(example = "salt")]
+    pub master: String,
+    pub state: JobMasterState,
+    /// Why it sent nothing, or why that is unknown.
+    #[schema(required)]
+    pub reason: Option<String>,
+}
+
 /// A job without its results.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = JobSummary)]
@@ -145,7 +175,7 @@ pub struct Summary {
     pub kind: JobKind,
     pub state: JobState,
     /// Null while it runs. True only if a minion succeeded, all others did or were not targeted, and
-    /// no syndic is missing. Like `counts`, it covers only the minions that you may see.
+    /// no master or syndic is missing. Like `counts`, it covers only the minions that you may see.
     #[schema(required)]
     pub ok: Option<bool>,
     pub source: Source,
@@ -163,6 +193,9 @@ pub struct Summary {
     /// The master whose gateway stored it. Null for a job stored by version 0.1.0.
     #[schema(required, example = "salt")]
     pub master: Option<String>,
+    /// Each master that it was meant for, by name. Left out unless the database is PostgreSQL.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masters: Vec<JobMaster>,
     /// Whether its arguments ask a state run or an orchestration to change nothing. False for
     /// someone else's job whose states are hidden.
     pub dry_run: bool,
@@ -213,4 +246,7 @@ pub struct JobList {
     /// A page can be short, or empty, and still have a next one.
     #[schema(required)]
     pub next_cursor: Option<String>,
+    /// With `masters`, one for each master whose jobs are missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warnings: Option<Vec<String>>,
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::Map;
 use crate::keys::KeyStatus;
-use crate::masters::ListPart;
+use crate::masters::{ListPart, MasterChoice};
 use crate::targets::{Target, TargetType};
 
 /// Whether the master has a connection from one of the minion's cached addresses. It is a guess:
@@ -91,10 +91,13 @@ pub struct PreviewRequest {
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, Value>)]
     pub kwargs: Map,
+    /// The masters to ask; this gateway's own unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masters: Option<MasterChoice>,
 }
 
 /// A forecast from the master's files. Its lists are cut to the minions that you may target.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Preview {
     /// The minions that match, by their ids and cached data.
     #[schema(example = json!(["web1", "web2"]))]
@@ -114,5 +117,35 @@ pub struct Preview {
     pub reason: Option<String>,
     /// The rules of `external_auth` that allow it, as they are written.
     #[schema(example = json!([{"web*": ["test.*"]}]))]
+    pub rules: Vec<Value>,
+    /// With `masters`, each one's own answer. The fields above then cover them all, and `allowed` is
+    /// true only if it is on each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masters: Vec<MasterPreview>,
+    /// What makes the lists less than the whole truth, such as a master that does not answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MasterPreviewState {
+    Answered,
+    /// It does not admit you at all, or cannot match the target.
+    Refused,
+    NotReached,
+}
+
+/// One master's forecast and verdict. Its fields are those of a preview.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct MasterPreview {
+    pub master: String,
+    pub state: MasterPreviewState,
+    #[schema(required)]
+    pub allowed: Option<bool>,
+    #[schema(required)]
+    pub reason: Option<String>,
+    pub minions: Vec<String>,
+    pub undecided: Vec<String>,
     pub rules: Vec<Value>,
 }

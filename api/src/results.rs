@@ -72,6 +72,9 @@ impl Outcome {
 pub struct MinionResult {
     #[schema(example = "web1")]
     pub minion: String,
+    /// Its master, which tells apart two hosts with one id. Left out unless the database is PostgreSQL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub master: Option<String>,
     pub outcome: Outcome,
     /// The evidence for any outcome without a return.
     #[schema(required)]

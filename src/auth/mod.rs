@@ -97,6 +97,8 @@ pub(crate) struct Principal {
     /// Set if they proved it with an API key.
     pub key: Option<KeyInUse>,
     pub origin: Origin,
+    /// Set for a request from another gateway. After this, nothing may be sent for it.
+    pub send_by: Option<tokio::time::Instant>,
     /// `None` for a password.
     proof: Option<session::Proof>,
     /// When the proof was checked, in Unix seconds.
@@ -114,7 +116,7 @@ impl Principal {
     pub fn new(identity: Identity, groups: Vec<String>, rights: Rights) -> Self {
         let origin = Origin::default();
         let proved_at = store::now();
-        Self { identity, groups, rights, key: None, origin, proof: None, proved_at }
+        Self { identity, groups, rights, key: None, origin, send_by: None, proof: None, proved_at }
     }
 
     pub fn actor(&self) -> Actor {

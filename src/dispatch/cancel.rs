@@ -1,4 +1,4 @@
-//! Cancels a job of any kind, wherever it runs, and deletes a job's data.
+//! Cancels a job of any kind on this master, and deletes a job's data.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use crate::model::JobKind;
 use crate::model::{Jid, Owner};
 use crate::store::StoreError;
 
-const NOT_RUNNING: &str = "the job is not running anywhere";
+pub(crate) const NOT_RUNNING: &str = "the job is not running anywhere";
 const OF_ANOTHER_MASTER: &str =
-    "another master published the job; cancel it at that master's gateway";
-const NOT_OUR_RUNNER: &str = "only a runner that this gateway started, and runs itself or in a Python worker, can be cancelled; a step is cancelled with its orchestration";
+    "another master published the job; that master is no longer registered";
+const NOT_OUR_RUNNER: &str = "only a runner that a gateway started, and runs itself or in a Python worker, can be cancelled; a step is cancelled with its orchestration";
 
 impl Dispatch {
     /// Why [`Self::cancel`] would be refused. It sends and records nothing.
@@ -21,7 +21,7 @@ impl Dispatch {
         who: &Principal,
         job: &JobSummary,
     ) -> Result<Option<String>, DispatchError> {
-        let minions = self.jobs.unfinished(job).await?;
+        let minions = self.jobs.unfinished_here(job).await?;
         let is_owner = who.owns(job.owner.as_ref());
         let obstacle = if minions.is_empty() {
             NOT_RUNNING
@@ -43,7 +43,7 @@ impl Dispatch {
     /// `job` is as `who` sees it, so the cancel reaches no minion that is hidden from them.
     pub async fn cancel(&self, who: &Principal, job: &JobSummary) -> Result<(), DispatchError> {
         let impossible = |why| Err(Cause::CannotCancel(why).into());
-        let minions = self.jobs.unfinished(job).await?;
+        let minions = self.jobs.unfinished_here(job).await?;
         if minions.is_empty() {
             return impossible(NOT_RUNNING);
         } else if job.spec.kind == JobKind::Minion {
@@ -58,6 +58,22 @@ impl Dispatch {
         Ok(())
     }
 
+    /// The jids of the runners that this gateway runs, and so can cancel.
+    pub fn running_runners(&self) -> Vec<String> {
+        self.functions.cancellable_jids()
+    }
+
+    pub fn require_right_to_delete(
+        &self,
+        who: &Principal,
+        owner: Option<&Owner>,
+    ) -> Result<(), DispatchError> {
+        if !who.owns(owner) {
+            self.policy.require_full_rights(who, "deleting the data of someone else's job")?;
+        }
+        Ok(())
+    }
+
     /// Deletes the job's arguments and returns. Only its owner or a user with full rights may.
     pub async fn delete_job_data(
         &self,
@@ -65,9 +81,7 @@ impl Dispatch {
         jid: &Jid,
         owner: Option<&Owner>,
     ) -> Result<(), DispatchError> {
-        if !who.owns(owner) {
-            self.policy.require_full_rights(who, "deleting the data of someone else's job")?;
-        }
+        self.require_right_to_delete(who, owner)?;
         let jobs = Arc::clone(&self.jobs);
         let who = who.clone();
         let jid = jid.clone();

@@ -12,6 +12,7 @@ mod task_calls;
 use std::sync::Arc;
 
 pub(crate) use arguments::{ask_for_progress, exact_work, require_exact};
+pub(crate) use cancel::NOT_RUNNING;
 pub(crate) use error::{Cause, Delivery, DispatchError, HasDelivery};
 pub(crate) use idempotency::RequestKey;
 use serde_json::Value;
@@ -69,20 +70,38 @@ impl Dispatch {
         submission: Submission,
         key: Option<RequestKey>,
     ) -> Result<Submitted, DispatchError> {
-        let (sender, mut started) = tokio::sync::oneshot::channel();
         let dispatch = Arc::clone(self);
         let caller = who.clone();
-        let starting = |claim| async move {
-            let submitted = dispatch.start(&caller, submission, claim).await?;
-            let _ = sender.send(submitted.job);
-            Ok::<_, DispatchError>(submitted.jid.to_string())
+        let start = |claim| async move { dispatch.start(&caller, submission, claim).await };
+        self.submit_by(who, key, start).await
+    }
+
+    /// [`Self::submit`] for a job that `start` starts. That must mark its claim before it sends.
+    pub async fn submit_by<Starting>(
+        self: &Arc<Self>,
+        who: &Principal,
+        key: Option<RequestKey>,
+        start: impl FnOnce(Option<KeyClaim>) -> Starting,
+    ) -> Result<Submitted, DispatchError>
+    where
+        Starting: Future<Output = Result<Submitted, DispatchError>> + Send + 'static,
+    {
+        let (sender, mut started) = tokio::sync::oneshot::channel();
+        let starting = |claim| {
+            let start = start(claim);
+            async move {
+                let submitted = start.await?;
+                let _ = sender.send(submitted.job);
+                Ok::<_, DispatchError>(submitted.jid.to_string())
+            }
         };
         let jid = self.once(&who.identity, key, starting).await?;
         let jid = Jid::parse(&jid).ok_or(Cause::KeyMismatch)?;
         Ok(Submitted { jid, job: started.try_recv().ok().flatten() })
     }
 
-    async fn start(
+    /// Approves and starts a job on this master.
+    pub async fn start(
         &self,
         who: &Principal,
         submission: Submission,

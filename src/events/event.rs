@@ -18,7 +18,7 @@ use crate::store::{self, EventRow};
 /// The prefix of the gateway's own tags. Bus events with it are dropped, since minions can fire any
 /// tag.
 pub(crate) const OWN_TAGS: &str = "saltgate/";
-pub(super) const GAP_TAG: &str = "saltgate/gap";
+pub(crate) const GAP_TAG: &str = "saltgate/gap";
 
 pub(crate) struct Event {
     pub tag: Tag,

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deletion::DeletedJobs;
-pub(crate) use event::{Event, OWN_TAGS};
+pub(crate) use event::{Event, GAP_TAG, OWN_TAGS};
 use jiff::Timestamp;
 pub(crate) use owners::OwnerLookup;
 use parking_lot::Mutex;
@@ -246,6 +246,10 @@ impl Events {
             self.journal.name,
             suffix.map(|suffix| format!("-{suffix}")).unwrap_or_default()
         )
+    }
+
+    pub fn gave_out(&self, id: &str) -> bool {
+        self.number_after(id).is_some()
     }
 
     /// The number of the event after this id; `None` if this journal never gave it out.

@@ -61,14 +61,7 @@ impl Fleet {
         });
         let Forecast { minions, undecided, widest } = forecasting.await??;
         let complete = self.knows_all_minions().await;
-        let mut preview = Preview {
-            minions,
-            undecided,
-            complete,
-            allowed: None,
-            reason: None,
-            rules: Vec::new(),
-        };
+        let mut preview = Preview { minions, undecided, complete, ..Preview::default() };
         let Some(work) = work else { return Ok(preview) };
         let is_widened = widest.is_some();
         let asked = MinionCall::new(target, work);

@@ -127,6 +127,10 @@ impl Functions {
         self.stops.lock().contains_key(jid)
     }
 
+    pub fn cancellable_jids(&self) -> Vec<String> {
+        self.stops.lock().keys().map(Jid::to_string).collect()
+    }
+
     /// Tells a runner to stop; false if this gateway does not run it. Its result says what came of it.
     pub async fn cancel(
         &self,

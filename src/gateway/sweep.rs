@@ -11,6 +11,8 @@ use crate::metrics::METRICS;
 use crate::store::{self, Ages, Rebuild, SizeCuts, StoreError};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
+/// Leaves time for a renamed master's gateway to resume its jobs.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 const LOG_EVERY: Duration = Duration::from_secs(3600);
 
 /// When each kind of cut was last logged. A full store cuts at every sweep.
@@ -84,6 +86,9 @@ impl Gateway {
             self.task_runner.learn_secrets().await;
             if let Err(error) = swept.and(self.store.sweep_spare_journals(own.journal.age, &ages)) {
                 tracing::error!(%error, "old records could not be removed");
+            }
+            if let Err(error) = self.jobs.end_abandoned_jobs(ABANDONED_AFTER).await {
+                tracing::error!(%error, "the jobs of a forgotten master could not be ended");
             }
             if let Err(error) = self.events.follow_deletions().await {
                 tracing::error!(%error, "the deleted data of jobs could not be removed from the journal");

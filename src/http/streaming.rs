@@ -21,6 +21,7 @@ use super::{ApiError, AppState};
 use crate::auth::{Principal, Session};
 use crate::events::{Event, Subscription};
 use crate::idle_memory;
+use crate::masters::{HistoryStream, StreamedEvent};
 use crate::metrics::METRICS;
 use crate::policy::{Policy, Viewer};
 
@@ -91,6 +92,18 @@ impl Subscriber {
                 event = events.next_for(&self.viewer) => return event,
             }
             self.viewer = self.policy.viewer(&self.principal());
+        }
+    }
+
+    /// [`Self::next`] for a job's stream from the history.
+    pub async fn next_from_history(&mut self, events: &mut HistoryStream) -> Option<StreamedEvent> {
+        loop {
+            let who = self.principal();
+            tokio::select! {
+                biased;
+                changed = self.principal.changed() => changed.ok()?,
+                event = events.next_for(&who) => return event,
+            }
         }
     }
 

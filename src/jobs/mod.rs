@@ -24,6 +24,9 @@
 //! processes in place of probing. `steps` ties the jobs that a runner starts to it, and `progress`
 //! counts a run's states.
 //!
+//! Of a job on several masters, each master's gateways follow its own part as if it were the whole
+//! job. The store sums the parts up, and `history::views` shows them together.
+//!
 //! # Locks
 //!
 //! | Lock | Guards | Held across `await` |
@@ -32,7 +35,7 @@
 //! | `Jobs::live` | Which jobs are live. A return is added, and a finished job removed, under it, so no return falls between the two | No |
 //! | A `Job`'s state | Its results, holds and version | No |
 //!
-//! Take them in that order. `unanswered`, `silent_syndics`, `kills` and `guesses` are each held for a moment,
+//! Take them in that order. `unanswered`, `silent_syndics`, `last_heard`, `kills` and `guesses` are each held for a moment,
 //! with no other lock taken meanwhile. The bus reader takes only locks that are never held across
 //! an `await`.
 
@@ -42,6 +45,7 @@ mod history;
 mod outcome;
 mod overload;
 mod owners;
+mod parts;
 mod progress;
 mod spec;
 mod steps;
@@ -58,6 +62,7 @@ pub(crate) use history::record::{DoneEventData, OutcomeEventData};
 pub(crate) use history::results::ResultFilter;
 pub(crate) use history::secrets::{forget_secrets, with_cache_timeout};
 pub(crate) use history::trend::{Interval, OutcomeCounts};
+pub(crate) use history::views::{PartView, PartViews};
 pub(crate) use outcome::MinionResult;
 pub(crate) use owners::Owners;
 use parking_lot::Mutex;
@@ -71,6 +76,7 @@ pub(crate) use tracker::publish::JobError;
 use crate::audit::Audit;
 use crate::background::Tasks;
 use crate::events::Events;
+use crate::recent::Recent;
 use crate::registry::Registry;
 use crate::salt::Master;
 use crate::share::{Holder, NoRoom, Part, Shares};
@@ -99,6 +105,8 @@ pub(crate) struct Jobs {
     unanswered: Mutex<HashMap<String, tracker::probe::Unanswered>>,
     /// When each syndic was found silent, if nothing has come from it since.
     silent_syndics: Mutex<HashMap<String, Instant>>,
+    /// When each minion last signed in or answered a job.
+    last_heard: Mutex<Recent<Instant>>,
     kills: tracker::kill::Kills,
     tallies: progress::Tallies,
     guesses: Mutex<steps::Guesses>,
@@ -169,6 +177,7 @@ impl Jobs {
             resume_lock: tokio::sync::Mutex::default(),
             unanswered: Mutex::default(),
             silent_syndics: Mutex::default(),
+            last_heard: Recent::new(parts::MOST_HEARD).into(),
             kills: tracker::kill::Kills::default(),
             tallies: progress::Tallies::default(),
             guesses: Mutex::default(),

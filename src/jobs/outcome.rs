@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::answer::Answer;
-use crate::model::{Jid, Outcome};
+use crate::model::{Jid, NOTHING_YET, Outcome};
 use crate::salt::minion_queue::Queue;
 use crate::salt::returns;
 use crate::store::Precedence;
@@ -25,7 +25,6 @@ pub(crate) struct MinionResult {
     pub(super) precedence: Precedence,
 }
 
-pub(super) const NOTHING_YET: &str = "The minion has not returned yet.";
 pub(super) const NO_KEY: &str = "The master has no accepted key of this name.";
 
 impl MinionResult {

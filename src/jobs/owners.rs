@@ -109,7 +109,7 @@ impl Owners {
         }
     }
 
-    fn remember(&self, jid: &str, owner: Owner) {
+    pub(super) fn remember(&self, jid: &str, owner: Owner) {
         self.cached.lock().remember(jid, owner, 1);
     }
 

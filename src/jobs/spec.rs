@@ -20,6 +20,7 @@ impl JobSpec {
             done: false,
             confirmed: true,
             data_deleted: false,
+            has_parts: false,
             scheduled: self.schedule().is_some(),
             source: self.source(),
             rollout: None,

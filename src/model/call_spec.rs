@@ -115,6 +115,11 @@ impl CallSpec {
         Target::as_published(kind, &self.target, self.delimiter.as_deref(), groups).ok()
     }
 
+    pub fn with_target_of(self, other: Self) -> Self {
+        let Self { target, target_type, delimiter, .. } = other;
+        Self { target, target_type, delimiter, ..self }
+    }
+
     /// With a mask in place of its arguments, and without its options.
     pub fn without_data(mut self) -> Self {
         self.arguments = secrets::masked_whole(&self.function, &self.arguments);

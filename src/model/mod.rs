@@ -10,6 +10,7 @@ mod data_word;
 pub(crate) mod invariants;
 mod jid;
 mod job_kind;
+mod job_part;
 mod job_spec;
 mod master_name;
 mod notice;
@@ -41,11 +42,14 @@ pub(crate) use call_spec::{CallSpec, CallSpecError};
 pub(crate) use compound::{Bank, DataTest, Matcher, Nodegroups, Style};
 pub(crate) use data_word::DataWord;
 pub(crate) use jid::Jid;
+pub(crate) use job_part::{JobPart, PartState};
 pub(crate) use job_spec::JobSpec;
 pub(crate) use master_name::MasterName;
 pub(crate) use notice::{Notice, NoticeKind, NoticeTopic};
 pub(crate) use origin::{Actor, Credential, Origin, sender_of};
-pub(crate) use outcome::{FORGED_RETURN, OTHER_MASTERS, SYNDIC_WENT_SILENT, is_job_ok};
+pub(crate) use outcome::{
+    FORGED_RETURN, NOTHING_YET, OTHER_MASTERS, SYNDIC_WENT_SILENT, is_job_ok,
+};
 pub(crate) use owner::{Owner, SavedLogin};
 pub(crate) use page::Page;
 pub(crate) use retention_class::RetentionClass;
@@ -207,7 +211,7 @@ impl MinionCall {
 }
 
 /// The two families of functions that run on the master.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Family {
     Runner,
     Wheel,

@@ -2,6 +2,9 @@
 
 use super::{Counts, Outcome};
 
+/// The reason of a minion that is only expected. No event tells of such a result.
+pub(crate) const NOTHING_YET: &str = "The minion has not returned yet.";
+
 /// [`is_job_ok`] finds this warning and the next in stored jobs by their wording, which must stay.
 pub(crate) const FORGED_RETURN: &str = "A return on the event bus did not match Salt's job cache, and may have been forged by a minion. The job cache's version is shown; the gateway's log names the minion.";
 /// The end of a warning that begins with the syndic's name.

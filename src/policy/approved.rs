@@ -4,13 +4,16 @@ use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::Viewer;
 use crate::audit::{Action, Entry};
 use crate::auth::{MasterToken, Principal, Rights};
 use crate::model::{
-    Actor, FunctionCall, Identity, Jid, MinionCall, Owner, SshCall, Target, TargetError,
+    Actor, CallSpec, FunctionCall, Identity, Jid, MinionCall, Owner, SshCall, Target, TargetError,
+    TargetType,
 };
 use crate::salt::{Authority, Sender};
 use crate::share::Holder;
@@ -24,12 +27,30 @@ pub(crate) struct Approved<T> {
     token: Option<Arc<MasterToken>>,
     /// Set for a request with an `Idempotency-Key`, and not for the calls that it makes in turn.
     claim: Option<KeyClaim>,
+    /// Set for a request from another gateway, and not for the calls that it makes in turn.
+    send_by: Option<Instant>,
+    /// Set for this master's part of a job that is stored already.
+    part: Option<Part>,
     /// Set for a listing of jobs, of which the caller may see others' only in outline.
     outlined_for: Option<Arc<Viewer>>,
     /// Set for a job that such a listing publishes, whose returns hold what the outline hides.
     is_hidden_from_caller: bool,
     /// For the job to have from its start.
     pub warning: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Part {
+    is_confined: bool,
+}
+
+/// Which of a job's minions one master is to send it to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Assignment {
+    All,
+    Only(Vec<String>),
+    /// For a master with syndics, which may have minions that it does not know of.
+    Except(Vec<String>),
 }
 
 /// Replaces the caller's eauth in a job's owner when the caller must not own the job.
@@ -54,6 +75,8 @@ impl<T> Approved<T> {
             actor: who.actor(),
             token,
             claim: None,
+            send_by: who.send_by,
+            part: None,
             outlined_for: None,
             is_hidden_from_caller: false,
             warning: None,
@@ -66,6 +89,8 @@ impl<T> Approved<T> {
             actor: self.actor.clone(),
             token: self.token.clone(),
             claim: None,
+            send_by: None,
+            part: None,
             outlined_for: None,
             is_hidden_from_caller: self.is_hidden_from_caller || self.outlined_for.is_some(),
             warning: None,
@@ -78,10 +103,16 @@ impl<T> Approved<T> {
 
     /// Call this just before sending the call, by any route. If it fails, do not send.
     pub async fn mark_sending(&self, jid: Option<&Jid>) -> Result<(), StoreError> {
+        self.check_deadline()?;
         match &self.claim {
             Some(claim) => claim.mark_sending(jid).await,
             None => Ok(()),
         }
+    }
+
+    pub fn check_deadline(&self) -> Result<(), StoreError> {
+        let is_late = self.send_by.is_some_and(|deadline| Instant::now() >= deadline);
+        if is_late { Err(StoreError::PastDeadline) } else { Ok(()) }
     }
 
     pub fn owner(&self) -> &Identity {
@@ -176,6 +207,48 @@ impl Publication {
 }
 
 impl Approved<Publication> {
+    /// This master's part of a job on several masters.
+    pub fn into_part(mut self, jid: &Jid, assignment: &Assignment) -> Result<Self, TargetError> {
+        self.call.call.jid = Some(jid.clone());
+        let confined = match assignment {
+            Assignment::All => self.clone(),
+            Assignment::Only(ids) => self.restricted_to(ids)?,
+            Assignment::Except(ids) => self.except(ids)?,
+        };
+        let part = Some(Part { is_confined: *assignment != Assignment::All });
+        Ok(Self { send_by: self.send_by, part, ..confined })
+    }
+
+    pub fn is_part(&self) -> bool {
+        self.part.is_some()
+    }
+
+    /// For a part whose target is not the job's, the call as it is published.
+    pub fn confined_call(&self) -> Option<CallSpec> {
+        let target = self.target.clone().filter(|_| self.part.is_some_and(|it| it.is_confined))?;
+        Some(CallSpec::for_history(&MinionCall::new(target, self.call.call.work.clone())))
+    }
+
+    fn except(&self, ids: &[String]) -> Result<Self, TargetError> {
+        let barred: HashSet<_> = ids.iter().cloned().collect();
+        let others = |ids: &[String]| -> Vec<String> {
+            ids.iter().filter(|id| !barred.contains(*id)).cloned().collect()
+        };
+        let target = match &self.target {
+            Some(target) if target.kind() == TargetType::List => {
+                Some(others(target.listed())).filter(|ids| !ids.is_empty()).map(Target::list)
+            }
+            Some(target) => Some(target.without_resources(ids)?),
+            None => None,
+        };
+        let bound = match &self.bound {
+            Bound::Only(allowed) => Bound::Only((&**allowed - &barred).into()),
+            Bound::Except(earlier) => Bound::Except((&**earlier | &barred).into()),
+        };
+        let missing = others(&self.missing);
+        Ok(self.with(Publication { target, bound, missing, ..self.call.clone() }))
+    }
+
     /// This job, limited to those of `ids` that it may reach and that match its target: one part of
     /// a batch.
     pub fn restricted_to(&self, ids: &[String]) -> Result<Self, TargetError> {

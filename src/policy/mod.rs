@@ -27,7 +27,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use approved::{Approved, Publication, SshRun};
+pub(crate) use approved::{Approved, Assignment, Publication, SshRun};
 pub(crate) use coverage::{Admission, Coverage};
 pub(crate) use minion_judge::MinionJudge;
 pub(crate) use outline::{HIDDEN_FIELD, Outline, Scope};

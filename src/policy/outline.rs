@@ -161,7 +161,7 @@ impl Outline {
         let fields = data.as_object().into_iter().flatten();
         let shown = fields.filter_map(|(name, value)| {
             let seen = match name.as_str() {
-                "jid" | "minion" | "outcome" | "retcode" => value.clone(),
+                "jid" | "minion" | "master" | "outcome" | "retcode" => value.clone(),
                 "done" | "total" | "failed" | "last" if self.shows_states => value.clone(),
                 "reason" => self.reason(value.as_str().map(String::from)).into(),
                 "counts" if !matches!(self.scope, Scope::Minions(_)) => value.clone(),

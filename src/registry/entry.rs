@@ -54,7 +54,7 @@ impl MasterEntry {
         (self.now() - time).abs() <= SILENCE.as_secs_f64()
     }
 
-    pub(super) fn live_gateways(&self) -> impl Iterator<Item = &GatewayRow> {
+    pub fn live_gateways(&self) -> impl Iterator<Item = &GatewayRow> {
         self.gateways.iter().filter(|gateway| self.is_recent(gateway.heard_at))
     }
 

@@ -60,12 +60,14 @@ impl Relay {
         request: &R,
     ) -> Result<R::Answer, RemoteError> {
         let body_json = encode(request)?;
-        let ending = if master == self.own_name() {
+        let ending = if master == self.own_name() && request.runner().is_none() {
             let deadline = Deadline(Instant::now() + R::TIME_LIMIT);
-            let handler = self.handler(R::KIND)?;
+            let (handler, _) = self.handler(R::KIND)?;
             self.tasks.spawn(handler(who.cloned(), deadline, body_json)).await.map(Ending::Answered)
         } else {
-            let request = self.new_request(who, master, R::KIND, body_json)?;
+            let runner = request.runner().map(String::from);
+            let request =
+                NewRequest { runner, ..self.new_request(who, master, R::KIND, body_json)? };
             // In a task, so that a caller who hangs up leaves no answer in the database.
             self.tasks.spawn(exchange(self.store.clone(), request, R::TIME_LIMIT)).await
         };
@@ -105,6 +107,7 @@ impl Relay {
             id: hex::encode(rand::random::<[u8; 16]>()),
             master: master.into(),
             kind,
+            runner: None,
             user_name: who.map(|who| who.identity.name.clone()).unwrap_or_default(),
             caller_json: who.map(caller_json).transpose()?,
             body_json,
@@ -131,6 +134,7 @@ async fn exchange(store: Store, request: NewRequest, time_limit: Duration) -> En
         // It may have been stored all the same.
         Err(error) => tracing::warn!(%error, "a request to another master may not be stored"),
     }
+    let is_for_one_gateway = request.runner.is_some();
     drop(request);
     let mut why = "the gateways' database does not answer";
     let ending = loop {
@@ -141,7 +145,13 @@ async fn exchange(store: Store, request: NewRequest, time_limit: Duration) -> En
             Ok(RequestState::Waiting) if is_claim_over => {
                 if let Ok(true) = store.withdraw_request(&id).await {
                     let seconds = claim_wait.as_secs();
-                    let why = format!("none of its gateways took the request in {seconds} s");
+                    let why = match is_for_one_gateway {
+                        true => {
+                            "no gateway that answers runs this call in a way that can be stopped"
+                                .into()
+                        }
+                        false => format!("none of its gateways took the request in {seconds} s"),
+                    };
                     return Ending::Unclaimed(RemoteError::unavailable(why));
                 }
             }

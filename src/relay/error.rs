@@ -54,7 +54,7 @@ impl RemoteError {
     pub fn of_store(error: &StoreError) -> Self {
         tracing::error!(%error, "the store failed");
         match error {
-            StoreError::Audit => Self::unavailable(error),
+            StoreError::Audit | StoreError::PastDeadline => Self::unavailable(error),
             _ => Self::unavailable("the gateways' database is not available"),
         }
     }

@@ -28,7 +28,7 @@ use crate::audit::Audit;
 use crate::auth::{Auth, Principal};
 use crate::background::Tasks;
 use crate::model::MasterName;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 
 const CLAIM_WAIT: Duration = Duration::from_secs(3);
 /// How long after its deadline an answer is still awaited, for work that began just before it.
@@ -46,10 +46,17 @@ pub(crate) trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: &'static str;
     /// Whether it changes anything, so that a missing answer is [`ErrorKind::Unknown`].
     const CHANGES: bool = false;
+    /// Whether it is audited if the master knows no rules for the caller.
+    const AUDITS_REFUSAL: bool = Self::CHANGES;
     /// From the ask to its deadline.
     const TIME_LIMIT: Duration = Duration::from_secs(20);
 
     type Answer: Serialize + DeserializeOwned + Send + 'static;
+
+    /// The jid of a runner, if only the gateway that runs it can answer.
+    fn runner(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A request's deadline on this gateway's monotonic clock. It is never later than the stored one.
@@ -57,11 +64,11 @@ pub(crate) trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
 pub(crate) struct Deadline(pub Instant);
 
 impl Deadline {
-    /// Call it right before a change.
+    /// Call it right before a change. A call that is approved for [`Asked::who`] checks it by itself.
     pub fn check(self) -> Result<(), RemoteError> {
         match Instant::now() < self.0 {
             true => Ok(()),
-            false => Err(RemoteError::unavailable("its gateway did not get to it in time")),
+            false => Err(RemoteError::unavailable(StoreError::PastDeadline)),
         }
     }
 }
@@ -80,8 +87,8 @@ pub(crate) struct Relay {
     audit: Arc<Audit>,
     /// Work that a shutdown waits for.
     tasks: Tasks,
-    /// By kind.
-    handlers: RwLock<HashMap<&'static str, serving::Handler>>,
+    /// By kind, each with its [`Request::AUDITS_REFUSAL`].
+    handlers: RwLock<HashMap<&'static str, (serving::Handler, bool)>>,
 }
 
 impl Relay {

@@ -48,7 +48,8 @@ impl Relay {
         Answering: Future<Output = Result<R::Answer, RemoteError>> + Send + 'static,
     {
         self.add_handler(service, move |service, who, deadline, request| {
-            let who = who.ok_or_else(other_version)?;
+            let mut who = who.ok_or_else(other_version)?;
+            who.send_by = Some(deadline.0);
             Ok(answer(service, Asked { who, deadline }, request))
         });
     }
@@ -89,11 +90,11 @@ impl Relay {
             let answering = async move { encode(&started?.await) };
             answering.map(|answer| answer.unwrap_or_else(failure)).boxed()
         };
-        let earlier = self.handlers.write().insert(R::KIND, Arc::new(handler));
+        let earlier = self.handlers.write().insert(R::KIND, (Arc::new(handler), R::AUDITS_REFUSAL));
         debug_assert!(earlier.is_none(), "two types of request are of the kind `{}`", R::KIND);
     }
 
-    pub(super) fn handler(&self, kind: &str) -> Result<Handler, RemoteError> {
+    pub(super) fn handler(&self, kind: &str) -> Result<(Handler, bool), RemoteError> {
         self.handlers.read().get(kind).cloned().ok_or_else(other_version)
     }
 
@@ -104,6 +105,7 @@ impl Relay {
         self: Arc<Self>,
         may_claim: impl Fn() -> bool,
         has_peers: impl Fn() -> bool,
+        running_runners: impl Fn() -> Vec<String>,
         closing: CancellationToken,
     ) {
         let turns = Arc::new(Semaphore::new(CONCURRENT_REQUESTS));
@@ -121,7 +123,7 @@ impl Relay {
             }
             has_more = may_claim()
                 && !closing.is_cancelled()
-                && self.claim_waiting(&turns).await.unwrap_or_else(|error| {
+                && self.claim_waiting(&running_runners(), &turns).await.unwrap_or_else(|error| {
                     tracing::debug!(%error, "other masters' requests cannot be read");
                     false
                 });
@@ -129,10 +131,14 @@ impl Relay {
     }
 
     /// Tells whether more may be waiting.
-    async fn claim_waiting(self: &Arc<Self>, turns: &Arc<Semaphore>) -> Result<bool, StoreError> {
+    async fn claim_waiting(
+        self: &Arc<Self>,
+        runners: &[String],
+        turns: &Arc<Semaphore>,
+    ) -> Result<bool, StoreError> {
         // Before the read, so that a slow database makes the deadline earlier and never later.
         let read_at = Instant::now();
-        let waiting = self.store.waiting_requests(READ_AT_ONCE).await?;
+        let waiting = self.store.waiting_requests(runners, READ_AT_ONCE).await?;
         let is_full = waiting.len() == READ_AT_ONCE as usize;
         for request in waiting {
             let Ok(turn) = Arc::clone(turns).try_acquire_owned() else { return Ok(false) };
@@ -170,11 +176,11 @@ impl Relay {
         request: &mut WaitingRequest,
         deadline: Deadline,
     ) -> Result<String, RemoteError> {
-        let handler = self.handler(&request.kind)?;
+        let (handler, is_audited) = self.handler(&request.kind)?;
         let who = match &request.caller_json {
             Some(json) => {
                 let caller = serde_json::from_str(json).map_err(|_| other_version())?;
-                Some(self.admit(caller).await?)
+                Some(self.admit(caller, is_audited).await?)
             }
             None => None,
         };
@@ -184,10 +190,12 @@ impl Relay {
         Ok(handler(who, deadline, std::mem::take(&mut request.body_json)).instrument(span).await)
     }
 
-    async fn admit(&self, caller: RelayedCaller) -> Result<Principal, AuthError> {
+    async fn admit(&self, caller: RelayedCaller, is_audited: bool) -> Result<Principal, AuthError> {
         let actor = caller.actor();
         let admitted = self.auth.relayed_principal(caller).await;
-        if let Err(AuthError::NotAdmitted(reason)) = &admitted {
+        if let Err(AuthError::NotAdmitted(reason)) = &admitted
+            && is_audited
+        {
             self.audit.note(Entry::new(Action::Call, &actor).refused(reason));
         }
         admitted

@@ -171,7 +171,8 @@ impl Store {
 
     /// The minions on which the job has failed or stayed silent, by id.
     pub async fn failed_minions(&self, jid: &str) -> Result<Vec<String>, StoreError> {
-        failed_minions((&self.database).into(), jid).await
+        let keys = failed_minions((&self.database).into(), jid).await?;
+        Ok(keys.iter().map(|key| super::minion_of_any(key).to_owned()).collect())
     }
 
     pub(super) async fn sweep_call_runs(&self, ages: &Ages) -> Result<(), StoreError> {

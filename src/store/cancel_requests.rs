@@ -11,6 +11,7 @@ const CHUNK: usize = 500;
 #[derive(Clone, sqlx::FromRow)]
 pub(crate) struct CancelRow {
     pub minion: String,
+    pub master: Option<String>,
     pub user_name: String,
     pub expires_at: f64,
     pub killed: bool,
@@ -20,7 +21,9 @@ pub(crate) struct CancelRow {
 /// A minion on which a job may be running, now or later.
 #[derive(sqlx::FromRow)]
 pub(crate) struct UnfinishedMinion {
+    /// The key of its result.
     pub minion: String,
+    pub master: Option<String>,
     /// Empty if its outcome has none.
     pub reason: String,
 }
@@ -28,8 +31,9 @@ pub(crate) struct UnfinishedMinion {
 impl Store {
     /// The minions on which the job may still run, ordered by id.
     pub async fn unfinished(&self, jid: &str) -> Result<Vec<UnfinishedMinion>, StoreError> {
-        let select =
-            sql("SELECT minion, coalesce(reason, '') AS reason FROM results WHERE jid = $1 AND");
+        let select = sql(
+            "SELECT minion, master, coalesce(reason, '') AS reason FROM results WHERE jid = $1 AND",
+        );
         select.then(MAY_STILL_RUN).then(" ORDER BY minion").bind(jid).all(&self.database).await
     }
 
@@ -41,10 +45,17 @@ impl Store {
         user: &str,
         expires_at: f64,
     ) -> Result<(), StoreError> {
+        let own = self.own_results(jid).await?;
         let mut transaction = self.database.begin().await?;
         for chunk in minions.chunks(CHUNK) {
             let rows = chunk.iter().map(|minion| {
-                vec![jid.into(), minion.into(), user.into(), expires_at.into(), false.into()]
+                vec![
+                    jid.into(),
+                    (&own.key(minion)).into(),
+                    user.into(),
+                    expires_at.into(),
+                    false.into(),
+                ]
             });
             sql("INSERT INTO cancel_requests (jid, minion, user_name, expires_at, killed) VALUES")
                 .then_rows(rows)
@@ -61,17 +72,19 @@ impl Store {
 
     pub async fn confirm_kill(&self, jid: &str, minion: &str) -> Result<(), StoreError> {
         let update = sql("UPDATE cancel_requests SET killed = TRUE WHERE jid = $1 AND minion = $2");
-        update.bind(jid).bind(minion).run(&self.database).await.map(drop)
+        let key = self.own_results(jid).await?.key(minion);
+        update.bind(jid).bind(&key).run(&self.database).await.map(drop)
     }
 
     pub async fn cancel_expiry(&self, jid: &str, minion: &str) -> Result<Option<f64>, StoreError> {
         let select = sql("SELECT expires_at FROM cancel_requests WHERE jid = $1 AND minion = $2");
-        select.bind(jid).bind(minion).value(&self.database).await
+        let key = self.own_results(jid).await?.key(minion);
+        select.bind(jid).bind(&key).value(&self.database).await
     }
 
     /// The job's cancel requests, ordered by minion.
     pub async fn cancel_requests(&self, jid: &str) -> Result<Vec<CancelRow>, StoreError> {
-        let select = sql("SELECT minion, user_name, expires_at, killed, outcome
+        let select = sql("SELECT minion, master, user_name, expires_at, killed, outcome
             FROM cancel_requests JOIN results USING (jid, minion) WHERE jid = $1 ORDER BY minion");
         select.bind(jid).all(&self.database).await
     }

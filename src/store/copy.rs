@@ -270,9 +270,12 @@ impl Store {
         }
         let backup = Database::in_file(&draft).await?;
         infer_spans(&backup).await?;
-        for change in
-            ["DELETE FROM sessions", "DELETE FROM signing_keys", "DELETE FROM rollout_secrets"]
-        {
+        for change in [
+            "DELETE FROM sessions",
+            "DELETE FROM signing_keys",
+            "DELETE FROM rollout_secrets",
+            "UPDATE job_parts SET state = 'sending' WHERE state = 'waiting'",
+        ] {
             sql(change).run(&backup).await?;
         }
         let halt = "UPDATE rollouts SET state = 'halted', reason = $1 WHERE state IN ('running', 'paused')";

@@ -7,8 +7,8 @@ use saltgate_api::minions::Presence;
 use super::sql::Param;
 use crate::model::status::{MinionStatus, StateStatus};
 use crate::model::{
-    CheckState, JobKind, NoticeKind, NoticeTopic, Outcome, RetentionClass, RolloutState, Source,
-    StepState,
+    CheckState, JobKind, NoticeKind, NoticeTopic, Outcome, PartState, RetentionClass, RolloutState,
+    Source, StepState,
 };
 
 macro_rules! bind_by_name {
@@ -28,7 +28,7 @@ macro_rules! stored_by_name {
     };
 }
 
-stored_by_name!(NoticeKind, NoticeTopic, RetentionClass, StepState);
+stored_by_name!(NoticeKind, NoticeTopic, PartState, RetentionClass, StepState);
 // The API's crate decodes its own enums.
 bind_by_name!(CheckState, JobKind, MinionStatus, Outcome, RolloutState, Source, StateStatus);
 bind_by_name!(KeyStatus, Presence);

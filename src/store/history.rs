@@ -1,5 +1,9 @@
 //! Jobs, and the outcome on each minion.
 
+use serde::{Deserialize, Serialize};
+
+use super::database::Transaction;
+use super::prompts::Subject;
 use super::results::{EncodedResults, ResultRow};
 use super::sql::{Sql, sql};
 use super::{Ages, Store, StoreError, now};
@@ -9,6 +13,10 @@ use crate::model::{
 
 /// About what a row and its indexes take beside its text.
 pub(super) const ROW_BYTES: usize = 256;
+const JOB_OF_MASTER: &str = " AND CASE WHEN has_parts
+    THEN EXISTS (SELECT 1 FROM job_parts WHERE job_parts.jid = jobs.jid AND job_parts.master = ?)
+    ELSE jobs.master = ? END";
+pub(super) const RESULT_OF_MASTER: &str = " AND results.master = ?";
 /// How long a minion counts as last known behind a syndic.
 const SYNDIC_MEMORY_SECONDS: f64 = 30.0 * 86_400.0;
 
@@ -26,6 +34,8 @@ pub(crate) struct JobRow {
     pub confirmed: bool,
     pub warnings_json: String,
     pub data_deleted: bool,
+    /// Whether it was started with `masters`, and has rows in `job_parts`. A save ignores this field.
+    pub has_parts: bool,
     /// Whether a minion's schedule started it.
     pub scheduled: bool,
     /// In a row that is yet to be saved, only what the job's own fields show. The store corrects
@@ -49,6 +59,10 @@ impl JobRow {
     pub fn spec(&self) -> Result<JobSpec, StoreError> {
         let call = CallSpec::from_json(&self.call_json)?;
         Ok(JobSpec { kind: self.kind, call, user: self.user_name.clone() })
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        serde_json::from_str(&self.warnings_json).unwrap_or_default()
     }
 
     pub fn owner(&self) -> Option<Owner> {
@@ -83,10 +97,21 @@ pub(crate) struct Saved {
     /// Indexes into the results that were given.
     pub results: Vec<usize>,
     pub became_done: bool,
+    pub has_parts: bool,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(sqlx::FromRow)]
+pub(super) struct UpsertedJob {
+    data_deleted: bool,
+    source: Source,
+    has_parts: bool,
+    pub saves: i64,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct JobFilter {
+    /// Jobs of this master, judged by its results alone. One stored by 0.1.0 is of none.
+    pub master: Option<String>,
     pub outcome: Option<Outcome>,
     /// A name or a glob.
     pub function: Option<String>,
@@ -147,6 +172,7 @@ impl JobFilter {
             .then(" (may_have_changed AND (SELECT 1 FROM results")
             .then(" WHERE results.jid = jobs.jid AND states_changed > 0")
             .then_if(" AND minion = ?", self.minion.as_ref())
+            .then_if(RESULT_OF_MASTER, self.master.as_ref())
             .then(" LIMIT 1) IS NOT NULL)")
     }
 
@@ -163,6 +189,7 @@ impl JobFilter {
             )
             .then(if self.without_checks { " AND NOT is_check" } else { "" })
             .then_if(" AND jid IN (SELECT jid FROM job_tasks WHERE task = ?)", self.task.as_ref())
+            .then_if(JOB_OF_MASTER, self.master.as_ref())
             .then(if self.running_only { " AND NOT done" } else { "" });
         let and = |is_wanted| if is_wanted { " AND" } else { " AND NOT" };
         if let Some(dry_run) = self.dry_run {
@@ -176,6 +203,7 @@ impl JobFilter {
                 .then(" AND EXISTS (SELECT 1 FROM results WHERE results.jid = jobs.jid")
                 .then_if(" AND minion = ?", self.minion.as_ref())
                 .then_if(" AND outcome = ?", self.outcome)
+                .then_if(RESULT_OF_MASTER, self.master.as_ref())
                 .then(")");
         }
         select.then_if(" ORDER BY jid DESC LIMIT ?", Some(limit))
@@ -201,17 +229,13 @@ impl Store {
         }
     }
 
-    /// `None`, with nothing saved, if a dictionary that the results use has gone.
-    async fn try_save_job(
+    pub(super) async fn upsert_job(
         &self,
+        transaction: &mut Transaction,
         job: &JobRow,
         follows: bool,
         has_changes: bool,
-        mut results: EncodedResults,
-    ) -> Result<Option<Saved>, StoreError> {
-        let mut transaction = self.database.begin().await?;
-        let was_done = sql("SELECT done FROM jobs WHERE jid = $1").bind(&job.jid);
-        let was_done: Option<bool> = was_done.value(&mut transaction).await?;
+    ) -> Result<UpsertedJob, StoreError> {
         // This locks the job's row, so two gateways that save one job take turns.
         let upsert = sql(
             "INSERT INTO jobs (rollout, is_check, jid, kind, function, call_json, user_name, owner_api_key, owner_eauth, owner_name,
@@ -229,10 +253,10 @@ impl Store {
                  source = CASE WHEN jobs.owner_name IS NULL AND excluded.owner_name IS NOT NULL AND jobs.parent IS NULL
                      THEN excluded.source ELSE jobs.source END,
                  may_have_changed = jobs.may_have_changed OR $17,
-                 confirmed = jobs.confirmed OR $7,
+                 confirmed = jobs.confirmed OR $7, saves = jobs.saves + 1,
                  done = CASE WHEN $12 THEN $6 OR (jobs.done AND jobs.kind <> 'minion') ELSE jobs.done END,
                  warnings_json = CASE WHEN $12 THEN $8 ELSE jobs.warnings_json END
-             RETURNING data_deleted, source",
+             RETURNING data_deleted, source, has_parts, saves",
         );
         let upsert = upsert.bind(&job.jid).bind(job.kind).bind(&job.function).bind(&job.call_json);
         let upsert = upsert.bind(&job.user_name).bind(job.done).bind(job.confirmed);
@@ -240,8 +264,33 @@ impl Store {
         let upsert = upsert.bind((ROW_BYTES + job.call_json.len()) as i64);
         let upsert = upsert.bind(self.master()).bind(follows).bind(job.scheduled);
         let upsert = upsert.bind(job.source).bind(&job.parent).bind(job.dry_run).bind(has_changes);
-        let stored: Option<(bool, Source)> = upsert.first(&mut transaction).await?;
-        let (data_deleted, source) = stored.unwrap_or((false, job.source));
+        Ok(upsert.first(transaction).await?.ok_or(sqlx::Error::RowNotFound)?)
+    }
+
+    /// `None`, with nothing saved, if a dictionary that the results use has gone.
+    async fn try_save_job(
+        &self,
+        job: &JobRow,
+        follows: bool,
+        has_changes: bool,
+        mut results: EncodedResults,
+    ) -> Result<Option<Saved>, StoreError> {
+        let mut transaction = self.database.begin().await?;
+        let was_done = sql("SELECT done FROM jobs WHERE jid = $1").bind(&job.jid);
+        let was_done: Option<bool> = was_done.value(&mut transaction).await?;
+        let UpsertedJob { data_deleted, source, has_parts, saves } =
+            self.upsert_job(&mut transaction, job, follows, has_changes).await?;
+        if has_parts {
+            // A master without a part can hear the job too, from behind a syndic.
+            let Some(part) = self.part_to_save(&mut transaction, &job.jid).await? else {
+                return Ok(Some(Saved { results: Vec::new(), became_done: false, has_parts }));
+            };
+            self.choose_keys(&mut transaction, &job.jid, &part.duplicates_json, &mut results)
+                .await?;
+        }
+        if self.is_shared() {
+            results.number(saves);
+        }
         if data_deleted {
             results.drop_returns();
         }
@@ -251,14 +300,22 @@ impl Store {
         let Some(changed) = self.save_results(&mut transaction, job, &results).await? else {
             return Ok(None);
         };
-        if job.done || was_done == Some(true) {
+        if has_parts {
+            self.save_part(&mut transaction, job, follows).await?;
+        } else if job.done || was_done == Some(true) {
             self.add_notice_if_job_failed(&mut transaction, &job.jid).await?;
         }
         transaction.commit().await?;
         results.committed(self);
+        if has_parts {
+            self.prompt(Subject::Job(&job.jid)).await;
+        }
         Ok(Some(Saved {
             results: changed,
-            became_done: job.done && was_done.is_none_or(|was_done| follows && !was_done),
+            became_done: job.done
+                && !has_parts
+                && was_done.is_none_or(|was_done| follows && !was_done),
+            has_parts,
         }))
     }
 
@@ -288,8 +345,9 @@ impl Store {
     }
 
     pub async fn outcome(&self, jid: &str, minion: &str) -> Result<Option<Outcome>, StoreError> {
+        let own = self.own_results(jid).await?;
         let select = sql("SELECT outcome FROM results WHERE jid = $1 AND minion = $2");
-        select.bind(jid).bind(minion).value(&self.database).await
+        own.narrow(select.bind(jid).bind(&own.key(minion))).value(&self.database).await
     }
 
     pub async fn counts(&self, jid: &str) -> Result<Counts, StoreError> {
@@ -306,8 +364,9 @@ impl Store {
 
     /// The jids, from one on, of the jobs that are known to have been published.
     pub async fn jids_since(&self, jid: &str) -> Result<Vec<String>, StoreError> {
-        let select = sql("SELECT jid FROM jobs WHERE jid >= $1 AND confirmed");
-        select.bind(jid).column(&self.database).await
+        let select = sql("SELECT jid FROM jobs WHERE jid >= $1 AND confirmed AND NOT (has_parts AND EXISTS
+            (SELECT 1 FROM job_parts WHERE job_parts.jid = jobs.jid AND job_parts.master = $2 AND state <> 'sent'))");
+        select.bind(jid).bind(self.master()).column(&self.database).await
     }
 
     /// The newest job that this minion has returned.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::history::RESULT_OF_MASTER;
 use super::sql::{Sql, sql};
 use super::{JobFilter, JobRow, MinionOutcome, Store, StoreError};
 use crate::model::{Counts, Outcome};
@@ -141,13 +142,24 @@ impl Store {
         Ok(count.value::<i64>(&self.database).await?.unwrap_or_default() < FEW_RESULTS)
     }
 
+    /// Newest first.
+    pub async fn jobs_by_jid(&self, jids: &[String]) -> Result<Vec<JobRow>, StoreError> {
+        let select = sql("SELECT * FROM jobs WHERE jid").then_in(jids);
+        select.then(" ORDER BY jid DESC").all(&self.database).await
+    }
+
     /// By jid. A job without results is left out.
-    pub async fn counts_of(&self, jids: &[&str]) -> Result<HashMap<String, Counts>, StoreError> {
+    pub async fn counts_of(
+        &self,
+        jids: &[&str],
+        master: Option<&str>,
+    ) -> Result<HashMap<String, Counts>, StoreError> {
         let mut counts = HashMap::<_, Counts>::new();
         if jids.is_empty() {
             return Ok(counts);
         }
         let select = sql("SELECT jid, outcome, count(*) FROM results WHERE jid").then_in(jids);
+        let select = select.then_if(RESULT_OF_MASTER, master);
         let rows: Vec<(String, Outcome, i64)> =
             select.then(" GROUP BY jid, outcome").all(&self.database).await?;
         for (jid, outcome, count) in rows {
@@ -170,10 +182,12 @@ impl Store {
     pub async fn outcome_groups(
         &self,
         jids: &[&str],
+        master: Option<&str>,
     ) -> Result<HashMap<String, Vec<OutcomeGroup>>, StoreError> {
         let select = sql("SELECT jid, outcome, count(*),")
             .then_if(" string_agg(minion, ?) FROM results WHERE jid", Some("\n"))
-            .then_in(jids);
+            .then_in(jids)
+            .then_if(RESULT_OF_MASTER, master);
         let rows: Vec<(String, Outcome, i64, String)> =
             select.then(" GROUP BY jid, outcome").all(&self.database).await?;
         let mut groups = HashMap::<_, Vec<_>>::new();
@@ -215,7 +229,7 @@ impl Store {
         jids: &[&str],
     ) -> Result<HashMap<String, Vec<String>>, StoreError> {
         let select = sql("SELECT jid, minion FROM results WHERE states_changed > 0 AND jid");
-        let mut select = select.then_in(jids);
+        let mut select = select.then_in(jids).then_if(RESULT_OF_MASTER, filter.master.as_ref());
         if let Some(minion) = &filter.minion {
             select = select.then(" AND").then_is_among("minion", [minion]);
         }
@@ -231,9 +245,10 @@ impl Store {
         &self,
         minion: &str,
         jids: &[&str],
+        master: Option<&str>,
     ) -> Result<Vec<(String, Outcome)>, StoreError> {
         let select = sql("SELECT jid, outcome FROM results WHERE minion = $1 AND jid").bind(minion);
-        select.then_in(jids).all(&self.database).await
+        select.then_in(jids).then_if(RESULT_OF_MASTER, master).all(&self.database).await
     }
 
     /// The newest job that each of these minions has returned, by minion.

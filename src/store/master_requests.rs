@@ -20,6 +20,7 @@ pub(crate) struct NewRequest {
     pub id: String,
     pub master: String,
     pub kind: &'static str,
+    pub runner: Option<String>,
     pub user_name: String,
     pub caller_json: Option<String>,
     pub body_json: String,
@@ -82,29 +83,35 @@ impl Store {
         };
         let insert = sql(format!(
             "INSERT INTO master_requests
-                 (id, master, kind, user_name, caller_json, state, claim_by, deadline, bytes, body_json)
-             SELECT $1, $2, $3, $4, $5, 'waiting', $6, $7, $8, $9 WHERE {} AND {}",
+                 (id, master, kind, user_name, caller_json, state, claim_by, deadline, bytes, body_json, runner)
+             SELECT $1, $2, $3, $4, $5, 'waiting', $6, $7, $8, $9, $10 WHERE {} AND {}",
             has_room("", 1),
             has_room("AND user_name = $4", USER_SHARE),
         ));
         let insert = insert.bind(&request.id).bind(&request.master).bind(request.kind);
         let insert = insert.bind(&request.user_name).bind(&request.caller_json);
         let insert = insert.bind(claim_by).bind(deadline).bind(request.body_json.len() as i64);
-        let is_added = self.change_request(insert.bind(&request.body_json)).await?;
+        let is_added =
+            self.hand_over(insert.bind(&request.body_json).bind(&request.runner)).await?;
         if is_added {
             self.prompt(Subject::Requests(&request.master)).await;
         }
         Ok(is_added)
     }
 
-    /// The oldest requests that this master's gateways may still claim.
-    pub async fn waiting_requests(&self, limit: u32) -> Result<Vec<WaitingRequest>, StoreError> {
+    /// The oldest requests that a gateway of this master, which runs these runners, may still claim.
+    pub async fn waiting_requests(
+        &self,
+        runners: &[String],
+        limit: u32,
+    ) -> Result<Vec<WaitingRequest>, StoreError> {
         let now = self.clock_sql();
         let select = sql(format!(
             "SELECT id, kind, caller_json, body_json, deadline - {now} AS seconds_left FROM master_requests
-             WHERE master = $1 AND state = 'waiting' AND claim_by > {now} ORDER BY claim_by LIMIT $2"
+             WHERE master = $1 AND state = 'waiting' AND claim_by > {now} AND (runner IS NULL OR runner"
         ));
-        select.bind(self.master()).bind(limit).all(&self.database).await
+        let select = select.bind(self.master()).then_in(runners);
+        select.then_if(") ORDER BY claim_by LIMIT ?", Some(limit)).all(&self.database).await
     }
 
     /// True for only one caller. It erases the request's body, which may hold secrets.
@@ -114,21 +121,20 @@ impl Store {
              WHERE id = $1 AND state = 'waiting' AND claim_by > {}",
             self.clock_sql()
         ));
-        self.change_request(update.bind(id)).await
+        self.hand_over(update.bind(id)).await
     }
 
     /// True if no gateway has claimed it, so that none ever will.
     pub async fn withdraw_request(&self, id: &str) -> Result<bool, StoreError> {
         let delete = sql("DELETE FROM master_requests WHERE id = $1 AND state = 'waiting'");
-        self.change_request(delete.bind(id)).await
+        self.hand_over(delete.bind(id)).await
     }
 
     pub async fn answer_request(&self, id: &str, answer_json: &str) -> Result<(), StoreError> {
         let update =
             sql("UPDATE master_requests SET state = 'answered', body_json = $2, bytes = $3
             WHERE id = $1 AND state = 'claimed'");
-        self.change_request(update.bind(id).bind(answer_json).bind(answer_json.len() as i64))
-            .await?;
+        self.hand_over(update.bind(id).bind(answer_json).bind(answer_json.len() as i64)).await?;
         self.prompt(Subject::Answer(id)).await;
         Ok(())
     }
@@ -160,7 +166,8 @@ impl Store {
         delete.run(&self.database).await.map(drop)
     }
 
-    async fn change_request(&self, statement: Sql) -> Result<bool, StoreError> {
+    /// Runs a statement that passes work from one gateway to another. True if it changed a row.
+    pub(super) async fn hand_over(&self, statement: Sql) -> Result<bool, StoreError> {
         #[cfg(test)]
         let fault = self.faults.before_statement().await;
         let is_changed = statement.run(&self.database).await? == 1;

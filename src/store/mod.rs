@@ -26,6 +26,7 @@ mod issuer_keys;
 mod job_data;
 mod job_listing;
 mod job_ok;
+mod job_parts;
 mod job_tasks;
 mod journal;
 mod master_minions;
@@ -38,6 +39,7 @@ mod pending_keys;
 mod postgres;
 mod progress;
 mod prompts;
+mod result_keys;
 mod results;
 mod retention;
 mod rewriting;
@@ -66,7 +68,7 @@ pub(crate) use ages::Ages;
 pub(crate) use api_keys::ApiKeyRow;
 use arc_swap::ArcSwap;
 pub(crate) use audit::{AuditFilter, AuditJson, AuditKeys, AuditRow};
-pub(crate) use cancel_requests::CancelRow;
+pub(crate) use cancel_requests::{CancelRow, UnfinishedMinion};
 pub(crate) use clock::{clock_jump, now};
 pub(crate) use copy::JobData;
 pub(crate) use countdown::Countdown;
@@ -83,7 +85,8 @@ pub(crate) use master_requests::{NewRequest, RequestState, WaitingRequest};
 pub(crate) use masters::{GatewayRow, MasterRow};
 pub(crate) use notice_queues::{Gathered, Message, QueueRow, QueuedNotice};
 pub(crate) use outbox::{QueueKey, Subscriber};
-pub(crate) use prompts::Subject;
+pub(crate) use prompts::{Prompt, Subject};
+pub(crate) use result_keys::{OLDEST_SERIAL, ResultHead, minion_of, minion_of_any};
 pub(crate) use results::{DigestLookup, Precedence, ResultRow};
 pub(crate) use retention::SizeCuts;
 pub(crate) use rollouts::{
@@ -131,6 +134,8 @@ pub(crate) enum StoreError {
     Audit,
     #[error("a repeat of the request has taken over its `Idempotency-Key`")]
     KeyTakenOver,
+    #[error("its gateway did not get to it in time")]
+    PastDeadline,
     #[error("`saltgate.database` is not a PostgreSQL address that can be used")]
     Address,
     #[error("the gateway's database cannot be brought to this version's format: {0}")]
@@ -286,6 +291,7 @@ impl Store {
         self.sweep_call_runs(ages).await?;
         if self.is_shared {
             self.sweep_requests().await?;
+            self.end_overdue_parts().await?;
         }
         self.forget_rollout_secrets().await
     }

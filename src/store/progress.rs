@@ -1,7 +1,7 @@
 //! How far each minion has come in a state run.
 
 use super::sql::{Param, sql};
-use super::{Store, StoreError};
+use super::{ResultHead, Store, StoreError};
 use crate::model::Progress;
 
 /// Rows in one statement.
@@ -10,12 +10,28 @@ const SAVE_CHUNK: usize = 500;
 const PROGRESS_BYTES: usize = 128;
 
 #[derive(sqlx::FromRow)]
+struct OpenProgressRow {
+    #[sqlx(flatten)]
+    result: ResultHead,
+    #[sqlx(flatten)]
+    progress: ProgressRow,
+}
+
+#[derive(sqlx::FromRow)]
 struct ProgressRow {
     minion: String,
     done: i64,
     total: Option<i64>,
     failed: i64,
     last_state: Option<String>,
+}
+
+impl From<ProgressRow> for Progress {
+    fn from(row: ProgressRow) -> Self {
+        let count = |count: i64| u32::try_from(count).unwrap_or_default();
+        let (done, total, failed) = (count(row.done), row.total.map(count), count(row.failed));
+        Self { done, total, failed, last: row.last_state }
+    }
 }
 
 impl Store {
@@ -27,6 +43,7 @@ impl Store {
         minions: &[(String, Progress)],
         new_rows: usize,
     ) -> Result<(), StoreError> {
+        let own = self.own_results(jid).await?;
         let mut transaction = self.database.begin().await?;
         // This locks the job's row, so a deletion of its data comes wholly before or after.
         let lock = sql("UPDATE jobs SET bytes = bytes + $2 WHERE jid = $1 RETURNING data_deleted");
@@ -36,7 +53,7 @@ impl Store {
             let rows = chunk.iter().map(|(minion, progress)| {
                 vec![
                     Param::from(jid),
-                    minion.into(),
+                    (&own.key(minion)).into(),
                     progress.done.into(),
                     progress.total.map(i64::from).into(),
                     progress.failed.into(),
@@ -65,11 +82,21 @@ impl Store {
         let (first, last) = between.unzip();
         let select = sql("SELECT * FROM job_progress WHERE jid = $1").bind(jid);
         let select = select.then_if(" AND minion >= ?", first).then_if(" AND minion <= ?", last);
-        let count = |count: i64| u32::try_from(count).unwrap_or_default();
-        let read = |row: ProgressRow| {
-            let (done, total, failed) = (count(row.done), row.total.map(count), count(row.failed));
-            (row.minion, Progress { done, total, failed, last: row.last_state })
-        };
+        let read = |row: ProgressRow| (row.minion.clone(), row.into());
         Ok(select.all(&self.database).await?.into_iter().map(read).collect())
+    }
+
+    /// The stored progress of the minions that have not returned.
+    pub async fn open_progress(
+        &self,
+        jid: &str,
+    ) -> Result<Vec<(ResultHead, Progress)>, StoreError> {
+        let select = sql(
+            "SELECT minion, minion AS key, master, outcome, serial, done, total, failed, last_state
+            FROM job_progress JOIN results USING (jid, minion)
+            WHERE jid = $1 AND outcome NOT IN ('succeeded', 'failed') ORDER BY 1",
+        );
+        let rows: Vec<OpenProgressRow> = select.bind(jid).all(&self.database).await?;
+        Ok(rows.into_iter().map(|row| (row.result, row.progress.into())).collect())
     }
 }

@@ -28,7 +28,6 @@ pub(crate) enum Subject<'a> {
     Requests(&'a str),
     /// The request with this id.
     Answer(&'a str),
-    #[allow(dead_code, reason = "its users are being added")]
     Job(&'a str),
 }
 

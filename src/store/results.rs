@@ -8,7 +8,7 @@ use super::database::Transaction;
 use super::dictionaries::DictionaryChoice;
 use super::history::ROW_BYTES;
 use super::sql::{Param, per_statement, sql};
-use super::{MinionRuns, Store, StoreError, now};
+use super::{MinionRuns, Store, StoreError, minion_of, now};
 use crate::compression::{self, SHORTEST_COMPRESSED, SplitRun};
 use crate::json;
 use crate::model::status::RunReport;
@@ -16,10 +16,12 @@ use crate::model::{LONGEST_ID, Outcome, STATE_KEY_SEPARATOR, StateCounts, StateR
 
 /// Results in one statement.
 const SAVE_CHUNK: usize = 128;
+/// The low bits of a serial, which count the results of one save.
+const SERIAL_BITS: u32 = 24;
 /// For rows of [`EncodedResult::values`].
 pub(super) const INSERT_RESULTS: &str = "INSERT INTO results (jid, minion, outcome, reason, retcode, pid,
     truncated, updated_at, master, states_total, states_failed, states_changed, states_would_change,
-    thinned, return_json, return_bytes, return_digest, return_dictionary, return_compressed) VALUES";
+    thinned, return_json, return_bytes, return_digest, return_dictionary, return_compressed, serial) VALUES";
 const SET_RETURN: &str = "states_total = excluded.states_total, states_failed = excluded.states_failed,
     states_changed = excluded.states_changed, states_would_change = excluded.states_would_change,
     thinned = excluded.thinned, return_json = excluded.return_json, return_bytes = excluded.return_bytes,
@@ -33,7 +35,10 @@ pub(super) const STORED_BYTES: &str =
 
 #[derive(Clone)]
 pub(crate) struct ResultRow {
+    /// In a row that is read, the result's key: see [`ResultRow::minion_id`].
     pub minion: String,
+    /// The master whose gateway stored it. A save ignores this field.
+    pub master: Option<String>,
     pub outcome: Outcome,
     pub reason: Option<String>,
     pub retcode: Option<i64>,
@@ -47,6 +52,12 @@ pub(crate) struct ResultRow {
     pub precedence: Precedence,
     /// What it means for the minion's status. Empty in a row that is read.
     pub reports: Vec<RunReport>,
+}
+
+impl ResultRow {
+    pub fn minion_id(&self) -> &str {
+        minion_of(&self.minion, self.master.as_deref())
+    }
 }
 
 /// Which stored result a new one replaces.
@@ -85,7 +96,7 @@ impl Precedence {
         format!(
             " ON CONFLICT (jid, minion) DO UPDATE SET outcome = excluded.outcome, reason = excluded.reason,
                  retcode = excluded.retcode, pid = coalesce(excluded.pid, results.pid), truncated = excluded.truncated,
-                 updated_at = excluded.updated_at, {SET_RETURN}
+                 updated_at = excluded.updated_at, serial = excluded.serial, {SET_RETURN}
              WHERE {condition}"
         )
     }
@@ -95,6 +106,11 @@ impl Precedence {
 #[derive(sqlx::FromRow)]
 pub(super) struct EncodedResult {
     pub minion: String,
+    /// Set if its key is not its minion's id.
+    #[sqlx(skip)]
+    pub longer_key: Option<String>,
+    master: Option<String>,
+    pub serial: Option<i64>,
     outcome: Outcome,
     reason: Option<String>,
     retcode: Option<i64>,
@@ -138,6 +154,9 @@ impl EncodedResult {
             return_json: row.return_json.filter(|_| return_compressed.is_none()),
             return_compressed,
             minion: row.minion,
+            longer_key: None,
+            master: row.master,
+            serial: None,
             outcome: row.outcome,
             reason: row.reason,
             retcode: row.retcode,
@@ -172,6 +191,7 @@ impl EncodedResult {
         };
         Ok(ResultRow {
             minion: self.minion,
+            master: self.master,
             outcome: self.outcome,
             reason: self.reason,
             retcode: self.retcode,
@@ -185,10 +205,14 @@ impl EncodedResult {
         })
     }
 
+    fn key(&self) -> &str {
+        self.longer_key.as_ref().unwrap_or(&self.minion)
+    }
+
     pub fn values(&self, jid: &str, master: Option<&str>) -> Vec<Param> {
         vec![
             jid.into(),
-            (&self.minion).into(),
+            self.key().into(),
             self.outcome.into(),
             (&self.reason).into(),
             self.retcode.into(),
@@ -206,6 +230,7 @@ impl EncodedResult {
             self.return_digest.into(),
             self.return_dictionary.into(),
             self.return_compressed.clone().into(),
+            self.serial.into(),
         ]
     }
 
@@ -253,6 +278,13 @@ pub(super) struct EncodedResults {
 }
 
 impl EncodedResults {
+    /// Gives each a serial above those of the job's earlier saves.
+    pub fn number(&mut self, earlier_saves: i64) {
+        for (serial, row) in ((earlier_saves << SERIAL_BITS) + 1..).zip(&mut self.rows) {
+            row.serial = Some(serial);
+        }
+    }
+
     pub fn drop_returns(&mut self) {
         self.dictionaries = None;
         self.has_dropped_returns = true;
@@ -364,7 +396,7 @@ impl Store {
         for (index, result) in
             results.iter().enumerate().filter(|(_, one)| one.minion.len() <= LONGEST_ID)
         {
-            let chosen = latest.entry(result.minion.replace('\0', "\u{2400}")).or_insert(index);
+            let chosen = latest.entry(result.key().replace('\0', "\u{2400}")).or_insert(index);
             if !results[*chosen].outcome.is_return() {
                 *chosen = index;
             }
@@ -450,7 +482,9 @@ impl Store {
         digest: i64,
     ) -> Result<DigestLookup, StoreError> {
         let select = sql("SELECT minion, outcome, return_digest FROM results WHERE jid = $1");
-        let select = select.bind(jid).then_if(" AND minion = ?", minion).then(" LIMIT 1");
+        let own = self.own_results(jid).await?;
+        let key = minion.map(|minion| own.key(minion));
+        let select = select.bind(jid).then_if(" AND minion = ?", key.as_ref()).then(" LIMIT 1");
         let found: Option<(String, Outcome, Option<i64>)> = select.first(&self.database).await?;
         Ok(match found {
             Some((minion, _, stored)) if stored == Some(digest) => {

@@ -160,12 +160,14 @@ impl Store {
             // that shrinks.
             let delete = sql(format!(
                 "DELETE FROM results WHERE jid = $1 AND minion = $2 AND updated_at = $3 AND thinned = $4
-                 RETURNING CAST({STORED_BYTES} AS BIGINT), master"
+                 RETURNING CAST({STORED_BYTES} AS BIGINT), master, serial"
             ));
             let delete = delete.bind(jid).bind(&row.minion).bind(date).bind(was_thinned);
-            let old: Option<(i64, Option<String>)> = delete.first(&mut transaction).await?;
-            let Some((old_bytes @ 1.., master)) = old else { return Ok(None) };
+            let old: Option<(i64, Option<String>, Option<i64>)> =
+                delete.first(&mut transaction).await?;
+            let Some((old_bytes @ 1.., master, serial)) = old else { return Ok(None) };
             row.updated_at = date;
+            row.serial = serial;
             let insert = sql(INSERT_RESULTS).then_rows([row.values(jid, master.as_deref())]);
             insert.run(&mut transaction).await?;
             freed += old_bytes - row.stored_bytes() as i64;

@@ -47,6 +47,7 @@ macro_rules! on_both {
     )*};
 }
 
+mod job_parts;
 mod listings;
 mod masters;
 mod notices;
@@ -98,6 +99,7 @@ fn anns_key() -> crate::model::Owner {
 
 fn job(jid: &str, function: &str) -> JobRow {
     JobRow {
+        has_parts: false,
         jid: jid.into(),
         kind: JobKind::Minion,
         function: function.into(),
@@ -124,6 +126,7 @@ fn job(jid: &str, function: &str) -> JobRow {
 
 fn result(minion: &str, outcome: &str) -> ResultRow {
     ResultRow {
+        master: None,
         minion: minion.into(),
         outcome: outcome.parse().unwrap(),
         reason: None,

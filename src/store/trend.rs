@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::function_filter::any_matches;
+use super::history::RESULT_OF_MASTER;
 use super::sql::sql;
 use super::{JobFilter, Store, StoreError};
 use crate::model::Outcome;
@@ -20,6 +21,7 @@ impl JobFilter {
     /// Whether it has a condition that a result's own row cannot answer.
     fn tests_jobs(&self) -> bool {
         let of_results = Self {
+            master: self.master.clone(),
             outcome: self.outcome,
             minion: self.minion.clone(),
             from: self.from.clone(),
@@ -60,6 +62,7 @@ impl Store {
             .then_if(" AND minion = ?", filter.minion.as_ref())
             .then_if(" AND outcome = ?", filter.outcome)
             .then(if filter.without_checks { no_checks } else { "" })
+            .then_if(RESULT_OF_MASTER, filter.master.as_ref())
             .then(" GROUP BY 1, 2, 3");
         let groups: Vec<(String, Outcome, String, i64)> = select.all(&self.database).await?;
         let mut counts = BTreeMap::<_, u64>::new();

@@ -55,6 +55,7 @@ pub(crate) async fn store_job(
 ) {
     let names: Vec<_> = work.invocations().iter().map(|one| one.function.as_str()).collect();
     let job = JobRow {
+        has_parts: false,
         jid: jid.to_string(),
         kind: JobKind::Minion,
         function: names.join(","),
@@ -78,6 +79,7 @@ pub(crate) async fn store_job(
         dry_run: false,
     };
     let row = |(minion, outcome)| ResultRow {
+        master: None,
         minion: Into::into(minion),
         outcome,
         reason: None,

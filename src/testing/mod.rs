@@ -5,14 +5,15 @@ pub(crate) mod highstates;
 pub(crate) mod masters;
 mod shared_cases;
 mod simulation;
+mod simulation_of_masters;
 pub(crate) mod state_runs;
 pub(crate) mod streams;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
+use saltgate_api::masters::MasterChoice;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
@@ -277,13 +278,25 @@ impl Node {
         Ok(self.gateway.dispatch.submit(&user(who), submission, key).await?.jid)
     }
 
+    /// `masters` is `all`, or names separated by commas.
+    pub async fn submit_on(
+        &self,
+        masters: &str,
+        who: &str,
+        call: MinionCall,
+        key: Option<RequestKey>,
+    ) -> Result<Jid, DispatchError> {
+        let choice = MasterChoice::from_query(vec![masters.into()]);
+        let submission = Submission::Minions(call.into());
+        Ok(self.gateway.masters.submit(&user(who), submission, choice, key).await?.jid)
+    }
+
     pub async fn run(&self, call: MinionCall) -> Jid {
         self.submit("ann", call, None).await.unwrap()
     }
 
     pub async fn job_as(&self, who: &str, jid: &Jid) -> Option<JobSummary> {
-        let viewer = self.gateway.policy.viewer(&user(who));
-        self.gateway.history.summary(&viewer, jid).await.unwrap()
+        self.gateway.masters.summary(&user(who), jid).await.unwrap()
     }
 
     pub async fn job(&self, jid: &Jid) -> JobSummary {
@@ -291,15 +304,15 @@ impl Node {
     }
 
     pub async fn results(&self, jid: &Jid) -> Vec<ResultRow> {
-        let all = ResultFilter { outcome: None, minions: HashSet::new(), after: None };
+        let all = ResultFilter::default();
         let mut job = self.job(jid).await;
-        self.gateway.history.results(&mut job, None, &all, 100).await.unwrap().items
+        self.gateway.masters.results(&user("ann"), &mut job, None, &all, 100).await.unwrap().items
     }
 
     /// Each minion with its outcome, as in `db1:lost web1:succeeded`.
     pub async fn outcomes(&self, jid: &Jid) -> String {
         let results = self.results(jid).await;
-        let each = results.iter().map(|row| format!("{}:{}", row.minion, row.outcome.name()));
+        let each = results.iter().map(|row| format!("{}:{}", row.minion_id(), row.outcome.name()));
         each.collect::<Vec<_>>().join(" ")
     }
 
@@ -321,7 +334,7 @@ impl Node {
 
     pub async fn cancel(&self, who: &str, jid: &Jid) -> Result<(), DispatchError> {
         let job = self.job_as(who, jid).await.unwrap();
-        self.gateway.dispatch.cancel(&user(who), &job).await
+        self.gateway.masters.cancel(&user(who), &job).await.map(drop)
     }
 
     pub async fn roll_out(

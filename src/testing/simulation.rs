@@ -65,7 +65,7 @@ impl Schedule {
     }
 }
 
-fn millis(random: &mut StdRng, most: u64) -> Duration {
+pub(super) fn millis(random: &mut StdRng, most: u64) -> Duration {
     Duration::from_millis(random.random_range(0..=most))
 }
 
@@ -251,20 +251,32 @@ async fn simulate(seed: u64, gateways: usize) -> usize {
     succeeded
 }
 
-fn simulate_sites(gateways: usize, numbers: Range<u64>) {
-    let first: u64 = std::env::var("SALTGATE_SEED").map_or(0, |seed| seed.parse().unwrap());
+pub(super) fn first_seed() -> u64 {
+    std::env::var("SALTGATE_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap() * 1000)
+}
+
+/// Runs a simulation for each number, and sums up what they give.
+pub(super) fn on_paused_clock<Run: Future<Output = usize>>(
+    numbers: Range<u64>,
+    simulate: impl Fn(u64) -> Run + Sync,
+) -> usize {
     let simulate_site = |number| {
         // A runtime for each site, since a killed gateway's tasks end only with their runtime.
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().start_paused(true).build().unwrap();
-        runtime.block_on(simulate(first * 1000 + gateways as u64 * 100 + number, gateways))
+        runtime.block_on(simulate(number))
     };
     // Side by side, since each site often waits for its disk.
-    let succeeded: usize = std::thread::scope(|scope| {
-        let sites = numbers.clone().map(|number| scope.spawn(move || simulate_site(number)));
-        let sites = Vec::from_iter(sites);
+    std::thread::scope(|scope| {
+        let sites =
+            Vec::from_iter(numbers.map(|number| scope.spawn(move || simulate_site(number))));
         sites.into_iter().map(|site| site.join().unwrap()).sum()
-    });
+    })
+}
+
+fn simulate_sites(gateways: usize, numbers: Range<u64>) {
+    let first = first_seed() + gateways as u64 * 100;
+    let succeeded = on_paused_clock(numbers.clone(), |number| simulate(first + number, gateways));
     // Refusing everything would pass the other checks.
     assert!(succeeded > numbers.count() * SCHEDULES_PER_SITE / 3, "only {succeeded} succeeded");
 }

@@ -53,6 +53,7 @@ pub(crate) fn result_row(spec: &JobSpec, minion: &str, value: &Value) -> ResultR
     let states = StateRun::parse(value).map(|run| run.counts());
     let has_failed = states.is_none_or(|counts| counts.failed > 0);
     ResultRow {
+        master: None,
         minion: minion.into(),
         outcome: if has_failed { Outcome::Failed } else { Outcome::Succeeded },
         reason: None,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
+use saltgate_api::masters::MasterChoice;
 use saltgate_api::targets::TargetType;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -87,6 +88,9 @@ pub(super) struct OutcomeParams {
     changed: Option<bool>,
     /// Dry runs, or all other jobs.
     dry_run: Option<bool>,
+    /// `all`, or names separated by commas: only these masters' jobs, each by its own rules.
+    #[serde(default)]
+    masters: Vec<String>,
 }
 
 /// Count outcomes over time
@@ -120,6 +124,9 @@ pub(super) async fn count_outcomes(
         dry_run: params.dry_run,
         ..JobFilter::default()
     };
-    let viewer = app.policy.viewer(&session.principal);
-    Ok(Json(app.history.count_outcomes(&viewer, filter, interval).await?))
+    let who = &session.principal;
+    Ok(Json(match MasterChoice::from_query(params.masters) {
+        Some(choice) => app.masters.count_outcomes(who, &choice, filter, interval).await?,
+        None => app.history.count_outcomes(&app.policy.viewer(who), filter, interval).await?,
+    }))
 }

@@ -8,6 +8,7 @@ use axum::extract::{FromRequestParts, Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -16,10 +17,9 @@ use utoipa::IntoParams;
 use super::extract::Params;
 use super::jobs;
 use crate::auth::Session;
-use crate::events::{Event, Subscription};
 use crate::http::headers::header_text;
 use crate::http::{ApiError, AppState, streaming};
-use crate::jobs::DoneEventData;
+use crate::masters::{Delivered, EventSource};
 use crate::python::Glob;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -91,7 +91,7 @@ async fn subscribe(
     app: &AppState,
     session: &Session,
     params: EventParams,
-) -> Result<Option<Subscription>, ApiError> {
+) -> Result<Option<EventSource>, ApiError> {
     if params.tag.len() > MAX_TAGS {
         return Err(ApiError::invalid_field(format!(
             "`tag` may be given at most {MAX_TAGS} times"
@@ -99,46 +99,66 @@ async fn subscribe(
     }
     let after = params.after.as_deref();
     let tags = params.tag.iter().map(|tag| Glob::new(tag)).collect();
-    let Some(jid) = params.jid else { return Ok(Some(app.events.resume(after, tags))) };
+    let Some(jid) = params.jid else {
+        // The id may be from a job's stream.
+        let after = after.map(|id| Delivered::split(id).0);
+        return Ok(Some(EventSource::Journal(app.events.resume(after, tags).into(), None)));
+    };
     let job = jobs::summary_as_stored(app, &session.principal, &jobs::parse_jid(&jid)?).await?;
-    if !job.done && app.history.is_of_another_master(&job.jid).await {
-        return Err(ApiError::conflict(
-            "this job's events go to a gateway beside another master; ask that one, or wait with `GET /jobs/{jid}`",
-        ));
-    }
-    let done =
-        job.done.then(|| json!(DoneEventData { jid, counts: job.counts, warnings: job.warnings }));
-    Ok(app.events.replay(&job.jid, after, tags, done).await?)
+    Ok(app.masters.stream(job, after, tags).await?)
 }
 
 struct Stream {
     app: Arc<AppState>,
-    events: Subscription,
+    events: EventSource,
     subscriber: streaming::Subscriber,
 }
 
+/// The event's id, and the event as `{id, time, tag, data}`.
+fn encode(id: String, time: Option<Timestamp>, json: &str) -> (String, String) {
+    let json =
+        format!(r#"{{"id": "{id}", "time": {}, {}"#, json!(time), json.trim_start_matches('{'));
+    (id, json)
+}
+
 impl Stream {
-    /// The event's id, and the event as `{id, time, tag, data}`.
-    fn encode(&self, event: &Event) -> (String, String) {
-        let id = self.app.events.id_of(event);
-        let time = json!(event.time());
-        let rest = event.json.trim_start_matches('{');
-        let json = format!(r#"{{"id": "{id}", "time": {time}, {rest}"#);
-        (id, json)
+    /// `None` when the stream or the login has ended. Safe to cancel.
+    async fn next(&mut self) -> Option<(String, String)> {
+        match &mut self.events {
+            EventSource::Journal(events, delivered) => {
+                let event = self.subscriber.next(events).await?;
+                let mut id = self.app.events.id_of(&event);
+                if let Some(delivered) = delivered {
+                    delivered.note(&event);
+                    id = delivered.extend(&id);
+                }
+                Some(encode(id, event.time(), &event.json))
+            }
+            EventSource::History(events) => {
+                // Boxed, so that its future does not enlarge every idle stream.
+                let event = Box::pin(self.subscriber.next_from_history(events)).await?;
+                Some(encode(event.id, None, &event.json))
+            }
+        }
     }
 
     /// An id without data is no event, but lets a client resume from here.
     fn bookmark(&self) -> String {
-        self.events.position().map(|id| format!("id: {id}\n")).unwrap_or_default()
+        let id = match &self.events {
+            EventSource::Journal(events, None) => events.position(),
+            EventSource::Journal(events, Some(it)) => events.position().map(|id| it.extend(&id)),
+            EventSource::History(events) => events.bookmark(),
+        };
+        id.map(|id| format!("id: {id}\n")).unwrap_or_default()
     }
 
     fn into_server_sent(self, session: Session) -> Response {
         let app = Arc::clone(&self.app);
         let opening = format!("retry: 1000\n{}\n", self.bookmark());
         let frames = stream::unfold(self, async |mut stream| {
-            let frame = match timeout(HEARTBEAT, stream.subscriber.next(&mut stream.events)).await {
+            let frame = match timeout(HEARTBEAT, stream.next()).await {
                 Ok(event) => {
-                    let (id, json) = stream.encode(&*event?);
+                    let (id, json) = event?;
                     format!("id: {id}\ndata: {json}\n\n")
                 }
                 Err(_) => format!(": heartbeat\n{}\n", stream.bookmark()),
@@ -151,8 +171,8 @@ impl Stream {
     async fn send_over(mut self, socket: &mut WebSocket) -> Result<(), axum::Error> {
         loop {
             let message = tokio::select! {
-                next = timeout(HEARTBEAT, self.subscriber.next(&mut self.events)) => match next {
-                    Ok(Some(event)) => Message::text(self.encode(&event).1),
+                next = timeout(HEARTBEAT, self.next()) => match next {
+                    Ok(Some((_, json))) => Message::text(json),
                     Ok(None) => return Ok(()),
                     Err(_) => Message::Ping(Default::default()),
                 },

@@ -95,9 +95,9 @@ pub(super) async fn preview(
         .function
         .map(|function| exact_work(&function, request.args, request.kwargs))
         .transpose()?;
-    Ok(Json(
-        app.fleet
-            .preview(&session.principal, request.target.parse(request.target_type, &app)?, work)
-            .await?,
-    ))
+    let target = request.target.parse(request.target_type, &app)?;
+    Ok(Json(match &request.masters {
+        Some(choice) => app.masters.preview(&session.principal, choice, target, work).await?,
+        None => app.fleet.preview(&session.principal, target, work).await?,
+    }))
 }

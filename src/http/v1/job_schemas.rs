@@ -1,7 +1,7 @@
 //! Converts between the API's types for jobs and the gateway's own.
 
 use jiff::Timestamp;
-use saltgate_api::jobs::{Call, JobState, Summary};
+use saltgate_api::jobs::{Call, JobMaster, JobMasterState, JobState, Summary};
 use saltgate_api::results::{MinionResult, Returned};
 use saltgate_api::targets::{Target, TargetType};
 use serde::Deserialize;
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::http::{ApiError, AppState};
 use crate::jobs::JobSummary;
-use crate::model::{self, JobSpec, Outcome, Progress};
+use crate::model::{self, JobPart, JobSpec, Outcome, PartState, Progress};
 use crate::store::ResultRow;
 
 /// The API has its own enum because it was released without the model's `range`.
@@ -66,6 +66,19 @@ impl From<&JobSpec> for Call {
     }
 }
 
+impl From<JobPart> for JobMaster {
+    fn from(JobPart { master, state, reason, .. }: JobPart) -> Self {
+        let state = match state {
+            PartState::Waiting | PartState::Sending => JobMasterState::Pending,
+            PartState::Sent => JobMasterState::Sent,
+            PartState::Refused => JobMasterState::Refused,
+            PartState::NotReached => JobMasterState::NotReached,
+            PartState::Unknown => JobMasterState::Unknown,
+        };
+        Self { master, state, reason }
+    }
+}
+
 impl From<JobSummary> for Summary {
     fn from(job: JobSummary) -> Self {
         let api_key = job.owner.as_ref().and_then(|owner| owner.api_key.clone());
@@ -85,6 +98,7 @@ impl From<JobSummary> for Summary {
             rollout: job.rollout,
             is_check: job.is_check,
             master: job.master,
+            masters: job.masters.into_iter().map(Into::into).collect(),
             dry_run: job.dry_run,
             call: (&job.spec).into(),
             schedule: job.spec.schedule().map(String::from),
@@ -109,13 +123,15 @@ pub(super) fn minion_result(
 ) -> MinionResult {
     let started_at = job.jid.time();
     let outcome = row.outcome;
+    let is_hidden = job.outline_of(row.master.as_deref()).is_some();
     MinionResult {
-        minion: row.minion,
+        minion: row.minion_id().into(),
+        master: row.master.filter(|_| !job.masters.is_empty()),
         outcome,
         reason: row.reason,
         retcode: row.retcode,
-        return_hidden: outcome.is_return() && job.hides_returns(),
-        return_gone: outcome.is_return() && !job.hides_returns() && row.return_json.is_none(),
+        return_hidden: outcome.is_return() && is_hidden,
+        return_gone: outcome.is_return() && !is_hidden && row.return_json.is_none(),
         r#return: row
             .return_json
             .and_then(|json| crate::large::work_on(json.len(), || read_return(&json).ok())),

@@ -9,6 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use saltgate_api::jobs::{Job, JobList, JobRequest};
+use saltgate_api::masters::MasterChoice;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -44,11 +45,16 @@ pub(super) struct ResultParams {
     /// Only the results of these minions; repeat it for several.
     #[serde(default)]
     minion: Vec<String>,
+    /// Only the results of this master, for two hosts that share an id.
+    master: Option<String>,
     /// Results in a page; 1000 unless given.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
+    /// Not from the query: what the route adds to the job's warnings.
+    #[serde(skip)]
+    warnings: Vec<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -87,6 +93,9 @@ pub(super) struct ListParams {
     /// Jobs started before this time.
     #[param(value_type = Option<String>, format = DateTime)]
     until: Option<Timestamp>,
+    /// `all`, or names separated by commas: only these masters' jobs, each by its own rules.
+    #[serde(default)]
+    masters: Vec<String>,
 }
 
 /// Start a job
@@ -107,8 +116,9 @@ pub(super) async fn start_job(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request("jobs", raw);
+    let masters = request.masters.clone();
     let submitted = match submission(request, &app) {
-        Ok(submission) => app.dispatch.submit(&who, submission, key).await?,
+        Ok(submission) => app.masters.submit(&who, submission, masters, key).await?,
         // Its node group may have been removed since the first request.
         Err(invalid) => {
             let jid = app.dispatch.earlier_job(&who.identity, key).await.ok_or(invalid)?;
@@ -169,11 +179,11 @@ pub(super) async fn summary_as_stored(
     who: &Principal,
     jid: &Jid,
 ) -> Result<JobSummary, ApiError> {
-    app.history.summary_as_stored(&app.policy.viewer(who), jid).await?.ok_or_else(unknown)
+    app.masters.summary_as_stored(who, jid).await?.ok_or_else(unknown)
 }
 
 async fn summary(app: &AppState, who: &Principal, jid: &Jid) -> Result<JobSummary, ApiError> {
-    app.history.summary(&app.policy.viewer(who), jid).await?.ok_or_else(unknown)
+    app.masters.summary(who, jid).await?.ok_or_else(unknown)
 }
 
 async fn view(
@@ -189,18 +199,20 @@ async fn view(
     let live = if live.is_some() { live } else { app.history.resume_if_local(jid).await? };
     let mut job = summary(app, who, jid).await?;
     if !job.done && !wait.is_zero() {
-        let ending = app.history.until_done(jid, live.as_deref());
+        let ending = app.masters.until_done(&job, live.as_deref());
         app.closing.run_until_cancelled(tokio::time::timeout(wait, ending)).await;
         job = summary(app, who, jid).await?;
     }
+    job.warnings.extend(params.warnings);
     let filter = ResultFilter {
+        master: params.master,
         outcome: params.outcome,
         minions: params.minion.into_iter().collect(),
         after,
     };
     let place = RequestPermit::required()?;
     let _turn = place.turn_to_read_page().await?;
-    let mut page = app.history.results(&mut job, live.as_deref(), &filter, limit).await?;
+    let mut page = app.masters.results(who, &mut job, live.as_deref(), &filter, limit).await?;
     let size = |rows: &[ResultRow]| {
         rows.iter().map(|row| RESULT_BYTES + row.return_json.as_ref().map_or(0, String::len)).sum()
     };
@@ -264,6 +276,7 @@ pub(super) async fn list_jobs(
     let filter = JobFilter {
         without_checks: params.rollout.is_none() && params.function.is_none(),
         rollout: params.rollout,
+        master: None,
         outcome: params.outcome,
         function: params.function,
         minion: params.minion,
@@ -277,13 +290,19 @@ pub(super) async fn list_jobs(
         task: params.task,
         dry_run: params.dry_run,
     };
-    let page = app
-        .history
-        .list(&app.policy.viewer(&session.principal), filter, paging::limit(params.limit, 50)?)
-        .await?;
+    let who = &session.principal;
+    let limit = paging::limit(params.limit, 50)?;
+    let (page, warnings) = match MasterChoice::from_query(params.masters) {
+        Some(choice) => {
+            let (page, warnings) = app.masters.list(who, &choice, filter, limit).await?;
+            (page, Some(warnings))
+        }
+        None => (app.history.list(&app.policy.viewer(who), filter, limit).await?, None),
+    };
     Ok(Json(JobList {
         items: page.items.into_iter().map(Into::into).collect(),
         next_cursor: paging::to_cursor(page.next),
+        warnings,
     }))
 }
 
@@ -302,13 +321,17 @@ pub(super) async fn cancel_job(
     let who = &session.principal;
     let jid = parse_jid(&jid)?;
     let job = summary_as_stored(&app, who, &jid).await?;
-    app.dispatch.cancel(who, &job).await?;
+    let warnings = app.masters.cancel(who, &job).await?;
     view(
         &app,
         who,
         &jid,
         None,
-        ResultParams { wait_seconds: Some(CANCEL_WAIT.as_secs_f64()), ..ResultParams::default() },
+        ResultParams {
+            wait_seconds: Some(CANCEL_WAIT.as_secs_f64()),
+            warnings,
+            ..ResultParams::default()
+        },
     )
     .await
     .map_err(|error| error.after_change(format!("job {jid} was told to stop"), Some(jid.clone())))
@@ -327,10 +350,10 @@ pub(super) async fn delete_job_data(
     _: Body<Nothing>,
 ) -> Result<StatusCode, ApiError> {
     let (jid, viewer) = (parse_jid(&jid)?, app.policy.viewer(&session.principal));
-    let owner = match app.history.summary_as_stored(&viewer, &jid).await? {
+    let owner = match app.masters.summary_as_stored(&session.principal, &jid).await? {
         Some(job) => job.owner,
         None => app.status.call_of(&viewer, &jid).await?.ok_or_else(unknown)?.owner(),
     };
-    app.dispatch.delete_job_data(&session.principal, &jid, owner.as_ref()).await?;
+    app.masters.delete_job_data(&session.principal, &jid, owner.as_ref()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

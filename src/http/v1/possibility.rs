@@ -40,7 +40,7 @@ pub(super) async fn check_cancel(
 ) -> Result<Json<Possibility>, ApiError> {
     let who = &session.principal;
     let job = jobs::summary_as_stored(&app, who, &jobs::parse_jid(&jid)?).await?;
-    Ok(Possibility::unless(app.dispatch.obstacle_to_cancel(who, &job).await?))
+    Ok(Possibility::unless(app.masters.obstacle_to_cancel(who, &job).await?))
 }
 
 /// Can I run a function

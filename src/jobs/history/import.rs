@@ -23,7 +23,7 @@ use crate::model::{Jid, JobKind, JobSpec, Outcome, secrets};
 use crate::salt::files::calls;
 use crate::salt::wire::markers::FIND_JOB;
 use crate::salt::{MasterFiles, Published};
-use crate::store::{BehindSyndic, JobFilter, JobRow};
+use crate::store::{BehindSyndic, JobFilter, JobRow, minion_of};
 
 /// How many unfinished jobs are resumed at a time. Few, since each may probe minions.
 const CONCURRENT_RESUMES: usize = 8;
@@ -148,7 +148,11 @@ impl Jobs {
                     self.defer(Overload::UnsavedReturns);
                     return Ok(());
                 }
-                self.find_late_return(missing.jid, missing.minion).await?;
+                self.find_late_return(
+                    missing.jid,
+                    minion_of(&missing.minion, self.store.master()).into(),
+                )
+                .await?;
             }
             let missed = listed.iter().rev().filter(|job| {
                 let is_dropped = job.jid <= floor.jid
@@ -218,7 +222,10 @@ impl Jobs {
         {
             let Some(jid) = Jid::parse(&of_job[0].jid) else { continue };
             let Some(row) = self.store.job(jid.as_str()).await? else { continue };
-            let minions = of_job.iter().map(|row| row.minion.clone()).collect();
+            let minions = of_job
+                .iter()
+                .map(|row| minion_of(&row.minion, self.store.master()).to_owned())
+                .collect();
             for (minion, stored) in
                 self.master.cached_returns_of(&jid, minions).await.unwrap_or_default()
             {
@@ -283,7 +290,7 @@ impl Jobs {
         };
         let live = self.live(jid.as_str());
         if live.as_ref().is_some_and(|job| job.is_followed)
-            || self.store.job(jid.as_str()).await?.is_some_and(|row| row.confirmed)
+            || self.store.own_job(jid.as_str()).await?.is_some_and(|row| row.confirmed)
         {
             return Ok(());
         }
@@ -396,18 +403,33 @@ impl Jobs {
         }
     }
 
-    /// Whether the store is shared and this master has no trace of the job, which another gateway
-    /// must then follow.
+    /// Whether the job is in a shared store, and only another master's gateway can follow it.
     pub async fn is_of_another_master(&self, jid: &Jid) -> bool {
         if !self.store.is_shared() || self.live(jid.as_str()).is_some() {
             return false;
         }
-        let jid = jid.clone();
-        let is_absent = self.master.files(move |files| {
-            files.job_cache().is_ok_and(|cache| !cache.contains(jid.as_str()))
-                && !files.has_call_file(&jid)
+        // Its files outrank its name: this master may have been renamed, or be behind a syndic.
+        let asked = jid.clone();
+        let is_in_files = self.master.files(move |files| match files.has_call_file(&asked) {
+            true => Some(true),
+            false => files.job_cache().ok().map(|cache| cache.contains(asked.as_str())),
         });
-        is_absent.await.unwrap_or(false)
+        let is_in_files = is_in_files.await.ok().flatten();
+        if is_in_files == Some(true) {
+            return false;
+        }
+        let own_name = self.store.master();
+        match self.store.job(jid.as_str()).await {
+            Ok(Some(row)) if row.has_parts => {
+                let parts = self.store.parts(jid.as_str()).await.unwrap_or_default();
+                !parts.iter().any(|part| Some(part.master.as_str()) == own_name)
+            }
+            Ok(Some(JobRow { master: Some(master), .. })) => Some(master.as_str()) != own_name,
+            // Version 0.1.0 stored no name, so only a job cache that lacks the job tells.
+            Ok(Some(_)) => is_in_files == Some(false),
+            Ok(None) => false,
+            Err(_) => true,
+        }
     }
 
     /// Like [`Self::resume_if_local`], but does not check which master published the job.
@@ -421,7 +443,7 @@ impl Jobs {
             if let Some(job) = live.clone().filter(|job| job.is_followed) {
                 return Ok(job.spec.is_some().then_some(job));
             }
-            let mut row = self.store.job(jid.as_str()).await?;
+            let mut row = self.store.own_job(jid.as_str()).await?;
             if row.as_ref().is_some_and(|row| row.confirmed && row.done) {
                 return Ok(live);
             }
@@ -432,7 +454,7 @@ impl Jobs {
             }
             if row.as_ref().is_none_or(|row| !row.confirmed) {
                 self.import(jid).await?;
-                row = self.store.job(jid.as_str()).await?;
+                row = self.store.own_job(jid.as_str()).await?;
             }
             return match row.filter(|row| !row.done) {
                 Some(row) => self.resume(jid, &row).await.map(Some),
@@ -445,7 +467,7 @@ impl Jobs {
     async fn resume(self: &Arc<Self>, jid: &Jid, row: &JobRow) -> Result<Arc<Job>, JobError> {
         let spec = row.spec()?;
         let settings = self.master.settings();
-        let outcomes = self.store.outcomes(jid.as_str()).await?;
+        let outcomes = self.store.own_outcomes(jid.as_str()).await?;
         let behind =
             if settings.order_masters { self.store.behind_syndics().await? } else { Vec::new() };
         let mut plan = Plan::new(&settings, spec.target(&settings.nodegroups), None, None);
@@ -456,7 +478,7 @@ impl Jobs {
         job.restore(
             outcomes.into_iter().map(|row| (row.minion, row.outcome)),
             behind,
-            serde_json::from_str(&row.warnings_json).unwrap_or_default(),
+            row.warnings(),
         );
         self.cache_call(&job, row.call_json.len());
         self.restore_progress(&job).await?;

@@ -51,7 +51,7 @@ impl Jobs {
     }
 
     /// [`Self::list`] with masks in place of secret arguments.
-    pub(super) async fn list_as_stored(
+    pub async fn list_as_stored(
         &self,
         viewer: &Viewer,
         mut filter: JobFilter,
@@ -62,6 +62,7 @@ impl Jobs {
             // The database would leave out a job for a change on a hidden minion, and so reveal it.
             filter.changed = None;
         }
+        let master = filter.master.clone();
         let listing = Listing { jobs: self, viewer, filter, changed, began: Instant::now() };
         let Page { items: seen, next } = listing.find(limit).await?;
         let Some((newest, oldest)) = seen.first().zip(seen.last()) else {
@@ -70,7 +71,7 @@ impl Jobs {
         let cancelled = self.store.cancelled_jids(&oldest.row.jid, &newest.row.jid).await?;
         let uncounted = seen.iter().filter(|job| job.counts.is_none());
         let uncounted: Vec<_> = uncounted.map(|job| job.row.jid.as_str()).collect();
-        let mut counts = self.store.counts_of(&uncounted).await?;
+        let mut counts = self.store.counts_of(&uncounted, master.as_deref()).await?;
         let mut items = Vec::with_capacity(seen.len());
         for mut job in seen {
             job.counts.get_or_insert_with(|| counts.remove(&job.row.jid).unwrap_or_default());
@@ -200,7 +201,7 @@ impl Listing<'_> {
                 items.extend(part);
                 continue;
             }
-            let groups = store.outcome_groups(&open).await?;
+            let groups = store.outcome_groups(&open, self.filter.master.as_deref()).await?;
             let changed_on = match self.changed {
                 Some(_) => store.changed_minions(&self.filter, &open).await?,
                 None => HashMap::new(),

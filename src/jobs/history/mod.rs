@@ -13,3 +13,4 @@ mod source_tests;
 #[cfg(test)]
 mod tests;
 pub(super) mod trend;
+pub(super) mod views;

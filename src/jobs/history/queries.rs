@@ -1,6 +1,6 @@
 //! Reads the history, as far as a user may see it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,10 +8,15 @@ use tokio::time::timeout;
 
 use crate::jobs::outcome::NO_KEY;
 use crate::jobs::{Job, JobError, Jobs};
-use crate::model::{Counts, Jid, JobSpec, Outcome, Owner, Source, Target, is_job_ok};
+use crate::model::{
+    Counts, Jid, JobPart, JobSpec, Outcome, Owner, PartState, Source, Target, is_job_ok,
+};
 use crate::policy::{Coverage, JobAccess, Outline, Scope, Viewer, Visibility};
-use crate::store::{CancelRow, JobRow, MinionOutcome, StoreError};
+use crate::store::{
+    CancelRow, JobRow, MinionOutcome, ResultRow, StoreError, Subject, UnfinishedMinion, minion_of,
+};
 
+const FIRST_POLL: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_millis(200);
 const SAVE_WAIT: Duration = Duration::from_secs(10);
 
@@ -30,10 +35,14 @@ pub(crate) struct JobSummary {
     pub is_check: bool,
     pub(in crate::jobs) parent_step: Option<String>,
     pub master: Option<String>,
+    /// Whether it is a job on minions that was started with `masters`, and not for this master alone.
+    pub has_parts: bool,
+    /// Its parts, or else its one master. Empty unless the database is shared.
+    pub masters: Vec<JobPart>,
     /// False also if that is hidden from the user.
     pub dry_run: bool,
     /// Whether its results show their progress to this user.
-    pub(in crate::jobs) shows_progress: bool,
+    pub shows_progress: bool,
     pub warnings: Vec<String>,
     pub counts: Counts,
     pub arguments_hidden: bool,
@@ -41,6 +50,9 @@ pub(crate) struct JobSummary {
     pub data_deleted: bool,
     /// Set for someone else's job, which the user could have run.
     pub(super) outline: Option<Outline>,
+    /// For a job with parts, the outline of each master that shows no more. It then takes the place
+    /// of `outline` for results.
+    pub(super) outlines_by_master: Option<HashMap<String, Outline>>,
     /// For a user who sees only some minions, those with their outcomes. Empty in a listing.
     pub(super) visible: Option<Vec<MinionOutcome>>,
     /// The requests to cancel it, by minion.
@@ -53,13 +65,31 @@ impl JobSummary {
         self.outline.is_some()
     }
 
+    /// The outline for the results of this master. `None` if the user sees them whole.
+    pub fn outline_of(&self, master: Option<&str>) -> Option<&Outline> {
+        match self.outlines_by_master.as_ref().zip(master) {
+            Some((outlines, master)) => outlines.get(master),
+            None => self.outline.as_ref(),
+        }
+    }
+
+    /// Whether the user sees the result with this key.
+    pub fn shows(&self, key: &str) -> bool {
+        let is_in = |all: &Vec<MinionOutcome>| all.binary_search_by(|it| (*it.minion).cmp(key));
+        self.visible.as_ref().is_none_or(|visible| is_in(visible).is_ok())
+    }
+
+    pub fn shows_progress_of(&self, master: Option<&str>) -> bool {
+        self.shows_progress && self.outline_of(master).is_none_or(|outline| outline.shows_states)
+    }
+
     /// Whether any argument is masked because its value is no longer stored.
     pub fn arguments_gone(&self) -> bool {
         self.spec.has_masked_arguments()
     }
 
     /// Whether this user may get the missing arguments and returns from Salt's job cache.
-    pub(in crate::jobs) fn may_be_restored(&self) -> bool {
+    pub fn may_be_restored(&self) -> bool {
         !self.data_deleted && self.outline.is_none()
     }
 }
@@ -72,16 +102,23 @@ pub(super) struct SeenJob {
     /// Set until the minions are judged, for a user who could have run it only on some.
     pub coverage: Option<Coverage>,
     outline: Option<Outline>,
-    visible: Option<Vec<MinionOutcome>>,
+    pub visible: Option<Vec<MinionOutcome>>,
     pub counts: Option<Counts>,
 }
 
 impl SeenJob {
-    /// `None` if its call already hides it.
-    pub fn of(viewer: &Viewer, row: JobRow) -> Result<Option<Self>, StoreError> {
+    /// A job on all of its minions. `None` if its jid is none.
+    pub fn new(row: JobRow, outline: Option<Outline>) -> Result<Option<Self>, StoreError> {
         let Some(jid) = Jid::parse(&row.jid) else { return Ok(None) };
         let spec = row.spec()?;
-        let access = viewer.job_access(row.owner().as_ref(), spec.job_call(Vec::new()).as_ref());
+        Ok(Some(Self { row, jid, spec, coverage: None, outline, visible: None, counts: None }))
+    }
+
+    /// `None` if its call already hides it.
+    pub fn of(viewer: &Viewer, row: JobRow) -> Result<Option<Self>, StoreError> {
+        let Some(job) = Self::new(row, None)? else { return Ok(None) };
+        let call = job.spec.job_call(Vec::new());
+        let access = viewer.job_access(job.row.owner().as_ref(), call.as_ref());
         let (outline, coverage) = match access {
             JobAccess::Decided(Visibility::Hidden) => return Ok(None),
             JobAccess::Decided(Visibility::Whole) => (None, None),
@@ -92,7 +129,7 @@ impl SeenJob {
             }
         };
         let visible = coverage.as_ref().map(|_| Vec::new());
-        Ok(Some(Self { row, jid, spec, coverage, outline, visible, counts: None }))
+        Ok(Some(Self { coverage, outline, visible, ..job }))
     }
 
     pub fn is_outlined(&self) -> bool {
@@ -135,23 +172,21 @@ async fn saved(live: Option<&Job>) {
 }
 
 impl Jobs {
-    /// The job as it is now; `None` if it is unknown or hidden from this user.
+    /// The job by this master's rules alone; `None` if it is unknown or hidden from this user.
+    #[cfg(test)]
     pub async fn summary(
         self: &Arc<Self>,
         viewer: &Viewer,
         jid: &Jid,
     ) -> Result<Option<JobSummary>, JobError> {
-        let mut job = self.summary_as_stored(viewer, jid).await?;
+        let Some(row) = self.current_row(jid).await? else { return Ok(None) };
+        let mut job = self.summary_of(viewer, row).await?;
         self.complete_calls(job.as_mut_slice()).await?;
         Ok(job)
     }
 
-    /// [`Self::summary`] for a caller who shows no arguments, so that secret ones stay masked.
-    pub async fn summary_as_stored(
-        self: &Arc<Self>,
-        viewer: &Viewer,
-        jid: &Jid,
-    ) -> Result<Option<JobSummary>, JobError> {
+    /// The job's row, with all that this gateway has heard of it.
+    pub async fn current_row(self: &Arc<Self>, jid: &Jid) -> Result<Option<JobRow>, JobError> {
         let live = self.resume_if_local(jid).await?;
         saved(live.as_deref()).await;
         let row = self.store.job(jid.as_str()).await?;
@@ -160,7 +195,16 @@ impl Jobs {
         if row.as_ref().is_some_and(|row| row.done) {
             saved(live.as_deref()).await;
         }
-        let Some(row) = row else { return Ok(None) };
+        Ok(row)
+    }
+
+    /// The job by this master's rules, with masks in place of secret arguments. `None` if it is
+    /// hidden from this user.
+    pub async fn summary_of(
+        &self,
+        viewer: &Viewer,
+        row: JobRow,
+    ) -> Result<Option<JobSummary>, JobError> {
         let Some(job) = SeenJob::of(viewer, row)? else { return Ok(None) };
         let Some(job) = self.judge_minions(viewer, job).await? else { return Ok(None) };
         Ok(Some(self.summarize(viewer, job, true).await?))
@@ -173,7 +217,7 @@ impl Jobs {
         job: SeenJob,
     ) -> Result<Option<SeenJob>, JobError> {
         let Some(coverage) = job.coverage.clone() else { return Ok(Some(job)) };
-        let groups = self.store.outcome_groups(&[&job.row.jid]).await?;
+        let groups = self.store.outcome_groups(&[&job.row.jid], None).await?;
         let judging = viewer.judge(Instant::now(), move |viewer, data| {
             let mut seen = Vec::new();
             let mut visible = Vec::new();
@@ -193,12 +237,33 @@ impl Jobs {
 
     /// Completes when the job is done. One that another gateway follows is polled.
     pub async fn until_done(&self, jid: &Jid, live: Option<&Job>) {
-        if let Some(job) = live {
-            return job.done().await;
+        match live {
+            Some(job) => job.done().await,
+            None => self.until_stored_as_done(jid, POLL).await,
         }
-        while matches!(self.store.job(jid.as_str()).await, Ok(Some(row)) if !row.done) {
-            tokio::time::sleep(POLL).await;
+    }
+
+    /// Polls often at first, since only a job with parts prompts other gateways when it changes.
+    pub(in crate::jobs) async fn until_stored_as_done(&self, jid: &Jid, longest_pause: Duration) {
+        let mut prompt = self.store.watch(Subject::Job(jid.as_str()));
+        let began = tokio::time::Instant::now();
+        while matches!(self.store.job_version(jid.as_str()).await, Ok(Some((_, false)))) {
+            prompt.or_after((began.elapsed() / 8).clamp(FIRST_POLL, longest_pause)).await;
         }
+    }
+
+    async fn masters_of(&self, row: &JobRow) -> Result<Vec<JobPart>, StoreError> {
+        if row.has_parts {
+            return self.store.parts(&row.jid).await;
+        }
+        let state = if row.confirmed { PartState::Sent } else { PartState::Unknown };
+        let master = row.master.clone().filter(|_| self.store.is_shared());
+        Ok(Vec::from_iter(master.map(|master| JobPart {
+            master,
+            state,
+            reason: None,
+            done: row.done,
+        })))
     }
 
     pub(super) async fn summarize(
@@ -218,13 +283,20 @@ impl Jobs {
             Some(counts) => counts,
             None => self.store.counts(&row.jid).await?,
         };
-        let mut warnings: Vec<_> = serde_json::from_str(&row.warnings_json).unwrap_or_default();
+        let mut masters = self.masters_of(&row).await?;
+        let mut warnings = row.warnings();
         // A missing syndic counts for every user, since it may hide any of their minions.
         let ok = row.done.then(|| is_job_ok(&counts, &warnings));
         if outline.as_ref().is_none_or(Outline::shows_whole_fleet) {
             warnings.splice(..0, self.cancel_warning(&jid, &cancel).await?);
         } else {
-            warnings.clear();
+            // A refusal's reason tells of the owner's rules, and may name a minion.
+            masters
+                .iter_mut()
+                .filter(|it| it.state != PartState::Sent)
+                .for_each(|it| it.reason = None);
+            warnings =
+                masters.iter().filter(|_| row.has_parts).filter_map(JobPart::warning).collect();
         }
         let shows_progress = !hides_states && spec.asks_for_progress();
         let (arguments_hidden, target_hidden) = match &outline {
@@ -247,6 +319,8 @@ impl Jobs {
             parent_guessed: row.parent_guessed,
             parent_step: row.parent_step,
             master: row.master,
+            has_parts: row.has_parts,
+            masters,
             dry_run: row.dry_run && !hides_states,
             shows_progress,
             warnings,
@@ -255,26 +329,36 @@ impl Jobs {
             target_hidden,
             data_deleted: row.data_deleted,
             outline,
+            outlines_by_master: None,
             visible,
             cancel,
         })
     }
 
     /// The minions visible to the user on which the job is running or may still run.
-    pub async fn unfinished(&self, job: &JobSummary) -> Result<Vec<String>, StoreError> {
+    pub async fn unfinished(&self, job: &JobSummary) -> Result<Vec<UnfinishedMinion>, StoreError> {
         let mut minions = self.may_still_run(&job.jid).await?;
-        if let Some(visible) = &job.visible {
-            minions.retain(|minion| visible.binary_search_by(|row| row.minion.cmp(minion)).is_ok());
-        }
+        minions.retain(|row| job.shows(&row.minion));
         Ok(minions)
+    }
+
+    /// The ids of those of [`Self::unfinished`] that are not in another master's part.
+    pub async fn unfinished_here(&self, job: &JobSummary) -> Result<Vec<String>, StoreError> {
+        let mut minions = self.unfinished(job).await?;
+        minions.retain(|row| !job.has_parts || row.master.as_deref() == self.store.master());
+        Ok(minions.iter().map(|row| minion_of(&row.minion, row.master.as_deref()).into()).collect())
+    }
+
+    pub(in crate::jobs) fn is_of_another_part(&self, job: &JobSummary, row: &ResultRow) -> bool {
+        job.has_parts && row.master.as_deref() != self.store.master()
     }
 
     pub(in crate::jobs) async fn may_still_run(
         &self,
         jid: &Jid,
-    ) -> Result<Vec<String>, StoreError> {
+    ) -> Result<Vec<UnfinishedMinion>, StoreError> {
         let unfinished = self.store.unfinished(jid.as_str()).await?.into_iter();
-        Ok(unfinished.filter(|row| row.reason != NO_KEY).map(|row| row.minion).collect())
+        Ok(unfinished.filter(|row| row.reason != NO_KEY).collect())
     }
 
     pub(in crate::jobs) async fn outcome_of(

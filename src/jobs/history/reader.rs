@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::jobs::{
-    Interval, Job, JobError, JobSummary, Jobs, OutcomeCounts, ResultFilter, SeenSteps,
-};
+use crate::jobs::{Interval, Job, JobError, JobSummary, Jobs, OutcomeCounts, SeenSteps};
 use crate::model::{Jid, Page, Progress};
 use crate::policy::Viewer;
 use crate::store::{JobFilter, ResultRow, StoreError};
 
-/// Each method forwards to the [`Jobs`] method of the same name.
+/// Each method forwards to the [`Jobs`] method of the same name. `masters` reads single jobs.
 pub(crate) struct History(Arc<Jobs>);
 
 impl History {
@@ -17,6 +15,7 @@ impl History {
         Self(jobs)
     }
 
+    #[cfg(test)]
     pub async fn summary(
         &self,
         viewer: &Viewer,
@@ -25,19 +24,12 @@ impl History {
         self.0.summary(viewer, jid).await
     }
 
-    pub async fn summary_as_stored(
-        &self,
-        viewer: &Viewer,
-        jid: &Jid,
-    ) -> Result<Option<JobSummary>, JobError> {
-        self.0.summary_as_stored(viewer, jid).await
-    }
-
+    #[cfg(test)]
     pub async fn results(
         &self,
         job: &mut JobSummary,
         live: Option<&Job>,
-        filter: &ResultFilter,
+        filter: &crate::jobs::ResultFilter,
         limit: usize,
     ) -> Result<Page<ResultRow>, StoreError> {
         self.0.results(job, live, filter, limit).await
@@ -79,13 +71,5 @@ impl History {
 
     pub async fn resume_if_local(&self, jid: &Jid) -> Result<Option<Arc<Job>>, JobError> {
         self.0.resume_if_local(jid).await
-    }
-
-    pub async fn until_done(&self, jid: &Jid, live: Option<&Job>) {
-        self.0.until_done(jid, live).await
-    }
-
-    pub async fn is_of_another_master(&self, jid: &Jid) -> bool {
-        self.0.is_of_another_master(jid).await
     }
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::secrets::StoredJob;
+use crate::background;
 use crate::events::{OWN_TAGS, done_tag};
 use crate::jobs::tracker::job::Changes;
 use crate::jobs::{Job, Jobs, LiveJobGuard, MinionResult};
@@ -26,6 +27,7 @@ impl MinionResult {
         let answer = self.answer.as_ref();
         ResultRow {
             minion: minion.into(),
+            master: None,
             outcome: self.outcome,
             reason: self.reason.clone(),
             retcode: self.retcode(),
@@ -98,7 +100,7 @@ impl Jobs {
         }
     }
 
-    async fn save(&self, job: &Job, stored: &StoredJob, changes: Changes) {
+    async fn save(self: &Arc<Self>, job: &Job, stored: &StoredJob, changes: Changes) {
         let jid = &job.jid;
         let mut row = stored.row(jid);
         row.confirmed = changes.confirmed;
@@ -108,6 +110,7 @@ impl Jobs {
         }
         let mut results = changes.results.into_iter();
         let mut became_done = changes.became_done && job.is_followed;
+        let mut has_parts = false;
         loop {
             let batch = next_batch(&mut results);
             // A job must not be done in the history while some of its results are missing there.
@@ -135,11 +138,14 @@ impl Jobs {
                 }
             }
             became_done |= saved.became_done;
+            has_parts |= saved.has_parts;
             if is_last {
                 break;
             }
         }
-        if became_done {
+        if became_done && has_parts {
+            background::spawn(Arc::clone(self).announce_end_of_all_parts(jid.clone()));
+        } else if became_done {
             let counts = persist(job, || self.store.counts(jid.as_str())).await;
             let cancel = persist(job, || self.store.cancel_requests(jid.as_str())).await;
             let cancel = persist(job, || self.cancel_warning(jid, &cancel)).await;
@@ -184,6 +190,7 @@ impl Jobs {
             outcome: result.outcome,
             reason: result.reason.clone(),
             retcode: result.retcode(),
+            master: self.store.master().filter(|_| self.store.is_shared()).map(String::from),
         };
         self.events.announce(&format!("{OWN_TAGS}job/{jid}/outcome/{minion}"), &json!(data), None);
     }

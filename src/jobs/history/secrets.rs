@@ -137,30 +137,33 @@ impl<'a> UnstoredReturns<'a> {
         &mut self,
         job: &mut JobSummary,
         row: &ResultRow,
-        rest: impl Iterator<Item = &String>,
+        rest: impl Iterator<Item = &str>,
     ) -> Option<String> {
         if job.data_deleted {
             return None;
         }
-        if let Some(result) = self.live.and_then(|live| live.result(&row.minion))
+        let minion = row.minion_id();
+        if let Some(result) = self.live.and_then(|live| live.result(minion))
             && let Some(json) = result.answer.and_then(|answer| answer.value_json())
         {
             return Some(json);
         }
-        if self.has_failed || !job.may_be_restored() || !row.outcome.is_return() {
+        let is_outlined = job.outline_of(row.master.as_deref()).is_some();
+        if self.has_failed || is_outlined || !row.outcome.is_return() {
             return None;
         }
-        if !self.cached.contains_key(&row.minion) {
+        if !self.cached.contains_key(minion) {
             // An external cache gives all of a job's returns in each answer.
             let most = if self.jobs.master.is_job_cache_external() { usize::MAX } else { CHUNK };
             if let Err(error) =
-                with_cache_timeout(self.fetch(job, rest.take(most).cloned().collect())).await
+                with_cache_timeout(self.fetch(job, rest.take(most).map(String::from).collect()))
+                    .await
             {
                 self.has_failed = true;
                 job.warnings.push(unreadable_cache(&error));
             }
         }
-        self.cached.remove(&row.minion)?
+        self.cached.remove(minion)?
     }
 
     async fn fetch(&mut self, job: &JobSummary, minions: Vec<String>) -> Result<(), JobCacheError> {
@@ -204,10 +207,7 @@ impl Jobs {
 
     /// Adds to each job that the user may see in full its task, and the arguments that the history
     /// lacks. A task's secret inputs stay masked.
-    pub(in crate::jobs) async fn complete_calls(
-        &self,
-        jobs: &mut [JobSummary],
-    ) -> Result<(), StoreError> {
+    pub async fn complete_calls(&self, jobs: &mut [JobSummary]) -> Result<(), StoreError> {
         let is_wanted = |job: &JobSummary| job.outline.is_none() && job.owner.is_some();
         let jids: Vec<_> =
             jobs.iter().filter(|it| is_wanted(it)).map(|it| it.jid.as_str()).collect();

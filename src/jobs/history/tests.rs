@@ -118,7 +118,7 @@ async fn a_job_of_many_reads_is_imported_whole_and_paged_without_a_hole() {
     let mut job = eventually("the import", async || site.job_as("ann", &jid).await).await;
     assert!(job.done);
 
-    let mut filter = ResultFilter { outcome: None, minions: Default::default(), after: None };
+    let mut filter = ResultFilter::default();
     let mut pages = Vec::new();
     loop {
         let page = site.gateway.history.results(&mut job, None, &filter, 100).await.unwrap();

@@ -16,7 +16,7 @@ const MAX_JOBS: usize = 2000;
 const EARLIEST_JID: &str = "00000101000000000000";
 
 /// The length of a period. Days are those of UTC.
-#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Interval {
     Minute,
@@ -46,7 +46,7 @@ impl Interval {
     }
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct OutcomeCounts {
     /// Oldest first. A period without a job is left out.
     periods: Vec<Period>,
@@ -54,9 +54,28 @@ pub(crate) struct OutcomeCounts {
     /// `jobs.lookup_jid`, the newest 2,000 jobs are looked through.
     #[schema(value_type = Option<String>, format = DateTime, required)]
     counted_since: Option<Timestamp>,
+    /// With `masters`, one for each master whose results are missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
-#[derive(Serialize, ToSchema)]
+impl OutcomeCounts {
+    pub fn add(&mut self, other: Self) {
+        self.counted_since = self.counted_since.max(other.counted_since);
+        for period in other.periods {
+            match self.periods.binary_search_by_key(&period.start, |own| own.start) {
+                Err(place) => self.periods.insert(place, period),
+                Ok(place) => {
+                    for (outcome, count) in period.counts {
+                        *self.periods[place].counts.entry(outcome).or_default() += count;
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 struct Period {
     #[schema(value_type = String, format = DateTime)]
     start: Timestamp,
@@ -91,12 +110,15 @@ impl Jobs {
             }
         } else {
             let minion = filter.minion.clone();
+            let master = filter.master.clone();
             let page = self.list_as_stored(viewer, filter, MAX_JOBS).await?;
             counted_since = page.next.as_deref().and_then(Jid::parse).map(|jid| jid.time());
             if let Some(minion) = minion {
                 // The list holds only jobs in which the user sees this minion.
                 let jids: Vec<_> = page.items.iter().map(|job| job.jid.as_str()).collect();
-                for (jid, outcome) in self.store.outcomes_on(&minion, &jids).await? {
+                for (jid, outcome) in
+                    self.store.outcomes_on(&minion, &jids, master.as_deref()).await?
+                {
                     add(&jid, outcome, 1);
                 }
             } else {
@@ -108,7 +130,7 @@ impl Jobs {
             }
         }
         let periods = periods.into_iter().map(|(start, counts)| Period { start, counts }).collect();
-        Ok(OutcomeCounts { periods, counted_since })
+        Ok(OutcomeCounts { periods, counted_since, warnings: Vec::new() })
     }
 }
 

@@ -86,7 +86,12 @@ impl Run {
 fn publish(events: &Events, jid: &str, minion: &str, tally: &mut Tally) {
     if !std::mem::replace(&mut tally.is_published, true) {
         let progress = tally.progress.clone();
-        events.set_progress(ProgressEventData { jid: jid.into(), minion: minion.into(), progress });
+        events.set_progress(ProgressEventData {
+            jid: jid.into(),
+            minion: minion.into(),
+            master: None,
+            progress,
+        });
     }
 }
 
@@ -146,7 +151,9 @@ impl Jobs {
         if !job.spec.as_ref().is_some_and(|spec| spec.asks_for_progress()) {
             return Ok(());
         }
-        for (minion, stored) in self.store.progress(job.jid.as_str(), None).await? {
+        let own = self.store.own_results(job.jid.as_str()).await?;
+        for (key, stored) in self.store.progress(job.jid.as_str(), None).await? {
+            let Some(minion) = own.minion(&key) else { continue };
             if job.result(&minion).is_some_and(|result| !result.outcome.is_return()) {
                 self.with_tally(job, &minion, |tally| {
                     tally.has_row = true;
@@ -172,13 +179,19 @@ impl Jobs {
         let heard: Vec<_> = {
             let runs = self.tallies.runs.lock();
             let run = runs.by_jid.get(job.jid.as_str());
-            let heard = |row: &ResultRow| Some(run?.minions.get(&row.minion)?.progress.clone());
+            let heard = |row: &ResultRow| {
+                let run = run.filter(|_| !self.is_of_another_part(job, row))?;
+                Some(run.minions.get(row.minion_id())?.progress.clone())
+            };
             results.iter().map(heard).collect()
         };
         let range = Some((first.minion.as_str(), last.minion.as_str()));
         let mut stored: HashMap<_, _> =
             self.store.progress(job.jid.as_str(), range).await?.into_iter().collect();
         let each = results.iter().zip(heard).map(|(row, heard)| {
+            if !job.shows_progress_of(row.master.as_deref()) {
+                return None;
+            }
             let known = stored.remove(&row.minion).into_iter().chain(heard);
             let mut progress = known.max_by_key(|it| it.done).unwrap_or_default();
             progress.last = progress.last.filter(|_| !job.data_deleted);

@@ -50,7 +50,7 @@ async fn shown_to(site: &Site, who: &Principal, jid: &Jid) -> Value {
     pass(1).await;
     let history = &site.gateway.history;
     let mut job = history.summary(&site.gateway.policy.viewer(who), jid).await.unwrap().unwrap();
-    let all = crate::jobs::ResultFilter { outcome: None, minions: [].into(), after: None };
+    let all = crate::jobs::ResultFilter::default();
     let results = history.results(&mut job, None, &all, 10).await.unwrap().items;
     let each = history.progress(&job, &results).await.unwrap().into_iter();
     each.map(|it| json!(it.map(|it| json!([it.done, it.total, it.failed, it.last])))).collect()

@@ -1,6 +1,6 @@
 //! An orchestration's steps with their jobs, as far as a user may see them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::time::timeout;
@@ -111,7 +111,7 @@ impl Jobs {
         if !(job.done && job.spec.is_orchestration()) {
             return Ok(Vec::new());
         }
-        let all = ResultFilter { outcome: None, minions: HashSet::new(), after: None };
+        let all = ResultFilter::default();
         let result = self.results(job, None, &all, 1).await?.items.pop();
         Ok(result.and_then(|row| row.return_json).as_deref().map(stored_steps).unwrap_or_default())
     }

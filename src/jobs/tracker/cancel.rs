@@ -83,7 +83,8 @@ impl Jobs {
             }
             sleep(CHILD_POLL).await;
         }
-        let minions = self.may_still_run(jid).await?;
+        let minions: Vec<_> =
+            self.may_still_run(jid).await?.into_iter().map(|it| it.minion).collect();
         let _counted = self.kills.listen(jid, minions.iter().map(|minion| (&**minion, by)));
         self.record_cancel(jid, &minions, by, IN_FORCE).await?;
         Ok(self.keep_killing(jid, None).await?)
@@ -143,7 +144,8 @@ impl Jobs {
         }
         let is_requested =
             |minion: &String| requests.binary_search_by(|it| it.minion.cmp(minion)).is_ok();
-        let uncovered = self.may_still_run(jid).await?.into_iter().filter(|it| !is_requested(it));
+        let uncovered =
+            self.may_still_run(jid).await?.into_iter().filter(|it| !is_requested(&it.minion));
         Ok(warning(requests, uncovered.count()))
     }
 }
@@ -187,6 +189,7 @@ mod tests {
     fn request(outcome: &str, killed: bool, seconds_left: f64) -> CancelRow {
         CancelRow {
             minion: "web1".into(),
+            master: None,
             user_name: "ann".into(),
             expires_at: store::now() + seconds_left,
             killed,

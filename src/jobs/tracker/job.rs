@@ -380,6 +380,8 @@ impl Job {
             return None;
         }
         let taken = std::mem::replace(&mut state.taken_settled, state.settled.len());
+        // In the order in which they settled, as a stream from the history then has them.
+        state.unsaved.sort_by_cached_key(|minion| state.settled.get_index_of(minion));
         Some(Changes {
             newly_settled: state.settled[taken..].iter().cloned().collect(),
             version: state.version,

@@ -24,7 +24,7 @@ use crate::model::{Jid, Outcome};
 use crate::salt::minion_queue::STALE_LOCK_AGE;
 use crate::salt::wire::markers::{KILL_JOB, killed_jid};
 use crate::share::{Holder, share_of};
-use crate::store::{self, CancelRow, Countdown, StoreError};
+use crate::store::{self, CancelRow, Countdown, StoreError, minion_of};
 
 /// Between kills on a minion that answers. The pause doubles up to the second value.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(4));
@@ -148,7 +148,12 @@ impl Jobs {
         first_kill: Option<Listener>,
     ) -> Result<(), StoreError> {
         let Some(row) = self.store.job(jid.as_str()).await? else { return Ok(()) };
-        let requests = self.store.cancel_requests(jid.as_str()).await?;
+        let own = self.store.own_results(jid.as_str()).await?;
+        let mut requests = self.store.cancel_requests(jid.as_str()).await?;
+        requests.retain(|request| own.includes(request.master.as_deref()));
+        for request in &mut requests {
+            request.minion = minion_of(&request.minion, request.master.as_deref()).into();
+        }
         let minions = requests.iter().map(|request| (&*request.minion, &*request.user_name));
         let Listener(watches) = self.kills.listen(jid, minions);
         let return_grace = self.master.settings().gather_job_timeout.max(PAUSES.1);

@@ -54,6 +54,9 @@ impl Jobs {
     /// Called by the bus reader for every event, so no return is ever missed. Never waits.
     pub fn observe(self: &Arc<Self>, event: BusEvent) {
         let BusEvent { tag, data } = event;
+        if self.store.is_shared() {
+            self.note_heard(&tag, &data);
+        }
         match tag.kind() {
             // Check that the data agrees with the tag, since minions can fire events too. The
             // master wraps a minion's single event under its id, but passes a batch on unchanged.

@@ -116,6 +116,14 @@ impl Jobs {
         let new_jid = jid.clone();
         let target = job.target.clone();
         let lookup = self.master.files(move |files| Lookup::read(files, &new_jid, target)).await?;
+        if job.is_part() {
+            // The gateway that took the request has claimed the jid, and stored the job.
+            if lookup.is_jid_taken || self.live(jid.as_str()).is_some() {
+                return Err(JobError::JidTaken(jid));
+            }
+            self.owners.remember(jid.as_str(), job.started_by());
+            return self.send(&jid, job, lookup, place).await;
+        }
         // The history outlasts the job cache, and a job that others started has no owner yet.
         let is_known = lookup.is_jid_taken
             || self.live(jid.as_str()).is_some()
@@ -148,6 +156,9 @@ impl Jobs {
         if let Some(run) = &job.call.task {
             self.store.add_job_task(jid.as_str(), run).await?;
         }
+        if job.is_part() && !self.store.begin_part(jid.as_str(), job.confined_call()).await? {
+            return Err(StoreError::PastDeadline.into());
+        }
         job.mark_sending(Some(jid)).await?;
         let mut plan = Plan::new(
             &self.master.settings(),
@@ -168,6 +179,7 @@ impl Jobs {
             // The master expected no minion and sent nothing. But minions for which it has no data
             // may match, so ask them, and publish again.
             let matching = self.ask_who_matches(&plan, undecided).await;
+            job.check_deadline()?;
             published = self.publish(jid, &job.confirmed_by(&matching)?, &plan).await;
         } else {
             plan.undecided = Some(undecided);

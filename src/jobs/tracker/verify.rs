@@ -289,7 +289,7 @@ impl Jobs {
     /// return in the history and none in the cache.
     async fn correct_from_cache(self: &Arc<Self>, jid: &Jid) -> Result<Vec<String>, JobError> {
         let mut unconfirmed = Vec::new();
-        for stored in self.store.outcomes(jid.as_str()).await?.chunks(self.minions_per_read()) {
+        for stored in self.store.own_outcomes(jid.as_str()).await?.chunks(self.minions_per_read()) {
             let minions: Vec<_> = stored.iter().map(|row| row.minion.clone()).collect();
             let cached = self.read_cached_results(jid, &minions).await.unwrap_or_default();
             let mut cached: HashMap<_, _> = cached.into_iter().collect();

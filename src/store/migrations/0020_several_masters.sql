@@ -5,6 +5,8 @@ CREATE /* UNLOGGED */ TABLE master_requests (
     -- The master that is asked.
     master TEXT NOT NULL,
     kind TEXT NOT NULL,
+    -- If set, only the gateway that runs the runner with this jid may claim it.
+    runner TEXT,
     -- Whose share of the table it takes. Empty for a gateway's own request.
     user_name TEXT NOT NULL,
     caller_json TEXT,
@@ -30,7 +32,7 @@ CREATE TABLE job_parts (
     deadline DOUBLE PRECISION NOT NULL,
     done BOOLEAN NOT NULL,
     warnings_json TEXT NOT NULL,
-    -- The target as this master published it. Null if it has published nothing.
+    -- The target that this master published, if that is not the job's.
     target_json TEXT,
     -- The ids that another master's minion has too, and whose results here have a longer key.
     duplicates_json TEXT NOT NULL,
@@ -41,7 +43,7 @@ CREATE INDEX job_parts_unsettled ON job_parts (deadline) WHERE state IN ('waitin
 -- If set, `done` and `warnings_json` sum up the job's parts.
 ALTER TABLE jobs ADD COLUMN has_parts BOOLEAN NOT NULL DEFAULT FALSE;
 
--- Numbers the changes of a job's results in the order of their commits, so that any gateway can
--- stream them. Null for a result that is older than this column.
-ALTER TABLE jobs ADD COLUMN last_serial BIGINT NOT NULL DEFAULT 0;
+-- These number the changes of a job's results in the order of their commits, so that any gateway
+-- can stream them. `serial` is null for a result that is older than this column.
+ALTER TABLE jobs ADD COLUMN saves BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE results ADD COLUMN serial BIGINT;

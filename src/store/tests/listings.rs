@@ -62,16 +62,19 @@ async fn a_page_of_jobs_is_read_at_once(store: Store) {
     let odd = add(&store, 2, "a.a", &[("a\nb", Failed), ("c", Failed)]).await;
     let jids = [&*large, &small, &odd];
     assert_eq!(store.large_jobs(&jids).await.unwrap(), [large.clone()].into());
-    let counts = store.counts_of(&jids[1..]).await.unwrap();
+    let counts = store.counts_of(&jids[1..], None).await.unwrap();
     assert_eq!((counts.len(), &counts[&small]), (2, &Counts::from([(Failed, 1), (Offline, 2)])));
-    let groups = store.outcome_groups(&jids).await.unwrap();
+    let groups = store.outcome_groups(&jids, None).await.unwrap();
     let minions = |jid: &str| {
         let each = groups[jid].iter().flat_map(|it| it.minions().map(|id| (id, it.outcome)));
         each.collect::<std::collections::BTreeMap<_, _>>()
     };
     assert_eq!(minions(&small), [("m0", Failed), ("m1", Offline), ("m2", Offline)].into());
     assert_eq!(minions(&odd), [("a\nb", Failed), ("c", Failed)].into());
-    assert_eq!(store.outcomes_on("m1", &jids[1..]).await.unwrap(), [(small.clone(), Offline)]);
+    assert_eq!(
+        store.outcomes_on("m1", &jids[1..], None).await.unwrap(),
+        [(small.clone(), Offline)]
+    );
     let last = store.last_returned_by(&["m0", "m1", "ghost", "\0"]).await.unwrap();
     assert_eq!(last, [("m0".into(), small), ("m1".into(), large)].into());
 }

@@ -7,9 +7,8 @@ use tokio::time::Instant;
 use super::Job;
 use crate::jobs::MinionResult;
 use crate::jobs::answer::Answer;
-use crate::jobs::outcome::NOTHING_YET;
 use crate::jobs::tracker::verify::Verdict;
-use crate::model::Outcome;
+use crate::model::{NOTHING_YET, Outcome};
 
 /// A return from the bus, as it is checked against the job cache.
 #[derive(Clone)]
