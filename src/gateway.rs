@@ -233,7 +233,8 @@ impl Gateway {
             supervisor.spawn_forever("registration", self.registry.clone().keep_registered());
         }
         let [registry, same] = [self.registry.clone(), self.registry.clone()];
-        let (may_claim, has_peers) = (move || registry.is_registered(), move || same.has_several());
+        let (may_claim, has_peers) =
+            (move || registry.may_claim_requests(), move || same.has_several());
         let requests = self.relay.clone().run(may_claim, has_peers, runners, self.closing.clone());
         supervisor.spawn_finite("other masters' requests", requests);
         supervisor.spawn_finite("database failover", self.store.clone().follow_primary());

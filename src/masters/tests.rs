@@ -322,3 +322,28 @@ async fn a_preview_has_each_masters_verdict() {
     );
     assert!(preview.reason.unwrap().starts_with("on c: `bob` has no rules"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gateway_that_has_lost_its_master_leaves_requests_to_one_that_has_not() {
+    let [a, _b, c] = three_masters().await;
+    let connected = c.another_node().await;
+    c.link.set_cut(true);
+    pass(11).await;
+    assert!(!c.gateway.registry.may_claim_requests());
+    let jid = a.submit_on("c", "ann", command("*", "once"), None).await.unwrap();
+    assert_eq!(a.finished(&jid).await, "db1:succeeded");
+
+    // With no better gateway left, it answers at once that the master is away.
+    connected.kill().await;
+    pass(21).await;
+    assert!(c.gateway.registry.may_claim_requests());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_catch_up_reads_only_this_masters_jids() {
+    let [a, _b, c] = three_masters().await;
+    let jid = c.run(command("*", "local")).await;
+    c.finished(&jid).await;
+    assert_eq!(c.store().jids_since("").await.unwrap(), [jid.as_str()]);
+    assert_eq!(a.store().jids_since("").await.unwrap(), [""; 0]);
+}

@@ -137,6 +137,17 @@ impl Registry {
         self.is_registered.load(Ordering::Relaxed)
     }
 
+    /// Whether this gateway should claim the requests to its master. One that has lost the master
+    /// leaves them to a gateway that has not, such as one beside another peer of a cluster.
+    pub fn may_claim_requests(&self) -> bool {
+        let known = self.known();
+        let own = known.iter().filter(|entry| entry.name == self.name);
+        let mut others =
+            own.flat_map(|it| it.live_gateways()).filter(|it| it.id != self.gateway_id);
+        self.is_registered()
+            && (self.master.connection().is_ok() || !others.any(|gateway| gateway.is_connected))
+    }
+
     /// From memory, as [`Self::known`] is.
     pub fn has_several(&self) -> bool {
         self.known.load().len() > 1

@@ -362,11 +362,14 @@ impl Store {
         sql(select).bind(jid).all(&self.database).await
     }
 
-    /// The jids, from one on, of the jobs that are known to have been published.
+    /// The jids, from one on, of the jobs that are known to have been published. Other masters'
+    /// jobs are left out, since a day of them can be millions.
     pub async fn jids_since(&self, jid: &str) -> Result<Vec<String>, StoreError> {
-        let select = sql("SELECT jid FROM jobs WHERE jid >= $1 AND confirmed AND NOT (has_parts AND EXISTS
+        let select = sql("SELECT jid FROM jobs WHERE jid >= $1 AND confirmed
+            AND (NOT $3 OR has_parts OR master IS NULL OR master = $2) AND NOT (has_parts AND EXISTS
             (SELECT 1 FROM job_parts WHERE job_parts.jid = jobs.jid AND job_parts.master = $2 AND state <> 'sent'))");
-        select.bind(jid).bind(self.master()).column(&self.database).await
+        let select = select.bind(jid).bind(self.master()).bind(self.has_several_masters());
+        select.column(&self.database).await
     }
 
     /// The newest job that this minion has returned.
