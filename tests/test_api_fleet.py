@@ -140,6 +140,7 @@ def test_a_preview_gives_the_minions_the_verdict_and_the_rule(api, web_api):
     assert preview(web_api, "role:web", "test.ping", target_type="grain") == {
         "minions": ["web1", "web2"],
         "undecided": [],
+        "complete": True,
         "allowed": True,
         "reason": None,
         "rules": [{"web*": ["test.*"]}],

@@ -720,6 +720,7 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     script = Api(gateway.anonymous.using(token))
     assert results(script.run("web1", "test.ping")) == {"web1": "succeeded"}
     assert refusal(script.run, "web1", "test.echo", MARKUP).status == 403
+    script.get("/permissions")
 
     # An open page catches up by itself, at the latest when it comes into view.
     row = main.get_by_role("row", name=mark)
@@ -735,9 +736,9 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
 
     console.go_to("Audit")
     expect(main.get_by_role("row").filter(has_text="Revoke an API key")).to_contain_text(mark)
-    expect(main).not_to_contain_text("GET /api/v1/api-keys")
+    expect(main).not_to_contain_text("GET /api/v1/permissions")
     console.page.get_by_role("switch", name="Show reads").check()
-    expect(main).to_contain_text("GET /api/v1/api-keys")
+    expect(main).to_contain_text("GET /api/v1/permissions")
     console.field("Verdict").select_option("refused")
     console.field("Function").fill("test.ech?")
     console.field("Minion").fill("web1")

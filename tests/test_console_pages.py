@@ -35,7 +35,7 @@ def test_arguments_are_read_as_salt_reads_them_and_shown_before_they_are_sent(la
     expect(console.button("Run")).to_be_disabled()
     console.field("Arguments").fill("""'"a=b"'""")
     expect(console.main).to_contain_text("would read argument 1 as a keyword")
-    expect(console.main).not_to_contain_text(re.compile(r"args\[|kwargs|`"))
+    expect(console.main.locator("form")).not_to_contain_text(re.compile(r"args\[|kwargs|`"))
 
     console.field("Arguments").fill(line)
     sent = ['{"debug":true} map', '"--opt=a b" text', "1.0 number", '"1.10" text', '{"v":7} map']

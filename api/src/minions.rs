@@ -104,7 +104,8 @@ pub struct Preview {
     pub minions: Vec<String>,
     /// Minions that may match: their data is not cached, or you may not read it.
     pub undecided: Vec<String>,
-    /// False where the job may reach minions that the master has no record of, as behind a syndic.
+    /// False if the job may reach more than these lists: behind a syndic, on a master with
+    /// resources, or where only the master can read your rules.
     #[serde(default)]
     #[schema(required)]
     pub complete: bool,

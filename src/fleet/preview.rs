@@ -43,6 +43,13 @@ fn forecast(
 }
 
 impl Fleet {
+    /// A forecast has no resources, and no minion behind a syndic that has not been seen.
+    async fn forecasts_all(&self) -> bool {
+        let lacks_resources =
+            self.master.files(|files| files.read_resources().is_ok_and(|all| all.ids().is_empty()));
+        lacks_resources.await.unwrap_or(false) && self.knows_all_minions().await
+    }
+
     pub async fn preview(
         &self,
         who: &Principal,
@@ -60,7 +67,7 @@ impl Fleet {
             forecast(files, &files.minion_data_with(&external), &viewer, &matched, known)
         });
         let Forecast { minions, undecided, widest } = forecasting.await??;
-        let complete = self.knows_all_minions().await;
+        let complete = self.policy.reach(who).is_known() && self.forecasts_all().await;
         let mut preview = Preview { minions, undecided, complete, ..Preview::default() };
         let Some(work) = work else { return Ok(preview) };
         let is_widened = widest.is_some();
