@@ -49,7 +49,7 @@ pub(crate) struct Gateway {
     pub masters: Arc<Masters>,
     pub status: Arc<Status>,
     pub rollouts: Arc<Rollouts>,
-    pub task_runner: TaskRunner,
+    pub task_runner: Arc<TaskRunner>,
     /// Connections, and changes that must not be left half done.
     pub tasks: Tasks,
     /// The tasks that the gateway cannot work without.
@@ -163,14 +163,16 @@ impl Gateway {
             unstored_reasons: Default::default(),
             starting: Default::default(),
         });
-        let task_runner = TaskRunner {
+        let task_runner = Arc::new(TaskRunner {
             master: master.clone(),
             store: store.clone(),
             policy: policy.clone(),
             dispatch: dispatch.clone(),
             fleet: fleet.clone(),
+            masters: masters.clone(),
             rollouts: rollouts.clone(),
-        };
+        });
+        task_runner.serve();
         task_runner.learn_secrets().await;
         let gateway = Arc::new(Self {
             master,

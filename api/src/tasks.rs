@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use crate::Map;
 use crate::jobs::JobKind;
+use crate::masters::MasterChoice;
 use crate::targets::Target;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -30,6 +31,9 @@ pub struct Task {
     pub narrow_target: bool,
     /// Whether a run is a rollout, and not a job.
     pub rollout: bool,
+    /// The masters that it runs on. Null for this gateway's master alone.
+    #[schema(required)]
+    pub masters: Option<MasterChoice>,
     /// The SHA-256 of its definition, without the descriptions.
     pub digest: String,
 }
@@ -42,6 +46,8 @@ pub struct TaskDetail {
     /// The ids that its target resolves to now. Null without `narrow_target`.
     #[schema(required)]
     pub minions: Option<Vec<String>>,
+    /// One for each master whose minions are missing from `minions`.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -103,6 +109,9 @@ pub struct TaskRequest {
     /// Some of the ids that the target resolves to. Only for a task with `narrow_target`.
     #[schema(min_items = 1)]
     pub minions: Option<Vec<String>>,
+    /// Some of the task's `masters`. Unless given, all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masters: Option<MasterChoice>,
     /// Changes nothing, and tells what would change. Only for a task with `supports_dry_run`.
     #[serde(default)]
     pub dry_run: bool,

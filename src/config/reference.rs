@@ -93,6 +93,7 @@ pub(super) const TASK: &[Setting] = &[
     ("target", "required for `minion`", "As in a job. No input can change it"),
     ("target_type", "`glob` for text, `list` for a list", "As in a job"),
     ("narrow_target", "`false`", "Lets a caller choose some of the target's minions"),
+    ("masters", "the master of the gateway that is asked", "`all`, or a list of masters' names. A caller may choose some of them"),
     ("function", "required", "One function"),
     ("args", "", "Its positional arguments. `{$input: NAME}` stands for an input, at any depth"),
     ("kwargs", "", "Its keyword arguments, likewise"),

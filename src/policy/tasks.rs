@@ -51,6 +51,9 @@ impl Policy {
             Some(task) if task.digest != run.digest => {
                 "has another definition in this gateway's config than the run began with"
             }
+            Some(task) if !self.store.master().is_some_and(|own| task.may_run_on(own)) => {
+                "is not for this master"
+            }
             Some(task) => match test(task) {
                 Some(found) => return Ok(found),
                 None => "does not make this call",

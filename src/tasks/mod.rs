@@ -4,19 +4,21 @@
 
 #[cfg(test)]
 mod properties;
+mod reach;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use saltgate_api::masters::MasterChoice;
 use saltgate_api::tasks::TaskRequest;
 
 use crate::auth::Principal;
 use crate::config::{Config, InputError, Task};
 use crate::dispatch::{Dispatch, DispatchError, RequestKey, Submission, Submitted, TaskCalls};
 use crate::fleet::{Fleet, FleetError};
-use crate::model::{Jid, LONGEST_ID, Target, is_name};
+use crate::masters::Masters;
+use crate::model::{Jid, is_name};
 use crate::policy::{Policy, Refusal};
 use crate::rollouts::{NewRollout, RolloutError, Rollouts};
 use crate::salt::Master;
@@ -55,7 +57,7 @@ impl Started {
 }
 
 enum Prepared {
-    Job(Submission),
+    Job(Submission, Option<MasterChoice>),
     Rollout(Box<NewRollout>),
 }
 
@@ -65,10 +67,16 @@ pub(crate) struct TaskRunner {
     pub policy: Arc<Policy>,
     pub dispatch: Arc<Dispatch>,
     pub fleet: Arc<Fleet>,
+    pub masters: Arc<Masters>,
     pub rollouts: Arc<Rollouts>,
 }
 
 impl TaskRunner {
+    /// Sets the handler of what other masters' gateways ask.
+    pub fn serve(self: &Arc<Self>) {
+        self.masters.relay.serve(self, Self::resolve_here);
+    }
+
     pub fn granted<'a>(&self, who: &Principal, config: &'a Config) -> Vec<&'a Task> {
         config.own.tasks.iter().filter(|task| self.policy.grants_task(who, &task.name)).collect()
     }
@@ -87,14 +95,6 @@ impl TaskRunner {
         config.own.task(name).ok_or(TaskError::Unknown)
     }
 
-    /// The ids that a run may be narrowed to. `None` if the task does not allow that.
-    pub async fn choices(&self, task: &Task) -> Result<Option<Vec<String>>, TaskError> {
-        match task.target.as_ref().filter(|_| task.narrow_target) {
-            Some(target) => Ok(Some(self.fleet.candidates(target).await?)),
-            None => Ok(None),
-        }
-    }
-
     /// Starts a run, unless a request with this idempotency key has done so before.
     pub async fn run(
         &self,
@@ -104,7 +104,9 @@ impl TaskRunner {
         key: Option<RequestKey>,
     ) -> Result<Started, TaskError> {
         match self.prepare(who, name, request).await {
-            Ok(Prepared::Job(job)) => Ok(Started::Job(self.dispatch.submit(who, job, key).await?)),
+            Ok(Prepared::Job(job, masters)) => {
+                Ok(Started::Job(self.masters.submit(who, job, masters, key).await?))
+            }
             Ok(Prepared::Rollout(new)) => {
                 Ok(Started::with_id(self.rollouts.start(who, *new, key).await?))
             }
@@ -130,8 +132,9 @@ impl TaskRunner {
             return Err(TaskError::Changed);
         }
         let calls = TaskCalls::new(task, &config.own.masks, &request.inputs, request.dry_run)?;
+        let masters = self.chosen_masters(task, request.masters.as_ref())?;
         let target = match &request.minions {
-            Some(ids) => Some(self.narrowed(task, ids).await?),
+            Some(ids) => Some(self.narrowed(who, task, masters.as_ref(), ids).await?),
             None => task.target.clone(),
         };
         let submission = calls.job(target).ok_or_else(|| {
@@ -141,28 +144,14 @@ impl TaskRunner {
             TaskError::Field("dry_run", problem)
         })?;
         Ok(match (submission, &task.rollout) {
+            (_, Some(_)) if masters.is_some() => {
+                return Err(TaskError::Field("masters", "is not for a rollout".into()));
+            }
             (Submission::Minions(call), Some(rollout)) => {
                 Prepared::Rollout(NewRollout::of_task(rollout, &calls, *call).into())
             }
-            (submission, _) => Prepared::Job(submission),
+            (submission, _) => Prepared::Job(submission, masters),
         })
-    }
-
-    async fn narrowed(&self, task: &Task, ids: &[String]) -> Result<Target, TaskError> {
-        let refuse = |problem: &str| Err(TaskError::Field("minions", problem.into()));
-        let Some((choices, target)) = self.choices(task).await?.zip(task.target.as_ref()) else {
-            return refuse("is not for this task, whose target cannot be narrowed");
-        };
-        let known: HashSet<_> = choices.iter().collect();
-        if ids.is_empty() {
-            return refuse("must not be empty; leave it out to run on the whole target");
-        } else if let Some(other) = ids.iter().find(|id| !known.contains(id)) {
-            let other = other[..other.floor_char_boundary(LONGEST_ID)].escape_debug();
-            return refuse(&format!("has `{other}`, which the task's target does not resolve to"));
-        }
-        let wanted: HashSet<_> = ids.iter().collect();
-        let ids = choices.iter().filter(|id| wanted.contains(id)).cloned().collect();
-        Ok(target.within(ids).map_err(Refusal::Target)?)
     }
 
     /// Learns where recent runs hold secret inputs. Their definitions may be gone from the config,

@@ -1,3 +1,4 @@
+mod masters;
 mod rollouts;
 
 use serde_json::{Value, json};
@@ -5,7 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::auth::KeyInUse;
 use crate::config::JobClient;
-use crate::model::{MinionCall, Work};
+use crate::model::{MinionCall, Target, Work};
 use crate::salt::fake::Script;
 use crate::store::{AuditFilter, JobFilter};
 use crate::testing::fleet::user_with;

@@ -12,6 +12,8 @@ pub(crate) use input::{Input, InputError, ScalarType};
 pub(crate) use known_secrets::TaskSecrets;
 use rollout::TaskCheck;
 pub(crate) use rollout::TaskRollout;
+use saltgate_api::masters::MasterChoice;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 pub(crate) use template::CallTemplate;
@@ -38,6 +40,8 @@ pub(crate) struct Task {
     pub narrow_target: bool,
     pub inputs: Vec<Input>,
     pub rollout: Option<TaskRollout>,
+    /// `None` for the master of whichever gateway is asked.
+    pub masters: Option<MasterChoice>,
     /// The SHA-256 of all that decides what a run does. Descriptions are no part of it.
     pub digest: String,
 }
@@ -62,6 +66,7 @@ impl Task {
         let target = read_target(section, master);
         let narrow_target = section.flag("narrow_target").unwrap_or(false);
         let rollout = TaskRollout::read(section, &names);
+        let masters = section.parsed("masters", "`all`, or a list of masters' names", masters);
         let description = section.text("description");
         section.refuse_unknown_keys(reference::TASK);
         if kind == JobKind::Minion {
@@ -78,6 +83,7 @@ impl Task {
             narrow_target,
             inputs,
             rollout,
+            masters,
             digest: String::new(),
         };
         for (name, child) in &declared {
@@ -119,10 +125,19 @@ impl Task {
             "target": target,
             "narrow_target": self.narrow_target,
             "inputs": inputs,
+            "masters": self.masters,
             "rollout": self.rollout.as_ref().map(TaskRollout::for_digest),
         });
         definition.sort_all_objects();
         hex::encode(Sha256::digest(definition.to_string()))
+    }
+
+    /// Whether its `masters`, if it has any, include this one.
+    pub fn may_run_on(&self, master: &str) -> bool {
+        match &self.masters {
+            Some(MasterChoice::Named(names)) => names.iter().any(|name| name == master),
+            Some(MasterChoice::All) | None => true,
+        }
     }
 
     pub fn input(&self, name: &str) -> Option<&Input> {
@@ -197,6 +212,10 @@ impl Task {
         let made = if run.is_dry_run { template.as_dry_run(filled) } else { Some(filled) };
         made.as_ref() == Some(arguments) && values.iter().all(is_valid)
     }
+}
+
+fn masters(value: &Value) -> Option<MasterChoice> {
+    MasterChoice::deserialize(value).ok().filter(|it| *it != MasterChoice::Named(Vec::new()))
 }
 
 fn read_target(section: &Section, master: &MasterSettings) -> Option<Target> {

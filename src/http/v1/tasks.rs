@@ -41,6 +41,7 @@ fn describe(task: &config::Task) -> Task {
         supports_dry_run: task.call.has_dry_run(),
         narrow_target: task.narrow_target,
         rollout: task.rollout.is_some(),
+        masters: task.masters.clone(),
         digest: task.digest.clone(),
     }
 }
@@ -92,7 +93,11 @@ pub(super) async fn get_task(
     _: Params<Nothing>,
 ) -> Result<Json<TaskDetail>, ApiError> {
     let task = app.task_runner.find(&session.principal, &app.config, &name)?;
-    Ok(Json(TaskDetail { task: describe(task), minions: app.task_runner.choices(task).await? }))
+    let resolved = app.task_runner.resolve(&session.principal, task, task.masters.as_ref()).await?;
+    let failures = resolved.iter().flat_map(|it| &it.failures);
+    let warnings = failures.map(|error| format!("Minions may be missing: {error}.")).collect();
+    let minions = resolved.map(|it| it.minions.into_iter().collect());
+    Ok(Json(TaskDetail { task: describe(task), minions, warnings }))
 }
 
 /// Run a task
