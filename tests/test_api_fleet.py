@@ -85,6 +85,31 @@ def test_a_key_is_accepted_only_with_its_fingerprint(lab, api, pending_key):
     assert folders_with(lab, pending_key) == {"minions"}
 
 
+def test_keys_are_searched_and_many_are_accepted_at_once(lab, api, pending_key):
+    page = api.get("/keys", search=pending_key.upper())
+    (key,) = page["items"]
+    assert page["total"] == 1
+    assert key in api.items("/keys", search=key["fingerprint"][:11])
+    held = {"id": pending_key, "fingerprint": key["fingerprint"]}
+    assert refusal(api.post, "/accept-keys", {"keys": [held, held]}).status == 422
+    answer = api.post("/accept-keys", {"keys": [{**held, "fingerprint": "00"}, held]})
+    assert [item["accepted"] for item in answer["items"]] == [False, True]
+    assert folders_with(lab, pending_key) == {"minions"}
+
+
+def test_one_master_is_all_masters(api):
+    (master,) = api.get("/masters")["items"]
+    assert (master["own"], master["reachable"], master["minions"]) == (True, True, 3)
+    page = api.get("/minions", masters="all")
+    assert [minion["connected_to"] for minion in page["items"]] == [[master["name"]]] * 3
+    assert page["warnings"] == []
+    assert api.get("/minions").keys() == {"items", "next_cursor"}
+    assert api.get("/counts/status", masters=master["name"])["total"] == 3
+    unknown = refusal(api.get, "/changes", masters="nowhere")
+    assert (unknown.status, master["name"] in unknown.detail) == (422, True)
+    assert refusal(api.delete, f"/masters/{master['name']}").status == 409
+
+
 def test_a_rejected_key_is_not_accepted_in_the_checked_ones_place(lab, api, pending_key):
     another = (lab.master.pki_dir / "minions/web1").read_text()
     (lab.master.pki_dir / "minions_rejected" / pending_key).write_text(another)

@@ -27,7 +27,7 @@ FOR_ANY_LOGIN = {
     " /api/v1/events /api/v1/session /api/v1/permissions /api/v1/jobs /api/v1/rollouts"
     " /api/v1/minions /api/v1/functions /api/v1/counts/minions /api/v1/counts/outcomes"
     " /api/v1/api-keys /api/v1/status/minions /api/v1/status/states /api/v1/counts/status"
-    " /api/v1/changes /api/v1/tasks /api/v1/functions/{name}/runnable",
+    " /api/v1/changes /api/v1/masters /api/v1/tasks /api/v1/functions/{name}/runnable",
     "POST": "/hook/{tag} /logout /api/v1/preview /api/v1/api-keys/preview /api/v1/api-keys"
     " /api/v1/arguments",
     "DELETE": "/api/v1/session",
@@ -42,6 +42,7 @@ BODIES = {
     "/api/v1/session": LOGIN,
     "/api/v1/jobs": PING,
     "/api/v1/rollouts": {**PING, "batch_size": 1},
+    "/api/v1/accept-keys": {"keys": [{"id": "web1", "fingerprint": "00"}]},
     "/api/v1/sessions/revoke": {"user": "labadmin", "eauth": "pam"},
     "/api/v1/users/revoke": {"user": "labadmin", "eauth": "pam"},
 }

@@ -61,8 +61,13 @@ impl MinionResult {
         )
     }
 
-    pub(super) fn keyless() -> Self {
-        Self { keyless: true, ..Self::without_return(Outcome::Offline, NO_KEY) }
+    /// `other_home` says where the minion may be alive, if another master has it.
+    pub(super) fn keyless(other_home: Option<&str>) -> Self {
+        let result = match other_home {
+            Some(home) => Self::without_return(Outcome::Unresponsive, format!("{NO_KEY} {home}")),
+            None => Self::without_return(Outcome::Offline, NO_KEY),
+        };
+        Self { keyless: true, ..result }
     }
 
     pub(super) fn returned(answer: Value) -> Self {

@@ -41,7 +41,8 @@ impl Jobs {
         time_limit: Duration,
     ) -> Result<(), StoreError> {
         let row = spec.masked(&self.master.config().own.masks).0.to_row(jid);
-        let keyless = keyless.iter().map(|id| MinionResult::keyless().to_row(id, false)).collect();
+        let result = |id: &str| MinionResult::keyless(self.registry.other_home_of(id).as_deref());
+        let keyless = keyless.iter().map(|id| result(id).to_row(id, false)).collect();
         self.store.add_job_with_parts(&row, parts, time_limit.as_secs_f64(), keyless).await
     }
 

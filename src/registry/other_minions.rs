@@ -31,6 +31,17 @@ pub(crate) enum Whereabouts {
     NotMatching(MasterName),
 }
 
+impl Whereabouts {
+    fn of(master: &MasterEntry, key: &KeyEntry) -> Self {
+        let name = master.name.clone();
+        match Some(key.presence).filter(|_| master.has_current_inventory()) {
+            Some(Presence::Connected) => Self::Connected(name),
+            Some(Presence::Disconnected) => Self::Disconnected(name),
+            _ => Self::Unknown(name),
+        }
+    }
+}
+
 /// Whether a job on this master misses the host that another master has under this key.
 fn is_missed(own: &Inventory, key: &KeyEntry) -> bool {
     let same_host = own.accepted(&key.minion).filter(|own| own.fingerprint == key.fingerprint);
@@ -168,6 +179,24 @@ impl Registry {
         Ok(found)
     }
 
+    /// For an id that this master has no key for: a sentence on the master where it may be alive.
+    /// From memory.
+    pub fn other_home_of(&self, id: &str) -> Option<String> {
+        let known = self.known();
+        let others = known.iter().filter(|entry| entry.name != self.name);
+        let places = others.filter_map(|entry| {
+            let copy = self.copies.get(entry)?;
+            Some(Whereabouts::of(entry, copy.inventory.accepted(id)?))
+        });
+        match places.max()? {
+            Whereabouts::Connected(other) => {
+                Some(format!("It is connected to the master {other}."))
+            }
+            Whereabouts::Unknown(other) => Some(format!("The master {other} has its key.")),
+            _ => None,
+        }
+    }
+
     /// Each of `minions` comes with its fingerprint on this gateway's master.
     async fn whereabouts_on(
         &self,
@@ -182,12 +211,9 @@ impl Registry {
         for (id, own) in minions {
             let is_same = |key: &&KeyEntry| own.as_ref().is_none_or(|own| *own == key.fingerprint);
             let Some(key) = copy.inventory.accepted(id).filter(is_same) else { continue };
-            match Some(key.presence).filter(|_| entry.has_current_inventory()) {
-                Some(Presence::Connected) => connected.push(id.clone()),
-                Some(Presence::Disconnected) => {
-                    found.push((id.clone(), Whereabouts::Disconnected(name())))
-                }
-                _ => found.push((id.clone(), Whereabouts::Unknown(name()))),
+            match Whereabouts::of(entry, key) {
+                Whereabouts::Connected(_) => connected.push(id.clone()),
+                place => found.push((id.clone(), place)),
             }
         }
         let mut possible = None;

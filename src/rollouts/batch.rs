@@ -195,8 +195,10 @@ impl Driver {
         let keys = self.rollouts.match_keys(unnamed.map(|it| it.planned.clone()).collect()).await?;
         for (minion, (_, key)) in minions.iter_mut().filter(|it| it.outcome.is_none()).zip(keys) {
             let (outcome, reason) = unnamed_outcome(was_published, key);
-            minion.outcome = Some(outcome);
-            minion.reason = Some(reason.into());
+            let home = self.rollouts.jobs.registry.other_home_of(&minion.planned.minion);
+            let home = home.filter(|_| was_published && matches!(key, KeyMatch::Missing));
+            minion.outcome = Some(if home.is_some() { Outcome::Unresponsive } else { outcome });
+            minion.reason = Some(home.map_or(reason.into(), |home| format!("{reason} {home}")));
             minion.unconfirmed = !was_published;
         }
         for minion in minions.iter_mut().filter(|_| row.check_json.is_some()) {

@@ -75,6 +75,10 @@ impl Status {
         if !spec.bears_on_status() || spec.call.arguments == json!([MASK]) {
             return Ok(());
         }
+        // A job on several masters is never older than the status, and its results' keys are not ids.
+        if job.has_parts {
+            return Ok(());
+        }
         let outcomes = self.store.outcomes(&job.jid).await?;
         let returned = outcomes.iter().filter(|row| row.outcome.is_return());
         let minions: Vec<_> = returned.map(|row| row.minion.as_str()).collect();

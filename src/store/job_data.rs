@@ -68,6 +68,7 @@ impl Store {
             sql(statement).bind(jid).bind(minion).run(&mut transaction).await?;
         }
         self.retire_dictionaries(&mut transaction, jid).await?;
+        let minion = super::minion_of_any(minion);
         RunsOf::Result { jid, minion }.erase_text(&mut transaction).await?;
         transaction.commit().await
     }

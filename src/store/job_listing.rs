@@ -269,9 +269,11 @@ impl Store {
         minion: &str,
         masters: &[String],
     ) -> Result<Option<String>, StoreError> {
+        let keys = masters.iter().map(|master| super::result_keys::longer_key(minion, master));
         let select =
-            "SELECT jid FROM results WHERE minion = $1 AND outcome IN ('succeeded', 'failed') AND";
-        let select = sql(select).bind(minion).then_is_among("master", masters);
+            sql("SELECT jid FROM results WHERE minion").then_in(keys.chain([minion.into()]));
+        let select = select.then(" AND outcome IN ('succeeded', 'failed') AND");
+        let select = select.then_is_among("master", masters);
         select.then(" ORDER BY jid DESC LIMIT 1").value(&self.database).await
     }
 }

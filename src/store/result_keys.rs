@@ -19,6 +19,10 @@ const SEPARATOR: char = '\u{1f}';
 /// Below every serial.
 pub(crate) const OLDEST_SERIAL: i64 = -1_000_000;
 
+pub(super) fn longer_key(minion: &str, master: &str) -> String {
+    format!("{minion}{SEPARATOR}{master}")
+}
+
 /// The id of the minion whose result has this key and this master.
 pub(crate) fn minion_of<'a>(key: &'a str, master: Option<&str>) -> &'a str {
     let id = master.and_then(|master| key.strip_suffix(master)?.strip_suffix(SEPARATOR));
@@ -40,7 +44,7 @@ pub(crate) struct OwnResults {
 impl OwnResults {
     pub fn key(&self, minion: &str) -> String {
         match self.master.as_ref().filter(|_| self.duplicates.contains(minion)) {
-            Some(master) => format!("{minion}{SEPARATOR}{master}"),
+            Some(master) => longer_key(minion, master),
             None => minion.into(),
         }
     }

@@ -341,9 +341,10 @@ impl Jobs {
                 r#"["The job cache names no minion for this job, and holds no return."]"#.into();
         } else if row.done {
             // Last, since the history keeps a return over any other outcome.
-            results.extend(
-                self.keyless(&spec).await.into_iter().map(|name| (name, MinionResult::keyless())),
-            );
+            for name in self.keyless(&spec).await {
+                let result = MinionResult::keyless(self.registry.other_home_of(&name).as_deref());
+                results.push((name, result));
+            }
         }
         self.save_imported(&stored, jid, &row, results).await?;
         self.link_if_noted(jid).await?;

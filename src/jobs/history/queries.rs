@@ -358,7 +358,7 @@ impl Jobs {
         jid: &Jid,
     ) -> Result<Vec<UnfinishedMinion>, StoreError> {
         let unfinished = self.store.unfinished(jid.as_str()).await?.into_iter();
-        Ok(unfinished.filter(|row| row.reason != NO_KEY).collect())
+        Ok(unfinished.filter(|row| !row.reason.starts_with(NO_KEY)).collect())
     }
 
     pub(in crate::jobs) async fn outcome_of(

@@ -86,6 +86,8 @@ impl Jobs {
         let is_unsure = is_young || job.is_empty();
         let for_syndics = (self.master.settings().order_masters && is_unsure).then(|| job.hold());
         let expected = self.minions_of(&forecast);
+        let home = |id: &String| Some((id.clone(), self.registry.other_home_of(id)?));
+        job.set_other_homes(forecast.missing.iter().filter_map(home).collect());
         job.set_forecast(forecast, &expected);
         background::spawn(async move {
             let job = Arc::clone(&listening.job);

@@ -39,6 +39,8 @@ struct State {
     unverified: IndexMap<String, UnverifiedReturn>,
     /// The master's reply, once it has come.
     forecast: Option<Arc<Published>>,
+    /// For each listed name without a key here, the other master that has one, as a sentence.
+    other_homes: HashMap<String, String>,
     /// For each minion that a syndic announced, that syndic.
     syndics: HashMap<String, String>,
     /// How many [`Hold`]s exist. While there is one, more minions may be added.
@@ -140,7 +142,8 @@ impl State {
         }
         // Names without a key are added last, since until now a syndic might have announced one.
         for name in &forecast.missing {
-            self.set(name, MinionResult::keyless());
+            let result = MinionResult::keyless(self.other_homes.get(name).map(String::as_str));
+            self.set(name, result);
         }
         self.done = true;
     }
@@ -247,6 +250,11 @@ impl Job {
     pub(in crate::jobs) fn hold(self: &Arc<Self>) -> Hold {
         self.update(|state| state.holds += 1);
         Hold(Arc::clone(self))
+    }
+
+    /// Call it before [`Self::set_forecast`].
+    pub(in crate::jobs) fn set_other_homes(&self, homes: HashMap<String, String>) {
+        self.state.lock().other_homes = homes;
     }
 
     /// Records the master's forecast. `expected` is its ids without the keys of syndics.
