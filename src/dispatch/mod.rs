@@ -72,7 +72,7 @@ impl Dispatch {
     ) -> Result<Submitted, DispatchError> {
         let dispatch = Arc::clone(self);
         let caller = who.clone();
-        let start = |claim| async move { dispatch.start(&caller, submission, claim).await };
+        let start = |claim| async move { dispatch.start(&caller, submission, claim, false).await };
         self.submit_by(who, key, start).await
     }
 
@@ -100,18 +100,22 @@ impl Dispatch {
         Ok(Submitted { jid, job: started.try_recv().ok().flatten() })
     }
 
-    /// Approves and starts a job on this master.
+    /// Approves and starts a job on this master. Unless the caller has chosen that master, the job
+    /// warns of the minions that it misses on others.
     pub async fn start(
         &self,
         who: &Principal,
         submission: Submission,
         claim: Option<KeyClaim>,
+        is_master_chosen: bool,
     ) -> Result<Submitted, DispatchError> {
         match submission {
             Submission::Minions(call) => {
                 let mut approved = self.approve_job(who, *call, JobClient::Single).await?;
-                let warning =
-                    self.jobs.registry.warning_of_others(who, &approved.call.target).await;
+                let warning = match is_master_chosen {
+                    true => None,
+                    false => self.jobs.registry.warning_of_others(who, &approved.call.target).await,
+                };
                 approved.warning.clone_from(&warning);
                 let job = self.publish(approved.under_key(claim)).await?;
                 let job = job.ok_or(warning.map_or(Cause::NoMinions, Cause::NoMinionsHere))?;

@@ -41,7 +41,7 @@ impl Masters {
         let masters = self.choose(choice).await?;
         let jid = match submission {
             _ if masters == [self.own_name()] => {
-                return self.dispatch.start(who, submission, claim).await;
+                return self.dispatch.start(who, submission, claim, true).await;
             }
             Submission::Minions(call) => self.start_job(who, *call, &masters, claim).await?,
             Submission::Function(call) => self.call_function(who, call, &masters, claim).await?,
