@@ -12,11 +12,21 @@ use std::future::pending;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span};
+
+/// Hides a future's type from its callers.
+///
+/// The compiler proves a future `Send` by walking all the futures that it awaits, anew for each path
+/// to them. Around the body of a function with many callers and callees, this ends the walk. Without
+/// it, those proofs take most of a build's time.
+pub(crate) fn boxed<'a, T>(work: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
+    Box::pin(work)
+}
 
 /// Spawns a task in the current span, so that its log lines carry the request's id.
 pub(crate) fn spawn<T: Send + 'static>(

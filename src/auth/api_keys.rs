@@ -11,6 +11,7 @@ use super::recheck::Holder;
 use super::session::{Proof, stored_grants};
 use super::{Auth, AuthError, KeyInUse, Principal, Rights, Session};
 use crate::audit::{Action, Entry};
+use crate::background::boxed;
 use crate::model::{Identity, Jid, Origin, SavedLogin};
 use crate::python::PyRegex;
 use crate::store::{self, ApiKeyRow};
@@ -273,8 +274,11 @@ impl Auth {
         id: &str,
         from: &Origin,
     ) -> Result<Session, AuthError> {
-        let row = self.store.api_key(id).await?.ok_or(AuthError::BadToken)?;
-        self.session_of_key_row(&row, from).await
+        boxed(async move {
+            let row = self.store.api_key(id).await?.ok_or(AuthError::BadToken)?;
+            self.session_of_key_row(&row, from).await
+        })
+        .await
     }
 
     async fn session_of_key_row(

@@ -16,6 +16,7 @@ use super::login::{NewSession, note_login};
 use super::oauth_client::{OauthClient, SignedOn, scopes};
 use super::provider::away;
 use super::{Auth, AuthError, Session};
+use crate::background::boxed;
 use crate::config::{Config, Issuer, OidcClient};
 use crate::model::{Actor, Map, Origin};
 use crate::store::{self, digest};
@@ -90,49 +91,53 @@ impl Auth {
         answer: Option<(String, String)>,
         from: &Origin,
     ) -> Result<(Session, SecretString), AuthError> {
-        let config = self.master.config();
-        let (issuer, _) = find(&config, name)?;
-        let proved_at = store::now();
-        let logging_in = async {
-            let (seed, (state, code)) = seed.zip(answer).ok_or(AuthError::Refused)?;
-            if state != state_of(&seed, issuer, loopback_port(&state)) {
-                return Err(AuthError::Refused);
+        boxed(async move {
+            let config = self.master.config();
+            let (issuer, _) = find(&config, name)?;
+            let proved_at = store::now();
+            let logging_in = async {
+                let (seed, (state, code)) = seed.zip(answer).ok_or(AuthError::Refused)?;
+                if state != state_of(&seed, issuer, loopback_port(&state)) {
+                    return Err(AuthError::Refused);
+                }
+                let client = OauthClient::new(issuer, self.providers.of(issuer)?).await?;
+                let [verifier, nonce] =
+                    ["verifier", "nonce"].map(|one| derived(&seed, issuer, one));
+                let SignedOn { identity, groups, grant } =
+                    client.redeem(&code, &verifier, &nonce).await?;
+                let grant_json = grant.map(|grant| json!(grant).to_string());
+                let groups_json = groups.as_ref().map(|groups| json!(groups).to_string());
+                let groups = groups.unwrap_or_default();
+                let has_no_rules = self.decider().has_no_rules(&identity, &groups, None);
+                // A new user without rules is not stored. A known user is always updated, so that
+                // losing their groups also affects their other sessions and API keys.
+                if !has_no_rules || self.store.sign_on(&identity).await?.is_some() {
+                    self.store
+                        .save_sign_on(&identity, grant_json.as_deref(), groups_json.as_deref())
+                        .await?;
+                }
+                if has_no_rules {
+                    return Err(AuthError::no_rules(&identity));
+                }
+                let times = self.lifetime(&identity, &Map::new())?;
+                let actor = Actor { identity, api_key: None, origin: from.clone() };
+                self.start_session(NewSession {
+                    actor,
+                    groups,
+                    kept_rules: None,
+                    salt_token: None,
+                    times,
+                    proved_at,
+                })
+                .await
+            };
+            let login = logging_in.await;
+            match &login {
+                Ok((session, _)) => note_login(&session.principal.identity, from),
+                Err(error) => self.note_refusal(name, "", from, error).await,
             }
-            let client = OauthClient::new(issuer, self.providers.of(issuer)?).await?;
-            let [verifier, nonce] = ["verifier", "nonce"].map(|one| derived(&seed, issuer, one));
-            let SignedOn { identity, groups, grant } =
-                client.redeem(&code, &verifier, &nonce).await?;
-            let grant_json = grant.map(|grant| json!(grant).to_string());
-            let groups_json = groups.as_ref().map(|groups| json!(groups).to_string());
-            let groups = groups.unwrap_or_default();
-            let has_no_rules = self.decider().has_no_rules(&identity, &groups, None);
-            // A new user without rules is not stored. A known user is always updated, so that
-            // losing their groups also affects their other sessions and API keys.
-            if !has_no_rules || self.store.sign_on(&identity).await?.is_some() {
-                self.store
-                    .save_sign_on(&identity, grant_json.as_deref(), groups_json.as_deref())
-                    .await?;
-            }
-            if has_no_rules {
-                return Err(AuthError::no_rules(&identity));
-            }
-            let times = self.lifetime(&identity, &Map::new())?;
-            let actor = Actor { identity, api_key: None, origin: from.clone() };
-            self.start_session(NewSession {
-                actor,
-                groups,
-                kept_rules: None,
-                salt_token: None,
-                times,
-                proved_at,
-            })
-            .await
-        };
-        let login = logging_in.await;
-        match &login {
-            Ok((session, _)) => note_login(&session.principal.identity, from),
-            Err(error) => self.note_refusal(name, "", from, error).await,
-        }
-        login
+            login
+        })
+        .await
     }
 }

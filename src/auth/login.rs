@@ -10,7 +10,7 @@ use super::{
     Auth, AuthError, MasterToken, Principal, Rights, Session, api_keys, pam, remove_token,
 };
 use crate::audit::{Action, Entry};
-use crate::background;
+use crate::background::{self, boxed};
 use crate::metrics::METRICS;
 use crate::model::{self, Actor, Identity, Map, Origin};
 use crate::python;
@@ -126,31 +126,34 @@ impl Auth {
         &self,
         new: NewSession,
     ) -> Result<(Session, SecretString), AuthError> {
-        let actor = new.actor;
-        let jti = hex::encode(rand::random::<[u8; 16]>());
-        let row = SessionRow {
-            id: store::digest(&jti),
-            groups_json: Value::from(new.groups).to_string(),
-            rules_json: new.kept_rules.map(|rules| rules.to_string()),
-            salt_token: new.salt_token.map(|token| token.expose_secret().into()),
-            eauth: actor.identity.eauth.clone(),
-            name: actor.identity.name.clone(),
-            started_at: new.times.0,
-            expires_at: new.times.1,
-            signing_key: self.store.newest_signing_key().await?,
-            api_key: actor.api_key.clone(),
-            address: actor.origin.address().to_string(),
-        };
-        let mut session = self.session_from(row.clone(), &actor.origin).await?;
-        self.admit(&mut session.principal, &actor.origin)?;
-        self.audit.record(Entry::new(Action::Login, &actor)).await?;
-        self.store.add_session(&row).await?;
-        // A revocation during the login ran before this session was stored, and so missed it.
-        if self.was_revoked_during_login(&actor.identity, new.proved_at).await? {
-            self.end_sessions(&actor.identity, Some(&row.id)).await?;
-            return Err(AuthError::NotAdmitted("the user was revoked during the login".into()));
-        }
-        Ok((session, self.signer.sign(&row, &jti).await?))
+        boxed(async move {
+            let actor = new.actor;
+            let jti = hex::encode(rand::random::<[u8; 16]>());
+            let row = SessionRow {
+                id: store::digest(&jti),
+                groups_json: Value::from(new.groups).to_string(),
+                rules_json: new.kept_rules.map(|rules| rules.to_string()),
+                salt_token: new.salt_token.map(|token| token.expose_secret().into()),
+                eauth: actor.identity.eauth.clone(),
+                name: actor.identity.name.clone(),
+                started_at: new.times.0,
+                expires_at: new.times.1,
+                signing_key: self.store.newest_signing_key().await?,
+                api_key: actor.api_key.clone(),
+                address: actor.origin.address().to_string(),
+            };
+            let mut session = self.session_from(row.clone(), &actor.origin).await?;
+            self.admit(&mut session.principal, &actor.origin)?;
+            self.audit.record(Entry::new(Action::Login, &actor)).await?;
+            self.store.add_session(&row).await?;
+            // A revocation during the login ran before this session was stored, and so missed it.
+            if self.was_revoked_during_login(&actor.identity, new.proved_at).await? {
+                self.end_sessions(&actor.identity, Some(&row.id)).await?;
+                return Err(AuthError::NotAdmitted("the user was revoked during the login".into()));
+            }
+            Ok((session, self.signer.sign(&row, &jti).await?))
+        })
+        .await
     }
 
     pub(super) fn lifetime(&self, who: &Identity, fields: &Map) -> Result<(f64, f64), AuthError> {

@@ -10,7 +10,7 @@ use super::oauth_client::{Grant, OauthClient, Verdict};
 use super::provider::Provider;
 use super::{Auth, AuthError};
 use crate::audit::{Action, Entry};
-use crate::background;
+use crate::background::{self, boxed};
 use crate::config::Issuer;
 use crate::model::{Identity, Origin};
 use crate::store::{self, SignOnRow};
@@ -134,20 +134,24 @@ impl Auth {
         issuer: &Issuer,
         user: &Identity,
     ) -> Result<Option<SignOnRow>, AuthError> {
-        let deadline = Instant::now() + RECHECK_TIMEOUT;
-        loop {
-            let row = match self.store.sign_on(user).await? {
-                Some(row) if is_due(issuer, &row) && Instant::now() < deadline => row,
-                settled => return Ok(settled),
-            };
-            let provider = self.providers.of(issuer)?;
-            let lease_until = store::now() + LEASE_SECONDS;
-            let is_leased = (store::now()..=lease_until + LEASE_SECONDS).contains(&row.lease_until);
-            if !is_leased && self.ask_provider(provider, user, row, lease_until).await? {
-                return Ok(self.store.sign_on(user).await?);
+        boxed(async move {
+            let deadline = Instant::now() + RECHECK_TIMEOUT;
+            loop {
+                let row = match self.store.sign_on(user).await? {
+                    Some(row) if is_due(issuer, &row) && Instant::now() < deadline => row,
+                    settled => return Ok(settled),
+                };
+                let provider = self.providers.of(issuer)?;
+                let lease_until = store::now() + LEASE_SECONDS;
+                let is_leased =
+                    (store::now()..=lease_until + LEASE_SECONDS).contains(&row.lease_until);
+                if !is_leased && self.ask_provider(provider, user, row, lease_until).await? {
+                    return Ok(self.store.sign_on(user).await?);
+                }
+                sleep(POLL).await;
             }
-            sleep(POLL).await;
-        }
+        })
+        .await
     }
 
     /// Rechecks the user under a lease. False if another caller got the lease first.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::oidc::CLOCK_SKEW_SECONDS;
 use super::{Auth, AuthError};
 use crate::audit::{Action, Entry};
+use crate::background::boxed;
 use crate::model::{Identity, Origin};
 use crate::salt::TokenFiles;
 use crate::store::{self, RolloutRow, Store, StoreError};
@@ -28,24 +29,30 @@ impl Auth {
         by: &Origin,
         user: &Identity,
     ) -> Result<RevokedUser, AuthError> {
-        if ![&user.name, &user.eauth].iter().all(|text| (1..=LONGEST_NAME).contains(&text.len())) {
-            let why = format!("`user` and `eauth` must each have 1 to {LONGEST_NAME} bytes");
-            return Err(AuthError::Invalid(why));
-        }
-        let subject = format!("{} ({})", user.name, user.eauth);
-        self.audit.record(Entry::of_request(Action::UserRevoke, by).about(subject)).await?;
-        let mut ended = RevokedUser::default();
-        // The second pass revokes a key that was stored during the first. A key stored later still
-        // is revoked by `create_api_key`, which then sees this revocation.
-        for _ in 0..2 {
-            let rows = self.store.revoke_user(user, "Its owner was revoked.").await?;
-            self.stream_rights.poke();
-            ended.sessions += rows.sessions;
-            ended.api_keys += rows.api_keys;
-            ended.rollouts.extend(rows.rollouts);
-        }
-        ended.salt_tokens = self.remove_revoked_salt_tokens().await?;
-        Ok(ended)
+        boxed(async move {
+            if ![&user.name, &user.eauth]
+                .iter()
+                .all(|text| (1..=LONGEST_NAME).contains(&text.len()))
+            {
+                let why = format!("`user` and `eauth` must each have 1 to {LONGEST_NAME} bytes");
+                return Err(AuthError::Invalid(why));
+            }
+            let subject = format!("{} ({})", user.name, user.eauth);
+            self.audit.record(Entry::of_request(Action::UserRevoke, by).about(subject)).await?;
+            let mut ended = RevokedUser::default();
+            // The second pass revokes a key that was stored during the first. A key stored later still
+            // is revoked by `create_api_key`, which then sees this revocation.
+            for _ in 0..2 {
+                let rows = self.store.revoke_user(user, "Its owner was revoked.").await?;
+                self.stream_rights.poke();
+                ended.sessions += rows.sessions;
+                ended.api_keys += rows.api_keys;
+                ended.rollouts.extend(rows.rollouts);
+            }
+            ended.salt_tokens = self.remove_revoked_salt_tokens().await?;
+            Ok(ended)
+        })
+        .await
     }
 
     /// Fails if the user was revoked after `since`, the time when they authenticated.

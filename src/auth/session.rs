@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::recheck::Holder;
 use super::{Auth, AuthError, MasterToken, Principal, Rights, api_keys, oidc, remove_token};
 use crate::audit::{Action, Entry};
+use crate::background::boxed;
 use crate::model::{Identity, Origin};
 use crate::salt::SaltToken;
 use crate::store::{self, SessionRow};
@@ -56,21 +57,24 @@ impl Session {
 impl Auth {
     /// The session of any kind of token.
     pub async fn session(&self, token: &SecretString, from: &Origin) -> Result<Session, AuthError> {
-        let text = token.expose_secret();
-        let mut session = if api_keys::is_api_key(text) {
-            self.use_api_key(text, from).await?
-        } else if SaltToken::is_well_formed(text) {
-            self.find(&Proof::Salt(token.clone()), from).await?
-        } else if let Some(id) = self.signer.verified_before(text, from) {
-            self.find(&Proof::Login(id), from).await?
-        } else if oidc::claimed_issuer(text).ok_or(AuthError::BadToken)? == super::jwt::ISSUER {
-            self.find(&Proof::Login(self.signer.verify(text, from).await?), from).await?
-        } else {
-            self.find(&Proof::Oidc(token.clone()), from).await?
-        };
-        self.admit(&mut session.principal, from)?;
-        session.principal.proof = Some(session.proof.clone());
-        Ok(session)
+        boxed(async move {
+            let text = token.expose_secret();
+            let mut session = if api_keys::is_api_key(text) {
+                self.use_api_key(text, from).await?
+            } else if SaltToken::is_well_formed(text) {
+                self.find(&Proof::Salt(token.clone()), from).await?
+            } else if let Some(id) = self.signer.verified_before(text, from) {
+                self.find(&Proof::Login(id), from).await?
+            } else if oidc::claimed_issuer(text).ok_or(AuthError::BadToken)? == super::jwt::ISSUER {
+                self.find(&Proof::Login(self.signer.verify(text, from).await?), from).await?
+            } else {
+                self.find(&Proof::Oidc(token.clone()), from).await?
+            };
+            self.admit(&mut session.principal, from)?;
+            session.principal.proof = Some(session.proof.clone());
+            Ok(session)
+        })
+        .await
     }
 
     /// The caller with their current rights, for work that continues long after its request.
@@ -100,35 +104,41 @@ impl Auth {
     }
 
     pub(super) async fn find(&self, proof: &Proof, from: &Origin) -> Result<Session, AuthError> {
-        match proof {
-            Proof::Login(id) => {
-                let row = self.session_rows.get(id, self.store.session(id)).await?;
-                let row = row.ok_or(AuthError::BadToken)?;
-                self.session_from(row, from).await
-            }
-            Proof::ApiKey(id) => self.session_of_key(id, from).await,
-            Proof::Oidc(token) => self.session_of_bearer(token).await,
-            Proof::Salt(secret) => {
-                // Checked first, since the master may be unreachable.
-                if self.store.is_salt_token_revoked(secret.expose_secret()).await? {
-                    return Err(AuthError::BadToken);
+        boxed(async move {
+            match proof {
+                Proof::Login(id) => {
+                    let row = self.session_rows.get(id, self.store.session(id)).await?;
+                    let row = row.ok_or(AuthError::BadToken)?;
+                    self.session_from(row, from).await
                 }
-                let token =
-                    self.master.look_up_token(secret, from).await?.ok_or(AuthError::BadToken)?;
-                let (started_at, expires_at) = token.times();
-                if expires_at <= store::now()
-                    || self.master.config().own.issuer(&token.identity().eauth).is_some()
-                {
-                    return Err(AuthError::BadToken);
+                Proof::ApiKey(id) => self.session_of_key(id, from).await,
+                Proof::Oidc(token) => self.session_of_bearer(token).await,
+                Proof::Salt(secret) => {
+                    // Checked first, since the master may be unreachable.
+                    if self.store.is_salt_token_revoked(secret.expose_secret()).await? {
+                        return Err(AuthError::BadToken);
+                    }
+                    let token = self
+                        .master
+                        .look_up_token(secret, from)
+                        .await?
+                        .ok_or(AuthError::BadToken)?;
+                    let (started_at, expires_at) = token.times();
+                    if expires_at <= store::now()
+                        || self.master.config().own.issuer(&token.identity().eauth).is_some()
+                    {
+                        return Err(AuthError::BadToken);
+                    }
+                    let identity = token.identity();
+                    let groups = token.groups();
+                    self.require_unrevoked(&identity, started_at).await?;
+                    let principal =
+                        self.principal(identity, groups, token.kept_rules(), Some(secret.clone()))?;
+                    Ok(Session { principal, started_at, expires_at, proof: proof.clone() })
                 }
-                let identity = token.identity();
-                let groups = token.groups();
-                self.require_unrevoked(&identity, started_at).await?;
-                let principal =
-                    self.principal(identity, groups, token.kept_rules(), Some(secret.clone()))?;
-                Ok(Session { principal, started_at, expires_at, proof: proof.clone() })
             }
-        }
+        })
+        .await
     }
 
     pub(super) async fn session_from(
@@ -211,14 +221,19 @@ impl Auth {
         user: &Identity,
         id: Option<&str>,
     ) -> Result<usize, AuthError> {
-        let ended = self.store.end_sessions(user, id).await?;
-        for (token, row) in ended.iter().filter_map(|row| Some((row.salt_token.as_deref()?, row))) {
-            remove_token(&self.master, &token.into()).await;
-            // Its file may be on another gateway's host.
-            self.store.revoke_salt_token(token, row.expires_at).await?;
-        }
-        self.stream_rights.poke();
-        Ok(ended.len())
+        boxed(async move {
+            let ended = self.store.end_sessions(user, id).await?;
+            for (token, row) in
+                ended.iter().filter_map(|row| Some((row.salt_token.as_deref()?, row)))
+            {
+                remove_token(&self.master, &token.into()).await;
+                // Its file may be on another gateway's host.
+                self.store.revoke_salt_token(token, row.expires_at).await?;
+            }
+            self.stream_rights.poke();
+            Ok(ended.len())
+        })
+        .await
     }
 
     /// New logins get a new key, whose id this gives. Sessions keep the key that signed them.

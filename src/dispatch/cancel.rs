@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Cause, Dispatch, DispatchError};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::jobs::JobSummary;
 use crate::model::JobKind;
 use crate::model::{Jid, Owner};
@@ -42,20 +43,23 @@ impl Dispatch {
 
     /// `job` is as `who` sees it, so the cancel reaches no minion that is hidden from them.
     pub async fn cancel(&self, who: &Principal, job: &JobSummary) -> Result<(), DispatchError> {
-        let impossible = |why| Err(Cause::CannotCancel(why).into());
-        let minions = self.jobs.unfinished_here(job).await?;
-        if minions.is_empty() {
-            return impossible(NOT_RUNNING);
-        } else if job.spec.kind == JobKind::Minion {
-            if self.jobs.is_of_another_master(&job.jid).await {
-                return impossible(OF_ANOTHER_MASTER);
+        boxed(async move {
+            let impossible = |why| Err(Cause::CannotCancel(why).into());
+            let minions = self.jobs.unfinished_here(job).await?;
+            if minions.is_empty() {
+                return impossible(NOT_RUNNING);
+            } else if job.spec.kind == JobKind::Minion {
+                if self.jobs.is_of_another_master(&job.jid).await {
+                    return impossible(OF_ANOTHER_MASTER);
+                }
+                let kill = self.policy.approve_cancel(who, &job.jid, minions).await?;
+                self.jobs.cancel(&job.jid, kill).await?;
+            } else if !self.functions.cancel(who, &job.jid, job.owner.as_ref()).await? {
+                return impossible(NOT_OUR_RUNNER);
             }
-            let kill = self.policy.approve_cancel(who, &job.jid, minions).await?;
-            self.jobs.cancel(&job.jid, kill).await?;
-        } else if !self.functions.cancel(who, &job.jid, job.owner.as_ref()).await? {
-            return impossible(NOT_OUR_RUNNER);
-        }
-        Ok(())
+            Ok(())
+        })
+        .await
     }
 
     /// The jids of the runners that this gateway runs, and so can cancel.

@@ -20,7 +20,7 @@ pub(crate) use task_calls::TaskCalls;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::Principal;
-use crate::background::Tasks;
+use crate::background::{Tasks, boxed};
 use crate::config::JobClient;
 use crate::functions::{Functions, Mode, Prepared, Started};
 use crate::jobs::{Job, Jobs};
@@ -109,26 +109,31 @@ impl Dispatch {
         claim: Option<KeyClaim>,
         is_master_chosen: bool,
     ) -> Result<Submitted, DispatchError> {
-        match submission {
-            Submission::Minions(call) => {
-                let mut approved = self.approve_job(who, *call, JobClient::Single).await?;
-                let warning = match is_master_chosen {
-                    true => None,
-                    false => self.jobs.registry.warning_of_others(who, &approved.call.target).await,
-                };
-                approved.warning.clone_from(&warning);
-                let job = self.publish(approved.under_key(claim)).await?;
-                let job = job.ok_or(warning.map_or(Cause::NoMinions, Cause::NoMinionsHere))?;
-                // The caller reads its results from the history.
-                job.set_has_waiter(false);
-                Ok(Submitted { jid: job.jid.clone(), job: Some(job) })
+        boxed(async move {
+            match submission {
+                Submission::Minions(call) => {
+                    let mut approved = self.approve_job(who, *call, JobClient::Single).await?;
+                    let warning = match is_master_chosen {
+                        true => None,
+                        false => {
+                            self.jobs.registry.warning_of_others(who, &approved.call.target).await
+                        }
+                    };
+                    approved.warning.clone_from(&warning);
+                    let job = self.publish(approved.under_key(claim)).await?;
+                    let job = job.ok_or(warning.map_or(Cause::NoMinions, Cause::NoMinionsHere))?;
+                    // The caller reads its results from the history.
+                    job.set_has_waiter(false);
+                    Ok(Submitted { jid: job.jid.clone(), job: Some(job) })
+                }
+                Submission::Function(call) => {
+                    arguments::refuse_masks(&call.arguments)?;
+                    let (jid, job) = self.functions.start_as_job(who, call, claim).await?;
+                    Ok(Submitted { jid, job })
+                }
             }
-            Submission::Function(call) => {
-                arguments::refuse_masks(&call.arguments)?;
-                let (jid, job) = self.functions.start_as_job(who, call, claim).await?;
-                Ok(Submitted { jid, job })
-            }
-        }
+        })
+        .await
     }
 
     pub async fn approve_job(

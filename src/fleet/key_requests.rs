@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::{FoundKey, KeyChange};
 use super::{ExpectedKey, Fleet, FleetError, KeyStatus};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::registry::MasterEntry;
 use crate::relay::{Asked, ErrorKind, Relay, RemoteError, Request};
 
@@ -141,28 +142,31 @@ impl Fleet {
         masters: Option<&MasterChoice>,
         mut request: ChangeKeys,
     ) -> Result<Vec<Outcomes>, FleetError> {
-        let mut names = vec![self.registry.own_name().to_string()];
-        if let Some(choice) = masters {
-            let chosen = self.registry.choose(choice).await?;
-            names = chosen.iter().map(|entry| entry.name.to_string()).collect();
-            for (id, expected) in &mut request.keys {
-                self.use_common_fingerprint(id, expected).await;
+        boxed(async move {
+            let mut names = vec![self.registry.own_name().to_string()];
+            if let Some(choice) = masters {
+                let chosen = self.registry.choose(choice).await?;
+                names = chosen.iter().map(|entry| entry.name.to_string()).collect();
+                for (id, expected) in &mut request.keys {
+                    self.use_common_fingerprint(id, expected).await;
+                }
             }
-        }
-        let answers = self.relay.ask_each(who, &names, &request).await;
-        let outcomes_of = |place: usize| {
-            let on_each = answers.iter().map(|(name, answer)| {
-                let lacking =
-                    || Err(RemoteError::new(ErrorKind::Unknown, "its answer is incomplete"));
-                let outcomes = answer.as_ref().map_err(Clone::clone);
-                (
-                    name.clone(),
-                    outcomes.and_then(|all| all.get(place).cloned().unwrap_or_else(lacking)),
-                )
-            });
-            Outcomes(on_each.collect())
-        };
-        Ok((0..request.keys.len()).map(outcomes_of).collect())
+            let answers = self.relay.ask_each(who, &names, &request).await;
+            let outcomes_of = |place: usize| {
+                let on_each = answers.iter().map(|(name, answer)| {
+                    let lacking =
+                        || Err(RemoteError::new(ErrorKind::Unknown, "its answer is incomplete"));
+                    let outcomes = answer.as_ref().map_err(Clone::clone);
+                    (
+                        name.clone(),
+                        outcomes.and_then(|all| all.get(place).cloned().unwrap_or_else(lacking)),
+                    )
+                });
+                Outcomes(on_each.collect())
+            };
+            Ok((0..request.keys.len()).map(outcomes_of).collect())
+        })
+        .await
     }
 
     /// Replaces a fingerprint as this master shows it with the one that every master takes.

@@ -23,6 +23,7 @@ pub(crate) use keys::{ExpectedKey, Key, KeyChange, KeyFilter, KeyPage, KeyStatus
 pub(crate) use permissions::Permissions;
 pub(crate) use preview::Preview;
 
+use crate::background::boxed;
 use crate::dispatch::{Dispatch, DispatchError};
 use crate::functions::FunctionError;
 use crate::jobs::{JobError, Jobs};
@@ -120,8 +121,11 @@ impl Fleet {
 
     /// Every known minion that matches the target, or that may match but has no cached data.
     pub async fn candidates(&self, target: &Target) -> Result<Vec<String>, FleetError> {
-        let fields = DataFields::default().with_targets([target.matcher()]);
-        self.candidates_by(target, &self.master.load_accepted_data(fields).await?).await
+        boxed(async move {
+            let fields = DataFields::default().with_targets([target.matcher()]);
+            self.candidates_by(target, &self.master.load_accepted_data(fields).await?).await
+        })
+        .await
     }
 
     async fn candidates_by(

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{FunctionError, Functions};
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
-use crate::background;
+use crate::background::{self, boxed};
 use crate::jobs::JobError;
 use crate::model::{Identity, Jid, Owner};
 use crate::salt::wire::markers;
@@ -157,18 +157,21 @@ impl Functions {
         jids: Vec<Jid>,
         by: &str,
     ) -> String {
-        let tried = self.try_to_cancel(jids, by).await;
-        let told = tried.sentences();
-        if tried.unseen.is_empty() && tried.failed.is_empty() {
-            note(lock, CallLock::note_cancel_settled).await;
-        } else {
-            background::spawn(Arc::clone(self).keep_cancelling(
-                lock.cloned(),
-                tried,
-                by.to_owned(),
-            ));
-        }
-        told
+        boxed(async move {
+            let tried = self.try_to_cancel(jids, by).await;
+            let told = tried.sentences();
+            if tried.unseen.is_empty() && tried.failed.is_empty() {
+                note(lock, CallLock::note_cancel_settled).await;
+            } else {
+                background::spawn(Arc::clone(self).keep_cancelling(
+                    lock.cloned(),
+                    tried,
+                    by.to_owned(),
+                ));
+            }
+            told
+        })
+        .await
     }
 
     /// Carries on the cancels that a gateway had not stored when it stopped.
@@ -210,22 +213,25 @@ impl Functions {
     }
 
     async fn try_to_cancel(&self, jids: Vec<Jid>, by: &str) -> Tried {
-        let results = stream::iter(jids)
-            .map(|jid| async move { (self.cancel_if_running(&jid, by).await, jid) })
-            .buffered(CHILDREN_AT_ONCE);
-        let mut tried = Tried::default();
-        for (result, jid) in results.collect::<Vec<_>>().await {
-            match result {
-                Ok(Some(true)) => tried.cancelled.push(jid),
-                Ok(Some(false)) => {}
-                Ok(None) => tried.unseen.push(jid),
-                Err(error) => {
-                    tracing::warn!(%jid, %error, "a runner's job could not be cancelled yet");
-                    tried.failed.push(jid);
+        boxed(async move {
+            let results = stream::iter(jids)
+                .map(|jid| async move { (self.cancel_if_running(&jid, by).await, jid) })
+                .buffered(CHILDREN_AT_ONCE);
+            let mut tried = Tried::default();
+            for (result, jid) in results.collect::<Vec<_>>().await {
+                match result {
+                    Ok(Some(true)) => tried.cancelled.push(jid),
+                    Ok(Some(false)) => {}
+                    Ok(None) => tried.unseen.push(jid),
+                    Err(error) => {
+                        tracing::warn!(%jid, %error, "a runner's job could not be cancelled yet");
+                        tried.failed.push(jid);
+                    }
                 }
             }
-        }
-        tried
+            tried
+        })
+        .await
     }
 
     /// Whether there was anything to cancel; `None` if nothing shows yet that it was published.

@@ -24,7 +24,7 @@ use workers::{WorkerError, Workers};
 
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Principal, Rights};
-use crate::background::Tasks;
+use crate::background::{Tasks, boxed};
 use crate::jobs::{Job, Jobs};
 use crate::metrics::METRICS;
 use crate::model::{Family, FunctionCall, Jid, Returned, Signature, secrets};
@@ -285,14 +285,20 @@ impl Functions {
     }
 
     pub async fn start(self: &Arc<Self>, prepared: Prepared) -> Result<Started, FunctionError> {
-        let exists = !matches!(prepared.executor, Executor::Master);
-        METRICS.function_call(exists.then(|| prepared.call.qualified_name()), prepared.served_by());
-        let Prepared { call, executor, mode, .. } = prepared;
-        match executor {
-            Executor::Native(native) => self.start_in_process(native, call, mode).await,
-            Executor::Worker(install) => self.start_on_worker(&install, call).await,
-            Executor::Master => self.start_on_master(call).await,
-        }
+        boxed(async move {
+            let exists = !matches!(prepared.executor, Executor::Master);
+            METRICS.function_call(
+                exists.then(|| prepared.call.qualified_name()),
+                prepared.served_by(),
+            );
+            let Prepared { call, executor, mode, .. } = prepared;
+            match executor {
+                Executor::Native(native) => self.start_in_process(native, call, mode).await,
+                Executor::Worker(install) => self.start_on_worker(&install, call).await,
+                Executor::Master => self.start_on_master(call).await,
+            }
+        })
+        .await
     }
 
     /// Starts a call without waiting, and has the job tracker follow it like any other job.

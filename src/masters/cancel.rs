@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Masters, all_failed, warning};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::dispatch::{Cause, DispatchError, NOT_RUNNING};
 use crate::jobs::{JobSummary, PartViews};
 use crate::model::{Jid, JobKind, JobPart, Owner, PartState};
@@ -120,20 +121,23 @@ impl Masters {
         job: &JobSummary,
         is_check: bool,
     ) -> Result<Option<Answers>, DispatchError> {
-        let (masters, mut failures) = match job.has_parts {
-            true => self.masters_with_work(who, &job.jid).await?,
-            false => match self.master_to_ask(job).await? {
-                Some(master) => (vec![master], Vec::new()),
-                None => return Ok(None),
-            },
-        };
-        let is_runner = job.spec.kind != JobKind::Minion;
-        let request = CancelJob { jid: job.jid.to_string(), is_runner, is_check };
-        let answers = self.ask_each(who, &masters, &request).await;
-        let is_taken = answers.iter().any(Result::is_ok);
-        let refusals = masters.into_iter().zip(answers);
-        failures.extend(refusals.filter_map(|(master, answer)| Some((master, answer.err()?))));
-        Ok(Some(Answers { is_taken, failures }))
+        boxed(async move {
+            let (masters, mut failures) = match job.has_parts {
+                true => self.masters_with_work(who, &job.jid).await?,
+                false => match self.master_to_ask(job).await? {
+                    Some(master) => (vec![master], Vec::new()),
+                    None => return Ok(None),
+                },
+            };
+            let is_runner = job.spec.kind != JobKind::Minion;
+            let request = CancelJob { jid: job.jid.to_string(), is_runner, is_check };
+            let answers = self.ask_each(who, &masters, &request).await;
+            let is_taken = answers.iter().any(Result::is_ok);
+            let refusals = masters.into_iter().zip(answers);
+            failures.extend(refusals.filter_map(|(master, answer)| Some((master, answer.err()?))));
+            Ok(Some(Answers { is_taken, failures }))
+        })
+        .await
     }
 
     /// For a job without parts, its master, unless this gateway can cancel it or none can.

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::Masters;
 use super::assign::{self, Sighting};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::model::{Target, TargetType};
 use crate::policy::Assignment;
 use crate::relay::{Asked, ErrorKind, RemoteError, Request};
@@ -145,13 +146,16 @@ impl Masters {
         ids: Vec<Vec<String>>,
         step: Step,
     ) -> Vec<Result<Vec<Sighting>, RemoteError>> {
-        let asking = masters.iter().zip(ids).map(|(master, ids)| async move {
-            match ids.is_empty() {
-                true => Ok(Vec::new()),
-                false => self.relay.ask_internal(master, &LocateMinions { ids, step }).await,
-            }
-        });
-        join_all(asking).await
+        boxed(async move {
+            let asking = masters.iter().zip(ids).map(|(master, ids)| async move {
+                match ids.is_empty() {
+                    true => Ok(Vec::new()),
+                    false => self.relay.ask_internal(master, &LocateMinions { ids, step }).await,
+                }
+            });
+            join_all(asking).await
+        })
+        .await
     }
 
     /// Probes the shared minions that no master has heard lately, through each of their masters.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Masters, warning};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::dispatch::DispatchError;
 use crate::jobs::{Job, JobSummary, PartView, PartViews};
 use crate::model::Jid;
@@ -101,46 +102,50 @@ impl Masters {
         who: &Principal,
         rows: Vec<JobRow>,
     ) -> Result<Vec<Judged>, DispatchError> {
-        let mut jids_by_master = BTreeMap::<String, Vec<String>>::new();
-        // An owner sees the whole job on every master, so theirs is read even while those are down.
-        for row in rows.iter().filter(|row| !who.owns(row.owner().as_ref())) {
-            for master in self.masters_of(row).await? {
-                jids_by_master.entry(master).or_default().push(row.jid.clone());
-            }
-        }
-        let asking = jids_by_master.iter().map(async |(master, jids)| {
-            let decider =
-                if self.is_another_master(master).await { master } else { self.own_name() };
-            match self.ask(who, decider, &ViewJobs { jids: jids.clone() }).await {
-                Err(error) if !error.kind.is_refusal() => {
-                    self.views_by_stored_rules(who, master, &rows).await.ok_or(error)
+        boxed(async move {
+            let mut jids_by_master = BTreeMap::<String, Vec<String>>::new();
+            // An owner sees the whole job on every master, so theirs is read even while those are down.
+            for row in rows.iter().filter(|row| !who.owns(row.owner().as_ref())) {
+                for master in self.masters_of(row).await? {
+                    jids_by_master.entry(master).or_default().push(row.jid.clone());
                 }
-                answer => answer,
             }
-        });
-        let mut answers = join_all(asking).await;
-        let viewer = self.policy.viewer(who);
-        let mut judged = Vec::new();
-        for row in rows {
-            let mut views = PartViews::new();
-            let mut silent = Vec::new();
-            let asked = jids_by_master.iter().zip(&mut answers);
-            for ((master, _), answer) in asked.filter(|((_, jids), _)| jids.contains(&row.jid)) {
-                let view = answer.as_mut().ok().and_then(|views| views.remove(&row.jid));
-                views.insert(master.clone(), view.unwrap_or(PartView::Hidden));
-                let error = answer.as_ref().err().filter(|error| !error.kind.is_refusal());
-                silent.extend(error.map(|error| (master.clone(), error.clone())));
+            let asking = jids_by_master.iter().map(async |(master, jids)| {
+                let decider =
+                    if self.is_another_master(master).await { master } else { self.own_name() };
+                match self.ask(who, decider, &ViewJobs { jids: jids.clone() }).await {
+                    Err(error) if !error.kind.is_refusal() => {
+                        self.views_by_stored_rules(who, master, &rows).await.ok_or(error)
+                    }
+                    answer => answer,
+                }
+            });
+            let mut answers = join_all(asking).await;
+            let viewer = self.policy.viewer(who);
+            let mut judged = Vec::new();
+            for row in rows {
+                let mut views = PartViews::new();
+                let mut silent = Vec::new();
+                let asked = jids_by_master.iter().zip(&mut answers);
+                for ((master, _), answer) in asked.filter(|((_, jids), _)| jids.contains(&row.jid))
+                {
+                    let view = answer.as_mut().ok().and_then(|views| views.remove(&row.jid));
+                    views.insert(master.clone(), view.unwrap_or(PartView::Hidden));
+                    let error = answer.as_ref().err().filter(|error| !error.kind.is_refusal());
+                    silent.extend(error.map(|error| (master.clone(), error.clone())));
+                }
+                let mut job = match views.is_empty() {
+                    true => self.jobs.summary_of(&viewer, row).await?,
+                    false => self.jobs.summary_by_views(&viewer, row, &views).await?,
+                };
+                if let Some(job) = &mut job {
+                    self.add_warnings(job, &silent).await;
+                }
+                judged.push(Judged { job, silent });
             }
-            let mut job = match views.is_empty() {
-                true => self.jobs.summary_of(&viewer, row).await?,
-                false => self.jobs.summary_by_views(&viewer, row, &views).await?,
-            };
-            if let Some(job) = &mut job {
-                self.add_warnings(job, &silent).await;
-            }
-            judged.push(Judged { job, silent });
-        }
-        Ok(judged)
+            Ok(judged)
+        })
+        .await
     }
 
     async fn add_warnings(&self, job: &mut JobSummary, silent: &[(String, RemoteError)]) {

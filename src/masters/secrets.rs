@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Masters, warning};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::jobs::{Job, JobSummary, PartView, ResultFilter};
 use crate::json;
 use crate::model::{Jid, Page};
@@ -90,29 +91,32 @@ impl Masters {
         who: &Principal,
         job: &mut JobSummary,
     ) -> Result<(), StoreError> {
-        let is_wanted = job.may_be_restored() && job.arguments_gone();
-        let stored = is_wanted.then(|| job.spec.call.arguments.clone());
-        self.jobs.complete_calls(std::slice::from_mut(job)).await?;
-        let Some(stored) = stored.filter(|it| *it == job.spec.call.arguments) else {
-            return Ok(());
-        };
-        let request = ReadSecrets { jid: job.jid.to_string(), keys: Vec::new() };
-        let mut failures = Vec::new();
-        for part in job.masters.clone().iter().filter(|part| part.may_have_results()) {
-            if !self.is_another_master(&part.master).await {
-                continue;
-            }
-            match self.ask(who, &part.master, &request).await {
-                Ok(Secrets { arguments_json: Some(arguments), .. }) => {
-                    job.spec.call.arguments = json::parse(&arguments).unwrap_or(stored);
-                    return Ok(());
+        boxed(async move {
+            let is_wanted = job.may_be_restored() && job.arguments_gone();
+            let stored = is_wanted.then(|| job.spec.call.arguments.clone());
+            self.jobs.complete_calls(std::slice::from_mut(job)).await?;
+            let Some(stored) = stored.filter(|it| *it == job.spec.call.arguments) else {
+                return Ok(());
+            };
+            let request = ReadSecrets { jid: job.jid.to_string(), keys: Vec::new() };
+            let mut failures = Vec::new();
+            for part in job.masters.clone().iter().filter(|part| part.may_have_results()) {
+                if !self.is_another_master(&part.master).await {
+                    continue;
                 }
-                Ok(secrets) => job.warnings.extend(secrets.warnings),
-                Err(error) => failures.push((part.master.clone(), error)),
+                match self.ask(who, &part.master, &request).await {
+                    Ok(Secrets { arguments_json: Some(arguments), .. }) => {
+                        job.spec.call.arguments = json::parse(&arguments).unwrap_or(stored);
+                        return Ok(());
+                    }
+                    Ok(secrets) => job.warnings.extend(secrets.warnings),
+                    Err(error) => failures.push((part.master.clone(), error)),
+                }
             }
-        }
-        failures.into_iter().for_each(|(master, error)| note_failure(job, &master, error));
-        Ok(())
+            failures.into_iter().for_each(|(master, error)| note_failure(job, &master, error));
+            Ok(())
+        })
+        .await
     }
 
     /// A page of results, with the returns that only a master's job cache has.
@@ -140,40 +144,43 @@ impl Masters {
         job: &mut JobSummary,
         rows: &mut Vec<ResultRow>,
     ) {
-        let mut places_by_master = BTreeMap::<String, Vec<usize>>::new();
-        for (place, row) in rows.iter().enumerate() {
-            if let Some(master) = row.master.as_ref().filter(|name| *name != self.own_name())
-                && row.outcome.is_return()
-                && row.return_json.is_none()
-                && self.store.is_shared()
-                && !job.data_deleted
-                && job.outline_of(Some(master)).is_none()
-            {
-                places_by_master.entry(master.clone()).or_default().push(place);
-            }
-        }
-        let asking = places_by_master.iter().map(async |(master, places)| {
-            if !self.is_another_master(master).await {
-                return Ok(Secrets::default());
-            }
-            let keys = places.iter().map(|place| rows[*place].minion.clone()).collect();
-            self.ask(who, master, &ReadSecrets { jid: job.jid.to_string(), keys }).await
-        });
-        let answers = join_all(asking).await;
-        let mut end = rows.len();
-        for ((master, places), answer) in places_by_master.iter().zip(answers) {
-            match answer {
-                Ok(Secrets { returns, warnings, .. }) => {
-                    let unread = places.get(returns.len()).filter(|_| !returns.is_empty());
-                    end = end.min(unread.copied().unwrap_or(end));
-                    for (place, json) in places.iter().zip(returns) {
-                        rows[*place].return_json = json;
-                    }
-                    job.warnings.extend(warnings);
+        boxed(async move {
+            let mut places_by_master = BTreeMap::<String, Vec<usize>>::new();
+            for (place, row) in rows.iter().enumerate() {
+                if let Some(master) = row.master.as_ref().filter(|name| *name != self.own_name())
+                    && row.outcome.is_return()
+                    && row.return_json.is_none()
+                    && self.store.is_shared()
+                    && !job.data_deleted
+                    && job.outline_of(Some(master)).is_none()
+                {
+                    places_by_master.entry(master.clone()).or_default().push(place);
                 }
-                Err(error) => note_failure(job, master, error),
             }
-        }
-        rows.truncate(end);
+            let asking = places_by_master.iter().map(async |(master, places)| {
+                if !self.is_another_master(master).await {
+                    return Ok(Secrets::default());
+                }
+                let keys = places.iter().map(|place| rows[*place].minion.clone()).collect();
+                self.ask(who, master, &ReadSecrets { jid: job.jid.to_string(), keys }).await
+            });
+            let answers = join_all(asking).await;
+            let mut end = rows.len();
+            for ((master, places), answer) in places_by_master.iter().zip(answers) {
+                match answer {
+                    Ok(Secrets { returns, warnings, .. }) => {
+                        let unread = places.get(returns.len()).filter(|_| !returns.is_empty());
+                        end = end.min(unread.copied().unwrap_or(end));
+                        for (place, json) in places.iter().zip(returns) {
+                            rows[*place].return_json = json;
+                        }
+                        job.warnings.extend(warnings);
+                    }
+                    Err(error) => note_failure(job, master, error),
+                }
+            }
+            rows.truncate(end);
+        })
+        .await
     }
 }

@@ -8,6 +8,7 @@ use saltgate_api::masters::MasterChoice;
 use super::part::{StartPart, unsent_part};
 use super::{Masters, all_failed};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::dispatch::{DispatchError, RequestKey, Submission, Submitted};
 use crate::model::{CallSpec, Jid, JobPart, JobSpec, MinionCall, Owner, PartState};
 use crate::policy::Assignment;
@@ -24,11 +25,17 @@ impl Masters {
         choice: Option<MasterChoice>,
         key: Option<RequestKey>,
     ) -> Result<Submitted, DispatchError> {
-        let Some(choice) = choice else { return self.dispatch.submit(who, submission, key).await };
-        let masters = Arc::clone(self);
-        let caller = who.clone();
-        let start = |claim| async move { masters.start(&caller, submission, &choice, claim).await };
-        self.dispatch.submit_by(who, key, start).await
+        boxed(async move {
+            let Some(choice) = choice else {
+                return self.dispatch.submit(who, submission, key).await;
+            };
+            let masters = Arc::clone(self);
+            let caller = who.clone();
+            let start =
+                |claim| async move { masters.start(&caller, submission, &choice, claim).await };
+            self.dispatch.submit_by(who, key, start).await
+        })
+        .await
     }
 
     async fn start(

@@ -17,7 +17,7 @@ use super::message::body_in;
 use super::pace::{Action, Pace, is_last_attempt};
 use super::post::post;
 use super::registry::Registry;
-use crate::background::Tasks;
+use crate::background::{Tasks, boxed};
 use crate::config::{Config, Destination};
 use crate::metrics::METRICS;
 use crate::salt::Master;
@@ -203,34 +203,48 @@ impl Notifier {
     }
 
     async fn send(&self, to: &Destination, row: &QueueRow) -> Result<(), StoreError> {
-        let Some(attempt) = self.store.begin_attempt(row).await? else { return Ok(()) };
-        let failure = match body_in(to.format, &attempt.body) {
-            Ok(body) => post(to, &attempt.id, &body).await.err(),
-            Err(why) => Some(why),
-        };
-        METRICS.notify_attempts.count(if failure.is_some() { "failed" } else { "delivered" });
-        let is_last = is_last_attempt(attempt.number);
-        let (destination, id, attempts) = (&to.name, &attempt.id, attempt.number);
-        match &failure {
-            None => tracing::info!(destination, id, attempts, "a notification was delivered"),
-            Some(error) if is_last => {
-                tracing::error!(destination, id, error, "a notification is given up after a day")
-            }
-            Some(error) => {
-                tracing::warn!(destination, id, attempts, error, "a notification was not delivered")
-            }
-        }
-        // Only this task knows the answer, so it tries until the database is back.
-        loop {
-            let recorded = match &failure {
-                None => self.store.note_delivered(&attempt).await,
-                Some(_) if is_last => self.store.give_up_message(&attempt).await,
-                Some(why) => self.store.note_undelivered(&attempt, why).await,
+        boxed(async move {
+            let Some(attempt) = self.store.begin_attempt(row).await? else { return Ok(()) };
+            let failure = match body_in(to.format, &attempt.body) {
+                Ok(body) => post(to, &attempt.id, &body).await.err(),
+                Err(why) => Some(why),
             };
-            if recorded.is_ok() || self.closing.is_cancelled() {
-                return recorded;
+            METRICS.notify_attempts.count(if failure.is_some() { "failed" } else { "delivered" });
+            let is_last = is_last_attempt(attempt.number);
+            let (destination, id, attempts) = (&to.name, &attempt.id, attempt.number);
+            match &failure {
+                None => tracing::info!(destination, id, attempts, "a notification was delivered"),
+                Some(error) if is_last => {
+                    tracing::error!(
+                        destination,
+                        id,
+                        error,
+                        "a notification is given up after a day"
+                    )
+                }
+                Some(error) => {
+                    tracing::warn!(
+                        destination,
+                        id,
+                        attempts,
+                        error,
+                        "a notification was not delivered"
+                    )
+                }
             }
-            sleep(STORE_RETRY).await;
-        }
+            // Only this task knows the answer, so it tries until the database is back.
+            loop {
+                let recorded = match &failure {
+                    None => self.store.note_delivered(&attempt).await,
+                    Some(_) if is_last => self.store.give_up_message(&attempt).await,
+                    Some(why) => self.store.note_undelivered(&attempt, why).await,
+                };
+                if recorded.is_ok() || self.closing.is_cancelled() {
+                    return recorded;
+                }
+                sleep(STORE_RETRY).await;
+            }
+        })
+        .await
     }
 }

@@ -10,6 +10,7 @@ use super::approved::Bound;
 use super::rules::{MinionRule, Rules};
 use super::{Approved, Policy, Publication, Refusal, denied};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::config::JobClient;
 use crate::model::{Invocation, Jid, MinionCall, Target, Work};
 use crate::python;
@@ -52,8 +53,11 @@ impl Policy {
         call: MinionCall,
         data: Option<ExternalData>,
     ) -> Result<Approved<Publication>, Refusal> {
-        let job = self.decide_work(who, call, data).await?;
-        self.check_job_options(who, job).await
+        boxed(async move {
+            let job = self.decide_work(who, call, data).await?;
+            self.check_job_options(who, job).await
+        })
+        .await
     }
 
     /// Decides by the call's functions and target.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use saltgate_api::keys::KeyStatus;
 
 use super::{MasterEntry, Registry, RegistryError};
+use crate::background::boxed;
 use crate::model::MasterName;
 use crate::policy::MasterRules;
 use crate::store::{InventoryChanges, KeyEntry, StoreError};
@@ -131,27 +132,30 @@ impl Registry {
 
     /// At least as new as `entry`. It reads only what has changed.
     pub(super) async fn copy_of(&self, entry: &MasterEntry) -> Result<StoredCopy, StoreError> {
-        if let Some(copy) = self.copies.current(entry) {
-            return Ok(copy);
-        }
-        let _reading = self.copies.reading.lock().await;
-        let mut copy = self.copies.get(entry).unwrap_or_else(|| StoredCopy {
-            registration: entry.row.registration.clone(),
-            version: 0,
-            inventory: Inventory::new(entry.name.clone(), Vec::new()).into(),
-            rules: None,
-        });
-        if copy.version < entry.row.inventory_version {
-            copy.inventory = self.read_inventory(entry, &copy).await?.into();
-            copy.version = entry.row.inventory_version;
-        }
-        if copy.rules.as_ref().map(|(digest, _)| digest) != entry.row.rules_digest.as_ref() {
-            let stored = self.store.master_rules(entry.name.as_str()).await?;
-            copy.rules =
-                stored.map(|(json, digest)| (digest, MasterRules::parse(&json).map(Arc::new)));
-        }
-        self.copies.by_master.lock().insert(entry.name.clone(), copy.clone());
-        Ok(copy)
+        boxed(async move {
+            if let Some(copy) = self.copies.current(entry) {
+                return Ok(copy);
+            }
+            let _reading = self.copies.reading.lock().await;
+            let mut copy = self.copies.get(entry).unwrap_or_else(|| StoredCopy {
+                registration: entry.row.registration.clone(),
+                version: 0,
+                inventory: Inventory::new(entry.name.clone(), Vec::new()).into(),
+                rules: None,
+            });
+            if copy.version < entry.row.inventory_version {
+                copy.inventory = self.read_inventory(entry, &copy).await?.into();
+                copy.version = entry.row.inventory_version;
+            }
+            if copy.rules.as_ref().map(|(digest, _)| digest) != entry.row.rules_digest.as_ref() {
+                let stored = self.store.master_rules(entry.name.as_str()).await?;
+                copy.rules =
+                    stored.map(|(json, digest)| (digest, MasterRules::parse(&json).map(Arc::new)));
+            }
+            self.copies.by_master.lock().insert(entry.name.clone(), copy.clone());
+            Ok(copy)
+        })
+        .await
     }
 
     async fn read_inventory(

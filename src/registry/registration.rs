@@ -13,6 +13,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::{BEAT, MasterEntry, Registry, RegistryError};
+use crate::background::boxed;
 use crate::salt::MasterIdentity;
 use crate::store::{GatewayRow, MasterRow, StoreError};
 
@@ -105,16 +106,20 @@ impl Registry {
     }
 
     async fn beat_after(&self, has_changed: bool) -> Result<(), RegistryError> {
-        if self.store.is_shared() && self.renew().await? && self.has_several() {
-            let stored = self.store_own_inventory(has_changed).await;
-            self.read_copies().await?;
-            stored?;
-        }
-        Ok(())
+        boxed(async move {
+            if self.store.is_shared() && self.renew().await? && self.has_several() {
+                let stored = self.store_own_inventory(has_changed).await;
+                self.read_copies().await?;
+                stored?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// False if it is not yet known whose the name is.
     async fn renew(&self) -> Result<bool, RegistryError> {
+        boxed(async move {
         let mut state = self.registration.lock().await;
         if state.has_left {
             return Ok(false);
@@ -146,6 +151,7 @@ impl Registry {
             }
         }
         Ok(is_held)
+}).await
     }
 
     pub(super) fn own_gateway(&self, heard_at: f64, run_digest: Option<String>) -> GatewayRow {

@@ -11,6 +11,7 @@ use super::limit::Starting;
 use super::waiting::UnstoredReasons;
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Auth, Principal};
+use crate::background::boxed;
 use crate::dispatch::Dispatch;
 use crate::events::{Events, OWN_TAGS};
 use crate::fleet::Fleet;
@@ -126,6 +127,7 @@ impl Rollouts {
         to: RolloutState,
         reason: Option<String>,
     ) -> Result<bool, StoreError> {
+        boxed(async move {
         let changed = self
             .store
             .set_rollout_state(&row.id, [RolloutState::Running, or_from], to, reason.as_deref())
@@ -137,6 +139,7 @@ impl Rollouts {
             }
         }
         Ok(changed)
+}).await
     }
 
     /// Logs and announces a change of state that has been stored.

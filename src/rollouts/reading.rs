@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::durable::is_owner;
 use super::{Rollout, RolloutError, Rollouts};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::jobs::JobError;
 use crate::model::{Bank, Page, RolloutState};
 use crate::store::{MinionSelection, RolloutMinionRow, RolloutRow, StoreError};
@@ -22,22 +23,25 @@ pub(crate) struct MinionPage {
 impl Rollouts {
     /// Adds to each row its calls, with the secret arguments that can be had, and its counts.
     pub(super) async fn complete(&self, rows: Vec<RolloutRow>) -> Result<Vec<Rollout>, StoreError> {
-        let mut tallies = self.store.rollout_tallies(&rows).await?;
-        let ids: Vec<_> = rows.iter().map(|row| row.id.as_str()).collect();
-        let retries = self.store.retries_of(&ids).await?;
-        let mut rollouts = Vec::new();
-        for row in rows {
-            let own_retries = retries.iter().filter(|(origin, _)| *origin == row.id);
-            rollouts.push(Rollout {
-                spec: row.spec()?,
-                check: row.check()?,
-                tally: tallies.remove(&row.id).unwrap_or_default(),
-                retried_by: own_retries.map(|(_, retry)| retry.clone()).collect(),
-                row,
-            });
-        }
-        self.restore_arguments(&mut rollouts).await?;
-        Ok(rollouts)
+        boxed(async move {
+            let mut tallies = self.store.rollout_tallies(&rows).await?;
+            let ids: Vec<_> = rows.iter().map(|row| row.id.as_str()).collect();
+            let retries = self.store.retries_of(&ids).await?;
+            let mut rollouts = Vec::new();
+            for row in rows {
+                let own_retries = retries.iter().filter(|(origin, _)| *origin == row.id);
+                rollouts.push(Rollout {
+                    spec: row.spec()?,
+                    check: row.check()?,
+                    tally: tallies.remove(&row.id).unwrap_or_default(),
+                    retried_by: own_retries.map(|(_, retry)| retry.clone()).collect(),
+                    row,
+                });
+            }
+            self.restore_arguments(&mut rollouts).await?;
+            Ok(rollouts)
+        })
+        .await
     }
 
     /// Fails unless the user may see the rollout.

@@ -11,6 +11,7 @@ use super::secrets::masked;
 use super::{RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
 use crate::auth::{Principal, Rights};
+use crate::background::boxed;
 use crate::dispatch::RequestKey;
 use crate::model::{CallSpec, CheckSpec, Jid, MinionCall, RolloutPlan, RolloutState, StoredPlan};
 use crate::share::Holder;
@@ -158,59 +159,63 @@ impl Rollouts {
         origin: Option<&RolloutRow>,
         claim: Option<&KeyClaim>,
     ) -> Result<Option<String>, RolloutError> {
-        let stored = self.store.unfinished_rollouts(&who.identity);
-        let _counted = self.starting.admit(&Holder::user(&who.identity), stored).await?;
-        selection.divide(&new.plan);
-        let Selection { minions, plan } = selection;
-        let calls = new.calls();
-        let masked = masked(&calls, &self.master.config().own.masks);
-        let rules_json = match &who.rights {
-            Rights::Rules { rules, kept: true } => Some(json!(rules).to_string()),
-            _ => None,
-        };
-        let row = RolloutRow {
-            // It sorts by time like a jid, and its prefix keeps it from being mistaken for one.
-            id: format!("r{}", Jid::generate()),
-            owner_eauth: who.identity.eauth.clone(),
-            owner_name: who.identity.name.clone(),
-            groups_json: json!(who.groups).to_string(),
-            rules_json,
-            call_json: masked.job.to_json(),
-            check_json: masked.check_json(),
-            batch_size: plan.stages.size(usize::MAX, minions.len()) as i64,
-            plan,
-            batch_wait: new.plan.wait.as_secs_f64(),
-            max_failures: new.plan.max_failures.into(),
-            created_at: store::now(),
-            api_key: who.key.as_ref().map(|key| key.id.clone()),
-            home: origin.map_or_else(|| self.home(), |origin| origin.home.clone()),
-            retry_of: origin.map(|origin| origin.id.clone()),
-            ..RolloutRow::default()
-        };
-        // Check the user again: a revocation during this request would have found no rollout to
-        // cancel.
-        self.auth.refreshed(who).await?;
-        let entry = Entry::new(Action::RolloutStart, &who.actor()).about(&row.id).job(&new.call);
-        let mut ids: Vec<_> = minions.iter().map(|it| it.minion.clone()).collect();
-        ids.sort_unstable();
-        self.audit.record(entry.reaching(Some(ids))).await?;
-        if let Some(run) = &new.call.task {
-            // Only for searches. Its inputs are in the rollout's own call.
-            self.store.add_job_task(&row.id, &run.clone().without_inputs()).await?;
-        }
-        let secrets = (masked != calls).then_some(&calls);
-        let is_added =
-            self.store.add_rollout(&row, secrets, &minions, claim).await.map_err(|error| {
-                if matches!(error, StoreError::KeyTakenOver) {
-                    return error.into();
-                }
-                tracing::error!(rollout = row.id, %error, "a rollout may not have been stored");
-                RolloutError::Unconfirmed(row.id.clone())
-            })?;
-        if is_added {
-            self.announce(&row, RolloutState::Running, None);
-            self.wake.notify_one();
-        }
-        Ok(is_added.then_some(row.id))
+        boxed(async move {
+            let stored = self.store.unfinished_rollouts(&who.identity);
+            let _counted = self.starting.admit(&Holder::user(&who.identity), stored).await?;
+            selection.divide(&new.plan);
+            let Selection { minions, plan } = selection;
+            let calls = new.calls();
+            let masked = masked(&calls, &self.master.config().own.masks);
+            let rules_json = match &who.rights {
+                Rights::Rules { rules, kept: true } => Some(json!(rules).to_string()),
+                _ => None,
+            };
+            let row = RolloutRow {
+                // It sorts by time like a jid, and its prefix keeps it from being mistaken for one.
+                id: format!("r{}", Jid::generate()),
+                owner_eauth: who.identity.eauth.clone(),
+                owner_name: who.identity.name.clone(),
+                groups_json: json!(who.groups).to_string(),
+                rules_json,
+                call_json: masked.job.to_json(),
+                check_json: masked.check_json(),
+                batch_size: plan.stages.size(usize::MAX, minions.len()) as i64,
+                plan,
+                batch_wait: new.plan.wait.as_secs_f64(),
+                max_failures: new.plan.max_failures.into(),
+                created_at: store::now(),
+                api_key: who.key.as_ref().map(|key| key.id.clone()),
+                home: origin.map_or_else(|| self.home(), |origin| origin.home.clone()),
+                retry_of: origin.map(|origin| origin.id.clone()),
+                ..RolloutRow::default()
+            };
+            // Check the user again: a revocation during this request would have found no rollout to
+            // cancel.
+            self.auth.refreshed(who).await?;
+            let entry =
+                Entry::new(Action::RolloutStart, &who.actor()).about(&row.id).job(&new.call);
+            let mut ids: Vec<_> = minions.iter().map(|it| it.minion.clone()).collect();
+            ids.sort_unstable();
+            self.audit.record(entry.reaching(Some(ids))).await?;
+            if let Some(run) = &new.call.task {
+                // Only for searches. Its inputs are in the rollout's own call.
+                self.store.add_job_task(&row.id, &run.clone().without_inputs()).await?;
+            }
+            let secrets = (masked != calls).then_some(&calls);
+            let is_added =
+                self.store.add_rollout(&row, secrets, &minions, claim).await.map_err(|error| {
+                    if matches!(error, StoreError::KeyTakenOver) {
+                        return error.into();
+                    }
+                    tracing::error!(rollout = row.id, %error, "a rollout may not have been stored");
+                    RolloutError::Unconfirmed(row.id.clone())
+                })?;
+            if is_added {
+                self.announce(&row, RolloutState::Running, None);
+                self.wake.notify_one();
+            }
+            Ok(is_added.then_some(row.id))
+        })
+        .await
     }
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Status;
+use crate::background::boxed;
 use crate::json;
 use crate::model::JobSpec;
 use crate::model::secrets::MASK;
@@ -51,21 +52,24 @@ impl Status {
 
     /// Counts the jobs that it has read.
     pub(super) async fn build(&self) -> Result<usize, StoreError> {
-        let mut count = 0;
-        while let Some(unread) = self.store.unread_jobs().await? {
-            for job in &unread.jobs {
-                match self.read_job(job.clone()).await {
-                    // One damaged job must not hold up all older ones.
-                    Err(error @ (StoreError::Call(_) | StoreError::Return(_))) => {
-                        tracing::warn!(jid = job.jid, %error, "a job is left out of the status")
+        boxed(async move {
+            let mut count = 0;
+            while let Some(unread) = self.store.unread_jobs().await? {
+                for job in &unread.jobs {
+                    match self.read_job(job.clone()).await {
+                        // One damaged job must not hold up all older ones.
+                        Err(error @ (StoreError::Call(_) | StoreError::Return(_))) => {
+                            tracing::warn!(jid = job.jid, %error, "a job is left out of the status")
+                        }
+                        read => read?,
                     }
-                    read => read?,
                 }
+                self.store.mark_read(&unread).await?;
+                count += unread.jobs.len();
             }
-            self.store.mark_read(&unread).await?;
-            count += unread.jobs.len();
-        }
-        Ok(count)
+            Ok(count)
+        })
+        .await
     }
 
     async fn read_job(&self, mut job: JobRow) -> Result<(), StoreError> {

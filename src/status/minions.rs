@@ -12,6 +12,7 @@ use super::run_access::{RunAccess, RunJudges};
 use super::states::state_key;
 use super::{MinionStatusItem, Status, StatusCounts, timestamp};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::fleet::FleetError;
 use crate::metrics::METRICS;
 use crate::model::Page;
@@ -146,34 +147,38 @@ impl Status {
         ids: &[&str],
         most_states: u32,
     ) -> Result<Vec<MinionStatusItem>, FleetError> {
-        let rows = self.store.statuses_of(ids).await?;
-        let counts = self.store.count_faults(ids).await?;
-        let faults = self.store.faults_of(ids, most_states).await?;
-        let unknown = |id: &&str| ((*id).to_owned(), unknown_status(id, roster));
-        let mut items: HashMap<_, _> = ids.iter().map(unknown).collect();
-        let judging = self.judge(roster, move |accesses| {
-            for row in rows {
-                if let Some(item) = items.get_mut(&row.minion) {
-                    show(item, row, accesses)?;
+        boxed(async move {
+            let rows = self.store.statuses_of(ids).await?;
+            let counts = self.store.count_faults(ids).await?;
+            let faults = self.store.faults_of(ids, most_states).await?;
+            let unknown = |id: &&str| ((*id).to_owned(), unknown_status(id, roster));
+            let mut items: HashMap<_, _> = ids.iter().map(unknown).collect();
+            let judging = self.judge(roster, move |accesses| {
+                for row in rows {
+                    if let Some(item) = items.get_mut(&row.minion) {
+                        show(item, row, accesses)?;
+                    }
                 }
-            }
-            for (minion, status, call_json, count) in counts {
-                if let Some(item) = items.get_mut(&minion)
-                    && accesses.of(&call_json, &minion)?.shows_states()
-                {
-                    *states_mut(item, status).1 += count.unsigned_abs();
+                for (minion, status, call_json, count) in counts {
+                    if let Some(item) = items.get_mut(&minion)
+                        && accesses.of(&call_json, &minion)?.shows_states()
+                    {
+                        *states_mut(item, status).1 += count.unsigned_abs();
+                    }
                 }
-            }
-            for row in faults {
-                let access = accesses.of(&row.call_json, &row.minion)?;
-                if let Some(item) = items.get_mut(&row.minion).filter(|_| access.shows_states()) {
-                    states_mut(item, row.status).0.push(minion_state(row, access));
+                for row in faults {
+                    let access = accesses.of(&row.call_json, &row.minion)?;
+                    if let Some(item) = items.get_mut(&row.minion).filter(|_| access.shows_states())
+                    {
+                        states_mut(item, row.status).0.push(minion_state(row, access));
+                    }
                 }
-            }
-            Ok(items)
-        });
-        let mut items = judging.await?;
-        Ok(ids.iter().filter_map(|id| items.remove(*id)).collect())
+                Ok(items)
+            });
+            let mut items = judging.await?;
+            Ok(ids.iter().filter_map(|id| items.remove(*id)).collect())
+        })
+        .await
     }
 
     pub async fn counts(

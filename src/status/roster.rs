@@ -8,6 +8,7 @@ use super::Status;
 use super::members::{Hosts, Members, Rows, rows_of};
 use super::run_access::{Judge, Placement, RunAccessCache, RunJudges};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::fleet::{FleetError, matching_ids};
 use crate::model::status::{MinionStatus, minion_of};
 use crate::model::{MasterName, Target};
@@ -125,32 +126,38 @@ impl Lister<'_> {
 
 impl Status {
     pub(super) async fn roster(&self, who: &Principal, scope: Scope) -> Result<Roster, FleetError> {
-        let Scope { target, masters } = scope;
-        let lister = self.policy.inventory_viewer(who);
-        let mut own = Judge { viewer: self.policy.viewer(who), data: Default::default() };
-        if masters.is_none() {
-            let fields = DataFields::default().with_targets(target.as_ref().map(Target::matcher));
-            if !fields.is_empty() && !self.master.settings().minion_data_cache {
-                return Err(FleetError::NoMinionData);
+        boxed(async move {
+            let Scope { target, masters } = scope;
+            let lister = self.policy.inventory_viewer(who);
+            let mut own = Judge { viewer: self.policy.viewer(who), data: Default::default() };
+            if masters.is_none() {
+                let fields =
+                    DataFields::default().with_targets(target.as_ref().map(Target::matcher));
+                if !fields.is_empty() && !self.master.settings().minion_data_cache {
+                    return Err(FleetError::NoMinionData);
+                }
+                let fields = fields.with_targets(lister.rule_targets());
+                own.data = self.master.load_accepted_data(fields).await?;
             }
-            let fields = fields.with_targets(lister.rule_targets());
-            own.data = self.master.load_accepted_data(fields).await?;
-        }
-        let (inventories, groups) =
-            tokio::join!(self.inventories(masters.as_deref()), self.store.status_groups());
-        let (inventories, groups) = (inventories?, groups?);
-        let own_name = self.registry.own_name().clone();
-        let reading = self.master.files(move |files| {
-            let hosts = inventories.map(|inventories| Hosts::new(own_name, inventories, &groups));
-            let rows = rows_of(&groups);
-            let listing = Lister { files, groups: &groups, rows, target: target.as_ref() };
-            if let (Some(views), Some(hosts)) = (&masters, &hosts) {
-                return listing.roster_of(views, hosts);
-            }
-            let minions = listing.list(&Members::read(files, hosts.as_ref())?, &own, &lister)?;
-            Ok(Roster { minions, judges: vec![own], masters: None })
-        });
-        Ok(reading.await??)
+            let (inventories, groups) =
+                tokio::join!(self.inventories(masters.as_deref()), self.store.status_groups());
+            let (inventories, groups) = (inventories?, groups?);
+            let own_name = self.registry.own_name().clone();
+            let reading = self.master.files(move |files| {
+                let hosts =
+                    inventories.map(|inventories| Hosts::new(own_name, inventories, &groups));
+                let rows = rows_of(&groups);
+                let listing = Lister { files, groups: &groups, rows, target: target.as_ref() };
+                if let (Some(views), Some(hosts)) = (&masters, &hosts) {
+                    return listing.roster_of(views, hosts);
+                }
+                let minions =
+                    listing.list(&Members::read(files, hosts.as_ref())?, &own, &lister)?;
+                Ok(Roster { minions, judges: vec![own], masters: None })
+            });
+            Ok(reading.await??)
+        })
+        .await
     }
 
     /// Runs `work` on a blocking thread, where it can judge runs for the roster's user.

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::database::Transaction;
 use super::sql::{On, sql};
 use super::{Ages, JobRow, Store, StoreError, digest, now, timestamp};
+use crate::background::boxed;
 use crate::model::{Jid, Notice, NoticeKind, Outcome, Source};
 
 /// Longer than the pause of a monthly schedule.
@@ -145,28 +146,35 @@ impl Store {
         transaction: &mut Transaction,
         jid: &str,
     ) -> Result<(), StoreError> {
-        let subscribers = self.subscribers.load_full();
-        let wanting = subscribers.iter().filter(|one| one.kinds.contains(&NoticeKind::JobFailed));
-        let Some(since) = wanting.map(|one| one.since).reduce(f64::min) else { return Ok(()) };
-        // An old job cache began before `since`. The jobs that a stopped gateway missed did not.
-        let Some(jid) = Jid::parse(jid).filter(|jid| jid.time() >= timestamp(since)) else {
-            return Ok(());
-        };
-        let Some(is_ok) = Self::job_ok(transaction, jid.as_str()).await? else { return Ok(()) };
-        // Without its arguments, a job would seem to be another call than the one that was told.
-        // A check is expected to fail at first, and its rollout tells if it never passes.
-        let select = sql("SELECT * FROM jobs WHERE jid = $1 AND NOT data_deleted AND NOT is_check");
-        let job = select.bind(jid.as_str()).first::<JobRow>(&mut *transaction).await?;
-        let Some(job) = job else { return Ok(()) };
-        let Some(failed) = record_run(transaction, &job, &jid, is_ok).await? else { return Ok(()) };
-        let notice = Notice {
-            kind: NoticeKind::JobFailed,
-            subject: failed.clone(),
-            jid: Some(failed),
-            function: Some(job.function),
-            source: Some(job.source),
-        };
-        self.add_notices(transaction, &[notice]).await
+        boxed(async move {
+            let subscribers = self.subscribers.load_full();
+            let wanting =
+                subscribers.iter().filter(|one| one.kinds.contains(&NoticeKind::JobFailed));
+            let Some(since) = wanting.map(|one| one.since).reduce(f64::min) else { return Ok(()) };
+            // An old job cache began before `since`. The jobs that a stopped gateway missed did not.
+            let Some(jid) = Jid::parse(jid).filter(|jid| jid.time() >= timestamp(since)) else {
+                return Ok(());
+            };
+            let Some(is_ok) = Self::job_ok(transaction, jid.as_str()).await? else { return Ok(()) };
+            // Without its arguments, a job would seem to be another call than the one that was told.
+            // A check is expected to fail at first, and its rollout tells if it never passes.
+            let select =
+                sql("SELECT * FROM jobs WHERE jid = $1 AND NOT data_deleted AND NOT is_check");
+            let job = select.bind(jid.as_str()).first::<JobRow>(&mut *transaction).await?;
+            let Some(job) = job else { return Ok(()) };
+            let Some(failed) = record_run(transaction, &job, &jid, is_ok).await? else {
+                return Ok(());
+            };
+            let notice = Notice {
+                kind: NoticeKind::JobFailed,
+                subject: failed.clone(),
+                jid: Some(failed),
+                function: Some(job.function),
+                source: Some(job.source),
+            };
+            self.add_notices(transaction, &[notice]).await
+        })
+        .await
     }
 
     /// The minions on which the job has failed or stayed silent, by id.

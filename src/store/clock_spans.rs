@@ -5,6 +5,7 @@ use super::clock::{Span, condense, now, own_spans};
 use super::database::{Database, Transaction};
 use super::sql::sql;
 use super::{Store, StoreError, timestamp};
+use crate::background::boxed;
 use crate::model::Jid;
 
 /// How many spans are kept, not counting those of the gateway that is saving.
@@ -88,7 +89,7 @@ pub(super) async fn infer_spans(database: &Database) -> Result<(), StoreError> {
 impl Store {
     /// Stores what this gateway's clock has shown, and counts the time that has passed.
     pub async fn save_clock(&self) -> Result<Ages, StoreError> {
-        self.save_spans(own_spans).await
+        boxed(async move { self.save_spans(own_spans).await }).await
     }
 
     /// Whether a revocation applies to a token or rollout dated `since`. If either date is in the

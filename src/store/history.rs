@@ -7,6 +7,7 @@ use super::prompts::Subject;
 use super::results::{EncodedResults, ResultRow};
 use super::sql::{Sql, sql};
 use super::{Ages, Store, StoreError, now};
+use crate::background::boxed;
 use crate::model::{
     CallSpec, Counts, Identity, JobKind, JobSpec, LONGEST_ID, Outcome, Owner, Source,
 };
@@ -220,13 +221,16 @@ impl Store {
         follows: bool,
         results: &[ResultRow],
     ) -> Result<Saved, StoreError> {
-        let has_changes = results.iter().any(|row| row.states.is_some_and(|it| it.changed > 0));
-        loop {
-            let encoded = self.encode_results(&job.jid, results.to_vec()).await?;
-            if let Some(saved) = self.try_save_job(job, follows, has_changes, encoded).await? {
-                return Ok(saved);
+        boxed(async move {
+            let has_changes = results.iter().any(|row| row.states.is_some_and(|it| it.changed > 0));
+            loop {
+                let encoded = self.encode_results(&job.jid, results.to_vec()).await?;
+                if let Some(saved) = self.try_save_job(job, follows, has_changes, encoded).await? {
+                    return Ok(saved);
+                }
             }
-        }
+        })
+        .await
     }
 
     pub(super) async fn upsert_job(

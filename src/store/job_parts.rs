@@ -10,6 +10,7 @@ use super::database::Transaction;
 use super::prompts::Subject;
 use super::sql::{On, Param, sql};
 use super::{JobRow, ResultRow, Store, StoreError};
+use crate::background::boxed;
 use crate::model::{CallSpec, JobPart, MasterName, PartState};
 
 /// How long after its deadline a part may stay `sending`, for a publish that began just before it.
@@ -90,25 +91,28 @@ impl Store {
 
     /// The job as this master's tracker follows it. For a job with parts, that is its own part.
     pub async fn own_job(&self, jid: &str) -> Result<Option<JobRow>, StoreError> {
-        let Some(mut job) = self.job(jid).await? else { return Ok(None) };
-        if !job.has_parts {
-            return Ok(Some(job));
-        }
-        match self.own_part(&self.database, jid).await? {
-            Some(part) if part.state == PartState::Sent => {
-                if let Some(target) = &part.target_json {
-                    let call = CallSpec::from_json(&job.call_json)?;
-                    job.call_json = call.with_target_of(CallSpec::from_json(target)?).to_json();
+        boxed(async move {
+            let Some(mut job) = self.job(jid).await? else { return Ok(None) };
+            if !job.has_parts {
+                return Ok(Some(job));
+            }
+            match self.own_part(&self.database, jid).await? {
+                Some(part) if part.state == PartState::Sent => {
+                    if let Some(target) = &part.target_json {
+                        let call = CallSpec::from_json(&job.call_json)?;
+                        job.call_json = call.with_target_of(CallSpec::from_json(target)?).to_json();
+                    }
+                    (job.done, job.warnings_json) = (part.done, part.warnings_json);
                 }
-                (job.done, job.warnings_json) = (part.done, part.warnings_json);
+                // There is nothing to follow, unless the job cache shows that it was published.
+                part => {
+                    job.done = true;
+                    job.confirmed = !part.is_some_and(|part| part.state.may_have_run());
+                }
             }
-            // There is nothing to follow, unless the job cache shows that it was published.
-            part => {
-                job.done = true;
-                job.confirmed = !part.is_some_and(|part| part.state.may_have_run());
-            }
-        }
-        Ok(Some(job))
+            Ok(Some(job))
+        })
+        .await
     }
 
     /// The last step before this master's part is published. Unless it gives true, the part must not
@@ -134,6 +138,7 @@ impl Store {
         from: &[PartState],
         ended: &JobPart,
     ) -> Result<bool, StoreError> {
+        boxed(async move {
         let mut transaction = self.database.begin().await?;
         sql("UPDATE jobs SET saves = saves + 1 WHERE jid = $1")
             .bind(jid)
@@ -150,6 +155,7 @@ impl Store {
         transaction.commit().await?;
         self.prompt(Subject::Job(jid)).await;
         Ok(true)
+}).await
     }
 
     /// Ends the parts, of any master, that a gateway has left pending past their deadline.

@@ -9,6 +9,7 @@ use sqlx::QueryBuilder;
 
 use super::sqlite::SqliteFile;
 use super::{Ages, Rebuild, Store, StoreError, at};
+use crate::background::boxed;
 use crate::config::Retention;
 
 /// Gateways that share a state folder each take a journal of their own.
@@ -45,9 +46,12 @@ fn lock_file(dir: &std::path::Path, index: usize) -> std::path::PathBuf {
 }
 
 async fn open(path: &std::path::Path) -> Result<SqliteFile, StoreError> {
-    let database = SqliteFile::open(path).await?;
-    sqlx::migrate!("src/store/journal_migrations").run(&database.writer).await?;
-    Ok(database)
+    boxed(async move {
+        let database = SqliteFile::open(path).await?;
+        sqlx::migrate!("src/store/journal_migrations").run(&database.writer).await?;
+        Ok(database)
+    })
+    .await
 }
 
 /// Goes through the events of one job, or all, in order, and counts those that `edit` replaced.

@@ -8,6 +8,7 @@ use strum::VariantArray;
 use super::database::Transaction;
 use super::sql::{Param, Sql, sql};
 use super::{Store, StoreError, now};
+use crate::background::boxed;
 use crate::model::{LONGEST_ID, Notice, NoticeKind, NoticeTopic};
 
 /// No backup holds these, since a restore would send old messages again.
@@ -86,19 +87,24 @@ impl Store {
         transaction: &mut Transaction,
         notices: &[Notice],
     ) -> Result<(), StoreError> {
-        let subscribers = self.subscribers.load_full();
-        for &topic in NoticeTopic::VARIANTS {
-            for Subscriber { name, kinds, .. } in subscribers.iter() {
-                let wanted: Vec<_> = (notices.iter())
-                    .filter(|notice| notice.kind.topic() == topic && kinds.contains(&notice.kind))
-                    .collect();
-                if !wanted.is_empty() {
-                    let queue = QueueKey { destination: name.clone(), topic };
-                    enqueue(transaction, &queue, &wanted, self.master()).await?;
+        boxed(async move {
+            let subscribers = self.subscribers.load_full();
+            for &topic in NoticeTopic::VARIANTS {
+                for Subscriber { name, kinds, .. } in subscribers.iter() {
+                    let wanted: Vec<_> = (notices.iter())
+                        .filter(|notice| {
+                            notice.kind.topic() == topic && kinds.contains(&notice.kind)
+                        })
+                        .collect();
+                    if !wanted.is_empty() {
+                        let queue = QueueKey { destination: name.clone(), topic };
+                        enqueue(transaction, &queue, &wanted, self.master()).await?;
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
+        .await
     }
 
     #[cfg(test)]

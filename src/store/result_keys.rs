@@ -11,6 +11,7 @@ use super::database::Transaction;
 use super::results::EncodedResults;
 use super::sql::{Sql, sql};
 use super::{MinionOutcome, Store, StoreError};
+use crate::background::boxed;
 use crate::model::{NOTHING_YET, Outcome};
 
 /// It sorts before any letter, so that the results of one id are next to each other.
@@ -77,14 +78,18 @@ pub(crate) struct ResultHead {
 
 impl Store {
     pub async fn own_results(&self, jid: &str) -> Result<OwnResults, StoreError> {
-        if !self.is_shared() {
-            return Ok(OwnResults::default());
-        }
-        let select =
-            sql("SELECT (SELECT duplicates_json FROM job_parts WHERE jid = $1 AND master = $2)
+        boxed(async move {
+            if !self.is_shared() {
+                return Ok(OwnResults::default());
+            }
+            let select =
+                sql("SELECT (SELECT duplicates_json FROM job_parts WHERE jid = $1 AND master = $2)
             FROM jobs WHERE jid = $1 AND has_parts");
-        let found = select.bind(jid).bind(self.master()).value::<Option<String>>(&self.database);
-        Ok(found.await?.map(|json| self.with_duplicates(json.as_deref())).unwrap_or_default())
+            let found =
+                select.bind(jid).bind(self.master()).value::<Option<String>>(&self.database);
+            Ok(found.await?.map(|json| self.with_duplicates(json.as_deref())).unwrap_or_default())
+        })
+        .await
     }
 
     fn with_duplicates(&self, json: Option<&str>) -> OwnResults {

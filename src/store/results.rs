@@ -9,6 +9,7 @@ use super::dictionaries::DictionaryChoice;
 use super::history::ROW_BYTES;
 use super::sql::{Param, per_statement, sql};
 use super::{MinionRuns, Store, StoreError, minion_of, now};
+use crate::background::boxed;
 use crate::compression::{self, SHORTEST_COMPRESSED, SplitRun};
 use crate::json;
 use crate::model::status::RunReport;
@@ -347,40 +348,43 @@ impl Store {
         job: &super::JobRow,
         results: &EncodedResults,
     ) -> Result<Option<Vec<usize>>, StoreError> {
-        if let Some(dictionaries) = &results.dictionaries
-            && !self.save_dictionaries(transaction, dictionaries).await?
-        {
-            return Ok(None);
-        }
-        let changed = self.upsert_results(transaction, &job.jid, &results.rows).await?;
-        let rows = changed.iter().map(|index| &results.rows[*index]);
-        let rows: Vec<_> = rows.filter(|row| row.outcome != Outcome::Pending).collect();
-        for row in &rows {
-            // A rollout counts a success without looking at the result again.
-            if row.precedence == Precedence::Override && row.outcome != Outcome::Succeeded {
-                let correct = sql("UPDATE rollout_minions SET outcome = $3
-                    WHERE jid = $1 AND minion = $2 AND outcome = 'succeeded'");
-                correct
-                    .bind(&job.jid)
-                    .bind(&row.minion)
-                    .bind(row.outcome)
-                    .run(&mut *transaction)
-                    .await?;
+        boxed(async move {
+            if let Some(dictionaries) = &results.dictionaries
+                && !self.save_dictionaries(transaction, dictionaries).await?
+            {
+                return Ok(None);
             }
-        }
-        if !rows.is_empty() {
-            let bytes: usize = rows.iter().map(|row| ROW_BYTES + row.stored_bytes()).sum();
-            let is_state_function = job.function.starts_with("state.");
-            let update = sql("UPDATE jobs SET bytes = bytes + $2, thinnable = thinnable OR $3,
+            let changed = self.upsert_results(transaction, &job.jid, &results.rows).await?;
+            let rows = changed.iter().map(|index| &results.rows[*index]);
+            let rows: Vec<_> = rows.filter(|row| row.outcome != Outcome::Pending).collect();
+            for row in &rows {
+                // A rollout counts a success without looking at the result again.
+                if row.precedence == Precedence::Override && row.outcome != Outcome::Succeeded {
+                    let correct = sql("UPDATE rollout_minions SET outcome = $3
+                    WHERE jid = $1 AND minion = $2 AND outcome = 'succeeded'");
+                    correct
+                        .bind(&job.jid)
+                        .bind(&row.minion)
+                        .bind(row.outcome)
+                        .run(&mut *transaction)
+                        .await?;
+                }
+            }
+            if !rows.is_empty() {
+                let bytes: usize = rows.iter().map(|row| ROW_BYTES + row.stored_bytes()).sum();
+                let is_state_function = job.function.starts_with("state.");
+                let update = sql("UPDATE jobs SET bytes = bytes + $2, thinnable = thinnable OR $3,
                 routine = routine AND NOT $4 WHERE jid = $1");
-            let update = update.bind(&job.jid).bind(bytes as i64);
-            let update = update.bind(rows.iter().any(|row| row.is_thinnable()));
-            let update = update.bind(rows.iter().any(|row| row.is_notable(is_state_function)));
-            update.run(&mut *transaction).await?;
-        }
-        let runs = changed.iter().map(|index| results.rows[*index].runs()).collect();
-        self.record_runs(transaction, job, results.has_dropped_returns, runs).await?;
-        Ok(Some(changed))
+                let update = update.bind(&job.jid).bind(bytes as i64);
+                let update = update.bind(rows.iter().any(|row| row.is_thinnable()));
+                let update = update.bind(rows.iter().any(|row| row.is_notable(is_state_function)));
+                update.run(&mut *transaction).await?;
+            }
+            let runs = changed.iter().map(|index| results.rows[*index].runs()).collect();
+            self.record_runs(transaction, job, results.has_dropped_returns, runs).await?;
+            Ok(Some(changed))
+        })
+        .await
     }
 
     async fn upsert_results(
@@ -431,7 +435,7 @@ impl Store {
     }
 
     pub async fn result(&self, jid: &str, minion: &str) -> Result<Option<ResultRow>, StoreError> {
-        Ok(self.results(jid, &[minion], 0).await?.pop())
+        boxed(async move { Ok(self.results(jid, &[minion], 0).await?.pop()) }).await
     }
 
     /// Like [`Self::results`], with the time at which each was saved.

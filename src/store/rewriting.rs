@@ -6,6 +6,7 @@
 use super::results::{INSERT_RESULTS, STORED_BYTES, offload};
 use super::sql::sql;
 use super::{ResultRow, Store, StoreError};
+use crate::background::boxed;
 use crate::compression::SHORTEST_COMPRESSED;
 use crate::json;
 use crate::model::StateRun;
@@ -60,6 +61,7 @@ impl Store {
     /// Compresses anew the returns that use a retired dictionary, and removes it. False if there
     /// was none.
     pub async fn replace_retired_dictionaries(&self) -> Result<bool, StoreError> {
+        boxed(async move {
         let retired = sql("SELECT id FROM return_dictionaries WHERE retired");
         let retired: Vec<i64> = retired.column(&self.database).await?;
         for &id in &retired {
@@ -72,6 +74,7 @@ impl Store {
                 .await?;
         }
         Ok(!retired.is_empty())
+}).await
     }
 
     /// Drops the unchanged states of a job's runs, and gives the bytes that this frees.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::database::Transaction;
 use super::sql::sql;
 use super::{Ages, Store, StoreError, digest, now};
+use crate::background::boxed;
 use crate::model::Identity;
 
 /// The timeout of a poll for revocations. Short, since open streams continue until it answers.
@@ -33,9 +34,12 @@ impl Store {
         &self,
         mut transaction: Transaction,
     ) -> Result<(), StoreError> {
-        sql("UPDATE revocations SET total = total + 1").run(&mut transaction).await?;
-        transaction.commit().await?;
-        self.sync().await
+        boxed(async move {
+            sql("UPDATE revocations SET total = total + 1").run(&mut transaction).await?;
+            transaction.commit().await?;
+            self.sync().await
+        })
+        .await
     }
 
     /// Adds a session. The user's API keys get this login's groups, unless `sign_ons` tracks the

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{TaskError, TaskRunner};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::config::Task;
 use crate::dispatch::DispatchError;
 use crate::model::{LONGEST_ID, Target};
@@ -73,24 +74,27 @@ impl TaskRunner {
         task: &Task,
         masters: Option<&MasterChoice>,
     ) -> Result<Option<Resolved>, TaskError> {
-        let Some(target) = task.target.as_ref().filter(|_| task.narrow_target) else {
-            return Ok(None);
-        };
-        let mut resolved = Resolved::default();
-        let Some(choice) = masters else {
-            resolved.minions.extend(self.fleet.candidates(target).await?);
-            return Ok(Some(resolved));
-        };
-        let names = self.masters.choose(choice).await.map_err(DispatchError::from)?;
-        let request = ResolveTask { name: task.name.clone(), digest: task.digest.clone() };
-        let answers = self.masters.ask_each(who, &names, &request).await;
-        for (master, answer) in names.iter().zip(answers) {
-            match answer {
-                Ok(ids) => resolved.minions.extend(ids),
-                Err(error) => resolved.failures.push(error.of_master(master)),
+        boxed(async move {
+            let Some(target) = task.target.as_ref().filter(|_| task.narrow_target) else {
+                return Ok(None);
+            };
+            let mut resolved = Resolved::default();
+            let Some(choice) = masters else {
+                resolved.minions.extend(self.fleet.candidates(target).await?);
+                return Ok(Some(resolved));
+            };
+            let names = self.masters.choose(choice).await.map_err(DispatchError::from)?;
+            let request = ResolveTask { name: task.name.clone(), digest: task.digest.clone() };
+            let answers = self.masters.ask_each(who, &names, &request).await;
+            for (master, answer) in names.iter().zip(answers) {
+                match answer {
+                    Ok(ids) => resolved.minions.extend(ids),
+                    Err(error) => resolved.failures.push(error.of_master(master)),
+                }
             }
-        }
-        Ok(Some(resolved))
+            Ok(Some(resolved))
+        })
+        .await
     }
 
     pub(super) async fn resolve_here(

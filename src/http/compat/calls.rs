@@ -15,6 +15,7 @@ use super::payload::Payload;
 use super::reply::Format;
 use super::session::LoggedIn;
 use crate::auth::{AuthError, Principal};
+use crate::background::boxed;
 use crate::http::error::FORBIDDEN;
 use crate::http::peer::Peer;
 use crate::http::place::RequestPermit;
@@ -114,10 +115,13 @@ async fn run_as(
     who: &Principal,
     commands: Vec<Map>,
 ) -> Result<Answers, ApiError> {
-    // rest_cherrypy runs every command as the session, and rest_tornado those without a token.
-    let is_own = |command: &Map| app.is_tornado() && command.contains_key("token");
-    let session = |command: &Map| (!is_own(command)).then_some(who);
-    in_flavor(app, run_with_credentials(app, &who.origin, commands, session).await)
+    boxed(async move {
+        // rest_cherrypy runs every command as the session, and rest_tornado those without a token.
+        let is_own = |command: &Map| app.is_tornado() && command.contains_key("token");
+        let session = |command: &Map| (!is_own(command)).then_some(who);
+        in_flavor(app, run_with_credentials(app, &who.origin, commands, session).await)
+    })
+    .await
 }
 
 async fn run_one(

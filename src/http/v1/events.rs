@@ -17,6 +17,7 @@ use utoipa::IntoParams;
 use super::extract::Params;
 use super::jobs;
 use crate::auth::Session;
+use crate::background::boxed;
 use crate::http::headers::header_text;
 use crate::http::{ApiError, AppState, streaming};
 use crate::masters::{Delivered, EventSource};
@@ -92,20 +93,23 @@ async fn subscribe(
     session: &Session,
     params: EventParams,
 ) -> Result<Option<EventSource>, ApiError> {
-    if params.tag.len() > MAX_TAGS {
-        return Err(ApiError::invalid_field(format!(
-            "`tag` may be given at most {MAX_TAGS} times"
-        )));
-    }
-    let after = params.after.as_deref();
-    let tags = params.tag.iter().map(|tag| Glob::new(tag)).collect();
-    let Some(jid) = params.jid else {
-        // The id may be from a job's stream.
-        let after = after.map(|id| Delivered::split(id).0);
-        return Ok(Some(EventSource::Journal(app.events.resume(after, tags).into(), None)));
-    };
-    let job = jobs::summary_as_stored(app, &session.principal, &jobs::parse_jid(&jid)?).await?;
-    Ok(app.masters.stream(job, after, tags).await?)
+    boxed(async move {
+        if params.tag.len() > MAX_TAGS {
+            return Err(ApiError::invalid_field(format!(
+                "`tag` may be given at most {MAX_TAGS} times"
+            )));
+        }
+        let after = params.after.as_deref();
+        let tags = params.tag.iter().map(|tag| Glob::new(tag)).collect();
+        let Some(jid) = params.jid else {
+            // The id may be from a job's stream.
+            let after = after.map(|id| Delivered::split(id).0);
+            return Ok(Some(EventSource::Journal(app.events.resume(after, tags).into(), None)));
+        };
+        let job = jobs::summary_as_stored(app, &session.principal, &jobs::parse_jid(&jid)?).await?;
+        Ok(app.masters.stream(job, after, tags).await?)
+    })
+    .await
 }
 
 struct Stream {

@@ -18,6 +18,7 @@ use super::idempotency::IdempotencyKey;
 use super::job_schemas::{ParseTarget, minion_result};
 use super::paging;
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::dispatch::{Submission, Submitted, ask_for_progress, exact_work};
 use crate::http::place::RequestPermit;
 use crate::http::{ApiError, AppState};
@@ -193,46 +194,52 @@ async fn view(
     live: Option<Arc<jobs::Job>>,
     params: ResultParams,
 ) -> Result<Response, ApiError> {
-    let wait = paging::wait(params.wait_seconds)?;
-    let limit = paging::limit(params.limit, RESULTS_PER_PAGE)?;
-    let after = paging::from_cursor(params.cursor)?;
-    let live = if live.is_some() { live } else { app.history.resume_if_local(jid).await? };
-    let mut job = summary(app, who, jid).await?;
-    if !job.done && !wait.is_zero() {
-        let ending = app.masters.until_done(&job, live.as_deref());
-        app.closing.run_until_cancelled(tokio::time::timeout(wait, ending)).await;
-        job = summary(app, who, jid).await?;
-    }
-    job.warnings.extend(params.warnings);
-    let filter = ResultFilter {
-        master: params.master,
-        outcome: params.outcome,
-        minions: params.minion.into_iter().collect(),
-        after,
-    };
-    let place = RequestPermit::required()?;
-    let _turn = place.turn_to_read_page().await?;
-    let mut page = app.masters.results(who, &mut job, live.as_deref(), &filter, limit).await?;
-    let size = |rows: &[ResultRow]| {
-        rows.iter().map(|row| RESULT_BYTES + row.return_json.as_ref().map_or(0, String::len)).sum()
-    };
-    place.hold_answer(size(&page.items))?;
-    // After a job has gone out nothing is refused, so its page ends early.
-    while !place.count_answer(size(&page.items)) && page.items.len() > 1 {
-        page.items.truncate(page.items.len() / 2);
-        page.next = page.items.last().map(|last| last.minion.clone());
-    }
-    let bytes = size(&page.items);
-    let progress = app.history.progress(&job, &page.items).await?;
-    let body = large::work_on(bytes, || {
-        let results = page.items.into_iter().zip(progress);
-        let results = results.map(|(row, it)| minion_result(row, it, &job)).collect();
-        let job = Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) };
-        let mut body = Vec::with_capacity(bytes + JOB_BYTES);
-        serde_json::to_writer(&mut body, &job).map(|()| body)
-    });
-    let body = body.map_err(|_| ApiError::crashed())?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    boxed(async move {
+        let wait = paging::wait(params.wait_seconds)?;
+        let limit = paging::limit(params.limit, RESULTS_PER_PAGE)?;
+        let after = paging::from_cursor(params.cursor)?;
+        let live = if live.is_some() { live } else { app.history.resume_if_local(jid).await? };
+        let mut job = summary(app, who, jid).await?;
+        if !job.done && !wait.is_zero() {
+            let ending = app.masters.until_done(&job, live.as_deref());
+            app.closing.run_until_cancelled(tokio::time::timeout(wait, ending)).await;
+            job = summary(app, who, jid).await?;
+        }
+        job.warnings.extend(params.warnings);
+        let filter = ResultFilter {
+            master: params.master,
+            outcome: params.outcome,
+            minions: params.minion.into_iter().collect(),
+            after,
+        };
+        let place = RequestPermit::required()?;
+        let _turn = place.turn_to_read_page().await?;
+        let mut page = app.masters.results(who, &mut job, live.as_deref(), &filter, limit).await?;
+        let size = |rows: &[ResultRow]| {
+            rows.iter()
+                .map(|row| RESULT_BYTES + row.return_json.as_ref().map_or(0, String::len))
+                .sum()
+        };
+        place.hold_answer(size(&page.items))?;
+        // After a job has gone out nothing is refused, so its page ends early.
+        while !place.count_answer(size(&page.items)) && page.items.len() > 1 {
+            page.items.truncate(page.items.len() / 2);
+            page.next = page.items.last().map(|last| last.minion.clone());
+        }
+        let bytes = size(&page.items);
+        let progress = app.history.progress(&job, &page.items).await?;
+        let body = large::work_on(bytes, || {
+            let results = page.items.into_iter().zip(progress);
+            let results = results.map(|(row, it)| minion_result(row, it, &job)).collect();
+            let job =
+                Job { summary: job.into(), results, next_cursor: paging::to_cursor(page.next) };
+            let mut body = Vec::with_capacity(bytes + JOB_BYTES);
+            serde_json::to_writer(&mut body, &job).map(|()| body)
+        });
+        let body = body.map_err(|_| ApiError::crashed())?;
+        Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    })
+    .await
 }
 
 /// Get a job

@@ -18,6 +18,7 @@ use utoipa::IntoParams;
 use super::extract::{Body, Caller, Id, Nothing, Params};
 use super::{masters, paging};
 use crate::auth::Session;
+use crate::background::boxed;
 use crate::fleet::{ExpectedKey, Key, KeyChange, KeyFilter, KeyPage, KeyStatus};
 use crate::http::{ApiError, AppState};
 
@@ -75,12 +76,15 @@ async fn change(
     change: KeyChange,
     expected: ExpectedKey,
 ) -> Result<(Key, Option<KeyChangeReport>), ApiError> {
-    let fleet = Arc::clone(&app.fleet);
-    let changing = app.tasks.spawn(async move {
-        fleet.change_key_on(&session.principal, masters.as_ref(), &id, change, expected).await
-    });
-    let (found, report) = changing.await.map_err(|_| ApiError::crashed())??;
-    Ok((found.key, report))
+    boxed(async move {
+        let fleet = Arc::clone(&app.fleet);
+        let changing = app.tasks.spawn(async move {
+            fleet.change_key_on(&session.principal, masters.as_ref(), &id, change, expected).await
+        });
+        let (found, report) = changing.await.map_err(|_| ApiError::crashed())??;
+        Ok((found.key, report))
+    })
+    .await
 }
 
 fn changed_key((key, report): (Key, Option<KeyChangeReport>)) -> Json<ChangedKey> {

@@ -16,6 +16,7 @@ use super::idempotency::IdempotencyKey;
 use super::paging;
 use super::rollout_schemas::{new_rollout, result_of};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::http::{ApiError, AppState};
 use crate::model::RolloutState;
 use crate::rollouts::MinionPage;
@@ -58,20 +59,25 @@ async fn view(
     id: &str,
     params: ResultParams,
 ) -> Result<Json<Rollout>, ApiError> {
-    let wait = paging::wait(params.wait_seconds)?;
-    let limit = paging::limit(params.limit, MINIONS_PER_PAGE)?;
-    let after = paging::from_cursor(params.cursor)?;
-    if !wait.is_zero() {
-        app.rollouts.check_visible(who, id).await?;
-        app.closing.run_until_cancelled(tokio::time::timeout(wait, app.rollouts.stopped(id))).await;
-    }
-    let page = MinionPage { after, failed_only: params.failed, limit };
-    let (rollout, page) = app.rollouts.get(who, id, page).await?;
-    Ok(Json(Rollout {
-        summary: (&rollout).into(),
-        results: page.items.into_iter().map(|row| result_of(&rollout, row)).collect(),
-        next_cursor: paging::to_cursor(page.next),
-    }))
+    boxed(async move {
+        let wait = paging::wait(params.wait_seconds)?;
+        let limit = paging::limit(params.limit, MINIONS_PER_PAGE)?;
+        let after = paging::from_cursor(params.cursor)?;
+        if !wait.is_zero() {
+            app.rollouts.check_visible(who, id).await?;
+            app.closing
+                .run_until_cancelled(tokio::time::timeout(wait, app.rollouts.stopped(id)))
+                .await;
+        }
+        let page = MinionPage { after, failed_only: params.failed, limit };
+        let (rollout, page) = app.rollouts.get(who, id, page).await?;
+        Ok(Json(Rollout {
+            summary: (&rollout).into(),
+            results: page.items.into_iter().map(|row| result_of(&rollout, row)).collect(),
+            next_cursor: paging::to_cursor(page.next),
+        }))
+    })
+    .await
 }
 
 /// The answer to a request that has started a rollout.

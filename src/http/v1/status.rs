@@ -18,6 +18,7 @@ use super::job_schemas::ParseTarget;
 use super::masters::{self, MastersParams};
 use super::paging;
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::http::{ApiError, AppState};
 use crate::model;
 use crate::model::status::{MinionStatus, StateStatus};
@@ -40,9 +41,12 @@ async fn scope(
     (target, kind): (Option<String>, Option<TargetType>),
     masters: Vec<String>,
 ) -> Result<(Scope, Option<Views>), ApiError> {
-    let target = parse_target(target, kind, app)?;
-    let views = masters::views(app, who, masters, target.as_ref()).await?;
-    Ok((Scope { target, masters: views.as_ref().map(|views| views.masters.clone()) }, views))
+    boxed(async move {
+        let target = parse_target(target, kind, app)?;
+        let views = masters::views(app, who, masters, target.as_ref()).await?;
+        Ok((Scope { target, masters: views.as_ref().map(|views| views.masters.clone()) }, views))
+    })
+    .await
 }
 
 /// It says too if a master's part is old or missing, since the thing may be there.

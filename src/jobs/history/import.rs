@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::record::next_batch;
 use super::secrets::StoredJob;
-use crate::background;
+use crate::background::{self, boxed};
 use crate::jobs::answer::is_history_behind;
 use crate::jobs::overload::{Overload, history_has_room};
 use crate::jobs::tracker::call_watch::CallSource;
@@ -406,31 +406,34 @@ impl Jobs {
 
     /// Whether the job is in a shared store, and only another master's gateway can follow it.
     pub async fn is_of_another_master(&self, jid: &Jid) -> bool {
-        if !self.store.is_shared() || self.live(jid.as_str()).is_some() {
-            return false;
-        }
-        // Its files outrank its name: this master may have been renamed, or be behind a syndic.
-        let asked = jid.clone();
-        let is_in_files = self.master.files(move |files| match files.has_call_file(&asked) {
-            true => Some(true),
-            false => files.job_cache().ok().map(|cache| cache.contains(asked.as_str())),
-        });
-        let is_in_files = is_in_files.await.ok().flatten();
-        if is_in_files == Some(true) {
-            return false;
-        }
-        let own_name = self.store.master();
-        match self.store.job(jid.as_str()).await {
-            Ok(Some(row)) if row.has_parts => {
-                let parts = self.store.parts(jid.as_str()).await.unwrap_or_default();
-                !parts.iter().any(|part| Some(part.master.as_str()) == own_name)
+        boxed(async move {
+            if !self.store.is_shared() || self.live(jid.as_str()).is_some() {
+                return false;
             }
-            Ok(Some(JobRow { master: Some(master), .. })) => Some(master.as_str()) != own_name,
-            // Version 0.1.0 stored no name, so only a job cache that lacks the job tells.
-            Ok(Some(_)) => is_in_files == Some(false),
-            Ok(None) => false,
-            Err(_) => true,
-        }
+            // Its files outrank its name: this master may have been renamed, or be behind a syndic.
+            let asked = jid.clone();
+            let is_in_files = self.master.files(move |files| match files.has_call_file(&asked) {
+                true => Some(true),
+                false => files.job_cache().ok().map(|cache| cache.contains(asked.as_str())),
+            });
+            let is_in_files = is_in_files.await.ok().flatten();
+            if is_in_files == Some(true) {
+                return false;
+            }
+            let own_name = self.store.master();
+            match self.store.job(jid.as_str()).await {
+                Ok(Some(row)) if row.has_parts => {
+                    let parts = self.store.parts(jid.as_str()).await.unwrap_or_default();
+                    !parts.iter().any(|part| Some(part.master.as_str()) == own_name)
+                }
+                Ok(Some(JobRow { master: Some(master), .. })) => Some(master.as_str()) != own_name,
+                // Version 0.1.0 stored no name, so only a job cache that lacks the job tells.
+                Ok(Some(_)) => is_in_files == Some(false),
+                Ok(None) => false,
+                Err(_) => true,
+            }
+        })
+        .await
     }
 
     /// Like [`Self::resume_if_local`], but does not check which master published the job.
@@ -438,31 +441,34 @@ impl Jobs {
         self: &Arc<Self>,
         jid: &Jid,
     ) -> Result<Option<Arc<Job>>, JobError> {
-        let mut guard = None;
-        loop {
-            let live = self.live(jid.as_str());
-            if let Some(job) = live.clone().filter(|job| job.is_followed) {
-                return Ok(job.spec.is_some().then_some(job));
+        boxed(async move {
+            let mut guard = None;
+            loop {
+                let live = self.live(jid.as_str());
+                if let Some(job) = live.clone().filter(|job| job.is_followed) {
+                    return Ok(job.spec.is_some().then_some(job));
+                }
+                let mut row = self.store.own_job(jid.as_str()).await?;
+                if row.as_ref().is_some_and(|row| row.confirmed && row.done) {
+                    return Ok(live);
+                }
+                if guard.is_none() {
+                    // The lock's holder may be resuming this same job, so check again once we have it.
+                    guard = Some(self.resume_lock.lock().await);
+                    continue;
+                }
+                if row.as_ref().is_none_or(|row| !row.confirmed) {
+                    self.import(jid).await?;
+                    row = self.store.own_job(jid.as_str()).await?;
+                }
+                return match row.filter(|row| !row.done) {
+                    Some(row) => self.resume(jid, &row).await.map(Some),
+                    // Its `new` event may have come meanwhile, and the job not be stored yet.
+                    None => Ok(self.live(jid.as_str()).filter(|job| job.spec.is_some()).or(live)),
+                };
             }
-            let mut row = self.store.own_job(jid.as_str()).await?;
-            if row.as_ref().is_some_and(|row| row.confirmed && row.done) {
-                return Ok(live);
-            }
-            if guard.is_none() {
-                // The lock's holder may be resuming this same job, so check again once we have it.
-                guard = Some(self.resume_lock.lock().await);
-                continue;
-            }
-            if row.as_ref().is_none_or(|row| !row.confirmed) {
-                self.import(jid).await?;
-                row = self.store.own_job(jid.as_str()).await?;
-            }
-            return match row.filter(|row| !row.done) {
-                Some(row) => self.resume(jid, &row).await.map(Some),
-                // Its `new` event may have come meanwhile, and the job not be stored yet.
-                None => Ok(self.live(jid.as_str()).filter(|job| job.spec.is_some()).or(live)),
-            };
-        }
+        })
+        .await
     }
 
     async fn resume(self: &Arc<Self>, jid: &Jid, row: &JobRow) -> Result<Arc<Job>, JobError> {

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Instant;
 
 use super::queries::SeenJob;
+use crate::background::boxed;
 use crate::jobs::{JobError, JobSummary, Jobs};
 use crate::model::{Outcome, Page};
 use crate::policy::{Admission, MinionJudge, Viewer};
@@ -179,46 +180,50 @@ impl Listing<'_> {
         limit: usize,
         items: &mut Vec<SeenJob>,
     ) -> Result<(), JobError> {
-        let store = &self.jobs.store;
-        rows.retain(|row| self.filter.admits_function(&row.function));
-        let mut jobs = self.by_call(rows).await?;
-        if self.filter.task.is_some() {
-            // An outline does not tell which task started the job, and neither may a search.
-            jobs.retain(|job| !job.is_outlined());
-        }
-        self.drop_by_states(&mut jobs).await?;
-        let open = undecided_jids(&jobs);
-        let large = match open.len() > LARGE_JOBS_AT_ONCE {
-            true => store.large_jobs(&open).await?,
-            false => HashSet::new(),
-        };
-        while !jobs.is_empty() && items.len() < limit {
-            let mut places = (0..jobs.len()).filter(|at| large.contains(&jobs[*at].row.jid));
-            let end = places.nth(LARGE_JOBS_AT_ONCE).unwrap_or(jobs.len());
-            let part: Vec<_> = jobs.drain(..end).collect();
-            let open = undecided_jids(&part);
-            if open.is_empty() {
-                items.extend(part);
-                continue;
+        boxed(async move {
+            let store = &self.jobs.store;
+            rows.retain(|row| self.filter.admits_function(&row.function));
+            let mut jobs = self.by_call(rows).await?;
+            if self.filter.task.is_some() {
+                // An outline does not tell which task started the job, and neither may a search.
+                jobs.retain(|job| !job.is_outlined());
             }
-            let groups = store.outcome_groups(&open, self.filter.master.as_deref()).await?;
-            let changed_on = match self.changed {
-                Some(_) => store.changed_minions(&self.filter, &open).await?,
-                None => HashMap::new(),
+            self.drop_by_states(&mut jobs).await?;
+            let open = undecided_jids(&jobs);
+            let large = match open.len() > LARGE_JOBS_AT_ONCE {
+                true => store.large_jobs(&open).await?,
+                false => HashSet::new(),
             };
-            let filter = JobFilter { changed: self.changed, ..self.filter.clone() };
-            let judging = self.viewer.judge(self.began, move |viewer, data| {
-                let mut judge = MinionJudge::new(viewer, data);
-                let judge = |job: SeenJob| {
-                    let groups = groups.get(&job.row.jid).map_or(&[][..], Vec::as_slice);
-                    let changed_on = changed_on.get(&job.row.jid).map_or(&[][..], Vec::as_slice);
-                    by_minions(&mut judge, &filter, job, groups, changed_on).transpose()
+            while !jobs.is_empty() && items.len() < limit {
+                let mut places = (0..jobs.len()).filter(|at| large.contains(&jobs[*at].row.jid));
+                let end = places.nth(LARGE_JOBS_AT_ONCE).unwrap_or(jobs.len());
+                let part: Vec<_> = jobs.drain(..end).collect();
+                let open = undecided_jids(&part);
+                if open.is_empty() {
+                    items.extend(part);
+                    continue;
+                }
+                let groups = store.outcome_groups(&open, self.filter.master.as_deref()).await?;
+                let changed_on = match self.changed {
+                    Some(_) => store.changed_minions(&self.filter, &open).await?,
+                    None => HashMap::new(),
                 };
-                part.into_iter().filter_map(judge).collect::<io::Result<Vec<_>>>()
-            });
-            items.extend(judging.await?);
-        }
-        Ok(())
+                let filter = JobFilter { changed: self.changed, ..self.filter.clone() };
+                let judging = self.viewer.judge(self.began, move |viewer, data| {
+                    let mut judge = MinionJudge::new(viewer, data);
+                    let judge = |job: SeenJob| {
+                        let groups = groups.get(&job.row.jid).map_or(&[][..], Vec::as_slice);
+                        let changed_on =
+                            changed_on.get(&job.row.jid).map_or(&[][..], Vec::as_slice);
+                        by_minions(&mut judge, &filter, job, groups, changed_on).transpose()
+                    };
+                    part.into_iter().filter_map(judge).collect::<io::Result<Vec<_>>>()
+                });
+                items.extend(judging.await?);
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Applies `changed` and `dry_run` as far as that needs no verdict on minions. A job whose

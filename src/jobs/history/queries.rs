@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
+use crate::background::boxed;
 use crate::jobs::outcome::NO_KEY;
 use crate::jobs::{Job, JobError, Jobs};
 use crate::model::{
@@ -187,15 +188,18 @@ impl Jobs {
 
     /// The job's row, with all that this gateway has heard of it.
     pub async fn current_row(self: &Arc<Self>, jid: &Jid) -> Result<Option<JobRow>, JobError> {
-        let live = self.resume_if_local(jid).await?;
-        saved(live.as_deref()).await;
-        let row = self.store.job(jid.as_str()).await?;
-        // If the job has just ended, wait for its `done` event: a client that reads `done` here may
-        // look for that event next.
-        if row.as_ref().is_some_and(|row| row.done) {
+        boxed(async move {
+            let live = self.resume_if_local(jid).await?;
             saved(live.as_deref()).await;
-        }
-        Ok(row)
+            let row = self.store.job(jid.as_str()).await?;
+            // If the job has just ended, wait for its `done` event: a client that reads `done` here may
+            // look for that event next.
+            if row.as_ref().is_some_and(|row| row.done) {
+                saved(live.as_deref()).await;
+            }
+            Ok(row)
+        })
+        .await
     }
 
     /// The job by this master's rules, with masks in place of secret arguments. `None` if it is
@@ -205,9 +209,12 @@ impl Jobs {
         viewer: &Viewer,
         row: JobRow,
     ) -> Result<Option<JobSummary>, JobError> {
-        let Some(job) = SeenJob::of(viewer, row)? else { return Ok(None) };
-        let Some(job) = self.judge_minions(viewer, job).await? else { return Ok(None) };
-        Ok(Some(self.summarize(viewer, job, true).await?))
+        boxed(async move {
+            let Some(job) = SeenJob::of(viewer, row)? else { return Ok(None) };
+            let Some(job) = self.judge_minions(viewer, job).await? else { return Ok(None) };
+            Ok(Some(self.summarize(viewer, job, true).await?))
+        })
+        .await
     }
 
     /// `None` if the user sees none of the job's minions.
@@ -272,67 +279,70 @@ impl Jobs {
         job: SeenJob,
         may_be_cancelled: bool,
     ) -> Result<JobSummary, StoreError> {
-        let hides_states = job.hides_states();
-        let SeenJob { row, jid, mut spec, outline, visible, counts, .. } = job;
-        let owner = row.owner();
-        let cancel = match may_be_cancelled {
-            true => self.store.cancel_requests(&row.jid).await?,
-            false => Vec::new(),
-        };
-        let counts = match counts {
-            Some(counts) => counts,
-            None => self.store.counts(&row.jid).await?,
-        };
-        let mut masters = self.masters_of(&row).await?;
-        let mut warnings = row.warnings();
-        // A missing syndic counts for every user, since it may hide any of their minions.
-        let ok = row.done.then(|| is_job_ok(&counts, &warnings));
-        if outline.as_ref().is_none_or(Outline::shows_whole_fleet) {
-            warnings.splice(..0, self.cancel_warning(&jid, &cancel).await?);
-        } else {
-            // A refusal's reason tells of the owner's rules, and may name a minion.
-            masters
-                .iter_mut()
-                .filter(|it| it.state != PartState::Sent)
-                .for_each(|it| it.reason = None);
-            warnings =
-                masters.iter().filter(|_| row.has_parts).filter_map(JobPart::warning).collect();
-        }
-        let shows_progress = !hides_states && spec.asks_for_progress();
-        let (arguments_hidden, target_hidden) = match &outline {
-            Some(outline) => outline_call(outline, &mut spec),
-            None => {
-                let kind = spec.call.target_type.as_deref();
-                (false, viewer.cut_barred_from_target(kind, &mut spec.call.target).await)
+        boxed(async move {
+            let hides_states = job.hides_states();
+            let SeenJob { row, jid, mut spec, outline, visible, counts, .. } = job;
+            let owner = row.owner();
+            let cancel = match may_be_cancelled {
+                true => self.store.cancel_requests(&row.jid).await?,
+                false => Vec::new(),
+            };
+            let counts = match counts {
+                Some(counts) => counts,
+                None => self.store.counts(&row.jid).await?,
+            };
+            let mut masters = self.masters_of(&row).await?;
+            let mut warnings = row.warnings();
+            // A missing syndic counts for every user, since it may hide any of their minions.
+            let ok = row.done.then(|| is_job_ok(&counts, &warnings));
+            if outline.as_ref().is_none_or(Outline::shows_whole_fleet) {
+                warnings.splice(..0, self.cancel_warning(&jid, &cancel).await?);
+            } else {
+                // A refusal's reason tells of the owner's rules, and may name a minion.
+                masters
+                    .iter_mut()
+                    .filter(|it| it.state != PartState::Sent)
+                    .for_each(|it| it.reason = None);
+                warnings =
+                    masters.iter().filter(|_| row.has_parts).filter_map(JobPart::warning).collect();
             }
-        };
-        Ok(JobSummary {
-            jid,
-            spec,
-            owner,
-            done: row.done,
-            ok,
-            source: row.source,
-            rollout: row.rollout.filter(|_| outline.is_none()),
-            is_check: row.is_check,
-            parent: row.parent,
-            parent_guessed: row.parent_guessed,
-            parent_step: row.parent_step,
-            master: row.master,
-            has_parts: row.has_parts,
-            masters,
-            dry_run: row.dry_run && !hides_states,
-            shows_progress,
-            warnings,
-            counts,
-            arguments_hidden,
-            target_hidden,
-            data_deleted: row.data_deleted,
-            outline,
-            outlines_by_master: None,
-            visible,
-            cancel,
+            let shows_progress = !hides_states && spec.asks_for_progress();
+            let (arguments_hidden, target_hidden) = match &outline {
+                Some(outline) => outline_call(outline, &mut spec),
+                None => {
+                    let kind = spec.call.target_type.as_deref();
+                    (false, viewer.cut_barred_from_target(kind, &mut spec.call.target).await)
+                }
+            };
+            Ok(JobSummary {
+                jid,
+                spec,
+                owner,
+                done: row.done,
+                ok,
+                source: row.source,
+                rollout: row.rollout.filter(|_| outline.is_none()),
+                is_check: row.is_check,
+                parent: row.parent,
+                parent_guessed: row.parent_guessed,
+                parent_step: row.parent_step,
+                master: row.master,
+                has_parts: row.has_parts,
+                masters,
+                dry_run: row.dry_run && !hides_states,
+                shows_progress,
+                warnings,
+                counts,
+                arguments_hidden,
+                target_hidden,
+                data_deleted: row.data_deleted,
+                outline,
+                outlines_by_master: None,
+                visible,
+                cancel,
+            })
         })
+        .await
     }
 
     /// The minions visible to the user on which the job is running or may still run.

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::secrets::StoredJob;
-use crate::background;
+use crate::background::{self, boxed};
 use crate::events::{OWN_TAGS, done_tag};
 use crate::jobs::tracker::job::Changes;
 use crate::jobs::{Job, Jobs, LiveJobGuard, MinionResult};
@@ -77,27 +77,30 @@ async fn persist<T, F: Future<Output = Result<T, StoreError>>>(
 impl Jobs {
     /// Saves the job's changes until it is done and stored, then removes it from `live`.
     pub(in crate::jobs) async fn record(self: Arc<Self>, listening: LiveJobGuard) {
-        let job = &listening.job;
-        let Some(spec) = &job.spec else { return };
-        let mut link = self.find_parent(job).await;
-        let stored = StoredJob::new(self.master.config(), spec).under(link.as_ref());
-        loop {
-            job.changed_or_finished().await;
-            if let Some(changes) = job.take_changes() {
-                let version = changes.version;
-                self.save(job, &stored, changes).await;
-                if let Some(link) = link.take() {
-                    persist(job, || self.link(&job.jid, &link)).await;
+        boxed(async move {
+            let job = &listening.job;
+            let Some(spec) = &job.spec else { return };
+            let mut link = self.find_parent(job).await;
+            let stored = StoredJob::new(self.master.config(), spec).under(link.as_ref());
+            loop {
+                job.changed_or_finished().await;
+                if let Some(changes) = job.take_changes() {
+                    let version = changes.version;
+                    self.save(job, &stored, changes).await;
+                    if let Some(link) = link.take() {
+                        persist(job, || self.link(&job.jid, &link)).await;
+                    }
+                    job.mark_saved(version);
                 }
-                job.mark_saved(version);
+                // Returns are applied under this lock, so none can arrive between the check and the
+                // removal.
+                let mut live = self.live.lock();
+                if job.is_finished() {
+                    return listening.remove_from(&mut live);
+                }
             }
-            // Returns are applied under this lock, so none can arrive between the check and the
-            // removal.
-            let mut live = self.live.lock();
-            if job.is_finished() {
-                return listening.remove_from(&mut live);
-            }
-        }
+        })
+        .await
     }
 
     async fn save(self: &Arc<Self>, job: &Job, stored: &StoredJob, changes: Changes) {

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
+use crate::background::boxed;
 use crate::config::{Config, MaskSettings};
 use crate::jobs::{Job, JobSummary, Jobs, MinionResult};
 use crate::json;
@@ -208,16 +209,19 @@ impl Jobs {
     /// Adds to each job that the user may see in full its task, and the arguments that the history
     /// lacks. A task's secret inputs stay masked.
     pub async fn complete_calls(&self, jobs: &mut [JobSummary]) -> Result<(), StoreError> {
-        let is_wanted = |job: &JobSummary| job.outline.is_none() && job.owner.is_some();
-        let jids: Vec<_> =
-            jobs.iter().filter(|it| is_wanted(it)).map(|it| it.jid.as_str()).collect();
-        let mut tasks = self.store.job_tasks(&jids).await?;
-        self.restore_all_arguments(jobs).await;
-        for job in jobs {
-            job.spec.call.task = tasks.remove(job.jid.as_str()).map(Box::new);
-            job.spec.call.mask_secret_inputs();
-        }
-        Ok(())
+        boxed(async move {
+            let is_wanted = |job: &JobSummary| job.outline.is_none() && job.owner.is_some();
+            let jids: Vec<_> =
+                jobs.iter().filter(|it| is_wanted(it)).map(|it| it.jid.as_str()).collect();
+            let mut tasks = self.store.job_tasks(&jids).await?;
+            self.restore_all_arguments(jobs).await;
+            for job in jobs {
+                job.spec.call.task = tasks.remove(job.jid.as_str()).map(Box::new);
+                job.spec.call.mask_secret_inputs();
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Restores the masked arguments of each job that the user may see in full. Stops at the first

@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::queries::SeenJob;
+use crate::background::boxed;
 use crate::jobs::{JobError, JobSummary, Jobs};
 use crate::model::{Counts, JobKind, JobPart, MasterName};
 use crate::policy::{JobAccess, Outline, Scope, Viewer, Visibility};
@@ -63,7 +64,7 @@ fn is_visible(row: &JobRow, views: &PartViews, result: &ResultHead) -> bool {
 impl Jobs {
     /// What this master's rules show of the job.
     pub async fn own_view(&self, viewer: &Viewer, row: &JobRow) -> Result<PartView, JobError> {
-        self.view(&self.store, viewer, None, row).await
+        boxed(async move { self.view(&self.store, viewer, None, row).await }).await
     }
 
     /// What another master's rules show of it, with `data` as its minions' grains and pillar.

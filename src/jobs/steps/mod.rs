@@ -23,6 +23,7 @@ pub(crate) use view::{SeenStep, SeenSteps};
 
 use super::{Job, Jobs};
 use crate::audit::{Action, Entry};
+use crate::background::boxed;
 use crate::events::{OWN_TAGS, OwnerLookup};
 use crate::model::{
     Actor, Family, FunctionCall, Jid, JobKind, LinkEvidence, Origin, Owner, ParentLink,
@@ -68,29 +69,32 @@ impl Jobs {
 
     /// Reads the new notes, and stores all that is not stored. Safe to cancel.
     async fn store_steps(&self, notebook: &Notebook) -> Result<(), StoreError> {
-        self.owners.read_notes(notebook, std::time::Instant::now()).await?;
-        let _turn = notebook.saving.lock().await;
-        let (steps, children) = notebook.unsaved();
-        let mut has_news = !children.is_empty();
-        for (jid, rows) in steps {
-            // A nested call may not be in the history yet.
-            if self.store.save_steps(jid.as_str(), &rows).await? {
-                notebook.mark_saved(&jid, &rows);
-                has_news = true;
-                if jid != notebook.jid {
-                    self.announce_steps(&jid);
+        boxed(async move {
+            self.owners.read_notes(notebook, std::time::Instant::now()).await?;
+            let _turn = notebook.saving.lock().await;
+            let (steps, children) = notebook.unsaved();
+            let mut has_news = !children.is_empty();
+            for (jid, rows) in steps {
+                // A nested call may not be in the history yet.
+                if self.store.save_steps(jid.as_str(), &rows).await? {
+                    notebook.mark_saved(&jid, &rows);
+                    has_news = true;
+                    if jid != notebook.jid {
+                        self.announce_steps(&jid);
+                    }
                 }
             }
-        }
-        for child in &children {
-            // One that is not in the history yet gets its link as it enters.
-            self.link_if_noted(child).await?;
-        }
-        notebook.mark_linked(children.len());
-        if has_news {
-            self.announce_steps(&notebook.jid);
-        }
-        Ok(())
+            for child in &children {
+                // One that is not in the history yet gets its link as it enters.
+                self.link_if_noted(child).await?;
+            }
+            notebook.mark_linked(children.len());
+            if has_news {
+                self.announce_steps(&notebook.jid);
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn store_last_steps(
@@ -134,15 +138,19 @@ impl Jobs {
 
     /// Stores the link of a job that is in the history.
     pub(super) async fn link(&self, jid: &Jid, link: &ParentLink) -> Result<(), StoreError> {
-        let Some(row) = self.store.link_job(jid.as_str(), link).await? else { return Ok(()) };
-        if let LinkEvidence::Note { caller: Some(caller), .. } = &link.evidence {
-            self.audit.note(self.audit_entry(jid, &row, caller).await.about(link.parent.as_str()));
-        }
-        // A result is also read long after its orchestration, whose stream has ended.
-        if link.evidence != LinkEvidence::Result {
-            self.announce_steps(&link.parent);
-        }
-        Ok(())
+        boxed(async move {
+            let Some(row) = self.store.link_job(jid.as_str(), link).await? else { return Ok(()) };
+            if let LinkEvidence::Note { caller: Some(caller), .. } = &link.evidence {
+                self.audit
+                    .note(self.audit_entry(jid, &row, caller).await.about(link.parent.as_str()));
+            }
+            // A result is also read long after its orchestration, whose stream has ended.
+            if link.evidence != LinkEvidence::Result {
+                self.announce_steps(&link.parent);
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// The record of a child job, as a call of the user who started its orchestration.

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::background::boxed;
 use crate::jobs::Jobs;
 use crate::model::{Jid, LinkEvidence, ParentLink, STATE_KEY_SEPARATOR, StepState};
 use crate::salt::returns::orchestration_run;
@@ -82,14 +83,19 @@ impl Jobs {
 
     /// [`Self::link_by_result`] with the result in the history, if that has it.
     pub(in crate::jobs) async fn link_by_stored_result(&self, jid: &Jid) -> Result<(), StoreError> {
-        let Some(master) = self.store.outcomes(jid.as_str()).await?.pop() else { return Ok(()) };
-        let steps = match self.store.result(jid.as_str(), &master.minion).await {
-            Ok(row) => row.and_then(|row| row.return_json).as_deref().map(stored_steps),
-            // The stored return is unreadable, so a retry would fail too.
-            Err(StoreError::Return(_)) => None,
-            Err(error) => return Err(error),
-        };
-        self.link_named(jid, steps.unwrap_or_default()).await
+        boxed(async move {
+            let Some(master) = self.store.outcomes(jid.as_str()).await?.pop() else {
+                return Ok(());
+            };
+            let steps = match self.store.result(jid.as_str(), &master.minion).await {
+                Ok(row) => row.and_then(|row| row.return_json).as_deref().map(stored_steps),
+                // The stored return is unreadable, so a retry would fail too.
+                Err(StoreError::Return(_)) => None,
+                Err(error) => return Err(error),
+            };
+            self.link_named(jid, steps.unwrap_or_default()).await
+        })
+        .await
     }
 
     async fn link_named(&self, jid: &Jid, steps: Vec<ReturnedStep>) -> Result<(), StoreError> {

@@ -18,7 +18,7 @@ use super::cancel::{IN_FORCE, killed_reason};
 use super::locate::{Location, Locator};
 use super::probe::{self, Question};
 use super::prober::{Ask, NoAnswer, Prober};
-use crate::background;
+use crate::background::{self, boxed};
 use crate::jobs::{JobError, Jobs, MinionResult};
 use crate::model::{Jid, Outcome};
 use crate::salt::minion_queue::STALE_LOCK_AGE;
@@ -147,32 +147,36 @@ impl Jobs {
         jid: &Jid,
         first_kill: Option<Listener>,
     ) -> Result<(), StoreError> {
-        let Some(row) = self.store.job(jid.as_str()).await? else { return Ok(()) };
-        let own = self.store.own_results(jid.as_str()).await?;
-        let mut requests = self.store.cancel_requests(jid.as_str()).await?;
-        requests.retain(|request| own.includes(request.master.as_deref()));
-        for request in &mut requests {
-            request.minion = minion_of(&request.minion, request.master.as_deref()).into();
-        }
-        let minions = requests.iter().map(|request| (&*request.minion, &*request.user_name));
-        let Listener(watches) = self.kills.listen(jid, minions);
-        let return_grace = self.master.settings().gather_job_timeout.max(PAUSES.1);
-        let prober = Prober::new(self, requests.len(), return_grace);
-        let locator = Locator::new(prober, jid.clone(), row.spec()?.is_state_run());
-        let killer = Killer { jobs: Arc::clone(self), jid: jid.clone(), locator, return_grace };
-        let is_first_kill_sent = first_kill.is_some();
-        background::spawn(async move {
-            let untaken = requests
-                .into_iter()
-                .zip(watches)
-                .filter(|(_, watch)| !watch.is_taken.swap(true, Relaxed));
-            join_all(
-                untaken.map(|(request, watch)| killer.kill_on(request, watch, is_first_kill_sent)),
-            )
-            .await;
-            killer.jobs.kills.forget_ended();
-        });
-        Ok(())
+        boxed(async move {
+            let Some(row) = self.store.job(jid.as_str()).await? else { return Ok(()) };
+            let own = self.store.own_results(jid.as_str()).await?;
+            let mut requests = self.store.cancel_requests(jid.as_str()).await?;
+            requests.retain(|request| own.includes(request.master.as_deref()));
+            for request in &mut requests {
+                request.minion = minion_of(&request.minion, request.master.as_deref()).into();
+            }
+            let minions = requests.iter().map(|request| (&*request.minion, &*request.user_name));
+            let Listener(watches) = self.kills.listen(jid, minions);
+            let return_grace = self.master.settings().gather_job_timeout.max(PAUSES.1);
+            let prober = Prober::new(self, requests.len(), return_grace);
+            let locator = Locator::new(prober, jid.clone(), row.spec()?.is_state_run());
+            let killer = Killer { jobs: Arc::clone(self), jid: jid.clone(), locator, return_grace };
+            let is_first_kill_sent = first_kill.is_some();
+            background::spawn(async move {
+                let untaken = requests
+                    .into_iter()
+                    .zip(watches)
+                    .filter(|(_, watch)| !watch.is_taken.swap(true, Relaxed));
+                join_all(
+                    untaken
+                        .map(|(request, watch)| killer.kill_on(request, watch, is_first_kill_sent)),
+                )
+                .await;
+                killer.jobs.kills.forget_ended();
+            });
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -225,59 +229,62 @@ impl Killer {
         watch: &Watch,
         seen: &mut Seen,
     ) -> Result<Attempt, JobError> {
-        let minion = request.minion.clone();
-        // If the database is unavailable, assume that the job still runs, and send the kill.
-        let outcome =
-            self.jobs.outcome_of(&self.jid, &minion).await.unwrap_or(Some(Outcome::Pending));
-        let Some(outcome) = outcome.filter(|outcome| outcome.may_still_run()) else {
-            return Ok(Attempt::Finished);
-        };
-        if !watch.has_killed.load(Relaxed) {
-            if !self.is_in_force(request, term).await? {
+        boxed(async move {
+            let minion = request.minion.clone();
+            // If the database is unavailable, assume that the job still runs, and send the kill.
+            let outcome =
+                self.jobs.outcome_of(&self.jid, &minion).await.unwrap_or(Some(Outcome::Pending));
+            let Some(outcome) = outcome.filter(|outcome| outcome.may_still_run()) else {
                 return Ok(Attempt::Finished);
-            }
-            match self.locator.prober.ask(&minion, Question::Kill(self.jid.clone())).await {
-                Ok(answer) => watch.has_killed.fetch_or(killed_jid(&answer).is_some(), Relaxed),
-                Err(why) => return Ok(unanswered(why)),
             };
-        }
-        let has_killed = watch.has_killed.swap(false, Relaxed);
-        // While the minion's outcome is open, the job's own probes locate the job, so this need
-        // not.
-        let is_known = matches!(seen, Seen::Present(at) if at.elapsed() < RELOCATE_AFTER);
-        if !has_killed && (outcome.is_open() || is_known) {
-            return Ok(Attempt::Answered);
-        }
-        // A process that was killed may just have put the job into the queue.
-        let is_queue_locked = match self.locator.locate(&minion).await {
-            Ok(Location::Absent { is_queue_locked }) => is_queue_locked,
-            Ok(Location::Found(_)) => {
-                *seen = Seen::Present(Instant::now());
+            if !watch.has_killed.load(Relaxed) {
+                if !self.is_in_force(request, term).await? {
+                    return Ok(Attempt::Finished);
+                }
+                match self.locator.prober.ask(&minion, Question::Kill(self.jid.clone())).await {
+                    Ok(answer) => watch.has_killed.fetch_or(killed_jid(&answer).is_some(), Relaxed),
+                    Err(why) => return Ok(unanswered(why)),
+                };
+            }
+            let has_killed = watch.has_killed.swap(false, Relaxed);
+            // While the minion's outcome is open, the job's own probes locate the job, so this need
+            // not.
+            let is_known = matches!(seen, Seen::Present(at) if at.elapsed() < RELOCATE_AFTER);
+            if !has_killed && (outcome.is_open() || is_known) {
                 return Ok(Attempt::Answered);
             }
-            Err(why) => {
-                watch.has_killed.fetch_or(has_killed, Relaxed);
-                return Ok(unanswered(why));
-            }
-        };
-        if has_killed {
-            let recorded = self.record_kill(request).await;
-            watch.has_killed.fetch_or(recorded.is_err(), Relaxed);
-            recorded?;
-            if is_queue_locked {
-                self.unlock_queue(&minion).await;
-            }
-            return Ok(Attempt::Finished);
-        }
-        match seen {
-            Seen::AbsentSince(at) if at.elapsed() >= self.return_grace => {
-                self.record_absence(&minion).await?;
+            // A process that was killed may just have put the job into the queue.
+            let is_queue_locked = match self.locator.locate(&minion).await {
+                Ok(Location::Absent { is_queue_locked }) => is_queue_locked,
+                Ok(Location::Found(_)) => {
+                    *seen = Seen::Present(Instant::now());
+                    return Ok(Attempt::Answered);
+                }
+                Err(why) => {
+                    watch.has_killed.fetch_or(has_killed, Relaxed);
+                    return Ok(unanswered(why));
+                }
+            };
+            if has_killed {
+                let recorded = self.record_kill(request).await;
+                watch.has_killed.fetch_or(recorded.is_err(), Relaxed);
+                recorded?;
+                if is_queue_locked {
+                    self.unlock_queue(&minion).await;
+                }
                 return Ok(Attempt::Finished);
             }
-            Seen::AbsentSince(_) => {}
-            _ => *seen = Seen::AbsentSince(Instant::now()),
-        }
-        Ok(Attempt::Answered)
+            match seen {
+                Seen::AbsentSince(at) if at.elapsed() >= self.return_grace => {
+                    self.record_absence(&minion).await?;
+                    return Ok(Attempt::Finished);
+                }
+                Seen::AbsentSince(_) => {}
+                _ => *seen = Seen::AbsentSince(Instant::now()),
+            }
+            Ok(Attempt::Answered)
+        })
+        .await
     }
 
     /// Reads the request again once it has expired, since it may have been renewed.

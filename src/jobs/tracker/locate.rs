@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::probe::Question;
 use super::prober::{Ask, NoAnswer};
+use crate::background::boxed;
 use crate::jobs::MinionResult;
 use crate::model::{Jid, Outcome};
 use crate::salt::minion_queue::{JobFiles, Queue};
@@ -63,14 +64,18 @@ impl<A: Ask + Sync> Locator<A> {
 
     /// Looks for the job on a minion that has just reported no process for it, or has killed it.
     pub async fn locate(&self, minion: &str) -> Result<Location, NoAnswer> {
-        let location = self.locate_by_files(minion).await?;
-        if matches!(location, Location::Absent { .. }) && self.prober.has_resources(minion) {
-            let pids = self.ask_if_allowed(minion, Question::HasProcess(self.jid.clone())).await?;
-            if let Some(pid) = pids[0].as_u64() {
-                return Ok(Location::Found(running(Some(pid))));
+        boxed(async move {
+            let location = self.locate_by_files(minion).await?;
+            if matches!(location, Location::Absent { .. }) && self.prober.has_resources(minion) {
+                let pids =
+                    self.ask_if_allowed(minion, Question::HasProcess(self.jid.clone())).await?;
+                if let Some(pid) = pids[0].as_u64() {
+                    return Ok(Location::Found(running(Some(pid))));
+                }
             }
-        }
-        Ok(location)
+            Ok(location)
+        })
+        .await
     }
 
     async fn locate_by_files(&self, minion: &str) -> Result<Location, NoAnswer> {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::probe::Question;
-use crate::background;
+use crate::background::{self, boxed};
 use crate::jobs::Jobs;
 use crate::salt::CommandError;
 
@@ -74,27 +74,30 @@ impl Prober {
 
     /// Passes on the answers as they arrive, and returns why the remaining minions gave none.
     async fn collect(&self, question: Question, waiting: &mut Waiting) -> NoAnswer {
-        let connection = self.jobs.master.connection().ok();
-        let minions: Vec<_> = waiting.keys().cloned().collect();
-        let mut probe = match self.jobs.probe(&minions, question, self.answer_timeout).await {
-            Ok(probe) => probe,
-            Err(CommandError::Denied) => return NoAnswer::Refused,
-            Err(_) => return NoAnswer::NotSent,
-        };
-        let deadline = Instant::now() + self.answer_timeout;
-        while !waiting.is_empty()
-            && let Ok(true) = timeout_at(deadline, probe.has_more()).await
-        {
-            for (minion, value) in probe.take_answers() {
-                for waiter in waiting.remove(&minion).into_iter().flatten() {
-                    let _ = waiter.send(Ok(value.clone()));
+        boxed(async move {
+            let connection = self.jobs.master.connection().ok();
+            let minions: Vec<_> = waiting.keys().cloned().collect();
+            let mut probe = match self.jobs.probe(&minions, question, self.answer_timeout).await {
+                Ok(probe) => probe,
+                Err(CommandError::Denied) => return NoAnswer::Refused,
+                Err(_) => return NoAnswer::NotSent,
+            };
+            let deadline = Instant::now() + self.answer_timeout;
+            while !waiting.is_empty()
+                && let Ok(true) = timeout_at(deadline, probe.has_more()).await
+            {
+                for (minion, value) in probe.take_answers() {
+                    for waiter in waiting.remove(&minion).into_iter().flatten() {
+                        let _ = waiter.send(Ok(value.clone()));
+                    }
                 }
             }
-        }
-        match self.jobs.master.connection().ok() == connection {
-            true => NoAnswer::Silent,
-            false => NoAnswer::NotSent,
-        }
+            match self.jobs.master.connection().ok() == connection {
+                true => NoAnswer::Silent,
+                false => NoAnswer::NotSent,
+            }
+        })
+        .await
     }
 }
 

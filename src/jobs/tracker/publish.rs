@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::follow::Plan;
 use super::probe;
+use crate::background::boxed;
 use crate::jobs::{Job, Jobs};
 use crate::model::{Jid, JobSpec, Target, TargetError};
 use crate::policy::{Approved, Publication};
@@ -85,14 +86,17 @@ impl Jobs {
         place: Part,
         job: Approved<Publication>,
     ) -> Result<Option<Arc<Job>>, JobError> {
-        let jobs = Arc::clone(self);
-        let jid = job.call.jid.clone().unwrap_or_else(Jid::generate);
-        let own_jid = jid.clone();
-        // In a task of its own, so that a caller who hangs up leaves nothing half done.
-        let sending =
-            self.tasks.spawn(async move { jobs.claim_and_send(own_jid, job, place).await });
-        let reason = "the gateway failed while sending it".into();
-        sending.await.unwrap_or(Err(JobError::Unconfirmed { jid, reason }))
+        boxed(async move {
+            let jobs = Arc::clone(self);
+            let jid = job.call.jid.clone().unwrap_or_else(Jid::generate);
+            let own_jid = jid.clone();
+            // In a task of its own, so that a caller who hangs up leaves nothing half done.
+            let sending =
+                self.tasks.spawn(async move { jobs.claim_and_send(own_jid, job, place).await });
+            let reason = "the gateway failed while sending it".into();
+            sending.await.unwrap_or(Err(JobError::Unconfirmed { jid, reason }))
+        })
+        .await
     }
 
     /// Refuses a jid that Salt's job cache already knows: its results would become the caller's.

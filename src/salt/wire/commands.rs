@@ -6,6 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::channel::crowded;
+use crate::background::boxed;
 use crate::model::{FunctionCall, Identity, Jid, Map, Target, TraceContext, Work};
 use crate::salt::{Master, Release, RequestError};
 use crate::share::{FairPermit, FairSemaphore, Holder};
@@ -177,45 +178,48 @@ impl Master {
         Sender { authority, trace, holder }: Sender<'_>,
         time_limit: Duration,
     ) -> Result<Value, CommandError> {
-        if let Some(trace) = trace {
-            trace.inject(&mut load);
-        }
-        let user = match authority {
-            Authority::Gateway { user } => user,
-            Authority::Token { token, login } => {
-                let credentials = if load["cmd"] == "publish" {
-                    load["user"] = self.settings().user.clone().into();
-                    &mut load["kwargs"]
-                } else {
-                    &mut load
-                };
-                credentials["token"] = token.expose_secret().into();
-                if let Some(Identity { eauth, name }) = login {
-                    credentials["eauth"] = eauth.as_str().into();
-                    credentials["username"] = name.as_str().into();
-                }
-                return checked(self.request(&holder, &load, time_limit).await?);
+        boxed(async move {
+            if let Some(trace) = trace {
+                trace.inject(&mut load);
             }
-        };
-        // The master accepts its root key under any user name only if it runs as `root` or `salt`.
-        let any_name = matches!(self.settings().user.as_str(), "root" | "salt");
-        load["user"] = if any_name { user.into() } else { format!("sudo_{user}").into() };
-        self.joined().await?;
-        // The key is read for each call, but the master may have replaced it since. A refusal
-        // means that nothing ran, so this is the one case where a request is sent again.
-        let mut refused = Vec::new();
-        loop {
-            let key = self.untried_root_key(&refused).await?;
-            load["key"] = key.clone().into();
-            let reply = self.request(&holder, &load, time_limit).await?;
-            if !is_unauthenticated(&reply) {
-                if !refused.is_empty() {
-                    self.save_root_key(key, true).await;
+            let user = match authority {
+                Authority::Gateway { user } => user,
+                Authority::Token { token, login } => {
+                    let credentials = if load["cmd"] == "publish" {
+                        load["user"] = self.settings().user.clone().into();
+                        &mut load["kwargs"]
+                    } else {
+                        &mut load
+                    };
+                    credentials["token"] = token.expose_secret().into();
+                    if let Some(Identity { eauth, name }) = login {
+                        credentials["eauth"] = eauth.as_str().into();
+                        credentials["username"] = name.as_str().into();
+                    }
+                    return checked(self.request(&holder, &load, time_limit).await?);
                 }
-                return checked(reply);
+            };
+            // The master accepts its root key under any user name only if it runs as `root` or `salt`.
+            let any_name = matches!(self.settings().user.as_str(), "root" | "salt");
+            load["user"] = if any_name { user.into() } else { format!("sudo_{user}").into() };
+            self.joined().await?;
+            // The key is read for each call, but the master may have replaced it since. A refusal
+            // means that nothing ran, so this is the one case where a request is sent again.
+            let mut refused = Vec::new();
+            loop {
+                let key = self.untried_root_key(&refused).await?;
+                load["key"] = key.clone().into();
+                let reply = self.request(&holder, &load, time_limit).await?;
+                if !is_unauthenticated(&reply) {
+                    if !refused.is_empty() {
+                        self.save_root_key(key, true).await;
+                    }
+                    return checked(reply);
+                }
+                refused.push(key);
             }
-            refused.push(key);
-        }
+        })
+        .await
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::findings::FindingDrafts;
 use super::recording::insert_rows;
 use super::{SEPARATOR, StatusRow, now_in_micros};
+use crate::background::boxed;
 use crate::model::status::{
     Assessment, Micros, MinionStatus, Run, RunCall, SECOND, StateSet, Verdict, minion_of, prune,
 };
@@ -194,37 +195,41 @@ impl Store {
         rows: Vec<StatusRow>,
         cause: Cause<'_>,
     ) -> Result<Vec<Notice>, StoreError> {
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        let now = now_in_micros();
-        let minions: Vec<_> = rows.iter().map(|row| row.minion.as_str()).collect();
-        let mut logs = read_logs(transaction, &minions, now).await?;
-        let (mut saved, mut pruned, mut notices) = (Vec::new(), Vec::new(), Vec::new());
-        let mut findings = FindingDrafts::default();
-        for row in &rows {
-            let log = logs.remove(&row.minion).unwrap_or_default();
-            let mut runs: Vec<_> = log.runs.iter().collect();
-            runs.sort_unstable();
-            pruned.extend(prune(&mut runs, now).into_iter().map(|run| run_key(&row.minion, run)));
-            let assessment = Assessment::of(&runs);
-            let mut next = row.following(&assessment, &log);
-            if let Cause::Run(_) = cause {
-                next.master = self.master().map(String::from);
+        boxed(async move {
+            if rows.is_empty() {
+                return Ok(Vec::new());
             }
-            if row.has_findings || row.outdated || next.has_findings {
-                findings.add(&row.minion, &assessment, &log);
+            let now = now_in_micros();
+            let minions: Vec<_> = rows.iter().map(|row| row.minion.as_str()).collect();
+            let mut logs = read_logs(transaction, &minions, now).await?;
+            let (mut saved, mut pruned, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+            let mut findings = FindingDrafts::default();
+            for row in &rows {
+                let log = logs.remove(&row.minion).unwrap_or_default();
+                let mut runs: Vec<_> = log.runs.iter().collect();
+                runs.sort_unstable();
+                pruned
+                    .extend(prune(&mut runs, now).into_iter().map(|run| run_key(&row.minion, run)));
+                let assessment = Assessment::of(&runs);
+                let mut next = row.following(&assessment, &log);
+                if let Cause::Run(_) = cause {
+                    next.master = self.master().map(String::from);
+                }
+                if row.has_findings || row.outdated || next.has_findings {
+                    findings.add(&row.minion, &assessment, &log);
+                }
+                notices.extend(next.notice(row.status, cause));
+                saved.push(next.values());
             }
-            notices.extend(next.notice(row.status, cause));
-            saved.push(next.values());
-        }
-        if !pruned.is_empty() {
-            let delete = sql("DELETE FROM state_runs WHERE TRUE");
-            let delete = delete.and_in("minion", minions.iter().copied()).then(" AND");
-            delete.then_is_among(RUN_KEY, &pruned).run(&mut *transaction).await?;
-        }
-        findings.save(transaction).await?;
-        insert_rows(transaction, SAVE_START, saved, SAVE_END).await?;
-        Ok(notices)
+            if !pruned.is_empty() {
+                let delete = sql("DELETE FROM state_runs WHERE TRUE");
+                let delete = delete.and_in("minion", minions.iter().copied()).then(" AND");
+                delete.then_is_among(RUN_KEY, &pruned).run(&mut *transaction).await?;
+            }
+            findings.save(transaction).await?;
+            insert_rows(transaction, SAVE_START, saved, SAVE_END).await?;
+            Ok(notices)
+        })
+        .await
     }
 }

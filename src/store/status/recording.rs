@@ -3,6 +3,7 @@
 use super::deriving::Cause;
 use super::findings::states_json;
 use super::{CHUNK, micros, now_in_micros};
+use crate::background::boxed;
 use crate::model::status::{Micros, RunCall, RunReport};
 use crate::model::{Jid, LONGEST_ID, is_file_name};
 use crate::store::database::Transaction;
@@ -91,36 +92,39 @@ impl Store {
         runs: Vec<MinionRuns<'_>>,
         is_news: bool,
     ) -> Result<(), StoreError> {
-        // The tries of a rollout's check are expected to fail at first.
-        let Some(jid) = Jid::parse(&job.jid).filter(|_| !job.is_check) else { return Ok(()) };
-        let call_json = RunCall::new(&job.spec()?, job.owner(), job.source).to_json();
-        let master = if is_news { self.master() } else { job.master.as_deref() };
-        let job = RunJob { row: job, call_json, time: jid.time().as_microsecond(), master };
-        let long_keys = self.long_host_keys(transaction, master, &runs).await?;
-        let mut runs = runs;
-        runs.retain(|runs| is_file_name(runs.minion) && runs.minion.len() <= LONGEST_ID);
-        for runs in &mut runs {
-            runs.minion = long_keys.get(runs.minion).map_or(runs.minion, String::as_str);
-        }
-        runs.sort_unstable_by_key(|runs| runs.minion);
-        let cause = if is_news { Cause::Run(job.row) } else { Cause::Upkeep };
-        let mut notices = Vec::new();
-        for runs in runs.chunks(CHUNK) {
-            let minions: Vec<_> = runs.iter().map(|runs| runs.minion).collect();
-            let rows = Self::lock_minions(transaction, &minions).await?;
-            Self::remove_replaced(transaction, &job, runs).await?;
-            let runs = self.without_copies(transaction, &job, runs).await?;
-            Self::insert_runs(transaction, &job, &runs).await?;
-            Self::insert_changes(transaction, &job, &runs).await?;
-            notices.extend(self.derive(transaction, rows, cause).await?);
-        }
-        if is_news
-            && !notices.is_empty()
-            && Self::is_since_status_began(transaction, job.time.min(now_in_micros())).await?
-        {
-            self.add_notices(transaction, &notices).await?;
-        }
-        Ok(())
+        boxed(async move {
+            // The tries of a rollout's check are expected to fail at first.
+            let Some(jid) = Jid::parse(&job.jid).filter(|_| !job.is_check) else { return Ok(()) };
+            let call_json = RunCall::new(&job.spec()?, job.owner(), job.source).to_json();
+            let master = if is_news { self.master() } else { job.master.as_deref() };
+            let job = RunJob { row: job, call_json, time: jid.time().as_microsecond(), master };
+            let long_keys = self.long_host_keys(transaction, master, &runs).await?;
+            let mut runs = runs;
+            runs.retain(|runs| is_file_name(runs.minion) && runs.minion.len() <= LONGEST_ID);
+            for runs in &mut runs {
+                runs.minion = long_keys.get(runs.minion).map_or(runs.minion, String::as_str);
+            }
+            runs.sort_unstable_by_key(|runs| runs.minion);
+            let cause = if is_news { Cause::Run(job.row) } else { Cause::Upkeep };
+            let mut notices = Vec::new();
+            for runs in runs.chunks(CHUNK) {
+                let minions: Vec<_> = runs.iter().map(|runs| runs.minion).collect();
+                let rows = Self::lock_minions(transaction, &minions).await?;
+                Self::remove_replaced(transaction, &job, runs).await?;
+                let runs = self.without_copies(transaction, &job, runs).await?;
+                Self::insert_runs(transaction, &job, &runs).await?;
+                Self::insert_changes(transaction, &job, &runs).await?;
+                notices.extend(self.derive(transaction, rows, cause).await?);
+            }
+            if is_news
+                && !notices.is_empty()
+                && Self::is_since_status_began(transaction, job.time.min(now_in_micros())).await?
+            {
+                self.add_notices(transaction, &notices).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn remove_replaced(
