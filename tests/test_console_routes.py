@@ -48,7 +48,8 @@ def test_permissions_follow_the_rules(login_with, rules, expected):
 
 
 def test_permissions_follow_the_enabled_clients(api, new_gateway):
-    assert all(api.get("/permissions").values())
+    lacking = {name for name, may in api.get("/permissions").items() if not may}
+    assert lacking == {"run_tasks", "only_tasks"}
     runners_only = Api(new_gateway({"netapi_enable_clients": ["runner"]}).start().login())
     permissions = runners_only.get("/permissions")
     assert {name for name, may in permissions.items() if may} == {

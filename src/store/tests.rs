@@ -673,13 +673,16 @@ async fn a_backup_holds_every_table(store: Store) {
     key_claim(&store).take("digest").await.unwrap();
     store.add_audit_rows(&[audit_row("1", RetentionClass::Lasting)]).await.unwrap();
     store.claim_delivery("d", "a").await.unwrap();
+    let task_run =
+        serde_json::json!({"name": "t", "digest": "d", "part": "job", "is_dry_run": false});
+    store.add_job_task("1", &serde_json::from_value(task_run).unwrap()).await.unwrap();
     add_rollout(&store).await;
     begin_batch(&store, "9").await;
     status::fill_tables(&store).await;
 
     let folder = TempDir::new().unwrap();
     let file = folder.path().join(FILE);
-    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 233);
+    assert_eq!(store.back_up(&file, JobData::Included).await.unwrap(), 234);
     assert!(store.back_up(&file, JobData::Included).await.is_err(), "a backup replaces no file");
     let backup = Store::open(folder.path(), None).await.unwrap();
     let tables =
@@ -703,7 +706,7 @@ async fn a_backup_holds_every_table(store: Store) {
 
     let restored = Store::open(folder.path(), Some(&new_database().await)).await.unwrap();
     let first = restored.restore(&file, false).await.unwrap();
-    assert_eq!((first.rows, first.api_keys_left_out), (229, 1));
+    assert_eq!((first.rows, first.api_keys_left_out), (230, 1));
     assert!(restored.api_key("k").await.unwrap().is_none());
     assert_eq!(restored.restore(&file, true).await.unwrap().rows, 1);
     assert!(restored.api_key("k").await.unwrap().unwrap().owner_had_password);
