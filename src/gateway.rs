@@ -159,10 +159,12 @@ impl Gateway {
             jobs: jobs.clone(),
             dispatch: dispatch.clone(),
             fleet: fleet.clone(),
+            masters: masters.clone(),
             wake: Default::default(),
             unstored_reasons: Default::default(),
             starting: Default::default(),
         });
+        rollouts.serve();
         let task_runner = Arc::new(TaskRunner {
             master: master.clone(),
             store: store.clone(),

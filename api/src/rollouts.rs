@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use crate::Map;
 use crate::jobs::Call;
+use crate::masters::MasterChoice;
 use crate::results::{Counts, Outcome};
 use crate::rollout_plans::{
     Check, CheckRequest, CheckResult, CheckState, Failure, HoldAfter, NextBatch, OnResume, Phase,
@@ -85,6 +86,9 @@ pub struct RolloutRequest {
     /// the right to `grains.items` on them.
     pub group_by: Option<String>,
     pub check: Option<CheckRequest>,
+    /// The masters to run it on; this gateway's own unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masters: Option<MasterChoice>,
     /// The pause after each batch.
     #[serde(default)]
     #[schema(minimum = 0, maximum = 604_800)]

@@ -21,7 +21,7 @@ mod secrets;
 mod stream;
 mod submit;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

@@ -17,7 +17,7 @@ const EVERYWHERE: &str =
 
 /// `bob` may run commands on `web*` at `a`, on every minion at `b`, and is unknown at `c`. `cy` may
 /// do anything at `a`, and is unknown elsewhere.
-async fn three_masters() -> [Site; 3] {
+pub(crate) async fn three_masters() -> [Site; 3] {
     let full = json!([".*", "@runner", "@wheel"]);
     let with = |users| json!({"external_auth": {"auto": users}, "rest_timeout": 8});
     let users = json!({"ann": full, "bob": [{"web*": ["cmd.run"]}], "cy": full});

@@ -154,6 +154,21 @@ async fn an_old_job_cache_notifies_nobody_but_a_job_that_was_missed_does() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_hold_is_told_and_the_failed_tries_of_a_check_are_not() {
+    use crate::testing::{checked, plan, rollout_of};
+
+    let events = ["rollout.waiting", "job.failed"];
+    let site = Site::with(settings(json!({"ops": {"events": events}}))).await;
+    site.minion("db1").script("ok", Script::failing());
+    let canary = plan(json!({"stages": [1, 2], "hold_after": 1}));
+    let id = site.start_rollout(checked(rollout_of(command("*", "a"), canary), "ok", 60)).await;
+    pass(10).await;
+    site.minion("db1").script("ok", Script::default());
+    pass(30).await;
+    assert_eq!(told("ops"), [format!("rollout.waiting {id}")]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rollout_is_told_when_it_halts_or_is_paused() {
     let events = ["rollout.halted", "rollout.waiting"];
     let destinations =

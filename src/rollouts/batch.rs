@@ -70,6 +70,12 @@ impl Driver {
             return Ok(ControlFlow::Break(()));
         }
         let minions = self.rollouts.with_unchanged_keys(planned).await?;
+        if !is_own_master
+            && !row.plan.masters.is_empty()
+            && !self.rollouts.reaches(row, &next.master, &minions).await?
+        {
+            return Ok(ControlFlow::Break(()));
+        }
         let jid = Jid::generate();
         let job = match self.approve_batch(row, &jid, minions).await {
             Err(error) if error.delivery() == Delivery::Refused => {

@@ -84,11 +84,11 @@ impl Driver {
         if let Some(jid) = row.batch_jid.as_deref().and_then(Jid::parse) {
             let is_own = self.rollouts.is_own_master(&row.home, &row.batch_master);
             let stands_in = self.stands_in_for.as_ref() == Some(&row.batch_master);
-            if !is_own && (!stands_in || self.rollouts.is_job_out(row, jid.as_str()).await?) {
+            if !is_own && (!stands_in || self.rollouts.is_job_out(row, &jid).await?) {
                 return Ok(ControlFlow::Break(()));
             } else if row.check_spent.is_some() {
                 self.run_check(row, &jid).await?;
-            } else if !is_own {
+            } else if !is_own && self.rollouts.jobs.is_of_another_master(&jid).await {
                 self.end_job(row, &jid, true).await?;
             } else if let Some(was_published) =
                 self.closing.run_until_cancelled(self.await_batch(row, &jid)).await

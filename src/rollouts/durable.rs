@@ -16,6 +16,7 @@ use crate::dispatch::Dispatch;
 use crate::events::{Events, OWN_TAGS};
 use crate::fleet::Fleet;
 use crate::jobs::Jobs;
+use crate::masters::Masters;
 use crate::model::{Jid, RolloutState};
 use crate::policy::Policy;
 use crate::salt::Master;
@@ -31,6 +32,7 @@ pub(crate) struct Rollouts {
     pub jobs: Arc<Jobs>,
     pub dispatch: Arc<Dispatch>,
     pub fleet: Arc<Fleet>,
+    pub masters: Arc<Masters>,
     /// Tells the supervisor that there is new work.
     pub wake: Notify,
     pub unstored_reasons: UnstoredReasons,

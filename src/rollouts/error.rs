@@ -7,6 +7,7 @@ use crate::fleet::FleetError;
 use crate::jobs::JobError;
 use crate::model::RolloutState;
 use crate::policy::Refusal;
+use crate::relay::{ErrorKind, RemoteError};
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -65,5 +66,26 @@ impl HasDelivery for RolloutError {
 
     fn has_lost_its_key(&self) -> bool {
         matches!(self, Self::Store(StoreError::KeyTakenOver))
+    }
+}
+
+impl From<RemoteError> for RolloutError {
+    fn from(error: RemoteError) -> Self {
+        Self::Dispatch(error.into())
+    }
+}
+
+/// For the errors of a survey.
+impl From<RolloutError> for RemoteError {
+    fn from(error: RolloutError) -> Self {
+        match error {
+            RolloutError::Refused(error) => error.into(),
+            RolloutError::Auth(error) => error.into(),
+            RolloutError::Fleet(error) => error.into(),
+            RolloutError::Job(error) => error.into(),
+            RolloutError::Store(error) => error.into(),
+            RolloutError::Dispatch(error) => error.into(),
+            other => Self::new(ErrorKind::Invalid, other),
+        }
     }
 }

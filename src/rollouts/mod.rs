@@ -18,6 +18,7 @@ mod of_tasks;
 mod reading;
 mod retry;
 mod secrets;
+mod selection;
 mod start;
 mod summary;
 mod supervisor;

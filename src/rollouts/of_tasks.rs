@@ -20,7 +20,7 @@ impl NewRollout {
         }
         let check = calls.check(call.target.clone()).zip(rollout.check.as_ref());
         let check = check.map(|((call, expect), it)| Check { call, expect, timeout: it.timeout });
-        Self { call, plan, check }
+        Self { call, plan, check, masters: None }
     }
 }
 

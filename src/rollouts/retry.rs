@@ -10,17 +10,16 @@ use serde_json::{Value, json};
 
 use super::durable::is_owner;
 use super::of_tasks::repeat_of_task;
-use super::start::Selection;
 use super::{Check, NewRollout, Rollout, RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
 use crate::dispatch::{RequestKey, exact_work};
 use crate::model::secrets::{MASK, has_mask};
 use crate::model::{
-    CallSpec, JobSpec, Map, MinionCall, Nodegroups, RetryNeed, RolloutPlan, STATE_EVENTS, Stages,
+    CallSpec, JobSpec, Map, MinionCall, Nodegroups, RetryNeed, RolloutPlan, STATE_EVENTS,
 };
 use crate::policy::Refusal;
-use crate::store::{KeyClaim, MinionSelection, PlannedMinion, RolloutRow};
+use crate::store::{KeyClaim, MinionSelection, RolloutRow};
 
 /// A retry starts over if another takes its minions first. There are two sets to take.
 const ATTEMPTS: usize = 3;
@@ -131,7 +130,7 @@ fn repeat_of(
         wait: Duration::try_from_secs_f64(row.batch_wait).unwrap_or_default(),
         max_failures: request.max_failures.unwrap_or(row.max_failures as u32),
     };
-    Ok(NewRollout { call, plan, check })
+    Ok(NewRollout { call, plan, check, masters: None })
 }
 
 impl Rollouts {
@@ -187,18 +186,20 @@ impl Rollouts {
         if minions.is_empty() {
             return self.earlier_retry(who, &origin, request, left_out).await.map(Some);
         }
-        if let Some(expected) = request.expected_minions.filter(|it| *it != minions.len() as u64) {
-            let count = minions.len();
-            return Err(RolloutError::Conflict(format!(
-                "`expected_minions` is {expected}, but a retry would now take {count}"
-            )));
-        }
         let config = self.master.config();
         let new = match &origin.spec.call.task {
             Some(run) => repeat_of_task(&config, run, &origin, request)?,
             None => repeat_of(&origin, request.clone(), &config.master.nodegroups)?,
         };
         let mut selection = self.reselect(who, row, &new, minions).await?;
+        if let Some(expected) =
+            request.expected_minions.filter(|it| *it != selection.minions.len() as u64)
+        {
+            let count = selection.minions.len();
+            return Err(RolloutError::Conflict(format!(
+                "`expected_minions` is {expected}, but a retry would now take {count}"
+            )));
+        }
         if left_out > 0 {
             selection.plan.warnings.push(format!(
                 "It leaves out {left_out} of the minions of {}, which may still run that rollout's job.",
@@ -206,26 +207,6 @@ impl Rollouts {
             ));
         }
         self.create(who, &new, selection, Some(row), claim).await
-    }
-
-    /// Has the calls approved for these minions alone. They keep their groups.
-    async fn reselect(
-        &self,
-        who: &Principal,
-        origin: &RolloutRow,
-        new: &NewRollout,
-        minions: Vec<PlannedMinion>,
-    ) -> Result<Selection, RolloutError> {
-        let ids = minions.iter().map(|it| it.minion.clone()).collect();
-        let mut narrowed = new.clone();
-        narrowed.call.target = new.call.target.within(ids).map_err(Refusal::Target)?;
-        if let Some(check) = &mut narrowed.check {
-            check.call.target = narrowed.call.target.clone();
-        }
-        narrowed.plan.stages = Stages::default();
-        let mut plan = self.select(who, &narrowed).await?.plan;
-        plan.is_grain_readable = origin.plan.is_grain_readable && is_owner(who, origin);
-        Ok(Selection { minions, plan })
     }
 
     /// The answer to a retry that finds no minion to take.

@@ -5,15 +5,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use saltgate_api::masters::MasterChoice;
 use serde_json::{Value, json};
 
 use super::secrets::masked;
+use super::selection::Selection;
 use super::{RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
 use crate::auth::{Principal, Rights};
 use crate::background::boxed;
 use crate::dispatch::RequestKey;
-use crate::model::{CallSpec, CheckSpec, Jid, MinionCall, RolloutPlan, RolloutState, StoredPlan};
+use crate::model::{CallSpec, CheckSpec, Jid, MinionCall, RolloutPlan, RolloutState};
 use crate::share::Holder;
 use crate::store::{self, KeyClaim, PlannedMinion, RolloutCalls, RolloutRow, StoreError};
 
@@ -22,6 +24,8 @@ pub(crate) struct NewRollout {
     pub call: MinionCall,
     pub plan: RolloutPlan,
     pub check: Option<Check>,
+    /// `None` for this gateway's master alone.
+    pub masters: Option<MasterChoice>,
 }
 
 #[derive(Clone)]
@@ -30,14 +34,6 @@ pub(crate) struct Check {
     pub call: MinionCall,
     pub expect: Option<Value>,
     pub timeout: Duration,
-}
-
-/// A rollout's minions before they are divided into batches.
-#[derive(Default)]
-pub(super) struct Selection {
-    pub minions: Vec<PlannedMinion>,
-    /// Without its stages.
-    pub plan: StoredPlan,
 }
 
 impl NewRollout {
@@ -80,7 +76,14 @@ impl Selection {
     fn add_keyless(&mut self, listed: &[String]) {
         let mut known: HashSet<_> = self.minions.iter().map(|it| it.minion.clone()).collect();
         let master = self.minions.first().map(|it| it.master.clone()).unwrap_or_default();
-        for id in listed.iter().filter(|id| known.insert((*id).clone())) {
+        let keyless: Vec<_> = listed.iter().filter(|id| known.insert((*id).clone())).collect();
+        if self.plan.lacks_a_master() && !keyless.is_empty() {
+            let count = keyless.len();
+            return self.plan.warnings.push(format!(
+                "It leaves out {count} of the listed minions, which may be those of a master that is missing."
+            ));
+        }
+        for id in keyless {
             let (minion, master) = (id.clone(), master.clone());
             self.minions.push(PlannedMinion { minion, master, ..PlannedMinion::default() });
         }
@@ -115,9 +118,6 @@ impl Rollouts {
         let owner = who.clone();
         let creating = |claim: Option<KeyClaim>| async move {
             let mut selection = rollouts.select(&owner, &new).await?;
-            if selection.minions.is_empty() {
-                return Err(RolloutError::NoMinions);
-            }
             selection.add_keyless(new.call.target.listed());
             if let Some(grain) = &new.plan.stages.group_by {
                 selection.check_groups(grain)?;
@@ -126,27 +126,6 @@ impl Rollouts {
             id.ok_or(RolloutError::Unknown)
         };
         self.dispatch.once(&who.identity, key, creating).await
-    }
-
-    /// Has the calls approved, and finds the minions that the target matches now.
-    pub(super) async fn select(
-        &self,
-        who: &Principal,
-        new: &NewRollout,
-    ) -> Result<Selection, RolloutError> {
-        let check = new.check.as_ref().map(|check| check.call.clone());
-        let group_by = new.plan.stages.group_by.clone();
-        let survey = self.survey(who, new.call.clone(), check, group_by).await?;
-        let minions = survey.minions.into_iter().map(|it| PlannedMinion {
-            minion: it.id,
-            fingerprint: it.fingerprint.unwrap_or_default(),
-            master: self.own_master().into(),
-            batch: 0,
-            group_value: it.group,
-        });
-        let plan =
-            StoredPlan { is_grain_readable: survey.is_grain_readable, ..StoredPlan::default() };
-        Ok(Selection { minions: minions.collect(), plan })
     }
 
     /// Stores the rollout, and gives its id. `None` for a retry of `origin` one of whose minions

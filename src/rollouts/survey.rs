@@ -2,25 +2,52 @@
 //! minions with their keys and groups.
 
 use std::io;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::keys::fingerprint_of;
-use super::{RolloutError, Rollouts};
+use super::{NewRollout, RolloutError, Rollouts};
 use crate::auth::{Principal, Rights};
 use crate::config::JobClient;
 use crate::fleet::FleetError;
 use crate::jobs::JobError;
-use crate::model::{Bank, MinionCall};
+use crate::model::{Bank, CallSpec, MinionCall};
 use crate::policy::Refusal;
 use crate::python;
+use crate::relay::{Asked, RemoteError, Request};
 use crate::salt::{DataFields, MinionData};
 
 /// In characters. A group's value is stored for each of its minions.
 const LONGEST_GROUP: usize = 255;
 
-#[derive(Default, Serialize, Deserialize)]
+/// Asks a master for its [`Survey`]. It publishes nothing.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SurveyMinions {
+    job_json: String,
+    check_json: Option<String>,
+    group_by: Option<String>,
+}
+
+impl Request for SurveyMinions {
+    const KIND: &'static str = "survey_for_rollout";
+    const AUDITS_REFUSAL: bool = true;
+    type Answer = Survey;
+}
+
+impl SurveyMinions {
+    pub fn of(new: &NewRollout) -> Self {
+        let calls = new.calls();
+        Self {
+            job_json: calls.job.to_json(),
+            check_json: calls.check.map(|check| check.call.to_json()),
+            group_by: new.plan.stages.group_by.clone(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub(super) struct Survey {
     pub minions: Vec<SurveyedMinion>,
     /// Whether the user could have read the grain of `group_by` on all of them.
@@ -42,6 +69,27 @@ fn group_of(data: &MinionData, id: &str, path: &str) -> io::Result<Option<String
 }
 
 impl Rollouts {
+    /// Sets the handler of what other masters' gateways ask.
+    pub fn serve(self: &Arc<Self>) {
+        self.masters.relay.serve(self, Self::answer_survey);
+    }
+
+    async fn answer_survey(
+        self: Arc<Self>,
+        asked: Asked,
+        request: SurveyMinions,
+    ) -> Result<Survey, RemoteError> {
+        let read = |json: &str| {
+            let call = CallSpec::from_json(json).ok();
+            let call =
+                call.and_then(|call| call.to_minion_call(&self.master.settings().nodegroups));
+            call.ok_or_else(|| Refusal::Denied("its gateway cannot read the call".into()))
+        };
+        let job = read(&request.job_json)?;
+        let check = request.check_json.as_deref().map(read).transpose()?;
+        Ok(self.survey(&asked.who, job, check, request.group_by).await?)
+    }
+
     pub(super) async fn survey(
         &self,
         who: &Principal,

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{RolloutError, Rollouts};
+use crate::model::Jid;
 use crate::store::{RolloutRow, RolloutWithWork, StoreError};
 
 /// How long a step is reserved for the gateways of its own master.
 const TAKEOVER_DELAY: Duration = Duration::from_secs(3);
 /// The pause after a takeover was ruled out, which may have read every minion's key.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
+/// How long minions have to answer a master that is about to take over their batch.
+const ANSWER_WAIT: Duration = Duration::from_secs(5);
+const ANSWER_POLL: Duration = Duration::from_millis(100);
 
 /// A step of another master's, which has been seen without a driver.
 pub(super) struct Candidate {
@@ -27,11 +31,15 @@ impl Candidate {
     }
 }
 
-fn master_called(name: &str) -> String {
-    match name {
-        "" => "the master on which it was started".into(),
-        name => format!("the master {name}"),
+fn waits_for(master: &str) -> String {
+    match master {
+        "" => "It waits for a gateway of the master on which it was started".into(),
+        name => format!("It waits for a gateway of the master {name}"),
     }
+}
+
+fn no_substitute(master: &str) -> String {
+    format!("{}, or of another that reaches the same minions.", waits_for(master))
 }
 
 impl Rollouts {
@@ -82,11 +90,36 @@ impl Rollouts {
         })
     }
 
-    /// Whether the history still lacks outcomes of the batch's job. A minion returns only to the master
-    /// that sent it, so to a gateway of any other it would seem lost.
-    pub(super) async fn is_job_out(&self, row: &RolloutRow, jid: &str) -> Result<bool, StoreError> {
-        let job = self.store.job(jid).await?;
-        Ok(row.check_spent.is_none() && !job.is_some_and(|job| job.done && job.confirmed))
+    /// Whether the history still lacks outcomes of a job that only another master can tell. A minion
+    /// returns only to the master that sent the job, so to this gateway it would seem lost.
+    pub(super) async fn is_job_out(&self, row: &RolloutRow, jid: &Jid) -> Result<bool, StoreError> {
+        let job = self.store.job(jid.as_str()).await?;
+        let Some(job) = job.filter(|job| job.confirmed) else {
+            return Ok(row.check_spent.is_none());
+        };
+        Ok(!job.done && row.check_spent.is_none() && self.jobs.is_of_another_master(jid).await)
+    }
+
+    /// Whether all these minions answer through this master. With failover, a minion has its key on
+    /// several masters and hears only one. If not, the rollout's reason says what it waits for.
+    pub(super) async fn reaches(
+        &self,
+        row: &RolloutRow,
+        master: &str,
+        minions: &[String],
+    ) -> Result<bool, RolloutError> {
+        let asked = Instant::now();
+        self.jobs.ask_for_sign_of_life(minions.to_vec()).await?;
+        while asked.elapsed() < ANSWER_WAIT {
+            sleep(ANSWER_POLL).await;
+            let has_answered =
+                |id: &String| self.jobs.heard_ago(id).is_some_and(|ago| ago <= asked.elapsed());
+            if minions.iter().all(has_answered) {
+                return Ok(true);
+            }
+        }
+        self.note_waiting(&row.id, &no_substitute(master)).await;
+        Ok(false)
     }
 
     async fn obstacle(
@@ -94,15 +127,15 @@ impl Rollouts {
         row: &RolloutRow,
         master: &str,
     ) -> Result<Option<String>, RolloutError> {
-        let awaited = format!("It waits for a gateway of {}", master_called(master));
         let mut minions = Vec::new();
-        if let Some(jid) = &row.batch_jid {
-            if self.is_job_out(row, jid).await? {
+        if let Some(jid) = row.batch_jid.as_deref().and_then(Jid::parse) {
+            if self.is_job_out(row, &jid).await? {
+                let awaited = waits_for(master);
                 return Ok(Some(format!(
                     "{awaited}, which sent the batch that is out. No other master gets its returns."
                 )));
             }
-            let batch = self.store.batch_minions(&row.id, jid).await?;
+            let batch = self.store.batch_minions(&row.id, jid.as_str()).await?;
             minions.extend(batch.into_iter().map(|it| it.planned));
         } else if let Some(next) = self.store.next_job(&row.id).await? {
             minions = self.store.unsent_minions(&row.id, Some(&next)).await?;
@@ -114,6 +147,6 @@ impl Rollouts {
             }
             false => row.plan.has_planned_on(self.own_master()) && self.serves(minions).await?,
         };
-        Ok((!may_take_over).then(|| format!("{awaited}, or of one that has the same minion keys.")))
+        Ok((!may_take_over).then(|| no_substitute(master)))
     }
 }

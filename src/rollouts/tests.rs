@@ -1,6 +1,7 @@
 //! Rollouts, on the fake master.
 
 mod checks;
+mod masters;
 mod retries;
 mod stages;
 mod upgrade;

@@ -144,11 +144,9 @@ impl TaskRunner {
             TaskError::Field("dry_run", problem)
         })?;
         Ok(match (submission, &task.rollout) {
-            (_, Some(_)) if masters.is_some() => {
-                return Err(TaskError::Field("masters", "is not for a rollout".into()));
-            }
             (Submission::Minions(call), Some(rollout)) => {
-                Prepared::Rollout(NewRollout::of_task(rollout, &calls, *call).into())
+                let new = NewRollout::of_task(rollout, &calls, *call);
+                Prepared::Rollout(NewRollout { masters, ..new }.into())
             }
             (submission, _) => Prepared::Job(submission, masters),
         })

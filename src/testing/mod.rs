@@ -102,7 +102,7 @@ pub(crate) fn plan(fields: Value) -> RolloutPlan {
 }
 
 pub(crate) fn rollout_of(call: MinionCall, plan: RolloutPlan) -> NewRollout {
-    NewRollout { call, plan, check: None }
+    NewRollout { call, plan, check: None, masters: None }
 }
 
 /// With a check that each minion runs by its script for `mark`, for this many seconds.

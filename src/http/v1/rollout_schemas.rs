@@ -31,7 +31,7 @@ pub(super) fn new_rollout(request: RolloutRequest, app: &AppState) -> Result<New
     }
     let work = exact_work(&request.function, request.args, kwargs)?;
     let check = request.check.map(|check| new_check(check, &target)).transpose()?;
-    Ok(NewRollout { call: MinionCall::new(target, work), plan, check })
+    Ok(NewRollout { call: MinionCall::new(target, work), plan, check, masters: request.masters })
 }
 
 fn new_check(request: CheckRequest, target: &Target) -> Result<rollouts::Check, ApiError> {

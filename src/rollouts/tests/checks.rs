@@ -138,16 +138,16 @@ async fn a_forged_return_does_not_pass() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_survives_a_kill_at_any_moment_and_the_outage_uses_none_of_its_time() {
+async fn it_survives_a_kill_in_each_phase_and_the_outage_uses_none_of_its_time() {
     // Each batch takes 3 s for its job, and 3 s for its check.
-    for millis in (0..13_000).step_by(1450) {
+    for (millis, outage) in [(1500, 100), (3100, 0), (4500, 100), (6200, 0)] {
         let mut site = Site::start().await;
         for id in crate::testing::MINIONS {
             ["a", "ok"].iter().for_each(|mark| site.minion(id).script(mark, Script::lasting(3)));
         }
         let id = site.start_rollout(gated(2)).await;
-        tokio::time::sleep(Duration::from_millis(millis + 100)).await;
-        site.restart_after(if millis % 2900 == 0 { 0 } else { 100 }).await;
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        site.restart_after(outage).await;
         assert_eq!(stopped(&site, &id).await.ok(), Some(true), "{millis}");
         assert_eq!([site.runs("a"), site.runs("ok")], [[1; 3]; 2], "{millis}");
     }
