@@ -5,10 +5,10 @@ import json
 import shlex
 import signal
 import sys
-from pathlib import Path
 
 from lab import PASSWORD, Api, Gateway, Lab, LabError
 from lab.environment import PEPPER
+from lab.saltctl import saltctl_binary
 from lab.settings import MASTER
 
 MINIONS = ("web1", "web2", "db1")
@@ -62,10 +62,9 @@ def run_the_task(gateway: Gateway) -> str:
     if not rollout["ok"]:
         raise LabError(f"the task did not succeed: {rollout}")
     key = api.post("/api-keys", {"name": "demo"})["token"]
-    saltctl = Path(gateway.command[0]).with_name("saltctl")
     return (
         f"SALTGATE_URL={gateway.url} SALTGATE_TOKEN={key} \\\n"
-        f"    {saltctl} task run deploy version=1.0.1"
+        f"    {saltctl_binary()} task run deploy version=1.0.1"
     )
 
 

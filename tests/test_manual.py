@@ -9,6 +9,7 @@ import yaml
 
 from lab.environment import REPOSITORY
 from lab.receiver import SECRET
+from lab.saltctl import saltctl_binary
 from lab.servers import make_certificate
 
 EXAMPLE = re.compile(r"^```sh session\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
@@ -62,7 +63,8 @@ def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
     gateway = new_gateway({"saltgate": own}).start()
     setting = f"""set -euo pipefail; cd {folder}
         export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir}
-        export PATH={Path(gateway.command[0]).parent}:{os.environ["PATH"]}"""
+        export PATH={saltctl_binary().parent}:{os.environ["PATH"]}
+        export PATH={Path(gateway.command[0]).parent}:$PATH"""
     (login, _), *_ = EXAMPLE.findall(PAGES["docs/api.md"])
     examples = EXAMPLE.findall(PAGES[page].replace("/etc/salt/", f"{folder}/"))
     # What is not shown must only succeed.

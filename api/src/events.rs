@@ -50,3 +50,11 @@ pub struct RolloutEventData {
     /// For a batch, or a try of its check, the job that has been sent.
     pub jid: Option<String>,
 }
+
+/// One message of the stream. The gateway writes it as ready-made text, and describes it by hand.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub id: String,
+    pub tag: String,
+    pub data: Box<serde_json::value::RawValue>,
+}

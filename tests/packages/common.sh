@@ -39,6 +39,11 @@ contains() {
 pepper() { /opt/pepper/bin/pepper -u $url -a pam --username admin --password $password "$@"; }
 minion_answers() { pepper web1 test.ping | contains '"ret": true'; }
 
+saltctl_works() {
+    SALTGATE_URL=$url SALTGATE_TOKEN=$(log_in) saltctl run web1 test.ping 2>&1 | contains '^1 succeeded$'
+    ldd "$(command -v saltctl)" | fails grep -E 'libpam|libstdc|libzmq|libsqlite'
+}
+
 log_in() {
     curl -sS --fail $url/login -d username=admin -d password=$password -d eauth=pam \
         -o /dev/null -w '%header{x-auth-token}'

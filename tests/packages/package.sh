@@ -60,6 +60,11 @@ eventually curl --fail $url/readyz
 accept_minion
 all_ways_work
 
+check "saltctl is there, with its man pages and completions"
+saltctl_works
+man saltctl-rollout-start | contains --hold-after
+test -s /usr/share/bash-completion/completions/saltctl
+
 check "the watchdog is fed"
 eventually unit_is_not WatchdogTimestampMonotonic "$(unit WatchdogTimestampMonotonic)"
 unit_is NRestarts 0

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs under systemd, with a binary from `cargo install` and nothing else of saltgate.
+# Runs under systemd, with the binaries from `cargo install` and nothing else of saltgate.
 # shellcheck source=tests/packages/common.sh
 source /checks/common.sh
 
@@ -10,6 +10,9 @@ systemctl daemon-reload
 systemctl start salt-master salt-minion salt-api
 eventually curl --fail $url/readyz
 accept_minion
+
+check "saltctl runs a job"
+saltctl_works
 
 # serves_with_assets PATH: the page names a script and a style sheet, and each that it names is served.
 serves_with_assets() {

@@ -1,0 +1,12 @@
+//! Runs the saltctl binary against a scripted gateway. tests/test_saltctl.py has it on real Salt.
+
+#[cfg(test)]
+mod exits;
+#[cfg(test)]
+mod logins;
+#[cfg(test)]
+mod mock;
+#[cfg(test)]
+mod printing;
+#[cfg(test)]
+mod retries;
