@@ -107,12 +107,17 @@ impl Store {
         if delete.bind(&former.name).bind(former.heard_at).run(&mut transaction).await? == 0 {
             return Ok(());
         }
-        for (table, condition) in
-            [("jobs", " AND NOT done"), ("minion_status", ""), ("status_watches", "")]
-        {
+        for (table, condition) in [
+            ("jobs", " AND NOT done"),
+            ("minion_status", ""),
+            ("status_watches", ""),
+            ("rollout_minions", ""),
+        ] {
             let update = format!("UPDATE {table} SET master = $1 WHERE master = $2{condition}");
             sql(update).bind(self.master()).bind(&former.name).run(&mut transaction).await?;
         }
+        let batches = sql("UPDATE rollouts SET batch_master = $1 WHERE batch_master = $2");
+        batches.bind(self.master()).bind(&former.name).run(&mut transaction).await?;
         transaction.commit().await
     }
 
