@@ -1,4 +1,5 @@
 use super::*;
+use crate::testing::eventually;
 
 /// Three masters with a web server each. `c` defines the task with another argument.
 async fn three_masters(changes: Value) -> [Site; 3] {
@@ -62,4 +63,17 @@ async fn without_masters_a_task_stays_on_its_gateways_master() {
     let jid = run(&sites[0], &desk(), "restart", json!({"masters": "a"})).await.unwrap();
     assert_eq!(sites[0].finished(&jid).await, "web1:succeeded");
     assert_eq!(published(&sites), [1, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tasks_rollout_goes_to_its_masters() {
+    let sites = three_masters(json!({"masters": ["a", "b"], "rollout": {"batch_size": 1}})).await;
+    let (node, desk, request) = (&sites[0], desk(), request(json!({})));
+    let Ok(Started::Rollout(id)) =
+        node.gateway.task_runner.run(&desk, "restart", &request, None).await
+    else {
+        panic!("no rollout was started")
+    };
+    assert!(eventually("the rollout's end", async || node.rollout(&id).await.ok()).await);
+    assert_eq!(published(&sites), [1, 1, 0]);
 }
