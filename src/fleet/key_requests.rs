@@ -187,23 +187,19 @@ impl Fleet {
         expected: &mut ExpectedKey,
     ) -> Result<(), FleetError> {
         let views = self.registry.views(who, masters, None).await?;
-        let mut seen = HashSet::new();
+        let mut hosts = HashSet::new();
         for view in &views.masters {
             let mut keys = view.inventory.keys_of(id).iter();
-            let Some(key) = keys.find(|key| expected.state.is_none_or(|it| it == key.state)) else {
-                continue;
-            };
-            if view.is_own {
-                expected.fingerprint = Some(key.fingerprint.clone());
-            }
-            seen.extend(view.may_list_keys.then_some(&key.fingerprint));
+            let key = keys.find(|key| expected.state.is_none_or(|it| it == key.state));
+            hosts.extend(key.map(|key| key.fingerprint.clone()));
         }
-        match seen.len() {
-            0 | 1 => Ok(()),
-            _ => Err(FleetError::Conflict(
+        if hosts.len() > 1 {
+            return Err(FleetError::Conflict(
                 "these masters have different minion keys under this id, so nothing was changed; give the `fingerprint` of the one that you mean".into(),
-            )),
+            ));
         }
+        expected.fingerprint = hosts.into_iter().next();
+        Ok(())
     }
 
     /// Gives the key as it is afterwards, or as it was before it was deleted. There is a report if

@@ -153,13 +153,10 @@ impl Registry {
         target: Option<&Target>,
     ) -> io::Result<HashMap<String, Whereabouts>> {
         let mut found = HashMap::<String, Whereabouts>::new();
-        if !self.store.is_shared() {
+        if !self.has_several() {
             return Ok(found);
         }
         let masters = self.masters().await.unwrap_or_else(|_| self.known());
-        if masters.len() == 1 {
-            return Ok(found);
-        }
         let reading = self.master.files(move |files| {
             let keys = files.keys().ok();
             let own = |id: String| {

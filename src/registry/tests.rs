@@ -204,10 +204,19 @@ async fn a_silent_minion_is_judged_by_what_its_other_master_knows() {
     let outcomes = "dead:offline moved:unresponsive namesake:offline only:unresponsive";
     assert_eq!(a.finished(&jid).await, outcomes);
     a.until(&jid, "moved", Outcome::Unresponsive, "it is connected to the master b").await;
-    a.until(&jid, "only", Outcome::Unresponsive, "it is connected to the master b").await;
+    a.until(&jid, "only", Outcome::Unresponsive, "It is connected to the master b").await;
 
     let by_grain = |role| MinionCall { target: grain(role), ..command("*", role) };
     let jid = a.run(by_grain("role:web")).await;
+    assert_eq!(a.finished(&jid).await, "dead:offline moved:not_targeted namesake:offline");
+
+    // Without an address here, it may be connected here too, and this master's data matches.
+    a.set_grains("moved", json!({"role": "web"}));
+    let jid = a.run(by_grain("role:we?")).await;
+    assert_eq!(a.finished(&jid).await, "dead:offline moved:unresponsive namesake:offline");
+    // With no data at all here, this master has only guessed that it matches.
+    fs::remove_dir_all(a.cache_file("minions/moved")).unwrap();
+    let jid = a.run(by_grain("role:?eb")).await;
     assert_eq!(a.finished(&jid).await, "dead:offline moved:not_targeted namesake:offline");
 
     // Nothing then shows that they are gone, or that they do not match.

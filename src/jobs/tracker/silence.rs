@@ -33,14 +33,16 @@ fn label(
     let Some(elsewhere) = elsewhere.filter(|_| presence != Presence::Connected) else {
         return Ok((alone, evidence));
     };
+    // Masters may have different pillar. If this one's matches and the minion may be here, it may run.
+    let was_only_expected = presence == Presence::Disconnected || !data.is_cached(minion);
     Ok(match elsewhere {
-        Whereabouts::NotMatching(other) => (
+        Whereabouts::NotMatching(other) if was_only_expected => (
             Outcome::NotTargeted,
             format!(
                 "it is connected to the master {other}, whose data shows that it does not match the target"
             ),
         ),
-        Whereabouts::Connected(other) => (
+        Whereabouts::NotMatching(other) | Whereabouts::Connected(other) => (
             Outcome::Unresponsive,
             format!("it is connected to the master {other}. Here, {evidence}"),
         ),
