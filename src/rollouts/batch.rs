@@ -45,7 +45,7 @@ fn unnamed_outcome(was_published: bool, key: KeyMatch) -> (Outcome, &'static str
         ),
         KeyMatch::Changed => (
             Outcome::Offline,
-            "Its minion key has changed since the rollout began, so this may be another host. It was not sent the job.",
+            "Its minion key has changed since the rollout began, so this may be another host. It was not sent the job, and only a new rollout can send it.",
         ),
         KeyMatch::Missing => (
             Outcome::Offline,
@@ -70,10 +70,7 @@ impl Driver {
             return Ok(ControlFlow::Break(()));
         }
         let minions = self.rollouts.with_unchanged_keys(planned).await?;
-        if !is_own_master
-            && !row.plan.masters.is_empty()
-            && !self.rollouts.reaches(row, &next.master, &minions).await?
-        {
+        if !is_own_master && !self.rollouts.reaches(row, &next.master, &minions).await? {
             return Ok(ControlFlow::Break(()));
         }
         let jid = Jid::generate();

@@ -81,6 +81,19 @@ impl Driver {
         }
     }
 
+    /// Whether the minions whose check is pending answer through this master, which did not send
+    /// their job.
+    pub(super) async fn reaches_unchecked(
+        &self,
+        row: &RolloutRow,
+        jid: &Jid,
+    ) -> Result<bool, RolloutError> {
+        let mut minions = self.rollouts.store.batch_minions(&row.id, jid.as_str()).await?;
+        minions.retain(|it| it.check_state == Some(CheckState::Pending));
+        let ids: Vec<String> = minions.into_iter().map(|it| it.planned.minion).collect();
+        Ok(ids.is_empty() || self.rollouts.reaches(row, &row.batch_master, &ids).await?)
+    }
+
     async fn end_check(
         &self,
         row: &RolloutRow,

@@ -87,6 +87,9 @@ impl Driver {
             if !is_own && (!stands_in || self.rollouts.is_job_out(row, &jid).await?) {
                 return Ok(ControlFlow::Break(()));
             } else if row.check_spent.is_some() {
+                if !is_own && !row.has_ended() && !self.reaches_unchecked(row, &jid).await? {
+                    return Ok(ControlFlow::Break(()));
+                }
                 self.run_check(row, &jid).await?;
             } else if !is_own && self.rollouts.jobs.is_of_another_master(&jid).await {
                 self.end_job(row, &jid, true).await?;

@@ -38,6 +38,24 @@ impl Rollout {
         self.tally.count_by(|minion| (!minion.is_sent).then_some(())).values().sum()
     }
 
+    /// The minions of a retry that no longer match the target. The first job may have changed their
+    /// grains, and then whatever had failed on them is not mended.
+    fn not_retried(&self) -> u64 {
+        let not_targeted = self.counts().get(&Outcome::NotTargeted).copied();
+        not_targeted.filter(|_| self.row.retry_of.is_some()).unwrap_or(0)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.row.plan.warnings.clone();
+        let count = self.not_retried();
+        if count > 0 {
+            warnings.push(format!(
+                "The target no longer matches {count} of its minions, so those were not retried."
+            ));
+        }
+        warnings
+    }
+
     /// `None` until it has ended. A failure within the budget still makes it false.
     pub fn ok(&self) -> Option<bool> {
         let counts = self.counts();
@@ -48,6 +66,7 @@ impl Rollout {
                 && counts.contains_key(&Outcome::Succeeded)
                 && counts.keys().all(is_well)
                 && self.failures() == 0
+                && self.not_retried() == 0
                 && !self.row.plan.lacks_a_master()
         })
     }

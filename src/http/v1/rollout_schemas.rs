@@ -103,7 +103,7 @@ impl From<&Rollout> for RolloutSummary {
             retried_by: rollout.retried_by.clone(),
             retryable: rollout.retryable(),
             masters: plan.masters.clone(),
-            warnings: plan.warnings.clone(),
+            warnings: rollout.warnings(),
         }
     }
 }

@@ -156,15 +156,19 @@ async fn the_other_master_of_a_pair_takes_over_the_batches_and_a_check() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_master_that_has_the_keys_but_is_not_heard_takes_no_batch() {
-    let [mut a, b] = pair(Some(Attached::There)).await;
-    let id = b.start_rollout(on("all", slow())).await;
-    pass(10).await;
-    a.kill().await;
-    pass(120).await;
-    assert!(reason(&b, &id).await.starts_with("It waits for a gateway of the master a, or"));
-    a.restart_after(0).await;
-    assert_eq!(stopped(&b, &id).await.ok(), Some(true));
+async fn a_master_that_has_the_keys_but_is_not_heard_takes_no_batch_and_no_check() {
+    for new in [on("all", slow()), slow(), checked(slow(), "ok", 60)] {
+        let [mut a, b] = pair(Some(Attached::There)).await;
+        a.minion("db1").answer("ok", json!(false));
+        let id = a.start_rollout(new).await;
+        pass(10).await;
+        a.kill().await;
+        pass(100).await;
+        assert!(reason(&b, &id).await.starts_with("It waits for a gateway of the master a, or"));
+        a.minion("db1").answer("ok", json!(true));
+        a.restart_after(0).await;
+        assert_eq!(stopped(&b, &id).await.ok(), Some(true));
+    }
 }
 
 #[tokio::test(start_paused = true)]

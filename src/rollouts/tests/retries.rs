@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::*;
-use crate::model::Work;
+use crate::model::{MinionProgress, Outcome, Work};
 use crate::testing::{checked, plan};
 
 async fn retry(node: &Node, id: &str, request: Value) -> Result<String, RolloutError> {
@@ -131,4 +131,17 @@ async fn it_needs_the_callers_own_rights_now() {
     assert!(refused.unwrap_err().to_string().contains("cmd.run"));
     let by_ann = retry(&site, &id, json!({})).await.unwrap();
     assert_eq!(site.rollout(&by_ann).await.row.owner_name, "ann");
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_not_ok_if_a_minion_no_longer_matches_the_target() {
+    let site = Site::start().await;
+    let id = site.roll_out(command("web*", "a"), batches_of(2)).await.unwrap();
+    let mut rollout = stopped(&site, &id).await;
+    let (succeeded, _) = *rollout.tally.groups.keys().next().unwrap();
+    let moved = MinionProgress { outcome: Outcome::NotTargeted, ..succeeded };
+    rollout.tally.groups.insert((moved, false), 1);
+    assert_eq!((rollout.ok(), rollout.warnings().len()), (Some(true), 0));
+    rollout.row.retry_of = Some("r1".into());
+    assert_eq!((rollout.ok(), rollout.warnings().len()), (Some(false), 1));
 }
