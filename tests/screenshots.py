@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from lab import Api, Lab, LabError, crowd
+from lab import Lab, LabError, crowd
 from lab.browser import DESKTOP, PHONE, Console, Look, chromium
 from lab.environment import REPOSITORY
 from lab.oidc import Provider
@@ -49,7 +49,7 @@ def main(folder: Path | None) -> None:
         providers = Provider(lab.sandbox, lab.reserve_port()).settings(gateway.url)
         gateway.configure({"saltgate": {"oidc": providers}})
         gateway.start()
-        scene = Scene.stage(lab, Api(gateway.login()))
+        scene = Scene.stage(lab, gateway)
         console = Console.open(browser, gateway.url)
         photograph(console, scene, folder or REPOSITORY / "docs/images", None if folder else README)
         if console.faults:

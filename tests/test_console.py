@@ -365,9 +365,9 @@ def test_a_limited_user_sees_only_what_is_theirs(lab, gateway, api, open_console
     expect(main.get_by_role("table")).not_to_contain_text(re.compile("cmd.run|state.apply|db1"))
 
 
-def test_axe_finds_nothing_in_any_view_and_each_fits_a_phone(lab, gateway, api, open_console):
+def test_axe_finds_nothing_in_any_view_and_each_fits_a_phone(lab, gateway, open_console):
     console, found = open_console(gateway), {}
-    for view in tour(console, Scene.stage(lab, api)):
+    for view in tour(console, Scene.stage(lab, gateway)):
         found[view] = console.violations()
         with console.looking(("dark", PHONE)):
             found[view] += console.violations()
@@ -619,7 +619,7 @@ def test_a_rollout_is_paused_resumed_and_cancelled(lab, api, console, mark):
     console.button("Resume the rollout").click()
     expect(state).to_have_text("running")
     console.button("Cancel…").click()
-    expect(console.dialog).to_contain_text("2 minions will never be sent lab.mark")
+    expect(console.dialog).to_contain_text("2 minions will not be sent lab.mark")
     console.button("Cancel the rollout").click()
     expect(state).to_have_text("cancelled")
     assert api.get(f"/rollouts/{rollout}")["state"] == "cancelled"

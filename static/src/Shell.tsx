@@ -12,7 +12,7 @@ import { news } from "./lib/news";
 import { href, usePlace } from "./lib/router";
 import { useStore } from "./lib/store";
 import { theme, THEMES } from "./lib/theme";
-import { sectionsFor } from "./sections";
+import { menuFor } from "./sections";
 import { Icon } from "./ui/Icon";
 import { Notice } from "./ui/Page";
 
@@ -58,7 +58,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
           </button>
         </div>
         <nav aria-label="Main" onClick={() => setMenuOpen(false)}>
-          {sectionsFor(user).map((section) => (
+          {menuFor(user).map((section) => (
             <a
               key={section.path}
               href={href([section.path])}

@@ -9,6 +9,7 @@ import "./styles/shell.css";
 import "./styles/controls.css";
 import "./styles/data.css";
 import "./styles/pages.css";
+import "./styles/forms.css";
 
 keepTheme();
 followLinks();

@@ -1,22 +1,25 @@
 /** The console's pages, and who is offered each. */
 
 import type { ComponentChildren } from "preact";
-import { mayRun, type User } from "./api/session";
+import { mayBrowse, mayRun, type User } from "./api/session";
 import { href } from "./lib/router";
 import { ApiKeys } from "./pages/apiKeys/ApiKeys";
 import { Audit } from "./pages/Audit";
 import { Events } from "./pages/events/Events";
 import { Fleet } from "./pages/Fleet";
 import { History } from "./pages/history/History";
-import { Home } from "./pages/Home";
+import { Home, HomeOfTasks } from "./pages/Home";
 import { JobPage } from "./pages/job/JobPage";
 import { Keys } from "./pages/keys/Keys";
+import { Masters } from "./pages/masters/Masters";
 import { Minion } from "./pages/Minion";
-import { RolloutPage } from "./pages/Rollout";
-import { Rollouts } from "./pages/Rollouts";
+import { RolloutPage } from "./pages/rollouts/RolloutPage";
+import { Rollouts } from "./pages/rollouts/Rollouts";
 import { Run } from "./pages/run/Run";
 import { StatePage } from "./pages/status/StatePage";
 import { StatusPage } from "./pages/status/StatusPage";
+import { TaskPage } from "./pages/tasks/TaskPage";
+import { Tasks } from "./pages/tasks/Tasks";
 import type { IconName } from "./ui/Icon";
 import { Empty, Page } from "./ui/Page";
 
@@ -25,6 +28,8 @@ interface Section {
   name: string;
   icon: IconName;
   isFor?: (user: User) => boolean;
+  /** Of those whom it is for. The others come to it by links. */
+  isInMenu?: (user: User) => boolean;
   list: () => ComponentChildren;
   item?: (id: string) => ComponentChildren;
 }
@@ -34,6 +39,7 @@ const SECTIONS: Section[] = [
     path: "status",
     name: "Status",
     icon: "status",
+    isFor: mayBrowse,
     list: () => <StatusPage />,
     item: (key) => <StatePage stateKey={key} />,
   },
@@ -41,6 +47,7 @@ const SECTIONS: Section[] = [
     path: "minions",
     name: "Fleet",
     icon: "fleet",
+    isFor: mayBrowse,
     list: () => <Fleet />,
     item: (id) => <Minion id={id} />,
   },
@@ -50,6 +57,21 @@ const SECTIONS: Section[] = [
     icon: "key",
     isFor: ({ may }) => may.list_keys,
     list: () => <Keys />,
+  },
+  {
+    path: "masters",
+    name: "Masters",
+    icon: "masters",
+    isFor: (user) => mayBrowse(user) && user.masters.length > 0,
+    list: () => <Masters />,
+  },
+  {
+    path: "tasks",
+    name: "Tasks",
+    icon: "task",
+    isFor: ({ may }) => may.run_tasks,
+    list: () => <Tasks />,
+    item: (name) => <TaskPage name={name} />,
   },
   { path: "run", name: "Run", icon: "play", isFor: mayRun, list: () => <Run /> },
   {
@@ -63,17 +85,19 @@ const SECTIONS: Section[] = [
     path: "rollouts",
     name: "Rollouts",
     icon: "rollout",
-    isFor: ({ may }) => may.start_rollouts || may.list_all_rollouts,
+    isFor: ({ may }) => may.start_rollouts || may.list_all_rollouts || may.run_tasks,
+    // A task's page lists its rollouts.
+    isInMenu: mayBrowse,
     list: () => <Rollouts />,
     item: (id) => <RolloutPage id={id} />,
   },
-  { path: "events", name: "Events", icon: "events", list: () => <Events /> },
+  { path: "events", name: "Events", icon: "events", isFor: mayBrowse, list: () => <Events /> },
   {
     path: "api-keys",
     name: "API keys",
     icon: "code",
     // A key outlives the login, so it needs rules that the gateway can read.
-    isFor: ({ rules }) => rules !== null,
+    isFor: (user) => mayBrowse(user) && user.rules !== null,
     list: () => <ApiKeys />,
   },
   {
@@ -85,11 +109,14 @@ const SECTIONS: Section[] = [
   },
 ];
 
-export const sectionsFor = (user: User): Section[] =>
+const sectionsFor = (user: User): Section[] =>
   SECTIONS.filter(({ isFor }) => isFor?.(user) ?? true);
 
+export const menuFor = (user: User): Section[] =>
+  sectionsFor(user).filter(({ isInMenu }) => isInMenu?.(user) ?? true);
+
 export function pageAt([first, id, ...rest]: string[], user: User): ComponentChildren {
-  if (first === undefined) return <Home />;
+  if (first === undefined) return mayBrowse(user) ? <Home /> : <HomeOfTasks />;
   const section = sectionsFor(user).find(({ path }) => path === first);
   const page = id === undefined ? section?.list() : section?.item?.(id);
   if (page && !rest.length) return page;
@@ -97,7 +124,11 @@ export function pageAt([first, id, ...rest]: string[], user: User): ComponentChi
     <Page title="No such page">
       <div class="card">
         <Empty icon="question" title="This page does not exist, or is not yours to see">
-          <a href={href(["minions"])}>Go to the fleet</a>
+          {mayBrowse(user) ? (
+            <a href={href(["minions"])}>Go to the fleet</a>
+          ) : (
+            <a href={href(["tasks"])}>Go to your tasks</a>
+          )}
         </Empty>
       </div>
     </Page>

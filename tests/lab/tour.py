@@ -10,9 +10,43 @@ from lab import crowd
 from lab.api import Api
 from lab.browser import Console
 from lab.fleet import Lab
+from lab.servers import Gateway
 from lab.shop import MISSING_CERTIFICATE, end_migration, stock_shop
 
 PENDING_KEY = "web9"
+GATES = {"stages": [1, "50%"], "check": {"function": "test.ping"}}
+TASKS = {
+    "restart": {
+        "description": "Restarts one of the shop's services.",
+        "target": "web*",
+        "narrow_target": True,
+        "function": "service.restart",
+        "args": [{"$input": "service"}],
+        "inputs": {"service": {"type": "string", "enum": ["nginx", "redis"]}},
+    },
+    "deploy": {
+        "description": "Deploys a version of the shop, to a canary first.",
+        "target": "web*",
+        "narrow_target": True,
+        "function": "state.apply",
+        "args": ["shop"],
+        "kwargs": {
+            "pillar": {
+                name: {"$input": name}
+                for name in ("version", "channel", "workers", "features", "migrate", "license")
+            }
+        },
+        "inputs": {
+            "version": {"type": "string", "pattern": "[0-9.]+", "description": "As in its tag"},
+            "channel": {"type": "string", "enum": ["stable", "beta"], "default": "stable"},
+            "workers": {"type": "integer", "minimum": 1, "maximum": 64, "default": 8},
+            "features": {"type": "list", "items": {"enum": ["search", "chat"]}, "default": []},
+            "migrate": {"type": "boolean", "default": True, "description": "Migrate the database."},
+            "license": {"type": "string", "pattern": "[A-Z0-9-]+", "secret": True},
+        },
+        "rollout": GATES,
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -24,16 +58,24 @@ class Scene:
     state_job: str
     wide_job: str
     rollout: str
+    halted_rollout: str
 
     @classmethod
-    def stage(cls, lab: Lab, api: Api) -> Self:
+    def stage(cls, lab: Lab, gateway: Gateway) -> Self:
+        gateway.configure({"saltgate": {"tasks": TASKS}})
+        gateway.reload()
+        api = Api(gateway.login())
         stock_shop(lab, without_certificate=["web2"])
         lab.master.offer_key(PENDING_KEY)
         pace = {"batch_size": 1, "batch_wait_seconds": 3600}
         rollout = api.post("/rollouts", {"target": "web*", "function": "test.version", **pace})
+        shop = {"target": ["web1", "web2"], "function": "state.apply", "args": ["shop"]}
+        halted = api.post("/rollouts", {**shop, **GATES, "wait_seconds": 120})
+        # The rollout has made the changes that the next job is to show.
+        stock_shop(lab, without_certificate=["web2"])
         state_job = api.run("web* or db*", "state.apply", "shop", target_type="compound")
         wide_job = crowd.add_wide_job(lab.master, [f"app{number:05}" for number in range(400)])
-        return cls(lab, api, state_job["jid"], wide_job, rollout["id"])
+        return cls(lab, api, state_job["jid"], wide_job, rollout["id"], halted["id"])
 
 
 def tour(console: Console, scene: Scene) -> Iterator[str]:
@@ -79,9 +121,20 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     expect(console.region("Reach")).to_contain_text("Allowed")
     expect(console.region("Docs")).to_contain_text("highstate")
     yield "run"
+    console.button("Add a stage").click()
+    page.get_by_role("switch", name="Check").check()
+    yield "run-stages"
     console.field("Function").fill("pkg.li")
     expect(page.get_by_role("option", name="pkg.list_pkgs")).to_be_visible()
     yield "suggestions"
+
+    console.go_to("Tasks")
+    yield "tasks"
+    main.get_by_role("link", name="deploy").click()
+    console.button("Only some").click()
+    console.button("Start rollout").click()
+    expect(main).to_contain_text("Choose at least one minion")
+    yield "task"
 
     console.go_to("History")
     expect(main.get_by_role("table")).to_be_visible()
@@ -115,6 +168,12 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     console.follow(f"/rollouts/{scene.rollout}")
     expect(console.button("Pause")).to_be_visible()
     yield "rollout"
+    console.follow(f"/rollouts/{scene.halted_rollout}")
+    expect(main.get_by_role("alert")).to_contain_text("web2")
+    yield "halted-rollout"
+    console.button("Retry…").click()
+    yield "retrying"
+    console.button("Back").click()
 
     console.go_to("Events")
     expect(main.get_by_role("status")).to_have_text("live")

@@ -21,6 +21,8 @@ export class ApiError extends Error {
     readonly code = "unreachable",
     /** A job that was sent all the same. */
     readonly jid?: string,
+    /** The part of the request that is wrong, such as `inputs.version`. */
+    readonly field?: string,
   ) {
     super(message);
   }
@@ -68,8 +70,8 @@ async function refusal(response: Response): Promise<ApiError> {
   }
   isReachable.set(true);
   if (response.status === 401) refusedSessions.set(refusedSessions.value + 1);
-  const { detail, status, code, jid } = body as Problem;
-  return new ApiError(detail, status, code, jid);
+  const { detail, status, code, jid, field } = body as Problem;
+  return new ApiError(detail, status, code, jid, field);
 }
 
 /** A successful response; anything else is thrown as an `ApiError`. */

@@ -1,17 +1,23 @@
 /** Single parts of a job. */
 
 import { parseArgumentJson } from "../lib/json";
+import { minionKey, type Located } from "../lib/masters";
 import { presentIn } from "../lib/outcomes";
 import { api } from "./client";
 import type { JobSummary, MinionResult } from "./types";
 
 export const fetchResult = async (
   jid: string,
-  minion: string,
+  { minion, master }: Located,
   signal: AbortSignal,
 ): Promise<MinionResult | null> =>
-  (await api.get("/jobs/{jid}", { path: { jid }, query: { minion: [minion] }, signal }))
-    .results[0] ?? null;
+  (
+    await api.get("/jobs/{jid}", {
+      path: { jid },
+      query: { minion: [minion], master: master ?? undefined },
+      signal,
+    })
+  ).results[0] ?? null;
 
 /** With its numbers as they were sent. No minion has the name that leaves the results out. */
 export const fetchCall = (jid: string, signal: AbortSignal): Promise<JobSummary> =>
@@ -34,7 +40,7 @@ export async function fetchWorstResults(
     if (results.size >= most) break;
     const query = { outcome, limit: most - results.size };
     const page = await api.get("/jobs/{jid}", { path: { jid }, query, signal });
-    for (const result of page.results) results.set(result.minion, result);
+    for (const result of page.results) results.set(minionKey(result), result);
   }
   return [...results.values()];
 }

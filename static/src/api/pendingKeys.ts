@@ -8,7 +8,8 @@ onSessionEnd(() => pendingKeys.set(0));
 
 export function refreshPendingKeys(user: User): void {
   if (!user.may.list_keys) return;
-  api.get("/keys", { query: { state: "pending", limit: 100 } }).then(
+  const masters = user.masters.length > 0 ? ["all"] : undefined;
+  api.get("/keys", { query: { state: "pending", masters, limit: 100 } }).then(
     ({ items }) => pendingKeys.set(items.length),
     // The page of keys says why.
     () => undefined,

@@ -108,12 +108,15 @@ interface Page<T> {
   items: T[];
   next_cursor: string | null;
   total?: number | null;
+  warnings?: string[] | null;
 }
 
 export interface Paged<T> extends Loaded<T[]> {
   page: number;
   /** How many items all pages have, where the API says so. */
   total?: number;
+  /** Such as that a master's part is old or missing. */
+  warnings?: string[] | null;
   previous?: () => void;
   next?: () => void;
 }
@@ -155,6 +158,7 @@ export function usePages<T>(
     data: loaded.data?.items,
     page: cursors.length + 1,
     total: loaded.data?.total ?? undefined,
+    warnings: loaded.data?.warnings,
     previous: cursors.length ? turnTo(cursors.slice(0, -1)) : undefined,
     next: next ? turnTo([...cursors, next]) : undefined,
   };

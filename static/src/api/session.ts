@@ -9,7 +9,11 @@ import { api, asApiError, refusedSessions, type ApiError } from "./client";
 import { isLogoutOwed, sendLogout, setLogoutOwed } from "./logout";
 import type { JobKind, Permissions, Session } from "./types";
 
-export type User = Session & { may: Permissions };
+export type User = Session & {
+  may: Permissions;
+  /** The names of the masters to choose from, or none where there is no choice. */
+  masters: string[];
+};
 
 type Login =
   | { state: "unknown"; error?: ApiError }
@@ -29,11 +33,14 @@ let logouts = 0;
 /** Asks the gateway who the cookie belongs to. Throws if it is nobody. */
 export async function loadSession(signal?: AbortSignal): Promise<void> {
   const logoutsBefore = logouts;
-  const [session, may] = await Promise.all([
+  const [session, may, { items }] = await Promise.all([
     api.get("/session", { signal }),
     api.get("/permissions", { signal }),
+    api.get("/masters", { signal }),
   ]);
-  const loaded: Login = { state: "in", user: { ...session, may } };
+  // Only their own master can decide for a user whose rules the gateway cannot read.
+  const masters = items.length > 1 && session.rules !== null ? items.map(({ name }) => name) : [];
+  const loaded: Login = { state: "in", user: { ...session, may, masters } };
   const isNews = JSON.stringify(loaded) !== JSON.stringify(login.value);
   if (isNews && logouts === logoutsBefore) login.set(loaded);
 }
@@ -131,6 +138,9 @@ export const mayRunKind = ({ may }: User, kind: JobKind): boolean =>
 
 export const mayRun = ({ may }: User): boolean =>
   may.run_minion_jobs || may.run_runners || may.run_wheel;
+
+/** One who may only run tasks is shown those and their runs, and nothing of the fleet. */
+export const mayBrowse = ({ may }: User): boolean => !may.only_tasks;
 
 export const owns = (user: User, thing: { user: string; eauth: string | null }): boolean =>
   thing.user === user.user && thing.eauth === user.eauth;

@@ -4,7 +4,7 @@ import { href, navigate } from "../lib/router";
 import { inWordsOfALine } from "./arguments";
 import { api, asApiError } from "./client";
 import { onSessionEnd } from "./session";
-import type { JobRequest, RolloutRequest } from "./types";
+import type { JobRequest, RetryRequest, RolloutRequest, TaskRequest } from "./types";
 
 /** After this, the same request is taken as a wish to run it again. */
 const RETRY_MS = 600_000;
@@ -47,4 +47,18 @@ export async function startJob(body: JobRequest): Promise<void> {
 export async function startRollout(body: RolloutRequest): Promise<void> {
   const { id } = await once(body, (header) => api.post("/rollouts", { body, header }));
   navigate(href(["rollouts", id]));
+}
+
+export async function retryRollout(id: string, body: RetryRequest): Promise<void> {
+  const retry = await once(["retry", id, body], (header) =>
+    api.post("/rollouts/{id}/retry", { path: { id }, body, header }),
+  );
+  navigate(href(["rollouts", retry.id]));
+}
+
+export async function startTask(name: string, body: TaskRequest): Promise<void> {
+  const run = await once(["task", name, body], (header) =>
+    api.post("/tasks/{name}/run", { path: { name }, body, header }),
+  );
+  navigate(href("jid" in run ? ["jobs", run.jid] : ["rollouts", run.id]));
 }

@@ -12,6 +12,24 @@ export const OUTCOMES = [
   "not_targeted",
 ] as const satisfies Outcome[];
 
+/** The outcomes, with the states into which a rollout splits `succeeded` and `pending`. */
+export const MINION_STATES = [
+  "failed",
+  "check_failed",
+  "lost",
+  "unchecked",
+  "unresponsive",
+  "offline",
+  "running",
+  "checking",
+  "pending",
+  "succeeded",
+  "not_targeted",
+  "not_sent",
+] as const;
+
+export type MinionState = (typeof MINION_STATES)[number];
+
 export const FAILED = ["failed", "lost"] as const satisfies Outcome[];
 
 /** These are no verdict yet. */
@@ -25,8 +43,11 @@ export const hasReturned = (outcome: Outcome): boolean =>
 
 export const isOpen = (outcome: Outcome): boolean => OPEN.some((open) => open === outcome);
 
-export const countOf = (counts: Counts, outcomes: readonly Outcome[] = OUTCOMES): number =>
+export const countOf = (counts: Counts, outcomes: readonly MinionState[] = MINION_STATES): number =>
   outcomes.reduce((total, outcome) => total + (counts[outcome] ?? 0), 0);
 
 export const presentIn = (counts: Counts): Outcome[] =>
   OUTCOMES.filter((outcome) => counts[outcome]);
+
+export const statesIn = (counts: Counts): MinionState[] =>
+  MINION_STATES.filter((state) => counts[state]);

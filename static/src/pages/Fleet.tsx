@@ -2,7 +2,7 @@ import { api } from "../api/client";
 import { useReloadOn } from "../api/events";
 import { usePages, useQuery } from "../api/queries";
 import { useUser } from "../api/session";
-import type { Presence } from "../api/types";
+import type { Minion, Presence } from "../api/types";
 import { FLEET_TAGS, KEY_STATES } from "../lib/fleet";
 import { href, oneOf, setQuery, usePlace } from "../lib/router";
 import { readSearch } from "../lib/search";
@@ -14,6 +14,8 @@ import { SearchHelp } from "../ui/SearchHelp";
 import { Status, type State } from "../ui/Status";
 import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
+import { MasterFilter, minionPage, useMasterFilter, useMasterQuery } from "./masters/choice";
+import { MinionPresence, useMasterColumn, Warnings } from "./masters/parts";
 
 const PRESENCES: Presence[] = ["connected", "disconnected", "unknown"];
 const USUAL_GRAINS = ["os", "osrelease", "saltversion"];
@@ -27,7 +29,10 @@ export function Fleet() {
     saltversion: query.get("saltversion"),
   });
   const grains = [...new Set([...USUAL_GRAINS, ...searched])];
+  const [scope, masterQuery] = [useMasterFilter(), useMasterQuery()];
+  const masterColumn = useMasterColumn(({ masters }: Minion) => masters);
   const chosen = {
+    ...scope,
     target,
     target_type: target ? ("compound" as const) : undefined,
     presence: oneOf(PRESENCES, query.get("presence")),
@@ -38,7 +43,7 @@ export function Fleet() {
   const minions = usePages(filter, (cursor, signal) =>
     api.get("/minions", { query: { ...filter, cursor, limit: 50 }, signal }),
   );
-  const counts = useQuery("counts", (signal) => api.get("/counts/minions", { signal }));
+  const counts = useQuery(scope, (signal) => api.get("/counts/minions", { query: scope, signal }));
   const matches = useQuery(chosen, async (signal) =>
     isFiltered ? (await api.get("/counts/minions", { query: chosen, signal })).total : undefined,
   );
@@ -63,7 +68,10 @@ export function Fleet() {
         isTargetable &&
         !minions.isStale &&
         Boolean(minions.data?.length) && (
-          <a class="button" href={href(["run"], { target, target_type: "compound" })}>
+          <a
+            class="button"
+            href={href(["run"], { target, target_type: "compound", ...masterQuery })}
+          >
             <Icon name="play" />
             Run on these
           </a>
@@ -74,7 +82,7 @@ export function Fleet() {
         <Notice
           tone="busy"
           action={
-            <a class="button small" href={href(["keys"], { state: "pending" })}>
+            <a class="button small" href={href(["keys"], { state: "pending", ...masterQuery })}>
               Review
             </a>
           }
@@ -82,6 +90,7 @@ export function Fleet() {
           {plural(pending, "key")} {pending === 1 ? "waits" : "wait"} to be accepted.
         </Notice>
       )}
+      <Warnings of={minions} />
       {!minions.error && !counts.data && <Failure error={counts.error} retry={counts.reload} />}
       {(counts.data ?? !counts.error) && (
         <div class="facets">
@@ -103,6 +112,7 @@ export function Fleet() {
             label="Search by id or grain"
             placeholder="web   os_family:Debian   role:db*"
           />
+          <MasterFilter />
           <span class="muted" aria-live="polite">
             {matches.data !== undefined &&
               !matches.isStale &&
@@ -117,14 +127,15 @@ export function Fleet() {
         <Table
           label="minions"
           list={minions}
-          id={({ id }) => id}
+          id={({ id, fingerprint, key_state }) => JSON.stringify([id, fingerprint, key_state])}
           columns={[
             {
               name: "Minion",
               kind: "main",
-              cell: ({ id }) => <a href={href(["minions", id])}>{id}</a>,
+              cell: ({ id, masters }) => <a href={minionPage(id, masters)}>{id}</a>,
             },
-            { name: "Presence", cell: ({ presence }) => <Status state={presence} /> },
+            { name: "Presence", cell: (minion) => <MinionPresence minion={minion} /> },
+            ...masterColumn,
             { name: "Key", cell: ({ key_state }) => <Status state={key_state} /> },
             {
               name: "OS",

@@ -1,10 +1,10 @@
 import { useState } from "preact/hooks";
 import { api } from "../api/client";
-import { fetchResult } from "../api/jobs";
 import { useReloadOn } from "../api/events";
 import { usePages, useQuery } from "../api/queries";
 import { useUser } from "../api/session";
 import type { JobSummary } from "../api/types";
+import { isOnSeveralMasters } from "../lib/masters";
 import { presentIn } from "../lib/outcomes";
 import { href } from "../lib/router";
 import { UNSCHEDULED } from "../lib/sources";
@@ -19,6 +19,9 @@ import { Time } from "../ui/Time";
 import { Value } from "../ui/Value";
 import { JobLink } from "./history/JobLink";
 import { StartedBy } from "./history/StartedBy";
+import { useMasterFilter } from "./masters/choice";
+import { Namesakes } from "./masters/Namesakes";
+import { MasterTags, MinionPresence, Warnings } from "./masters/parts";
 import { Changes } from "./status/Changes";
 import { MinionStatus } from "./status/MinionStatus";
 
@@ -27,33 +30,43 @@ const MOST_GRAINS = 300;
 
 export function Minion({ id }: { id: string }) {
   const { may } = useUser();
-  const found = useQuery(id, async (signal) => {
-    const { items } = await api.get("/minions", {
+  const scope = useMasterFilter();
+  const found = useQuery([id, scope], async (signal) => {
+    const { items, warnings } = await api.get("/minions", {
       // Salt 3008 splits a glob at commas.
-      query: { target: literalGlob(id).replaceAll(",", "?"), grains: "*" },
+      query: { target: literalGlob(id).replaceAll(",", "?"), grains: "*", ...scope },
       signal,
     });
-    return items.find((minion) => minion.id === id) ?? null;
+    return { hosts: items.filter((minion) => minion.id === id), warnings };
   });
-  const minion = found.data;
+  const minion = found.data?.hosts.length === 1 ? found.data.hosts[0] : undefined;
   const { target, targetType } = idsTarget([id]);
   return (
     <Page
       title={id}
       parent={["Fleet", "minions"]}
-      badge={minion && <Status state={minion.presence} />}
+      badge={minion && <MinionPresence minion={minion} />}
       actions={
         may.run_minion_jobs &&
         minion?.key_state === "accepted" && (
-          <a class="button primary" href={href(["run"], { target, target_type: targetType })}>
+          <a
+            class="button primary"
+            href={href(["run"], {
+              target,
+              target_type: targetType,
+              masters: minion.masters?.join(","),
+            })}
+          >
             <Icon name="play" />
             Run here
           </a>
         )
       }
     >
+      <Warnings of={found.data} />
       <Await query={found}>
-        {(minion) => {
+        {({ hosts }) => {
+          if (hosts.length > 1) return <Namesakes hosts={hosts} />;
           if (!minion) {
             return (
               <div class="card">
@@ -77,6 +90,7 @@ export function Minion({ id }: { id: string }) {
                     ) : (
                       <Status state={minion.key_state} />
                     ),
+                  Masters: minion.masters && <MasterTags names={minion.masters} />,
                   "Last seen": <Time at={minion.last_seen} />,
                   OS: grain("os", "osrelease"),
                   Kernel: grain("kernel", "kernelrelease"),
@@ -87,7 +101,7 @@ export function Minion({ id }: { id: string }) {
               {minion.key_state === "accepted" && <MinionStatus id={id} />}
               <Changes minion={id} />
               <div class="columns">
-                <RecentJobs id={id} />
+                <RecentJobs id={id} masters={minion.masters ?? []} />
                 <Grains id={id} grains={minion.grains} />
               </div>
             </div>
@@ -99,21 +113,33 @@ export function Minion({ id }: { id: string }) {
 }
 
 /** Only a job whose minions differ has to be asked about this one. */
-async function withOutcome(job: JobSummary, minion: string, signal: AbortSignal) {
+async function withOutcome(
+  job: JobSummary,
+  minion: string,
+  masters: string[],
+  signal: AbortSignal,
+) {
   const [only, ...others] = presentIn(job.counts);
-  const outcome = others.length > 0 ? (await fetchResult(job.jid, minion, signal))?.outcome : only;
-  return { ...job, outcome };
+  if (others.length === 0 && !isOnSeveralMasters(job))
+    return { ...job, outcome: only, ranOn: null };
+  const query = { minion: [minion] };
+  const { results } = await api.get("/jobs/{jid}", { path: { jid: job.jid }, query, signal });
+  const own = results.find(
+    ({ master }) => !master || masters.length === 0 || masters.includes(master),
+  );
+  return { ...job, outcome: own?.outcome, ranOn: results.length > 1 ? own?.master : null };
 }
 
-function RecentJobs({ id }: { id: string }) {
-  const jobs = usePages(id, async (cursor, signal) => {
+function RecentJobs({ id, masters }: { id: string; masters: string[] }) {
+  const scope = useMasterFilter();
+  const jobs = usePages([id, scope], async (cursor, signal) => {
     const page = await api.get("/jobs", {
-      query: { minion: id, source: UNSCHEDULED, limit: RECENT_JOBS, cursor },
+      query: { ...scope, minion: id, source: UNSCHEDULED, limit: RECENT_JOBS, cursor },
       signal,
     });
     return {
       ...page,
-      items: await Promise.all(page.items.map((job) => withOutcome(job, id, signal))),
+      items: await Promise.all(page.items.map((job) => withOutcome(job, id, masters, signal))),
     };
   });
   useReloadOn([`saltgate/job/*/outcome/${literalGlob(id)}`], jobs.reload);
@@ -127,7 +153,11 @@ function RecentJobs({ id }: { id: string }) {
         list={{ ...jobs, next: undefined }}
         id={({ jid }) => jid}
         columns={[
-          { name: "Job", kind: "main", cell: (job) => <JobLink job={job} minion={id} /> },
+          {
+            name: "Job",
+            kind: "main",
+            cell: (job) => <JobLink job={job} minion={id} master={job.ranOn} />,
+          },
           { name: "Here", cell: (job) => job.outcome && <Status state={job.outcome} /> },
           { name: "Started by", cell: (job) => <StartedBy job={job} /> },
           { name: "Started", cell: ({ started_at }) => <Time at={started_at} /> },

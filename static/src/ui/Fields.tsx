@@ -38,11 +38,15 @@ export function Field({ label, hint, problem, children }: FieldProps) {
 /** Names, targets and arguments are not prose. */
 export const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: false } as const;
 
+/** With "off", browsers would fill in the password of the login. */
+const SECRET = { type: "password", autocomplete: "new-password" } as const;
+
 interface TextFieldProps extends Omit<FieldProps, "children"> {
   value: string;
   placeholder?: string;
   type?: "date";
   isCode?: boolean;
+  isSecret?: boolean;
   onChange: (value: string) => void;
 }
 
@@ -51,6 +55,7 @@ export function TextField({
   placeholder,
   type,
   isCode,
+  isSecret,
   onChange,
   ...field
 }: TextFieldProps) {
@@ -60,7 +65,7 @@ export function TextField({
         <input
           {...attributes}
           {...VERBATIM}
-          {...(type ? { type } : { type: "text" })}
+          {...(type ? { type } : isSecret ? SECRET : { type: "text" })}
           class={isCode ? "mono" : undefined}
           value={value}
           placeholder={placeholder}
@@ -175,6 +180,63 @@ export function Switch({ label, hint, isOn, isDisabled, onChange }: SwitchProps)
       <p id={`${id}-note`} class="hint">
         {hint}
       </p>
+    </div>
+  );
+}
+
+export function Checkbox({ label, isOn, onChange }: Omit<SwitchProps, "hint" | "isDisabled">) {
+  return (
+    <label class="checkbox">
+      <input
+        type="checkbox"
+        checked={isOn}
+        onChange={(event) => onChange(event.currentTarget.checked)}
+      />
+      <bdi>{label}</bdi>
+    </label>
+  );
+}
+
+interface CheckboxesProps extends Omit<FieldProps, "children"> {
+  options: readonly (readonly [string, string])[];
+  chosen: readonly string[];
+  onChange: (chosen: string[]) => void;
+}
+
+/** Any number of the options. `onChange` gets them in the options' order. */
+export function Checkboxes({ label, hint, problem, options, chosen, onChange }: CheckboxesProps) {
+  const id = useId();
+  const note = problem ?? hint;
+  const isChosen = new Set(chosen);
+  const change = (changed: string, isOn: boolean) =>
+    onChange(
+      options.map(([one]) => one).filter((one) => (one === changed ? isOn : isChosen.has(one))),
+    );
+  return (
+    <div
+      class={problem ? "field invalid" : "field"}
+      role="group"
+      aria-labelledby={id}
+      aria-describedby={note ? `${id}-note` : undefined}
+    >
+      <span id={id} class="label">
+        {label}
+      </span>
+      <div class="checkboxes">
+        {options.map(([option, words]) => (
+          <Checkbox
+            key={option}
+            label={words}
+            isOn={isChosen.has(option)}
+            onChange={(isOn) => change(option, isOn)}
+          />
+        ))}
+      </div>
+      {note && (
+        <p id={`${id}-note`} class={problem ? "hint bad" : "hint"}>
+          {note}
+        </p>
+      )}
     </div>
   );
 }

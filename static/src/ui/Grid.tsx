@@ -1,17 +1,17 @@
 /** One cell for each minion. A small job's cells have names; a large one's are marks in a drawing. */
 
 import { useMemo, useState } from "preact/hooks";
-import type { Outcome } from "../api/types";
 import { useWidth } from "../lib/hooks";
+import { fullName, minionKey, sharedIds, type Located } from "../lib/masters";
+import type { MinionState } from "../lib/outcomes";
 import { plural } from "../lib/text";
 import { Status, toneOf, wordFor } from "./Status";
 
 const MOST_NAMED = 40;
 const WANTED_HEIGHT = 220;
 
-interface Cell {
-  minion: string;
-  outcome: Outcome;
+interface Cell extends Located {
+  outcome: MinionState;
 }
 
 interface GridProps<T> {
@@ -21,22 +21,28 @@ interface GridProps<T> {
   onOpen: (cell: T) => void;
 }
 
-const inWords = ({ minion, outcome }: Cell) => `${minion}: ${wordFor(outcome)}`;
+/** A minion's master is named only where its id is not enough. */
+const nameOf = (cell: Cell, shared: Set<string>) =>
+  shared.has(cell.minion) ? fullName(cell) : cell.minion;
+
+const inWords = (cell: Cell, shared: Set<string>) =>
+  `${nameOf(cell, shared)}: ${wordFor(cell.outcome)}`;
 
 export function Grid<T extends Cell>(props: GridProps<T>) {
-  if (props.total > MOST_NAMED) return <Drawing {...props} />;
+  const shared = useMemo(() => sharedIds(props.cells), [props.cells]);
+  if (props.total > MOST_NAMED) return <Drawing {...props} shared={shared} />;
   return (
     <ul class="tiles" aria-label="Minions">
       {props.cells.map((cell) => (
-        <li key={cell.minion}>
+        <li key={minionKey(cell)}>
           <button
             class={`tile ${toneOf(cell.outcome)}`}
-            title={inWords(cell)}
-            aria-label={inWords(cell)}
+            title={inWords(cell, shared)}
+            aria-label={inWords(cell, shared)}
             onClick={() => props.onOpen(cell)}
           >
             <Status state={cell.outcome}>
-              <span class="name">{cell.minion}</span>
+              <span class="name">{nameOf(cell, shared)}</span>
             </Status>
           </button>
         </li>
@@ -46,7 +52,7 @@ export function Grid<T extends Cell>(props: GridProps<T>) {
 }
 
 /** Each outcome's shape, from the corner of a square of side 8. */
-const SHAPES: Record<Outcome, string> = {
+const SHAPES: Record<MinionState, string> = {
   succeeded: "h8v8h-8z",
   failed: "l8 8m0-8l-8 8",
   lost: "m4 0l4 4l-4 4l-4-4z",
@@ -55,10 +61,19 @@ const SHAPES: Record<Outcome, string> = {
   running: "m1 0l7 4l-7 4z",
   pending: "m2.5 2.5h3v3h-3z",
   not_targeted: "m0 3h8v2h-8z",
+  check_failed: "m4 0v8m-4-4h8",
+  unchecked: "h8l-4 8z",
+  checking: "m7 0l-7 4l7 4z",
+  not_sent: "m3 1h2v6h-2z",
 };
 const PITCH = 10;
 
-function Drawing<T extends Cell>({ cells, total, onOpen }: GridProps<T>) {
+function Drawing<T extends Cell>({
+  cells,
+  total,
+  shared,
+  onOpen,
+}: GridProps<T> & { shared: Set<string> }) {
   const [ref, width] = useWidth();
   const [pointed, setPointed] = useState<number>();
   const size = Math.min(20, Math.max(4, Math.floor(Math.sqrt((width * WANTED_HEIGHT) / total))));
@@ -66,7 +81,7 @@ function Drawing<T extends Cell>({ cells, total, onOpen }: GridProps<T>) {
   const rows = width && Math.ceil(total / columns);
   // One path for each outcome keeps 10,000 cells to a handful of elements.
   const paths = useMemo(() => {
-    const byOutcome = new Map<Outcome, string>();
+    const byOutcome = new Map<MinionState, string>();
     cells.forEach(({ outcome }, at) => {
       const corner = `M${(at % columns) * PITCH + 1} ${Math.floor(at / columns) * PITCH + 1}`;
       byOutcome.set(outcome, (byOutcome.get(outcome) ?? "") + corner + SHAPES[outcome]);
@@ -140,7 +155,7 @@ function Drawing<T extends Cell>({ cells, total, onOpen }: GridProps<T>) {
           </span>
         ))}
         <code class="pointed" aria-live="polite">
-          {cell && inWords(cell)}
+          {cell && inWords(cell, shared)}
         </code>
       </div>
     </div>

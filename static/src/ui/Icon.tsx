@@ -26,6 +26,7 @@ const PATHS = {
   light:
     "M8 5.25a2.75 2.75 0 1 0 0 5.5 2.75 2.75 0 0 0 0-5.5ZM8 1.5v1M8 13.5v1M1.5 8h1M13.5 8h1M3.4 3.4l.7.7M11.9 11.9l.7.7M3.4 12.6l.7-.7M11.9 4.1l.7-.7",
   logout: "M6 2.5H2.5v11H6M10.5 5l3 3-3 3M13.5 8H6",
+  masters: "M5.5 2h5v3.5h-5ZM1.5 10.5h5V14h-5ZM9.5 10.5h5V14h-5ZM8 5.5V8M4 10.5V8h8v2.5",
   menu: "M2.5 4h11M2.5 8h11M2.5 12h11",
   pause: "M5.5 3v10M10.5 3v10",
   play: "M4.5 2.5 13 8l-8.5 5.5Z",
@@ -37,6 +38,7 @@ const PATHS = {
   spinner: "M14.25 8A6.25 6.25 0 1 1 8 1.75",
   status: "M2.7 12.5a6.25 6.25 0 1 1 10.6 0ZM8 9.5l2.5-3.5",
   stop: "M3.5 3.5h9v9h-9Z",
+  task: "M5.5 3H3v11.5h10V3h-2.5M5.5 1.5h5V4h-5ZM5.7 9.2l1.6 1.6 3-3.2",
 };
 
 export type IconName = keyof typeof PATHS;

@@ -6,12 +6,11 @@ import type {
   Counts,
   KeyState,
   MinionStatus,
-  Outcome,
   Presence,
   RolloutState,
   StepState,
 } from "../api/types";
-import { countOf, isOpen, OPEN, presentIn } from "../lib/outcomes";
+import { countOf, OPEN, statesIn, type MinionState } from "../lib/outcomes";
 import { number } from "../lib/text";
 import { Icon, type IconName } from "./Icon";
 
@@ -26,6 +25,10 @@ const LOOKS = {
   running: ["busy", "spinner"],
   pending: ["quiet", "dots"],
   not_targeted: ["quiet", "dash"],
+  check_failed: ["bad", "slashed"],
+  unchecked: ["warn", "question"],
+  checking: ["busy", "spinner"],
+  not_sent: ["quiet", "dots"],
   connected: ["good", "checked"],
   disconnected: ["warn", "slashed"],
   unknown: ["quiet", "question"],
@@ -44,7 +47,13 @@ const LOOKS = {
   allowed: ["good", "check"],
   refused: ["bad", "slashed"],
 } satisfies Record<
-  Outcome | Presence | KeyState | RolloutState | StepState | MinionStatus | AuditRecord["verdict"],
+  | MinionState
+  | Presence
+  | KeyState
+  | RolloutState
+  | StepState
+  | MinionStatus
+  | AuditRecord["verdict"],
   [Tone, IconName]
 >;
 
@@ -84,7 +93,7 @@ export function CountList({ counts }: { counts: Counts }) {
   if (!countOf(counts)) return <span class="muted">no minions</span>;
   return (
     <span class="count-list">
-      {presentIn(counts).map((outcome) => (
+      {statesIn(counts).map((outcome) => (
         <Status key={outcome} state={outcome}>
           {number(counts[outcome] ?? 0)} {wordFor(outcome)}
         </Status>
@@ -93,10 +102,12 @@ export function CountList({ counts }: { counts: Counts }) {
   );
 }
 
+const UNSETTLED: MinionState[] = [...OPEN, "checking", "not_sent"];
+
 export function Progress({ counts }: { counts: Counts }) {
   const total = countOf(counts);
-  const settled = total - countOf(counts, OPEN);
-  const isLast = (outcome: Outcome) => Number(isOpen(outcome));
+  const settled = total - countOf(counts, UNSETTLED);
+  const isLast = (outcome: MinionState) => Number(UNSETTLED.includes(outcome));
   return (
     <div
       class="progress"
@@ -105,7 +116,7 @@ export function Progress({ counts }: { counts: Counts }) {
       aria-valuemax={total}
       aria-valuenow={settled}
     >
-      {presentIn(counts)
+      {statesIn(counts)
         .sort((a, b) => isLast(a) - isLast(b))
         .map((outcome) => (
           <span key={outcome} class={toneOf(outcome)} style={{ flexGrow: counts[outcome] }} />
@@ -116,12 +127,12 @@ export function Progress({ counts }: { counts: Counts }) {
 
 interface OutcomeFilterProps {
   counts: Counts;
-  chosen?: Outcome;
-  onChoose: (outcome: Outcome | undefined) => void;
+  chosen?: MinionState;
+  onChoose: (outcome: MinionState | undefined) => void;
 }
 
 export function OutcomeFilter({ counts, chosen, onChoose }: OutcomeFilterProps) {
-  const shown = presentIn(chosen ? { ...counts, [chosen]: 1 } : counts);
+  const shown = statesIn(chosen ? { ...counts, [chosen]: 1 } : counts);
   return (
     <div class="chips" role="group" aria-label="Filter by outcome">
       <button class="chip" aria-pressed={!chosen} onClick={() => onChoose(undefined)}>

@@ -10,6 +10,7 @@ import { number, plural, sentence } from "../../lib/text";
 import { Confirm } from "../../ui/Dialog";
 import { CodeField, SelectField, TextField } from "../../ui/Fields";
 import { Mark } from "../../ui/Status";
+import { Warnings } from "../masters/parts";
 
 const DAY_SECONDS = 86_400;
 const LIFETIMES = [
@@ -77,6 +78,7 @@ export function NewKey({ onCreated, onClose }: NewKeyProps) {
           </ul>
         </section>
       )}
+      <Warnings of={preview} />
     </Confirm>
   );
 }

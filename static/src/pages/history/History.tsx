@@ -14,6 +14,8 @@ import { CountList, wordFor } from "../../ui/Status";
 import { Table } from "../../ui/Table";
 import { Time } from "../../ui/Time";
 import { Verdict } from "../job/Verdict";
+import { MasterFilter, mastersOf, useMasterFilter, useMasterQuery } from "../masters/choice";
+import { useMasterColumn, Warnings } from "../masters/parts";
 import { JobLink } from "./JobLink";
 import { Plot } from "./Plot";
 import { boundsOf, iso, RANGE_NAMES, spanOf } from "./span";
@@ -47,7 +49,13 @@ export function History() {
   const source = oneOf(["any", ...SOURCES] as const, query.get("source"));
   const changes = oneOf(CHANGE_NAMES, query.get("changes"));
   const parent = text("parent");
+  const [task, rollout] = [text("task"), text("rollout")];
+  const masterQuery = useMasterQuery();
+  const masterColumn = useMasterColumn(mastersOf);
   const listed = {
+    ...useMasterFilter(),
+    task,
+    rollout,
     ...filter,
     outcome,
     parent,
@@ -62,10 +70,13 @@ export function History() {
     const times = { since: iso(since), until: "range" in span ? undefined : iso(until) };
     return api.get("/jobs", { query: { ...listed, ...times, cursor }, signal });
   });
+  // The counts cannot be limited to a task or rollout, and a plot of other jobs would mislead.
+  const hasPlot = !task && !rollout;
   const trend = useQuery(
     [listed, span],
     async (signal) => {
       const bounds = boundsOf(span, Date.now());
+      if (!hasPlot) return { bounds, periods: [], counted_since: null };
       const times = {
         interval: bounds.interval,
         since: iso(bounds.since),
@@ -105,6 +116,7 @@ export function History() {
         source,
         changes,
         parent,
+        ...masterQuery,
         since: iso(since),
         until: iso(until),
       }),
@@ -149,32 +161,39 @@ export function History() {
           onChange={(chosen) => setQuery({ changes: chosen })}
         />
         {parent && <QueryField name="parent" label="Part of" />}
+        {task && <QueryField name="task" label="Task" />}
+        {rollout && <QueryField name="rollout" label="Rollout" />}
+        <MasterFilter />
       </div>
-      <Card
-        title="Outcomes over time"
-        actions={
-          trend.data && (
-            <span class="muted">
-              results of these jobs, per {PERIOD_NAMES[trend.data.bounds.interval]}
-            </span>
-          )
-        }
-      >
-        <div class="card-body plot-room">
-          <Await query={trend}>
-            {({ bounds, periods, counted_since }) => (
-              <>
-                <Plot bounds={bounds} periods={periods} onZoom={zoom} />
-                {counted_since && (
-                  <p class="hint">
-                    Only the newest jobs are counted, from {localTime(new Date(counted_since))} on.
-                  </p>
-                )}
-              </>
-            )}
-          </Await>
-        </div>
-      </Card>
+      <Warnings of={jobs} />
+      {hasPlot && (
+        <Card
+          title="Outcomes over time"
+          actions={
+            trend.data && (
+              <span class="muted">
+                results of these jobs, per {PERIOD_NAMES[trend.data.bounds.interval]}
+              </span>
+            )
+          }
+        >
+          <div class="card-body plot-room">
+            <Await query={trend}>
+              {({ bounds, periods, counted_since }) => (
+                <>
+                  <Plot bounds={bounds} periods={periods} onZoom={zoom} />
+                  {counted_since && (
+                    <p class="hint">
+                      Only the newest jobs are counted, from {localTime(new Date(counted_since))}{" "}
+                      on.
+                    </p>
+                  )}
+                </>
+              )}
+            </Await>
+          </div>
+        </Card>
+      )}
       <div class="card">
         <Table
           label="jobs"
@@ -191,6 +210,7 @@ export function History() {
                   <span class="muted">{job.kind}</span>
                 ),
             },
+            ...masterColumn,
             { name: "Outcomes", cell: (job) => <Outcomes job={job} /> },
             { name: "Started by", cell: (job) => <StartedBy job={job} /> },
             { name: "Started", cell: ({ started_at }) => <Time at={started_at} isExact /> },

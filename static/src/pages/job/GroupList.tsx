@@ -2,11 +2,13 @@ import { useMemo, useState } from "preact/hooks";
 import { fetchResult } from "../../api/jobs";
 import { ONCE, useQuery } from "../../api/queries";
 import type { MinionResult } from "../../api/types";
+import { fullName, minionKey } from "../../lib/masters";
 import { hasReturned } from "../../lib/outcomes";
 import { number, plural } from "../../lib/text";
 import { Await } from "../../ui/Page";
 import { Rows } from "../../ui/Rows";
 import { Status, toneOf, wordFor } from "../../ui/Status";
+import { MinionName, OnMaster } from "../masters/parts";
 import { groupEntries, type Entry, type Group } from "./groups";
 import { Result } from "./Result";
 import type { JobTracker } from "./tracker";
@@ -53,7 +55,7 @@ function GroupCard({
   return (
     <section
       class={`card group ${toneOf(outcome)}`}
-      aria-label={`${wordFor(outcome)}: ${first.minion}${isShared ? " and others" : ""}`}
+      aria-label={`${wordFor(outcome)}: ${fullName(first)}${isShared ? " and others" : ""}`}
     >
       <div class="card-head">
         <h3>
@@ -63,8 +65,9 @@ function GroupCard({
         </h3>
         <div class="members">
           {entries.slice(0, MOST_NAMED).map((entry) => (
-            <button key={entry.minion} class="member" onClick={() => onOpen(entry)}>
+            <button key={minionKey(entry)} class="member" onClick={() => onOpen(entry)}>
               {entry.minion}
+              <OnMaster of={entry} />
             </button>
           ))}
           {entries.length > MOST_NAMED && (
@@ -87,7 +90,7 @@ function GroupCard({
         ) : sample ? (
           <Result result={sample} isShared={isShared || sample.minion !== first.minion} />
         ) : (
-          <FetchedResult jid={tracker.jid} minion={first.minion} isShared={isShared} />
+          <FetchedResult jid={tracker.jid} minion={first} isShared={isShared} />
         )}
       </div>
     </section>
@@ -100,7 +103,7 @@ function FetchedResult({
   isShared,
 }: {
   jid: string;
-  minion: string;
+  minion: Entry;
   isShared: boolean;
 }) {
   const loaded = useQuery(jid, (signal) => fetchResult(jid, minion, signal), ONCE);
@@ -113,10 +116,10 @@ function FetchedResult({
 
 export function EntryRows({ entries, onOpen }: ListProps) {
   return (
-    <Rows label="Results by minion" items={entries} id={({ minion }) => minion}>
+    <Rows label="Results by minion" items={entries} id={minionKey}>
       {(entry) => (
         <button class="row" onClick={() => onOpen(entry)}>
-          <strong>{entry.minion}</strong>
+          <MinionName of={entry} />
           <Status state={entry.outcome} />
           <span class="muted">{entry.line}</span>
         </button>

@@ -4,9 +4,10 @@ import { useEffect, useState } from "preact/hooks";
 import { api } from "../../api/client";
 import { fetchCall } from "../../api/jobs";
 import { ONCE, useQuery } from "../../api/queries";
-import { mayRunKind, useUser } from "../../api/session";
+import { mayBrowse, mayRunKind, useUser } from "../../api/session";
 import { forgetAttempt, startJob } from "../../api/start";
-import type { Call, JobSummary, Outcome } from "../../api/types";
+import type { JobSummary, Outcome } from "../../api/types";
+import { fullName } from "../../lib/masters";
 import { countOf, FAILED, OPEN, SILENT } from "../../lib/outcomes";
 import { href } from "../../lib/router";
 import { plural } from "../../lib/text";
@@ -15,7 +16,10 @@ import { Confirm } from "../../ui/Dialog";
 import { Switch } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
 import { Failure, Notice, Prose } from "../../ui/Page";
+import { chosenMasters, mastersOf } from "../masters/choice";
+import { SentTo } from "../masters/parts";
 import { editCall } from "../run/kept";
+import { editTaskRun, hasTaskOf } from "../tasks/draft";
 import type { Entry } from "./groups";
 
 const MAY_BE_RUNNING: Outcome[] = [...OPEN, ...SILENT];
@@ -42,9 +46,11 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
       mayBeRunning && (await api.get("/jobs/{jid}/cancellable", { path, signal })).possible,
     mayBeRunning ? undefined : ONCE,
   );
+  // A task is run again from its own form, and a rollout by a retry.
+  const task = hasTaskOf(user, job) && !job.rollout ? job.task : null;
   // The API takes one function, and not a list of them. Without its arguments, it is another call.
   const mayRepeat =
-    mayRunKind(user, job.kind) && !job.function.includes(",") && !job.arguments_hidden;
+    !task && mayRunKind(user, job.kind) && !job.function.includes(",") && !job.arguments_hidden;
   const loaded = useQuery(
     [job.jid, job.arguments_gone],
     async (signal) => (mayRepeat ? fetchCall(job.jid, signal) : undefined),
@@ -57,11 +63,22 @@ export function JobActions({ job, entries, isWhole }: ActionProps & { isWhole: b
   return (
     <>
       <Failure error={loaded.error} retry={loaded.reload} />
-      <a class="button" href={href(["events"], { tag: job.jid })}>
-        Events
-      </a>
+      {mayBrowse(user) && (
+        <a class="button" href={href(["events"], { tag: job.jid })}>
+          Events
+        </a>
+      )}
+      {task && (
+        <button class="button" disabled={!isWhole} onClick={() => editTaskRun(task, job, entries)}>
+          Edit and run
+        </button>
+      )}
       {mayRepeat && (
-        <button class="button" disabled={!call} onClick={() => call && editCall(job.kind, call)}>
+        <button
+          class="button"
+          disabled={!call}
+          onClick={() => call && editCall(job.kind, call, mastersOf(job))}
+        >
           Edit and run
         </button>
       )}
@@ -109,15 +126,31 @@ function Cancel({ job, entries, onClose }: ActionProps & { onClose: () => void }
   );
 }
 
-function RunAgain({ job, entries, onClose }: { job: Call; entries: Entry[]; onClose: () => void }) {
+function RunAgain({
+  job,
+  entries,
+  onClose,
+}: {
+  job: JobSummary;
+  entries: Entry[];
+  onClose: () => void;
+}) {
   const [withSilent, setWithSilent] = useState(false);
   // Fixed when the dialog opens, so that what is sent is what was read, and a retry is the same request.
-  const [{ failed, silent }] = useState(() => ({
-    failed: those(entries, FAILED),
-    silent: those(entries, SILENT),
-  }));
-  const target = withSilent ? [...failed, ...silent] : failed;
-  const body = { target, function: job.function, args: job.args, kwargs: job.kwargs };
+  const [known] = useState(entries);
+  const [failed, silent] = [those(known, FAILED), those(known, SILENT)];
+  const outcomes: Outcome[] = withSilent ? [...FAILED, ...SILENT] : [...FAILED];
+  const chosen = known.filter(({ outcome }) => outcomes.includes(outcome));
+  const ids = new Set(those(chosen, outcomes));
+  const wished = chosen.flatMap(({ master }) => master ?? mastersOf(job));
+  const masters = chosenMasters(useUser().masters, wished, "minion");
+  // A target cannot tell two hosts apart that share an id.
+  const namesakes = known.filter(
+    ({ minion, master, outcome }) =>
+      ids.has(minion) && master && masters?.includes(master) && !outcomes.includes(outcome),
+  );
+  const target = [...ids];
+  const body = { target, masters, function: job.function, args: job.args, kwargs: job.kwargs };
   const verdict = useQuery(
     withSilent,
     async (signal) => (target.length > 0 ? api.post("/preview", { body, signal }) : null),
@@ -127,7 +160,7 @@ function RunAgain({ job, entries, onClose }: { job: Call; entries: Entry[]; onCl
   return (
     <Confirm
       title={`Run ${job.function} again?`}
-      verb={`Run on ${plural(target.length, "minion")}`}
+      verb={`Run on ${plural(chosen.length + namesakes.length, "minion")}`}
       isBlocked={target.length === 0 || isRefused}
       action={() => startJob(body)}
       onClose={onClose}
@@ -157,6 +190,13 @@ function RunAgain({ job, entries, onClose }: { job: Call; entries: Entry[]; onCl
         <Notice tone="warn">
           A silent minion may still run the first job, and would then run this twice:{" "}
           <Names names={silent} most={20} />
+        </Notice>
+      )}
+      <SentTo masters={masters} />
+      {namesakes.length > 0 && (
+        <Notice tone="warn">
+          It also runs again on these, which share an id with one of those:{" "}
+          <Names names={namesakes.map(fullName)} most={20} />
         </Notice>
       )}
       {isRefused && (

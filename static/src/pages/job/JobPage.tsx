@@ -8,9 +8,12 @@ import { clip, number } from "../../lib/text";
 import { argumentsText, TargetText } from "../../ui/CallText";
 import { QueryField, Segments } from "../../ui/Fields";
 import { Grid } from "../../ui/Grid";
-import { Await, Empty, Facts, Notice, Page, Prose } from "../../ui/Page";
+import { Await, Empty, Facts, Page } from "../../ui/Page";
 import { OutcomeFilter, Progress, Status } from "../../ui/Status";
 import { Time } from "../../ui/Time";
+import { MasterParts, Warnings } from "../masters/parts";
+import { RolloutLink } from "../rollouts/links";
+import { taskFacts } from "../tasks/TaskFacts";
 import type { Entry } from "./groups";
 import { EntryRows, GroupList } from "./GroupList";
 import { JobActions } from "./JobActions";
@@ -20,19 +23,22 @@ import { Steps } from "./Steps";
 import { JobTracker } from "./tracker";
 import { Verdict } from "./Verdict";
 
-const open = ({ minion }: Entry) => setQuery({ minion });
+const open = ({ minion, master }: Entry) => setQuery({ minion, master });
 
 export function JobPage({ jid }: { jid: string }) {
   const tracker = useMemo(() => new JobTracker(jid), [jid]);
   useEffect(() => tracker.start(), [tracker]);
   const { job, entries, isWhole, error } = useStore(tracker.view);
-  const opened = usePlace().query.get("minion");
+  const { query } = usePlace();
+  const [opened, master] = [query.get("minion"), query.get("master")];
+  const isOpened = (entry: Entry) =>
+    entry.minion === opened && (!entry.master || !master || entry.master === master);
   const results = job && (
     <Results tracker={tracker} job={job} entries={entries} isWhole={isWhole} />
   );
   return (
     <Page
-      title={job ? clip(job.function, 80) : "Job"}
+      title={job ? clip((job.is_check ? null : job.task) ?? job.function, 80) : "Job"}
       parent={["History", "jobs"]}
       badge={
         job && (
@@ -49,6 +55,7 @@ export function JobPage({ jid }: { jid: string }) {
           <div class="stack">
             <Facts
               facts={{
+                ...taskFacts(job),
                 [job.kind === "minion" ? "Target" : "Kind"]:
                   job.kind === "minion" ? <TargetText call={job} /> : job.kind,
                 Arguments: argumentsText(job, 1) ? <code>{argumentsText(job, 600)}</code> : null,
@@ -59,6 +66,9 @@ export function JobPage({ jid }: { jid: string }) {
                   <a href={href(["jobs", job.parent])}>
                     <code>{job.parent}</code>
                   </a>
+                ),
+                [job.is_check ? "A check of" : "A batch of"]: job.rollout && (
+                  <RolloutLink id={job.rollout} />
                 ),
                 Started: <Time at={job.started_at} isExact />,
                 Jid: <code>{job.jid}</code>,
@@ -74,11 +84,8 @@ export function JobPage({ jid }: { jid: string }) {
                   : "Its secret arguments are no longer stored. To run it again, give them anew."}
               </p>
             )}
-            {job.warnings.map((warning) => (
-              <Notice key={warning} tone="warn">
-                <Prose text={warning} />
-              </Notice>
-            ))}
+            <Warnings of={job} />
+            <MasterParts parts={job.masters} />
             {job.kind === "runner" ? <Steps job={job}>{results}</Steps> : results}
           </div>
         )}
@@ -87,9 +94,10 @@ export function JobPage({ jid }: { jid: string }) {
         <ResultDialog
           jid={jid}
           minion={opened}
-          outcome={entries.find(({ minion }) => minion === opened)?.outcome}
+          master={master}
+          outcome={entries.find(isOpened)?.outcome}
           isMinion={job.kind === "minion"}
-          onClose={() => setQuery({ minion: null })}
+          onClose={() => setQuery({ minion: null, master: null })}
         />
       )}
     </Page>

@@ -1,15 +1,17 @@
 import { useMemo } from "preact/hooks";
 import { fetchResult } from "../../api/jobs";
 import { ONCE, useQuery } from "../../api/queries";
+import { mayBrowse, useUser } from "../../api/session";
 import type { MinionResult, Outcome } from "../../api/types";
 import { hasReturned, isOpen } from "../../lib/outcomes";
-import { href } from "../../lib/router";
 import { duration } from "../../lib/text";
 import { Dialog } from "../../ui/Dialog";
 import { Icon } from "../../ui/Icon";
 import { Await, Empty, Notice } from "../../ui/Page";
 import { Status } from "../../ui/Status";
 import { download, Value } from "../../ui/Value";
+import { minionPage } from "../masters/choice";
+import { OnMaster } from "../masters/parts";
 import { progressText } from "./RunProgress";
 import { MinionRuns, StateRun } from "./StateRun";
 import { readRuns, readStates } from "./states";
@@ -73,17 +75,26 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
 interface ResultDialogProps {
   jid: string;
   minion: string;
+  master: string | null;
   /** As last known. A change of it fetches the result again. */
   outcome?: Outcome;
   isMinion: boolean;
   onClose: () => void;
 }
 
-export function ResultDialog({ jid, minion, outcome, isMinion, onClose }: ResultDialogProps) {
+export function ResultDialog({
+  jid,
+  minion,
+  master,
+  outcome,
+  isMinion,
+  onClose,
+}: ResultDialogProps) {
+  const user = useUser();
   // Only its progress and its age change without a new outcome.
   const every = outcome && isOpen(outcome) ? 2000 : ONCE;
-  const load = (signal: AbortSignal) => fetchResult(jid, minion, signal);
-  const loaded = useQuery([jid, minion, outcome], load, every);
+  const load = (signal: AbortSignal) => fetchResult(jid, { minion, master }, signal);
+  const loaded = useQuery([jid, minion, master, outcome], load, every);
   return (
     <Dialog title={minion} isWide onClose={onClose}>
       <div class="card-body">
@@ -93,10 +104,20 @@ export function ResultDialog({ jid, minion, outcome, isMinion, onClose }: Result
               <div class="stack">
                 <div class="result-head">
                   <Status state={result.outcome} />
+                  <OnMaster of={result} />
                   {result.retcode !== null && <span class="muted">retcode {result.retcode}</span>}
                   {result.pid !== null && <span class="muted">process {result.pid}</span>}
                   <div class="actions">
-                    {isMinion && <a href={href(["minions", minion])}>About this minion</a>}
+                    {isMinion && mayBrowse(user) && (
+                      <a
+                        href={minionPage(
+                          minion,
+                          user.masters.length > 0 ? [result.master ?? null] : null,
+                        )}
+                      >
+                        About this minion
+                      </a>
+                    )}
                     {hasReturned(result.outcome) && hasValue(result) && (
                       <button
                         class="button small"

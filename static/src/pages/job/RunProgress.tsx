@@ -2,12 +2,14 @@
 
 import { useMemo } from "preact/hooks";
 import type { StateProgress } from "../../api/types";
+import { minionKey } from "../../lib/masters";
 import { hasReturned } from "../../lib/outcomes";
 import { useStore } from "../../lib/store";
 import { number } from "../../lib/text";
 import { Card } from "../../ui/Page";
 import { Rows, ROWS_IN_VIEW } from "../../ui/Rows";
 import { Status } from "../../ui/Status";
+import { MinionName } from "../masters/parts";
 import type { Entry } from "./groups";
 import type { JobTracker } from "./tracker";
 
@@ -33,7 +35,7 @@ export function RunProgress({ tracker, entries, onOpen }: RunProgressProps) {
   const known = useStore(tracker.progress);
   const rows = useMemo(() => {
     const all = entries.flatMap((entry) => {
-      const progress = known.get(entry.minion);
+      const progress = known.get(minionKey(entry));
       const isUnderWay = !hasReturned(entry.outcome) && entry.outcome !== "not_targeted";
       return progress && isUnderWay ? { entry, progress } : [];
     });
@@ -52,10 +54,10 @@ export function RunProgress({ tracker, entries, onOpen }: RunProgressProps) {
         </span>
       }
     >
-      <Rows label="Progress by minion" items={rows} id={({ entry }) => entry.minion}>
+      <Rows label="Progress by minion" items={rows} id={({ entry }) => minionKey(entry)}>
         {({ entry, progress }) => (
           <button class="row metered" onClick={() => onOpen(entry)}>
-            <strong>{entry.minion}</strong>
+            <MinionName of={entry} />
             <Status state={entry.outcome} />
             <Meter progress={progress} />
             <span>{progressText(progress)}</span>

@@ -9,6 +9,8 @@ import { countVerdicts, readStates, type StateResult } from "./states";
 /** What is kept of every result. The value itself is kept once for each group, if at all. */
 export interface Entry {
   minion: string;
+  /** Set only in a job on several masters. */
+  master?: string | null;
   outcome: Outcome;
   /** Its reason, or the gist of its return. */
   line: string;
@@ -55,11 +57,11 @@ function gist(states: StateResult[]): string {
 
 /** The entry, and roughly how much memory the result's value takes. */
 export function toEntry(result: MinionResult): [Entry, number] {
-  const { minion, outcome, retcode, reason } = result;
+  const { minion, master, outcome, retcode, reason } = result;
   if (!hasReturned(outcome)) {
     // Addresses and numbers in a reason are each minion's own.
     const cause = (reason ?? "").replace(/\(.*?\)|\S*\d\S*/g, "");
-    return [{ minion, outcome, line: reason ?? "", group: `${outcome} ${cause}` }, 0];
+    return [{ minion, master, outcome, line: reason ?? "", group: `${outcome} ${cause}` }, 0];
   }
   const states = readStates(result.return);
   const said = JSON.stringify(states?.map(essence) ?? result.return ?? null);
@@ -68,7 +70,7 @@ export function toEntry(result: MinionResult): [Entry, number] {
   const unchanged = result.thinned ? "Nothing failed or changed" : value;
   const line = states ? gist(states) : unchanged;
   return [
-    { minion, outcome, line, group: `${outcome} ${retcode ?? ""} ${digest(said)}` },
+    { minion, master, outcome, line, group: `${outcome} ${retcode ?? ""} ${digest(said)}` },
     said.length,
   ];
 }

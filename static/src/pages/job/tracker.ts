@@ -11,6 +11,7 @@ import type {
   StateProgress,
 } from "../../api/types";
 import { isRecord } from "../../lib/json";
+import { isOnSeveralMasters, minionKey, type Located } from "../../lib/masters";
 import { countOf, isOpen, presentIn } from "../../lib/outcomes";
 import { Store } from "../../lib/store";
 import { literalGlob } from "../../lib/targets";
@@ -37,11 +38,20 @@ const QUIET_MILLISECONDS = 5000;
 /** A job that is done is looked at this many times less often. */
 const DONE_LOOKS = 3;
 
+/** The events of a job on one master do not name it, so there it is no part of a minion's key. */
+const located = (job: JobSummary | undefined, { minion, master }: Located) => ({
+  minion,
+  master: isOnSeveralMasters(job) ? (master ?? null) : null,
+});
+
+const byIdAndMaster = (a: Entry, b: Entry) =>
+  (a.minion === b.minion ? minionKey(a) < minionKey(b) : a.minion < b.minion) ? -1 : 1;
+
 export class JobTracker {
   readonly view = new Store<JobView>({ entries: [], isWhole: false });
   /** One whole result for each group. */
   readonly samples = new Map<string, MinionResult>();
-  /** By minion. It is apart from `view`, since it changes far more often. */
+  /** By `minionKey`. It is apart from `view`, since it changes far more often. */
   readonly progress = new Store<ReadonlyMap<string, StateProgress>>(new Map());
   #progress = new Map<string, StateProgress>();
   #progressTimer = 0;
@@ -97,9 +107,9 @@ export class JobTracker {
     if (!isQuiet || !before || !isDue || document.hidden) return;
     this.#needs.summary = true;
     // Nor does progress come then. Fetching it costs little, since these minions have no return.
-    for (const { minion, outcome } of this.view.value.entries)
-      if (isOpen(outcome) && this.#progress.has(minion) && !this.#hasHeardProgress)
-        this.#changed.add(minion);
+    for (const entry of this.view.value.entries)
+      if (isOpen(entry.outcome) && this.#progress.has(minionKey(entry)) && !this.#hasHeardProgress)
+        this.#changed.add(entry.minion);
     await this.#work();
     const { job = before, entries } = this.view.value;
     const differs = (outcome: Outcome) =>
@@ -114,7 +124,7 @@ export class JobTracker {
     const minion = isRecord(data) && "minion" in data ? data.minion : undefined;
     if (typeof minion === "string" && tag.startsWith(`saltgate/job/${this.jid}/progress/`)) {
       this.#hasHeardProgress = true;
-      this.#noteProgress(minion, data as StateProgress);
+      this.#noteProgress(located(this.view.value.job, data as Located), data as StateProgress);
       return;
     }
     if (tag === GAP_TAG) this.#needs.all = true;
@@ -124,9 +134,9 @@ export class JobTracker {
   }
 
   /** An answer and an event may cross, so the higher count wins. */
-  #noteProgress(minion: string, progress: StateProgress): void {
-    if (progress.done < (this.#progress.get(minion)?.done ?? 0)) return;
-    this.#progress.set(minion, progress);
+  #noteProgress(minion: Located, progress: StateProgress): void {
+    if (progress.done < (this.#progress.get(minionKey(minion))?.done ?? 0)) return;
+    this.#progress.set(minionKey(minion), progress);
     this.#progressTimer ||= window.setTimeout(() => {
       this.#progressTimer = 0;
       this.progress.set(new Map(this.#progress));
@@ -209,10 +219,19 @@ export class JobTracker {
       signal: this.#abort.signal,
     });
     const { results, ...job } = page;
+    // The keys change when a second master's part appears.
+    if (
+      this.view.value.job &&
+      !isOnSeveralMasters(this.view.value.job) &&
+      isOnSeveralMasters(job)
+    ) {
+      this.#entries.clear();
+      this.#needs.all = true;
+    }
     for (const result of results) {
-      const [entry, characters] = toEntry(result);
-      this.#entries.set(entry.minion, entry);
-      if (result.progress) this.#noteProgress(result.minion, result.progress);
+      const [entry, characters] = toEntry({ ...result, ...located(job, result) });
+      this.#entries.set(minionKey(entry), entry);
+      if (result.progress) this.#noteProgress(entry, result.progress);
       if (
         !this.samples.has(entry.group) &&
         this.#sampleCharacters + characters <= SAMPLE_CHARACTERS
@@ -221,7 +240,7 @@ export class JobTracker {
         this.#sampleCharacters += characters;
       }
     }
-    const entries = [...this.#entries.values()].sort((a, b) => (a.minion < b.minion ? -1 : 1));
+    const entries = [...this.#entries.values()].sort(byIdAndMaster);
     this.view.set({ job, entries, isWhole: this.view.value.isWhole });
     return page;
   }

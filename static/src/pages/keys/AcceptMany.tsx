@@ -10,15 +10,17 @@ import { Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
 import { CodeField } from "../../ui/Fields";
 import { Failure, Notice } from "../../ui/Page";
+import { useMasterFilter } from "../masters/choice";
+import { SentTo } from "../masters/parts";
 import { fingerprintsIn } from "./fingerprints";
 
 const KEYS_PER_REQUEST = 500;
 
-async function fetchPending(signal: AbortSignal): Promise<Key[]> {
+async function fetchPending(masters: string[] | undefined, signal: AbortSignal): Promise<Key[]> {
   const keys = [];
   let cursor: string | undefined;
   do {
-    const query = { state: "pending" as const, limit: 1000, cursor };
+    const query = { state: "pending" as const, masters, limit: 1000, cursor };
     const page = await api.get("/keys", { query, signal });
     keys.push(...page.items);
     cursor = page.next_cursor ?? undefined;
@@ -26,12 +28,14 @@ async function fetchPending(signal: AbortSignal): Promise<Key[]> {
   return keys;
 }
 
-async function acceptAll(keys: Key[]): Promise<void> {
+async function acceptAll(keys: Key[], masters?: string[]): Promise<string[]> {
   const refused = [];
+  const allWarnings = [];
   for (let at = 0; at < keys.length; at += KEYS_PER_REQUEST) {
     const some = keys.slice(at, at + KEYS_PER_REQUEST);
-    const body = { keys: some.map(({ id, fingerprint }) => ({ id, fingerprint })) };
-    const { items } = await api.post("/accept-keys", { body });
+    const body = { keys: some.map(({ id, fingerprint }) => ({ id, fingerprint })), masters };
+    const { items, warnings } = await api.post("/accept-keys", { body });
+    allWarnings.push(...warnings);
     refused.push(...items.filter(({ accepted }) => !accepted));
   }
   const done = `Accepted ${plural(keys.length - refused.length, "minion key")}`;
@@ -40,19 +44,22 @@ async function acceptAll(keys: Key[]): Promise<void> {
     throw new ApiError(`${done}, but not ${refused.length}. ${causes.join("; ")}`, 409, "conflict");
   }
   news.set(`${done}.`);
+  return allWarnings;
 }
 
 interface AcceptManyProps {
   /** The keys on the page. */
   shown: Key[];
   onChange: () => void;
+  onWarnings: (warnings: string[]) => void;
   onClose: () => void;
 }
 
-export function AcceptMany({ shown, onChange, onClose }: AcceptManyProps) {
+export function AcceptMany({ shown, onChange, onWarnings, onClose }: AcceptManyProps) {
+  const { masters } = useMasterFilter();
   const [text, setText] = useState("");
   // Loaded once, so that the list which is read is the list which is sent.
-  const pending = useQuery("pending", fetchPending, ONCE);
+  const pending = useQuery(masters, (signal) => fetchPending(masters, signal), ONCE);
   const pasted = new Set(fingerprintsIn(text));
   const keys = (pending.data ?? []).filter(({ fingerprint }) => pasted.has(fingerprint));
   const unknown = pending.data ? pasted.size - new Set(keys.map((key) => key.fingerprint)).size : 0;
@@ -65,7 +72,7 @@ export function AcceptMany({ shown, onChange, onClose }: AcceptManyProps) {
       title="Accept minion keys by fingerprint"
       verb={`Accept ${plural(keys.length, "key")}`}
       isBlocked={keys.length === 0}
-      action={() => acceptAll(keys).finally(reload)}
+      action={() => acceptAll(keys, masters).then(onWarnings).finally(reload)}
       onClose={onClose}
     >
       <CodeField
@@ -96,6 +103,7 @@ export function AcceptMany({ shown, onChange, onClose }: AcceptManyProps) {
           <Names names={keys.map(({ id }) => id)} most={200} />
         </p>
       )}
+      <SentTo masters={[...new Set(keys.flatMap((key) => key.masters ?? []))].sort()} />
       {unknown > 0 && (
         <Notice tone="warn">No pending key has {plural(unknown, "fingerprint")} of these.</Notice>
       )}

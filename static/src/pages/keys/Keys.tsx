@@ -4,15 +4,17 @@ import { useReloadOn } from "../../api/events";
 import { refreshPendingKeys } from "../../api/pendingKeys";
 import { ONCE, usePages, useQuery } from "../../api/queries";
 import { useUser } from "../../api/session";
-import type { Key, KeyState, Permissions } from "../../api/types";
+import type { Key, KeyChangeReport, KeyState, Permissions } from "../../api/types";
 import { FLEET_TAGS, KEY_STATES } from "../../lib/fleet";
 import { news } from "../../lib/news";
-import { href, oneOf, setQuery, usePlace } from "../../lib/router";
+import { oneOf, setQuery, usePlace } from "../../lib/router";
 import { plural } from "../../lib/text";
 import { Confirm } from "../../ui/Dialog";
 import { QueryField, Segments } from "../../ui/Fields";
 import { Empty, Loading, Page, Prose } from "../../ui/Page";
 import { Table } from "../../ui/Table";
+import { MasterField, MasterFilter, minionPage, useMasterFilter } from "../masters/choice";
+import { useMasterColumn, Warnings } from "../masters/parts";
 import { AcceptMany } from "./AcceptMany";
 import { Fingerprint } from "./fingerprints";
 
@@ -23,7 +25,7 @@ interface Change {
   from: KeyState[];
   effect: (from: KeyState) => string;
   /** Sends the state and fingerprint that were shown, so that a key changed meanwhile is refused. */
-  apply: (key: Key) => Promise<unknown>;
+  apply: (key: Key, masters?: string[]) => Promise<Partial<KeyChangeReport> | undefined>;
 }
 
 const ROTATION = " The master may rotate its AES key, and every minion then signs in again.";
@@ -36,8 +38,8 @@ const CHANGES: Change[] = [
     from: ["pending", "rejected"],
     effect: () =>
       "Whoever holds this key will get this minion's jobs and pillar. Check that `salt-call --local key.finger` on the minion prints the same fingerprint.",
-    apply: ({ id, state, fingerprint }) =>
-      api.post("/keys/{id}/accept", { path: { id }, body: { state, fingerprint } }),
+    apply: ({ id, state, fingerprint }, masters) =>
+      api.post("/keys/{id}/accept", { path: { id }, body: { state, fingerprint, masters } }),
   },
   {
     verb: "Reject",
@@ -47,8 +49,8 @@ const CHANGES: Change[] = [
     effect: (from) =>
       "The minion gets no jobs, and its `salt-minion` process exits when it next signs in. To undo that, accept the key and start the minion again." +
       (from === "accepted" ? ROTATION : ""),
-    apply: ({ id, state, fingerprint }) =>
-      api.post("/keys/{id}/reject", { path: { id }, body: { state, fingerprint } }),
+    apply: ({ id, state, fingerprint }, masters) =>
+      api.post("/keys/{id}/reject", { path: { id }, body: { state, fingerprint, masters } }),
   },
   {
     verb: "Delete",
@@ -58,8 +60,11 @@ const CHANGES: Change[] = [
     effect: () =>
       "Whoever holds this key gets no jobs, and can offer it again: a minion that is running will. Any other key under this id stays." +
       ROTATION,
-    apply: ({ id, state, fingerprint }) =>
-      api.delete("/keys/{id}", { path: { id }, query: { state, fingerprint } }),
+    apply: ({ id, state, fingerprint }, masters) =>
+      api.delete("/keys/{id}", {
+        path: { id },
+        query: { state, fingerprint, masters },
+      }),
   },
 ];
 
@@ -70,7 +75,7 @@ export function Keys() {
 
 /** Goes to the pending keys if there are any. The state is then in the address, and a reload keeps it. */
 function FirstState() {
-  const query = { state: "pending" as const, limit: 1 };
+  const query = { ...useMasterFilter(), state: "pending" as const, limit: 1 };
   const { data, error } = useQuery(query, (signal) => api.get("/keys", { query, signal }), ONCE);
   useLayoutEffect(() => {
     if (data ?? error) setQuery({ state: data?.items.length ? "pending" : "accepted" });
@@ -81,15 +86,19 @@ function FirstState() {
 function KeyList({ state }: { state: KeyState }) {
   const user = useUser();
   const search = usePlace().query.get("search")?.trim();
-  const keys = usePages([state, search], (cursor, signal) =>
-    api.get("/keys", { query: { state, search, cursor, limit: 50 }, signal }),
+  const scope = useMasterFilter();
+  const masterColumn = useMasterColumn(({ masters }: Key) => masters);
+  const keys = usePages([state, search, scope], (cursor, signal) =>
+    api.get("/keys", { query: { ...scope, state, search, cursor, limit: 50 }, signal }),
   );
   const reload = () => {
     keys.reload();
     refreshPendingKeys(user);
   };
   useReloadOn(FLEET_TAGS, reload);
-  const [asked, setAsked] = useState<{ key: Key; change: Change }>();
+  const [asked, setAsked] = useState<{ key: Key; change: Change; masters?: string[] }>();
+  // Where the last change did not reach. It stays until the next one is begun.
+  const [warnings, setWarnings] = useState<string[] | null>();
   const [isAcceptingMany, setAcceptingMany] = useState(false);
   const mayAcceptMany = user.may.accept_keys && state === "pending" && Boolean(keys.data?.length);
 
@@ -100,7 +109,10 @@ function KeyList({ state }: { state: KeyState }) {
           key={change.verb}
           class="button small"
           aria-label={`${change.verb} ${key.id}`}
-          onClick={() => setAsked({ key, change })}
+          onClick={() => {
+            setWarnings(null);
+            setAsked({ key, change, masters: key.masters ?? undefined });
+          }}
         >
           {change.verb}
         </button>
@@ -117,6 +129,8 @@ function KeyList({ state }: { state: KeyState }) {
         )
       }
     >
+      <Warnings of={{ warnings }} />
+      <Warnings of={keys} />
       <div class="card">
         <div class="toolbar">
           <Segments
@@ -126,6 +140,7 @@ function KeyList({ state }: { state: KeyState }) {
             onChange={(to) => setQuery({ state: to })}
           />
           <QueryField name="search" label="Search by id or fingerprint" />
+          <MasterFilter />
           <span class="muted" aria-live="polite">
             {search && keys.total !== undefined && `Found ${plural(keys.total, "key")}`}
           </span>
@@ -138,13 +153,14 @@ function KeyList({ state }: { state: KeyState }) {
         <Table
           label="keys"
           list={keys}
-          id={(key) => `${key.state} ${key.id}`}
+          id={(key) => `${key.state} ${key.fingerprint} ${key.id}`}
           columns={[
             {
               name: "Minion",
               kind: "main",
-              cell: ({ id }) => <a href={href(["minions", id])}>{id}</a>,
+              cell: ({ id, masters }) => <a href={minionPage(id, masters)}>{id}</a>,
             },
+            ...masterColumn,
             {
               name: "Fingerprint",
               cell: ({ fingerprint }) => (
@@ -162,6 +178,7 @@ function KeyList({ state }: { state: KeyState }) {
         <AcceptMany
           shown={keys.data ?? []}
           onChange={reload}
+          onWarnings={setWarnings}
           onClose={() => setAcceptingMany(false)}
         />
       )}
@@ -170,10 +187,14 @@ function KeyList({ state }: { state: KeyState }) {
           title={`${asked.change.verb} the key of ${asked.key.id}?`}
           verb={`${asked.change.verb} key`}
           isDanger={asked.change.needs !== "accept_keys"}
+          isBlocked={asked.masters?.length === 0}
           onClose={() => setAsked(undefined)}
           action={async () => {
-            await asked.change.apply(asked.key).finally(reload);
-            news.set(`The key of ${asked.key.id} was ${asked.change.done}.`);
+            const answer = await asked.change.apply(asked.key, asked.masters).finally(reload);
+            const changed = answer?.masters?.filter(({ outcome }) => outcome === "changed");
+            const where = changed ? ` on ${changed.map(({ name }) => name).join(", ")}` : "";
+            news.set(`The key of ${asked.key.id} was ${asked.change.done}${where}.`);
+            setWarnings(answer?.warnings);
           }}
         >
           <pre class="boxed">
@@ -182,6 +203,12 @@ function KeyList({ state }: { state: KeyState }) {
           <p>
             <Prose text={asked.change.effect(asked.key.state)} />
           </p>
+          <MasterField
+            among={asked.key.masters ?? []}
+            kind="minion"
+            chosen={asked.masters}
+            onChange={(masters) => setAsked({ ...asked, masters })}
+          />
         </Confirm>
       )}
     </Page>

@@ -18,10 +18,14 @@ async function suggest(kind: JobKind, typed: string, signal: AbortSignal) {
 
 /** Suggests names as they are typed, and takes any other too: a minion may have modules of its own. */
 export function FunctionField({
+  label = "Function",
+  example,
   kind,
   value,
   onChange,
 }: {
+  label?: string;
+  example?: string;
   kind: JobKind;
   value: string;
   onChange: (value: string) => void;
@@ -60,7 +64,7 @@ export function FunctionField({
     event.preventDefault();
   };
   return (
-    <Field label="Function">
+    <Field label={label}>
       {(attributes) => (
         <div class="combo">
           <input
@@ -72,7 +76,7 @@ export function FunctionField({
             aria-expanded={isShown}
             aria-controls={listId}
             aria-activedescendant={active < 0 ? undefined : `${listId}-${active}`}
-            placeholder={EXAMPLES[kind]}
+            placeholder={example ?? EXAMPLES[kind]}
             value={value}
             onInput={(event) => change(event.currentTarget.value, true)}
             onClick={() => setOpen(true)}

@@ -6,8 +6,10 @@ import type { Preview } from "../../api/types";
 import { plural } from "../../lib/text";
 import { argumentsText, Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
+import { SentTo, SharedIds, Warnings } from "../masters/parts";
+import { describePace } from "../rollouts/pace";
 import type { Plan } from "./draft";
-import { reachesNobody } from "./preview";
+import { hasUnknownMinions, reachesNobody } from "./preview";
 import { UNKNOWN_MINIONS } from "./Reach";
 
 interface QuestionProps {
@@ -65,19 +67,14 @@ export function Question({
           It may also reach <Names names={forecast.undecided} most={20} />
         </p>
       )}
-      {forecast && !forecast.complete && <p>{UNKNOWN_MINIONS}</p>}
+      {forecast && hasUnknownMinions(forecast) && <p>{UNKNOWN_MINIONS}</p>}
       {!forecast && reach !== "master" && (
         <p>Whom the target reaches could not be worked out beforehand.</p>
       )}
-      {rollout && (
-        <p>
-          In batches of {rollout.batch_size}, halting{" "}
-          {rollout.max_failures
-            ? `after more than ${plural(rollout.max_failures, "failure")}`
-            : "at the first failure"}
-          .
-        </p>
-      )}
+      <SentTo masters={job.masters} />
+      <SharedIds parts={forecast?.masters} />
+      <Warnings of={forecast} />
+      {rollout && <p>{describePace(rollout)}</p>}
     </Confirm>
   );
 }

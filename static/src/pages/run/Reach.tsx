@@ -4,7 +4,8 @@ import { number, plural, sentence } from "../../lib/text";
 import { Names } from "../../ui/CallText";
 import { Await, Card, Empty, Prose } from "../../ui/Page";
 import { Mark } from "../../ui/Status";
-import { reachesNobody } from "./preview";
+import { MasterVerdicts, SharedIds, Warnings } from "../masters/parts";
+import { hasUnknownMinions, reachesNobody } from "./preview";
 
 const MOST_NAMED = 24;
 
@@ -50,12 +51,15 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
                   cached or not yours to read: <Names names={found.undecided} most={8} />
                 </p>
               )}
-              {!found.complete && <p>{UNKNOWN_MINIONS}</p>}
+              {hasUnknownMinions(found) && <p>{UNKNOWN_MINIONS}</p>}
               {found.reason && (
                 <p>
                   <Prose text={sentence(found.reason)} />
                 </p>
               )}
+              <MasterVerdicts parts={found.masters} />
+              <SharedIds parts={found.masters} />
+              <Warnings of={found} />
               {found.rules.length > 0 && (
                 <p class="hint">
                   By your rule{" "}

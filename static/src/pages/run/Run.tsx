@@ -1,4 +1,4 @@
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { useArguments } from "../../api/arguments";
 import { API_PATH } from "../../api/client";
 import { useDraft } from "../../api/kept";
@@ -13,6 +13,8 @@ import { Segments, SelectField, Switch, TextField } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
 import { Card, Empty, Failure, Notice, Page, Prose } from "../../ui/Page";
 import { CopyButton } from "../../ui/Value";
+import { chosenMasters, MasterField } from "../masters/choice";
+import { PaceFields, usePace } from "../rollouts/PaceFields";
 import { asCurl } from "./curl";
 import { Docs } from "./Docs";
 import { hasDryRun, hasProgress, readDraft, TARGET_TYPES, type Draft, type Plan } from "./draft";
@@ -45,13 +47,12 @@ export function Run() {
     (value: Draft[K]) =>
       setDraft((before) => ({ ...before, [name]: value }));
   const read = useArguments(draft.arguments);
-  const { plan, problems } = useMemo(
-    () =>
-      readDraft({ ...draft, isRollout: draft.isRollout && user.may.start_rollouts }, read.given),
-    [draft, user, read.given],
-  );
+  const pacing = usePace(draft.pace);
+  const masters = chosenMasters(user.masters, draft.masters, draft.kind);
+  const offered = { ...draft, masters, isRollout: draft.isRollout && user.may.start_rollouts };
+  const { plan, problems } = readDraft(offered, read.given, pacing.pace);
   const [presses, setPresses] = useState(0);
-  const { preview, fetchPreview, obstacle, isStale } = useForecast(draft, presses, plan);
+  const { preview, fetchPreview, obstacle, isStale } = useForecast(offered, presses, plan);
   // Where the master decides, the preview names no minion, although the job may reach them all.
   const knowsReach = user.rules !== null;
   const sending = useAction();
@@ -60,7 +61,7 @@ export function Run() {
 
   const isOnMinions = draft.kind === "minion";
   // A press of Run waits for the preview, so that no question names the reach of an older target or fleet.
-  const isDue = wish === draft && !read.isStale && !isStale;
+  const isDue = wish === draft && !read.isStale && !pacing.isStale && !isStale;
   const goAhead = useLatest(() => {
     setWish(undefined);
     if (!plan || obstacle) return;
@@ -117,6 +118,12 @@ export function Run() {
                 />
               </div>
             )}
+            <MasterField
+              among={user.masters}
+              kind={draft.kind}
+              chosen={masters}
+              onChange={set("masters")}
+            />
             <FunctionField kind={draft.kind} value={draft.function} onChange={set("function")} />
             <ArgumentsField
               label="Arguments"
@@ -142,7 +149,7 @@ export function Run() {
                 hint={
                   hasProgress(draft)
                     ? "Show how many states each minion has done, while it runs."
-                    : "Only for state runs, such as state.apply, outside a rollout."
+                    : "Only for state runs, such as state.apply."
                 }
                 isOn={draft.wantsProgress && hasProgress(draft)}
                 isDisabled={!hasProgress(draft)}
@@ -158,26 +165,7 @@ export function Run() {
                   onChange={set("isRollout")}
                 />
                 {draft.isRollout && (
-                  <div class="field-row">
-                    <TextField
-                      label="Batch size"
-                      value={draft.batchSize}
-                      problem={problems.batchSize}
-                      onChange={set("batchSize")}
-                    />
-                    <TextField
-                      label="Wait (seconds)"
-                      value={draft.batchWait}
-                      problem={problems.batchWait}
-                      onChange={set("batchWait")}
-                    />
-                    <TextField
-                      label="Failures allowed"
-                      value={draft.maxFailures}
-                      problem={problems.maxFailures}
-                      onChange={set("maxFailures")}
-                    />
-                  </div>
+                  <PaceFields draft={draft.pace} read={pacing} onChange={set("pace")} />
                 )}
               </>
             )}

@@ -2,6 +2,7 @@
 
 import type { JobKind, JobRequest, RolloutRequest, TargetType } from "../../api/types";
 import type { Arguments } from "../../lib/arguments";
+import type { Pace, PaceDraft } from "../rollouts/pace";
 
 export interface Draft {
   kind: JobKind;
@@ -12,9 +13,9 @@ export interface Draft {
   isDryRun: boolean;
   wantsProgress: boolean;
   isRollout: boolean;
-  batchSize: string;
-  batchWait: string;
-  maxFailures: string;
+  pace: PaceDraft;
+  /** Undefined for all, or where there is no choice. */
+  masters?: string[];
   /** Says where a form that was filled in for the user got its values. */
   note?: string;
 }
@@ -43,11 +44,9 @@ export function hasDryRun({ kind, function: name }: Pick<Draft, "kind" | "functi
   return kind !== "wheel" && names.test(name.trim());
 }
 
-/** Only these fire an event after each state. A rollout does not take `progress`. */
-export const hasProgress = (draft: Pick<Draft, "kind" | "function" | "isRollout">): boolean =>
-  draft.kind === "minion" &&
-  !draft.isRollout &&
-  /^state\.(apply|highstate|sls|test)$/.test(draft.function.trim());
+/** Only these fire an event after each state. */
+export const hasProgress = (draft: Pick<Draft, "kind" | "function">): boolean =>
+  draft.kind === "minion" && /^state\.(apply|highstate|sls|test)$/.test(draft.function.trim());
 
 const READS = {
   minion:
@@ -69,16 +68,25 @@ export const asPublished = ({ progress, ...job }: Plan["job"]): JobRequest =>
 
 export type Problems = Partial<Record<keyof Draft, string>>;
 
-export function targetOf({ targetType, target }: Draft): {
+export function targetOf({ targetType, target, masters }: Draft): {
   target: string | string[];
   target_type: TargetType;
+  masters?: string[];
 } {
   const ids = target.split(/[\s,]+/).filter(Boolean);
-  return { target: targetType === "list" ? ids : target.trim(), target_type: targetType };
+  return {
+    target: targetType === "list" ? ids : target.trim(),
+    target_type: targetType,
+    ...(masters && { masters }),
+  };
 }
 
-/** There is no plan while a field is wrong or missing, or the arguments have not been `read`. */
-export function readDraft(draft: Draft, read?: Arguments): { plan?: Plan; problems: Problems } {
+/** There is no plan while a field is wrong or missing, or the arguments have not been `read`, or a rollout has no `pace`. */
+export function readDraft(
+  draft: Draft,
+  read?: Arguments,
+  pace?: Pace,
+): { plan?: Plan; problems: Problems } {
   const problems: Problems = {};
   const [name, isOnMinions] = [draft.function.trim(), draft.kind === "minion"];
   const isDryRun = draft.isDryRun && hasDryRun(draft);
@@ -95,35 +103,24 @@ export function readDraft(draft: Draft, read?: Arguments): { plan?: Plan; proble
   };
 
   const isRollout = draft.isRollout && isOnMinions;
-  const size = draft.batchSize.trim();
-  if (isRollout) {
-    if (!/^([1-9]\d{0,8}|([1-9]\d?|100)%)$/.test(size))
-      problems.batchSize = "A count, or a share such as 25%.";
-    if (!/^\d{1,6}(\.\d+)?$/.test(draft.batchWait.trim()))
-      problems.batchWait = "A number of seconds.";
-    if (!/^\d{1,9}$/.test(draft.maxFailures.trim())) problems.maxFailures = "A count.";
-  }
   if (
     Object.keys(problems).length > 0 ||
     !read ||
     !name ||
+    (isRollout && !pace) ||
+    draft.masters?.length === 0 ||
     (isOnMinions && targetOf(draft).target.length === 0)
   )
     return { problems };
 
-  const pace = {
-    batch_size: size.endsWith("%") ? size : Number(size),
-    batch_wait_seconds: Number(draft.batchWait),
-    max_failures: Number(draft.maxFailures),
-  };
+  const { kind, masters } = draft;
+  const work = { ...call, ...(progress && { progress }) };
+  const check = isRollout ? pace?.check : undefined;
   const plan = {
-    job: {
-      ...(isOnMinions ? targetOf(draft) : { kind: draft.kind }),
-      ...call,
-      ...(progress && { progress }),
-    },
-    rollout: isRollout ? { ...targetOf(draft), ...call, ...pace } : undefined,
-    isHarmless: isDryRun || READS[draft.kind].test(name),
+    job: { ...(isOnMinions ? targetOf(draft) : { kind, ...(masters && { masters }) }), ...work },
+    rollout: isRollout ? { ...targetOf(draft), ...work, ...pace } : undefined,
+    isHarmless:
+      (isDryRun || READS[kind].test(name)) && (!check || READS.minion.test(check.function)),
   };
   return { plan, problems };
 }

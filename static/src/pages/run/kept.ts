@@ -5,6 +5,7 @@ import type { Call, JobKind, TargetType } from "../../api/types";
 import { formatArguments } from "../../lib/arguments";
 import { href, oneOf } from "../../lib/router";
 import { idsTarget } from "../../lib/targets";
+import { FIRST_PACE } from "../rollouts/pace";
 import { hasDryRun, hasProgress, TARGET_TYPES, type Draft } from "./draft";
 
 export const DRAFT = "run";
@@ -22,15 +23,14 @@ export function firstDraft(query: URLSearchParams, kind: JobKind): Draft {
     isDryRun: false,
     wantsProgress: false,
     isRollout: query.has("rollout"),
-    batchSize: "25%",
-    batchWait: "0",
-    maxFailures: "0",
+    pace: FIRST_PACE,
+    masters: query.get("masters")?.split(","),
   };
 }
 
 /** Opens the form with this call in it. */
-export function editCall(kind: JobKind, call: Call, note?: string): void {
-  const named = { kind, function: call.function, isRollout: false };
+export function editCall(kind: JobKind, call: Call, masters?: string[], note?: string): void {
+  const named = { kind, function: call.function };
   const kwargs = { ...call.kwargs };
   const isDryRun = kwargs.test === true && hasDryRun(named);
   const wantsProgress = kwargs.state_events === true && hasProgress(named);
@@ -45,6 +45,7 @@ export function editCall(kind: JobKind, call: Call, note?: string): void {
     arguments: formatArguments({ args: call.args, kwargs }),
     isDryRun,
     wantsProgress,
+    masters,
     note,
   };
   openWithDraft(href(["run"]), DRAFT, draft);

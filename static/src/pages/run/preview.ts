@@ -22,21 +22,41 @@ export interface Forecast {
 export const reachesNobody = ({ complete, minions, undecided }: Preview): boolean =>
   complete && minions.length + undecided.length === 0;
 
+/** Beyond those of a master that did not answer, which a warning names. */
+export const hasUnknownMinions = ({ complete, masters = [] }: Preview): boolean =>
+  !complete && masters.every(({ state }) => state === "answered");
+
 function obstacleIn({ data, error }: Loaded<Preview | null>): string | undefined {
   // Any other error may be the preview's alone.
   if (error) return error.status === 422 ? inWordsOfALine(error.message) : undefined;
+  const refusing = data?.masters?.filter(({ allowed }) => allowed === false) ?? [];
+  if (refusing.length > 0)
+    return `your rules do not allow this call on ${refusing.map(({ master }) => master).join(", ")}`;
   if (data?.allowed === false) return "your rules do not allow this call";
   return data && reachesNobody(data) ? "the target matches no minion" : undefined;
 }
 
+/** Why a rollout's check would be refused. */
+function useCheckObstacle(draft: Draft, plan?: Plan): string | undefined {
+  const { function: name, args, kwargs } = plan?.rollout?.check ?? {};
+  const body = JSON.stringify(name ? { ...targetOf(draft), function: name, args, kwargs } : null);
+  const settled = useDebounced(body, 250);
+  const { data, isStale } = useQuery(settled, (signal) => fetchPreviewOf(settled, signal), ONCE);
+  const isRefused = !isStale && settled === body && data?.allowed === false;
+  return isRefused ? "your rules do not allow this check" : undefined;
+}
+
+async function fetchPreviewOf(body: string, signal?: AbortSignal): Promise<Preview | null> {
+  const asked = parseArgumentJson(body) as ReturnType<typeof targetOf> | null;
+  return asked && api.post("/preview", { body: asked, signal });
+}
+
 export function useForecast(draft: Draft, presses: number, plan?: Plan): Forecast {
-  const isAsked = draft.kind === "minion" && targetOf(draft).target.length > 0;
+  const isAsked =
+    draft.kind === "minion" && targetOf(draft).target.length > 0 && draft.masters?.length !== 0;
   const body = JSON.stringify(isAsked ? (plan ? asPublished(plan.job) : targetOf(draft)) : null);
   const settled = useDebounced(body, 250);
-  const fetchPreview = async (signal?: AbortSignal) => {
-    const asked = parseArgumentJson(settled) as ReturnType<typeof targetOf> | null;
-    return asked && api.post("/preview", { body: asked, signal });
-  };
+  const fetchPreview = (signal?: AbortSignal) => fetchPreviewOf(settled, signal);
   // Each refusal is audited, so that is not repeated.
   const loaded = useQuery([settled, presses], fetchPreview, (found) =>
     found && found.allowed !== false ? USUAL_MILLISECONDS : ONCE,
@@ -52,8 +72,11 @@ export function useForecast(draft: Draft, presses: number, plan?: Plan): Forecas
       : { reason: name ? "a function's name is `module.function`" : null };
   const runnable = useQuery([kind, name], check, ONCE);
 
+  const checkObstacle = useCheckObstacle(draft, plan);
   const isStale = preview.isStale || runnable.isStale || name !== typed;
-  const obstacle = isStale ? undefined : (runnable.data?.reason ?? obstacleIn(preview));
+  const obstacle = isStale
+    ? undefined
+    : (runnable.data?.reason ?? obstacleIn(preview) ?? checkObstacle);
   // The form says what is wrong with the call, so there is no reach to show and nothing to try again.
   const shown =
     preview.error?.status === 422 ? { ...preview, data: null, error: undefined } : preview;

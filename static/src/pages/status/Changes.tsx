@@ -11,6 +11,7 @@ import { Pager } from "../../ui/Table";
 import { Time } from "../../ui/Time";
 import { StartedBy } from "../history/StartedBy";
 import { State } from "../job/StateRun";
+import { useMasterFilter } from "../masters/choice";
 import { titleOf } from "./label";
 
 function byRun(changes: Change[]): [Change, ...Change[]][] {
@@ -27,6 +28,7 @@ export function Changes({ minion }: { minion: string }) {
   const { query } = usePlace();
   const hidesRoutine = query.get("routine") === "hidden";
   const filter = {
+    ...useMasterFilter(),
     minion,
     name: query.get("name")?.trim(),
     changes_every_run: hidesRoutine ? false : undefined,

@@ -7,6 +7,7 @@ import { Await, Card, Facts } from "../../ui/Page";
 import { Some } from "../../ui/Some";
 import { Status } from "../../ui/Status";
 import { Time } from "../../ui/Time";
+import { useMasterFilter } from "../masters/choice";
 import { Comment, StateLink, StateMarks } from "./label";
 import { RunActions } from "./RunActions";
 
@@ -14,10 +15,16 @@ const FIRST_STATES = 10;
 
 /** One minion's status, with the states that fail or drift there. */
 export function MinionStatus({ id }: { id: string }) {
-  const found = useQuery(id, (signal) => api.get("/status/minions/{id}", { path: { id }, signal }));
+  const query = useMasterFilter();
+  const found = useQuery([id, query], (signal) =>
+    api.get("/status/minions/{id}", { path: { id }, query, signal }),
+  );
   const jid = found.data?.jid;
   return (
-    <Card title="Status" actions={jid && <RunActions jid={jid} minions={[id]} />}>
+    <Card
+      title="Status"
+      actions={jid && <RunActions jid={jid} minions={[id]} masters={found.data?.masters} />}
+    >
       <Await query={found}>{(item) => <Standing item={item} />}</Await>
     </Card>
   );

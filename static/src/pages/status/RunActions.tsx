@@ -7,9 +7,17 @@ import type { JobSummary } from "../../api/types";
 import { href } from "../../lib/router";
 import { plural } from "../../lib/text";
 import { Failure } from "../../ui/Page";
+import { useMasterQuery } from "../masters/choice";
 import { editCall } from "../run/kept";
 
-const NO_CALL = { function: "", args: [], kwargs: {}, arguments_gone: false };
+const NO_CALL = {
+  function: "",
+  args: [],
+  kwargs: {},
+  arguments_gone: false,
+  task: null,
+  task_inputs: null,
+};
 
 const isHighstate = (job: JobSummary) =>
   ["state.highstate", "state.apply", "state.test"].includes(job.function) &&
@@ -20,11 +28,14 @@ interface RunActionsProps {
   jid: string;
   /** The first of them is the one whose run `jid` is. */
   minions: string[];
+  /** Theirs, if that is known. */
+  masters?: string[] | null;
 }
 
 /** The ways to a run, and to the form with its call for these minions. Nothing is sent from here. */
-export function RunActions({ jid, minions }: RunActionsProps) {
+export function RunActions({ jid, minions, masters }: RunActionsProps) {
   const user = useUser();
+  const inAddress = useMasterQuery().masters?.split(",");
   const { run, isBusy, error } = useAction();
   const abort = useMemo(() => new AbortController(), []);
   useEffect(() => () => abort.abort(), [abort]);
@@ -44,7 +55,7 @@ export function RunActions({ jid, minions }: RunActionsProps) {
         ? `${first} ran ${job.function} as the job ${jid}, but the others may have run another call. Fill in what is to run.`
         : "That run's call is hidden or no longer stored in full. Fill in what is to run.";
     const call = { ...(suitsAll ? job : NO_CALL), target: minions, target_type: "list" };
-    editCall("minion", call, note);
+    editCall("minion", call, masters ?? inAddress, note);
   };
   const whose = minions.length > 1 ? plural(minions.length, "minion") : first;
   return (
@@ -52,7 +63,10 @@ export function RunActions({ jid, minions }: RunActionsProps) {
       <a
         class="button small"
         aria-label={`See the run on ${first}`}
-        href={href(["jobs", jid], { minion: first })}
+        href={href(["jobs", jid], {
+          minion: first,
+          master: masters?.length === 1 ? masters[0] : null,
+        })}
       >
         See the run
       </a>

@@ -11,6 +11,8 @@ import { Rows } from "../../ui/Rows";
 import { Some } from "../../ui/Some";
 import { Time } from "../../ui/Time";
 import { Value } from "../../ui/Value";
+import { useMasterQuery } from "../masters/choice";
+import { Warnings } from "../masters/parts";
 import { NO_COMMENT, StateMarks, titleOf } from "./label";
 import { RunActions } from "./RunActions";
 import { useScope } from "./scope";
@@ -30,6 +32,7 @@ export function StatePage({ stateKey: key }: { stateKey: string }) {
       }),
   );
   const state = found.data;
+  const { masters } = useMasterQuery();
   return (
     <Page
       title={state ? clip(titleOf(state), 80) : "State"}
@@ -43,6 +46,13 @@ export function StatePage({ stateKey: key }: { stateKey: string }) {
           <a href={href(["status", key])}>Show all</a>
         </p>
       )}
+      {masters && (
+        <p class="muted">
+          Only on the minions of <code>{masters}</code>.{" "}
+          <a href={href(["status", key], { search })}>Show all masters</a>
+        </p>
+      )}
+      <Warnings of={state} />
       <Await query={found}>
         {(state) =>
           state ? (

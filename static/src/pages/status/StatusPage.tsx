@@ -12,6 +12,8 @@ import { SearchHelp } from "../../ui/SearchHelp";
 import { Status, toneOf } from "../../ui/Status";
 import { Table } from "../../ui/Table";
 import { Time } from "../../ui/Time";
+import { MasterFilter, minionPage, useMasterQuery } from "../masters/choice";
+import { useMasterColumn, Warnings } from "../masters/parts";
 import { Comment, StateLink, StateMarks } from "./label";
 import { RunActions } from "./RunActions";
 import { useScope } from "./scope";
@@ -27,12 +29,14 @@ export function StatusPage() {
       actions={
         <div class="results-head">
           <QueryField name="search" label="Search by id or grain" placeholder="web   role:db*" />
+          <MasterFilter />
         </div>
       }
     >
       <Await query={counts}>
         {(found) => (
           <div class="stack">
+            <Warnings of={found} />
             {found.building && (
               <Notice tone="busy">
                 The gateway is still reading older jobs, so this status is not complete yet.
@@ -136,6 +140,8 @@ function States() {
 
 function Minions({ chosen }: { chosen?: MinionStatus }) {
   const { search, scope } = useScope();
+  const masterQuery = useMasterQuery();
+  const masterColumn = useMasterColumn(({ masters }: MinionStatusItem) => masters);
   const query = { ...scope, status: chosen ? [chosen] : TROUBLED, limit: 50 };
   const minions = usePages(query, (cursor, signal) =>
     api.get("/status/minions", { query: { ...query, cursor }, signal }),
@@ -143,25 +149,29 @@ function Minions({ chosen }: { chosen?: MinionStatus }) {
   return (
     <Card
       title={chosen ? `Minions that are ${chosen}` : "Minions that need a look"}
-      actions={chosen && <a href={href(["status"], { search })}>Clear the filter</a>}
+      actions={
+        chosen && <a href={href(["status"], { search, ...masterQuery })}>Clear the filter</a>
+      }
     >
       <Table
         label="minions"
         list={minions}
-        id={({ minion }) => minion}
+        id={({ minion, masters }) => JSON.stringify([minion, masters])}
         columns={[
           {
             name: "Minion",
             kind: "main",
-            cell: ({ minion }) => <a href={href(["minions", minion])}>{minion}</a>,
+            cell: ({ minion, masters }) => <a href={minionPage(minion, masters)}>{minion}</a>,
           },
+          ...masterColumn,
           { name: "Status", cell: ({ status }) => <Status state={status} /> },
           { name: "Since", cell: ({ since }) => since && <Time at={since} /> },
           { name: "Cause", cell: causeOf },
           {
             name: "Actions",
             kind: "end",
-            cell: ({ jid, minion }) => jid && <RunActions jid={jid} minions={[minion]} />,
+            cell: ({ jid, minion, masters }) =>
+              jid && <RunActions jid={jid} minions={[minion]} masters={masters} />,
           },
         ]}
         empty={

@@ -4,6 +4,7 @@ import type { FleetState, StateLabel } from "../../api/types";
 import { href } from "../../lib/router";
 import { clip } from "../../lib/text";
 import { Mark, Status } from "../../ui/Status";
+import { useMasterQuery } from "../masters/choice";
 
 export function titleOf({ kind, id }: StateLabel): string {
   if (kind === "render_error") return `${clip(id ?? "", 200) || "The states"} did not render`;
@@ -18,9 +19,10 @@ export function StateLink({
   search?: string;
 }) {
   const { function: called, name, id, kind } = state;
+  const masterQuery = useMasterQuery();
   return (
     <span class="call">
-      <a href={href(["status", state.key], { search })}>{titleOf(state)}</a>{" "}
+      <a href={href(["status", state.key], { search, ...masterQuery })}>{titleOf(state)}</a>{" "}
       {kind === "state" && (
         <code class="muted">
           {clip(called ?? "", 80)}
