@@ -16,7 +16,9 @@ impl Site {
         let (own, name) = (&self.gateway.registry, MasterName::new(name));
         let store = own.store.clone().for_master(name.clone());
         let (policy, audit) = (own.policy.clone(), own.audit.clone());
-        Registry::new(name, own.master.clone(), store, policy, audit, &self.gateway.relay).into()
+        let (auth, tasks) = (self.gateway.auth.clone(), self.gateway.tasks.clone());
+        let relay = Arc::new(Relay::new(name.clone(), store.clone(), auth, audit.clone(), tasks));
+        Registry::new(name, own.master.clone(), store, policy, audit, &relay).into()
     }
 
     async fn master_names(&self) -> String {
