@@ -11,7 +11,7 @@ from lab import PASSWORD, Api, wait_until
 from lab.environment import LOOPBACK, REPOSITORY
 from lab.jobs import StateRun, first_batch
 from lab.saltctl import Saltctl, ended, with_token
-from lab.settings import overlay
+from lab.settings import FULL_RIGHTS
 
 PAGE = (REPOSITORY / "docs/recipes.md").read_text()
 DEPLOY, RESTART, NIGHTLY = re.findall(r"^(?:ExecStart=/usr/bin/)?(saltctl task .*)$", PAGE, re.M)
@@ -54,13 +54,18 @@ def gateway(lab):
             "args: [app]": f"args: [{app.stem}]",
             "127.0.0.1:8080": f"{LOOPBACK}:{health.server_port}",
             "timeout_seconds: 60": "timeout_seconds: 4",
+            "deployer:": "labops:",
             "helpdesk%": "labdbs%",
+            "nightly:": "labguest:",
         }.items():
             assert theirs in page
             page = page.replace(theirs, ours)
-        settings = {"timeout": 1, "gather_job_timeout": 5}
-        for block in re.findall(r"^```yaml\n(.*?)^```$", page, re.M | re.S):
-            settings = overlay(settings, yaml.safe_load(block))
+        rules, tasks = {"labadmin": FULL_RIGHTS}, {}
+        for block in map(yaml.safe_load, re.findall(r"^```yaml\n(.*?)^```$", page, re.M | re.S)):
+            rules |= block["external_auth"]["pam"]
+            tasks |= block["saltgate"]["tasks"]
+        settings = {"external_auth": {"pam": rules}, "saltgate": {"tasks": tasks}}
+        settings |= {"timeout": 1, "gather_job_timeout": 5}
         with lab.new_gateway(settings) as gateway:
             yield gateway.start()
         health.shutdown()
@@ -74,7 +79,7 @@ def with_key(gateway, home, user):
 
 @pytest.fixture
 def ci(gateway, tmp_path):
-    return with_key(gateway, tmp_path, "deployer")
+    return with_key(gateway, tmp_path, "labops")
 
 
 def deploy(ci, version, status):
@@ -138,7 +143,7 @@ def test_the_help_desk_restarts_one_service_and_no_other(lab, gateway, tmp_path)
 
 
 def test_the_nightly_highstate_waits_for_a_queued_run(lab, gateway, tmp_path, mark, write_sls):
-    api, timer = Api(gateway.login()), with_key(gateway, tmp_path, "nightly")
+    api, timer = Api(gateway.login()), with_key(gateway, tmp_path, "labguest")
     sls = write_sls("night", night={"module.run": [{"lab.mark": [{"name": f"{mark}-night"}]}]})
     top = lab.file_root / "top.sls"
     busy = StateRun(lab, "db1", mark).start(api)
