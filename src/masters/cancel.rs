@@ -89,8 +89,8 @@ impl Masters {
             return self.dispatch.cancel(who, job).await.map(|()| Vec::new());
         };
         if is_taken {
-            // A conflict says that the master's part has ended meanwhile.
-            failures.retain(|(_, error)| error.kind != ErrorKind::Conflict);
+            // A part that has ended meanwhile needs no warning.
+            failures.retain(|(_, error)| error.message != NOT_RUNNING);
             let consequence = "The job may go on there; cancel it again.";
             Ok(failures.into_iter().map(|(name, it)| warning(&name, it, consequence)).collect())
         } else if failures.is_empty() {

@@ -99,18 +99,22 @@ impl Masters {
                 return Ok(());
             };
             let request = ReadSecrets { jid: job.jid.to_string(), keys: Vec::new() };
-            let mut failures = Vec::new();
-            for part in job.masters.clone().iter().filter(|part| part.may_have_results()) {
-                if !self.is_another_master(&part.master).await {
-                    continue;
+            let mut others = Vec::new();
+            for part in &job.masters {
+                if part.may_have_results() && self.is_another_master(&part.master).await {
+                    others.push(part.master.clone());
                 }
-                match self.ask(who, &part.master, &request).await {
+            }
+            let answers = self.ask_each(who, &others, &request).await;
+            let mut failures = Vec::new();
+            for (master, answer) in others.into_iter().zip(answers) {
+                match answer {
                     Ok(Secrets { arguments_json: Some(arguments), .. }) => {
                         job.spec.call.arguments = json::parse(&arguments).unwrap_or(stored);
                         return Ok(());
                     }
                     Ok(secrets) => job.warnings.extend(secrets.warnings),
-                    Err(error) => failures.push((part.master.clone(), error)),
+                    Err(error) => failures.push((master, error)),
                 }
             }
             failures.into_iter().for_each(|(master, error)| note_failure(job, &master, error));

@@ -13,6 +13,7 @@ pub(super) use events::{outcome_tag, return_tag};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Masters;
+use super::reads::Judged;
 use super::resume::Position;
 use crate::auth::Principal;
 use crate::dispatch::DispatchError;
@@ -50,6 +51,8 @@ pub(crate) struct HistoryStream {
     unread: VecDeque<ResultHead>,
     /// The job's version before `unread` was filled, and whether it was done.
     version: Option<(i64, bool)>,
+    /// What the subscriber may see of `unread`, and when that was decided.
+    verdict: Option<(Instant, Judged)>,
     looked_at: Instant,
     /// How many states each minion had ended when that was last sent.
     progress: HashMap<String, u32>,
@@ -70,6 +73,7 @@ impl HistoryStream {
             queue: VecDeque::new(),
             unread: VecDeque::new(),
             version: None,
+            verdict: None,
             looked_at: Instant::now(),
             progress: HashMap::new(),
             shows_progress: false,
@@ -109,9 +113,13 @@ impl HistoryStream {
             let after = self.position.returns.min(self.position.outcomes);
             fresh = Some((version, masters.store.changed_results(self.jid.as_str(), after).await?));
         }
-        // After the results were listed, so that the verdict covers them all.
-        let judged = masters.judge_one(who, &self.jid).await?;
-        let Some(mut job) = judged.job else {
+        let is_current = |(at, _): &(Instant, Judged)| fresh.is_none() && at.elapsed() < REFRESH;
+        let (judged_at, mut judged) = match self.verdict.take().filter(is_current) {
+            Some(verdict) => verdict,
+            // After the results were listed, so that the verdict covers them all.
+            None => (Instant::now(), masters.judge_one(who, &self.jid).await?),
+        };
+        let Some(mut job) = judged.job.take() else {
             self.gap("the job has left the history, or is no longer yours to see");
             self.position.has_ended = true;
             return Ok(());
@@ -121,7 +129,10 @@ impl HistoryStream {
         }
         let unread = fresh.as_ref().map_or(&self.unread, |(_, changed)| changed);
         let heads: Vec<_> = unread.iter().take(CHUNK).cloned().collect();
+        let own_warnings = job.warnings.len();
         let rows = self.read(who, &mut job, &heads).await?;
+        // A return that could not be read gets a gap, and no warning in `done`.
+        job.warnings.truncate(own_warnings);
         let progress = match job.shows_progress && fresh.is_some() {
             true => masters.store.open_progress(self.jid.as_str()).await?,
             false => Vec::new(),
@@ -152,6 +163,10 @@ impl HistoryStream {
         if self.unread.is_empty() && self.version.is_some_and(|(_, is_done)| is_done) {
             self.position.has_ended = true;
             self.queue(events::done(&job));
+        }
+        if !self.unread.is_empty() {
+            judged.job = Some(job);
+            self.verdict = Some((judged_at, judged));
         }
         Ok(())
     }

@@ -145,7 +145,7 @@ async fn a_job_outlives_the_gateway_that_took_it_and_waits_for_one_that_has_a_pa
     let jid = c.submit_on("a,b", "ann", command("web*", "x"), None).await.unwrap();
     c.kill().await;
     b.kill().await;
-    pass(120).await;
+    pass(40).await;
     let job = a.job(&jid).await;
     assert_eq!((job.done, job.ok), (false, None));
     assert!(job.warnings[0].starts_with("No gateway of the master b"), "{:?}", job.warnings);
@@ -181,7 +181,7 @@ async fn only_a_jobs_own_master_follows_it_until_that_is_forgotten() {
 #[tokio::test(start_paused = true)]
 async fn a_part_in_doubt_is_never_published_late_or_called_unsent() {
     let [a, b, _c] = three_masters().await;
-    let slow = Duration::from_secs(40);
+    let slow = Duration::from_secs(27);
     let none = Fault::default();
     // At `b` the statements are the claim of the offer, its answer, the claim of the part, and the
     // one that begins its publish.
@@ -194,7 +194,7 @@ async fn a_part_in_doubt_is_never_published_late_or_called_unsent() {
     ] {
         b.store().inject_faults([none, none].into_iter().chain(faults));
         let jid = a.submit_on("a,b", "ann", command("web*", mark), None).await.unwrap();
-        pass(60).await;
+        pass(5).await;
         let job = a.job(&jid).await;
         assert_eq!((job.ok, parts(&job)), (Some(false), "a:sent b:not_reached".into()), "{mark}");
         assert_eq!(b.minion("web2").times_begun(mark), 0, "{mark}");

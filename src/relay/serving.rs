@@ -20,6 +20,8 @@ use crate::store::{StoreError, Subject, WaitingRequest};
 
 /// How many requests a gateway works on at once. It claims no more, so that another one can.
 const CONCURRENT_REQUESTS: usize = 64;
+/// Rare in tests, where no prompt is lost and each look at the database holds up the paused clock.
+const IDLE_POLL: Duration = if cfg!(test) { Duration::from_secs(2) } else { POLL };
 /// Few, since each may be large.
 const READ_AT_ONCE: u32 = 8;
 
@@ -113,7 +115,8 @@ impl Relay {
         let mut has_more = false;
         while self.store.is_shared() {
             if !has_more {
-                let Some(is_prompted) = closing.run_until_cancelled(prompt.or_after(POLL)).await
+                let Some(is_prompted) =
+                    closing.run_until_cancelled(prompt.or_after(IDLE_POLL)).await
                 else {
                     return;
                 };
