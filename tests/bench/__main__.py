@@ -6,14 +6,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from bench import calls, highstates, intake, large_fleet, passwords, streams
+from bench import calls, highstates, intake, large_fleet, masters, passwords, streams
 from bench.job_cache import empty_job_cache
 from bench.report import Report, progress
 from bench.timing import MASTER_SETTINGS
 from lab import DEFAULT_RELEASE, RELEASES, Lab
 
 SMALL_LAB_ROWS = (*calls.ROWS, "passwords", "streams", "events")
-ROWS = (*SMALL_LAB_ROWS, "fleet", *highstates.GROUPS)
+ROWS = (*SMALL_LAB_ROWS, "masters", "fleet", *highstates.GROUPS)
 #: Stands for all the groups in `highstates`.
 HIGHSTATES = "highstates"
 
@@ -79,6 +79,9 @@ def measure(options: argparse.Namespace, report: Report) -> None:
     if rows.intersection(SMALL_LAB_ROWS):
         with report.group("a master with two minions"):
             measure_small_lab(options, report)
+    if "masters" in rows:
+        with report.group("`masters`"):
+            masters.measure(release, report, options.rounds)
     if "fleet" in rows:
         with report.group("`fleet`"):
             large_fleet.measure(release, report, options.rounds, shrink, options.plot)
