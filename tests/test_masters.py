@@ -10,7 +10,7 @@ import os
 import random
 import shutil
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -18,7 +18,7 @@ import pytest
 from lab import PASSWORD, Api, Problem, refusal, results, wait_until
 from lab.environment import FULL_SIZE
 from lab.leaks import leaks_in
-from lab.manual import run_examples
+from lab.manual import check_examples
 from lab.masters import ThreeMasters
 from lab.services import Nginx
 from lab.settings import FULL_RIGHTS, IMPATIENT
@@ -125,8 +125,8 @@ def test_every_gateway_lists_the_same_masters_and_minions(at):
         ]
 
 
-def test_the_manuals_examples(masters, at, mark):
-    run_examples("docs/masters.md", masters.labs["east"], masters.gateways["east"])
+def test_the_manuals_examples_print_what_the_page_shows(masters, at):
+    check_examples("docs/masters.md", masters.gateways["east"], masters.labs["east"].folder)
 
 
 @pytest.mark.parametrize("name", NAMES)
