@@ -77,6 +77,8 @@ def test_it_is_one_master_and_nothing_comes_twice(cluster, mark):
         assert [listed[job["jid"]] for job in (*jobs, call)] == [
             ("lab-cluster", counts) for counts in ({"succeeded": 2}, {"failed": 2}, {"failed": 1})
         ]
+        (master,) = api.get("/masters")["items"]
+        assert (master["name"], master["minions"], len(master["gateways"])) == ("lab-cluster", 2, 2)
         assert results(api.job(call["jid"])) == {"lab-cluster": "failed"}
 
     cluster.lab.master.offer_key(mark)

@@ -1,6 +1,5 @@
 """The manual's commands, settings, messages and links are real."""
 
-import os
 import re
 from pathlib import Path
 
@@ -8,16 +7,19 @@ import pytest
 import yaml
 
 from lab.environment import REPOSITORY
+from lab.manual import EXAMPLE, check_examples
 from lab.receiver import SECRET
-from lab.saltctl import saltctl_binary
 from lab.servers import make_certificate
 
-EXAMPLE = re.compile(r"^```sh session\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
 SETTINGS = re.compile(r"^```yaml\n(.*?)^```$", re.M | re.S)
 PAGES = {
     str(page.relative_to(REPOSITORY)): page.read_text()
     for page in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 }
+# test_masters.py has the lab that the examples of masters.md need.
+WITH_EXAMPLES = [it for it in PAGES if EXAMPLE.search(PAGES[it]) and it != "docs/masters.md"]
+    page for page in PAGES if EXAMPLE.search(PAGES[page]) and page != "docs/masters.md"
+]
 # Troubleshooting quotes these from the system, SQLite, sqlx and clients.
 OTHERS_MESSAGES = {
     "Address already in use",
@@ -51,7 +53,7 @@ def app_sls(lab):
 
 
 @pytest.mark.usefixtures("app_sls")
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if EXAMPLE.search(text)])
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
     folder = lab.folder / mark
     folder.mkdir()
@@ -61,16 +63,7 @@ def test_the_examples_print_what_the_page_shows(page, lab, new_gateway, mark):
     lab.master.expire_jobs(seconds=0)
     own = {"webhooks": {"deploy": {"secret_file": secret}}, "tasks": tasks_of(page)}
     gateway = new_gateway({"saltgate": own}).start()
-    setting = f"""set -euo pipefail; cd {folder}
-        export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir}
-        export PATH={saltctl_binary().parent}:{os.environ["PATH"]}
-        export PATH={Path(gateway.command[0]).parent}:$PATH"""
-    (login, _), *_ = EXAMPLE.findall(PAGES["docs/api.md"])
-    examples = EXAMPLE.findall(PAGES[page].replace("/etc/salt/", f"{folder}/"))
-    # What is not shown must only succeed.
-    commands = [command if shown else f"{{ {command}}} >/dev/null" for command, shown in examples]
-    ran = lab.sandbox.run(["bash", "-c", "\n".join([setting, login, *commands])])
-    assert ran.stdout == "".join(shown for _, shown in examples) != ""
+    check_examples(page, gateway, folder)
 
 
 @pytest.mark.parametrize(

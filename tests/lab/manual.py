@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from lab.environment import REPOSITORY, gateway_binary
+from lab.environment import REPOSITORY
+from lab.saltctl import saltctl_binary
 from lab.servers import Gateway
 
 EXAMPLE = re.compile(r"^```sh session\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
@@ -12,8 +13,7 @@ EXAMPLE = re.compile(r"^```sh session\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", r
 
 def check_examples(page: str, gateway: Gateway, folder: Path) -> None:
     """They must print what the page shows. They run in `folder`, which stands for /etc/salt."""
-    # The lab's copy of saltgate, and then saltctl.
-    path = f"{Path(gateway.command[0]).parent}:{gateway_binary().parent}:{os.environ['PATH']}"
+    path = f"{Path(gateway.command[0]).parent}:{saltctl_binary().parent}:{os.environ['PATH']}"
     setting = f"""set -euo pipefail; cd {folder}
         export SALTGATE={gateway.url} SALT_CONFIG_DIR={gateway.config_dir} PATH={path}"""
     (login, _), *_ = EXAMPLE.findall((REPOSITORY / "docs/api.md").read_text())
