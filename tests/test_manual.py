@@ -18,8 +18,6 @@ PAGES = {
 }
 # test_masters.py has the lab that the examples of masters.md need.
 WITH_EXAMPLES = [it for it in PAGES if EXAMPLE.search(PAGES[it]) and it != "docs/masters.md"]
-    page for page in PAGES if EXAMPLE.search(PAGES[page]) and page != "docs/masters.md"
-]
 # Troubleshooting quotes these from the system, SQLite, sqlx and clients.
 OTHERS_MESSAGES = {
     "Address already in use",
