@@ -123,7 +123,12 @@ impl Jobs {
             _ => None,
         };
         if let Some(minion) = minion {
-            self.last_heard.lock().remember(minion, Instant::now(), 1);
+            let mut last_heard = self.last_heard.lock();
+            // `remember` keeps a key's first value.
+            match last_heard.get_mut(minion) {
+                Some(heard) => *heard = Instant::now(),
+                None => last_heard.remember(minion, Instant::now(), 1),
+            }
         }
     }
 

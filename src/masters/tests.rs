@@ -347,3 +347,14 @@ async fn a_catch_up_reads_only_this_masters_jids() {
     assert_eq!(c.store().jids_since("").await.unwrap(), [jid.as_str()]);
     assert_eq!(a.store().jids_since("").await.unwrap(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_answer_of_a_minion_counts_as_its_latest_sign_of_life() {
+    let [a, _b, _c] = three_masters().await;
+    for mark in ["first", "second"] {
+        pass(100).await;
+        a.finished(&a.run(command("web1", mark)).await).await;
+        let ago = a.gateway.fleet.jobs.heard_ago("web1").unwrap();
+        assert!(ago.as_secs() < 60, "{mark}: {ago:?}");
+    }
+}
