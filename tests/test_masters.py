@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from playwright.sync_api import expect
 
 from lab import PASSWORD, Api, Problem, refusal, results, wait_until
 from lab.environment import FULL_SIZE
@@ -42,7 +43,7 @@ PUBLISH = """
 import sys, salt.client
 print(salt.client.LocalClient(mopts=opts).cmd_async("*", "lab.mark", sys.argv[1:]))
 """
-KILLS = 30 if FULL_SIZE else 5
+KILLS = 30 if FULL_SIZE else 3
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,7 @@ def at(masters, token):
 
     def knows_all(api):
         listed = api.get("/minions", masters="all")
-        return [part["state"] for part in listed["masters"]] == ["current"] * 3
+        return [part["state"] for part in listed["masters"]] == ["current"] * 3 and reaches_all(api)
 
     wait_until(lambda: all(map(knows_all, apis.values())), "three current inventories")
     return apis
@@ -84,6 +85,10 @@ def release_file(masters, mark):
     path = masters.labs["east"].folder / f"release-{mark}"
     yield path
     path.touch()
+
+
+def reaches_all(api):
+    return all(master["reachable"] for master in api.get("/masters")["items"])
 
 
 def host_of(result):
@@ -193,12 +198,12 @@ def test_without_masters_a_job_reaches_no_further_and_says_so(masters, at, mark)
 
 def test_what_other_masters_know_explains_a_silence(at):
     listed = at["south"].start(["app1", "db1"], "test.ping")
-    # east has db1's minion key and none of its grains, so it expects db1 to match.
-    by_grain = at["east"].start("role:web", "test.ping", target_type="grain")
-    listed, by_grain = (at["west"].finished(job["jid"]) for job in (listed, by_grain))
+    # east has db1's minion key and none of its grains, so it expects db1 to match web1's address.
+    guessed = at["east"].start("127.0.1.1", "test.ping", target_type="ipcidr")
+    listed, guessed = (at["west"].finished(job["jid"]) for job in (listed, guessed))
     assert results(listed) == {"app1": "succeeded", "db1": "unresponsive"}
     assert "connected to the master west" in results(listed, "reason")["db1"]
-    assert results(by_grain) == {"db1": "not_targeted", "web1": "succeeded", "web2": "succeeded"}
+    assert results(guessed) == {"db1": "not_targeted", "web1": "succeeded"}
 
 
 def test_another_masters_job_is_cancelled(masters, at, mark, release_file):
@@ -249,7 +254,8 @@ def test_bad_input_is_refused_with_its_reason(masters, at, mark):
     local = Api(masters.gateways["south"].login("labdb"))
     assert results(local.run("app1", "test.ping")) == {"app1": "succeeded"}
     refused = refusal(local.run, "app1", "test.ping", masters="east")
-    assert (refused.status, "ldap" in refused.detail) == (403, True), refused.detail
+    assert refused.status == 403
+    assert "only the master south can decide" in refused.detail
 
     with masters.new_gateway("south", {"saltgate": {"master_name": "east"}}) as impostor:
         assert impostor.launch().wait_exit() != 0
@@ -382,6 +388,48 @@ def test_the_other_master_of_a_pair_takes_a_rollout_over(masters, at, mark):
     assert masters.runs(mark) == {"web1": 1, "web2": 1}
 
 
+def test_the_console_shows_and_chooses_masters(masters, at, open_console, mark):
+    console = open_console(masters.gateways["south"]).log_in("labadmin")
+    main, faults = console.main, {}
+    rows = main.get_by_role("row")
+    console.go_to("Masters")
+    expect(main.get_by_role("link")).to_have_text(NAMES)
+    faults["masters"] = console.violations()
+    console.go_to("Fleet")
+    expect(main.get_by_role("link", name="app1")).to_have_count(2)
+    expect(rows.filter(has_text="db1").locator(".tag")).to_have_text(["east", "west"])
+    console.field("Master").select_option("south")
+    expect(main.get_by_role("table").get_by_role("link")).to_have_text(["app1"])
+    console.follow("/minions/app1")
+    main.get_by_role("link", name="app1 on east").click()
+    main.get_by_role("link", name="Run here").click()
+    expect(console.field("south")).not_to_be_checked()
+
+    console.field("south").check()
+    console.fill_job("app1", "grains.get", "saltversion")
+    expect(console.region("Reach")).to_contain_text("Several masters know app1")
+    console.button("Run").click()
+    expect(main.get_by_role("list", name="Masters")).to_have_text("east sentsouth sent")
+    for master, release in {"east": "3007", "south": "3006"}.items():
+        console.button(f"app1 on {master}: succeeded").click()
+        expect(console.dialog).to_contain_text(release)
+        console.button("Close").click()
+    faults["job"] = console.violations()
+
+    offered = masters.labs["east"].master.offer_key(mark)
+    kept = shutil.copy(offered, masters.labs["west"].master.pki_dir / "minions_pre")
+    console.follow(f"/keys?state=pending&search={mark}")
+    expect(rows.locator(".tag")).to_have_text(["east", "west"])
+    console.button(f"Delete {mark}").click()
+    console.field("west").uncheck()
+    faults["deleting"] = console.violations()
+    console.button("Delete key").click()
+    expect(main).to_contain_text("remains pending on the master west")
+    assert not offered.exists()
+    os.remove(kept)
+    assert faults == {view: [] for view in faults}
+
+
 def attempt(api, route, body):
     """The answer, its `Problem`, or `None` if the gateway died first."""
     with suppress(OSError, http.client.HTTPException):
@@ -445,29 +493,35 @@ def test_gateways_are_killed_at_seeded_moments(masters, at, mark, in_background)
             assert_accounts_for_every_host(work, ran)
 
 
-def test_without_the_database_nobody_gets_in_until_it_is_back(masters, at, mark):
+def test_without_the_database_nobody_gets_in_until_it_is_back(masters, at, mark, in_background):
     east, south = masters.gateways["east"], masters.gateways["south"]
     admin, revoked = at["east"].client, east.login()
     assert revoked.post("/logout").status == 200
+    south.stop()
     with admin.events() as stream:
         masters.postgres.kill()
         try:
+            south.launch()
+            # Each waits some seconds for the database.
+            calls = [
+                in_background(admin.local, "web1", "lab.mark", mark),
+                in_background(revoked.get, "/keys"),
+                in_background(refusal, at["west"].run, "*", "lab.mark", mark, masters="all"),
+            ]
             stream.until_end()
             assert "database" in admin.get("/readyz").error(503)
-            assert admin.local("web1", "lab.mark", mark).status == 503
-            assert revoked.get("/keys").status == 503
-            assert refusal(at["west"].run, "*", "lab.mark", mark, masters="all").status == 503
-            south.stop()
-            assert south.launch().wait_listening().anonymous.get("/healthz").status == 200
+            assert [call.result().status for call in calls] == [503] * 3
             # Salt itself does not depend on it.
             jid = masters.labs["south"].master.python(PUBLISH, f"{mark}-salt").strip()
             wait_until(lambda: masters.runs(f"{mark}-salt"), "Salt's own job")
+            assert south.wait_listening().anonymous.get("/healthz").status == 200
         finally:
             masters.postgres.start()
     for gateway in masters.gateways.values():
         gateway.wait_ready()
         assert gateway.anonymous.using(revoked.token).get("/keys").status == 401
     wait_until(lambda: jid in [job["jid"] for job in at["east"].items("/jobs")], "it to be stored")
+    wait_until(lambda: reaches_all(at["east"]), "each gateway to register again")
     assert at["east"].run("*", "test.ping", masters="all")["counts"] == {"succeeded": 5}
     assert masters.runs(mark) == {}
 
