@@ -40,7 +40,7 @@ def test_each_command_reads_the_real_gateways_answers(lab, ctl, write_sls, pendi
         "keys": pending_key,
         "masters": "reachable",
         "whoami": "labadmin (pam)",
-        f"events --jid {job['jid']}": "/ret/db1",
+        f"events --jid {job['jid']} 'salt/job/*/ret/*'": "/ret/db1",
         "runner test.arg 1.0 a=b": "a: b",
         "wheel key.name_match match=db1": "- db1",
         "completions bash": "--hold-after",

@@ -55,6 +55,7 @@ pub struct RolloutEventData {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub id: String,
+    pub time: Option<jiff::Timestamp>,
     pub tag: String,
     pub data: Box<serde_json::value::RawValue>,
 }

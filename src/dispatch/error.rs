@@ -43,6 +43,7 @@ pub(crate) enum Cause {
     CannotCancel(&'static str),
     #[error("this `Idempotency-Key` was used with another request")]
     KeyMismatch,
+    /// saltctl tells this conflict from others by the header's name in the message.
     #[error(
         "the first request with this `Idempotency-Key` is still going, or was cut off and may have run; it is not run again"
     )]

@@ -12,7 +12,7 @@ use crate::output::words;
 use crate::prompt;
 
 /// On more minions than this, a change is wide.
-const WIDE: usize = 10;
+pub const WIDE: usize = 10;
 /// Each state of each minion is an event on the master's bus, so larger runs count only minions.
 const MOST_WITH_PROGRESS: usize = 200;
 const WITH_PROGRESS: [&str; 4] = ["state.apply", "state.highstate", "state.sls", "state.test"];

@@ -9,7 +9,7 @@ use saltgate_api::events::Event;
 use super::Context;
 use crate::exit::{Error, Exit, Result};
 use crate::gateway::{LARGEST_ANSWER, Query};
-use crate::output::{Text, Tone};
+use crate::output::{Text, Tone, words};
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
@@ -18,7 +18,7 @@ pub struct Events {
     /// Only events whose tag fits one of these globs, such as 'salt/job/*/ret/*'
     #[arg(value_name = "TAG")]
     tags: Vec<String>,
-    /// Only this job's events, from its start to its end
+    /// Only this job's events, from its start to its `done` event, which is always printed
     #[arg(long)]
     jid: Option<String>,
     /// Resume after the event with this id, which --json shows
@@ -31,8 +31,11 @@ pub struct Events {
 
 impl Events {
     pub async fn run(mut self, context: &Context<'_>) -> Result<Exit> {
-        let filter = Query::default().with("tag", &self.tags).with("jid", &self.jid);
         let last_tag = self.jid.as_ref().map(|jid| format!("saltgate/job/{jid}/done"));
+        // Only that event tells the end of a job's stream from a dropped connection.
+        let also = last_tag.as_ref().filter(|_| !self.tags.is_empty());
+        let filter =
+            Query::default().with("tag", &self.tags).with("tag", also).with("jid", &self.jid);
         let mut printed = 0;
         loop {
             let query = filter.clone().with("after", &self.after);
@@ -76,9 +79,12 @@ fn print(context: &Context<'_>, event: &Event) {
         return context.out.json(event);
     }
     let tone = if event.tag == "saltgate/gap" { Tone::Doubtful } else { Tone::Strong };
-    context
-        .out
-        .print(Text::of(tone, &event.tag).spaces(2).add(Tone::Plain, event.data.get()).end_line());
+    let mut text = Text::default();
+    if event.time.is_some() {
+        text.add(Tone::Faint, words::time(event.time)).spaces(2);
+    }
+    text.add(tone, &event.tag).spaces(2).add(Tone::Plain, event.data.get()).end_line();
+    context.out.print(&text);
 }
 
 /// One without `data` only says where to resume.

@@ -11,7 +11,7 @@ use saltgate_api::rollouts::{BatchSize, Rollout, RolloutRequest, RolloutState, R
 use serde_json::Value;
 
 use super::Context;
-use super::call::{ArgumentFlags, MinionCall};
+use super::call::{ArgumentFlags, MinionCall, WIDE};
 use super::list::List;
 use super::task_inputs::{self, InputFiles};
 use crate::exit::{Error, Exit, Result};
@@ -21,6 +21,7 @@ use crate::follow::{Stop, start_rollout};
 use crate::gateway::Query;
 use crate::output::table::Table;
 use crate::output::{Text, Tone, words};
+use crate::prompt;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -45,6 +46,9 @@ pub enum Command {
     /// Go on after a pause or a hold, and follow the rollout
     Resume {
         id: String,
+        /// Resume only if this batch was the last one sent, so that a repeat releases no later hold
+        #[arg(long, value_name = "NUMBER")]
+        after_batch: Option<u64>,
         /// Exit without waiting for results
         #[arg(long = "async", visible_alias = "detach", conflicts_with = "timeout")]
         detach: bool,
@@ -150,10 +154,8 @@ impl Command {
             }
             Self::Pause { id } => stop(context, &id, "pause").await,
             Self::Cancel { id } => stop(context, &id, "cancel").await,
-            Self::Resume { id, detach: is_detached, wait } => {
-                // So that two people who resume one hold do not also release the next.
-                let request =
-                    ResumeRequest { expected_batch: Some(read(context, &id).await?.batch) };
+            Self::Resume { id, after_batch, detach: is_detached, wait } => {
+                let request = ResumeRequest { expected_batch: after_batch };
                 let rollout: Rollout =
                     context.gateway.change(&["rollouts", &id, "resume"], &request).await?;
                 Ok(match is_detached {
@@ -279,6 +281,11 @@ impl Retry {
         if left_out > 0 && !self.include_may_still_run {
             let minions = words::count(left_out, "silent minion");
             context.out.warn(format!("{minions} may still run the first job. The retry takes those only with --include-may-still-run."));
+        }
+        let taken = first.retryable.minions as usize
+            + if self.include_may_still_run { left_out } else { 0 };
+        if context.may_ask() && taken > WIDE {
+            prompt::confirm(context.out, &format!("Retry on {}?", words::count(taken, "minion")))?;
         }
         start_rollout(context, &["rollouts", &self.id, "retry"], &request, &self.start).await
     }

@@ -8,6 +8,7 @@ use super::call::{ArgumentFlags, MinionCall, Prepared};
 use crate::exit::{Exit, Result};
 use crate::flags::{MasterFlags, StartFlags};
 use crate::follow::{first_wait, start_job};
+use crate::prompt;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -56,6 +57,11 @@ pub struct OnMaster {
 impl OnMaster {
     pub async fn run(self, kind: JobKind, context: &Context<'_>) -> Result<Exit> {
         let arguments = self.arguments.parse(context).await?;
+        let changes_keys = ["key.accept", "key.delete", "key.reject"];
+        if context.may_ask() && changes_keys.iter().any(|it| self.function.starts_with(it)) {
+            let question = format!("Call {} on every minion key that it matches?", self.function);
+            prompt::confirm(context.out, &question)?;
+        }
         let request = JobRequest {
             kind,
             masters: self.masters.choice,

@@ -251,7 +251,10 @@ impl Follower<'_> {
             _ => &[],
         };
         for step in next_steps {
-            out.note(format!("To {step} it: saltctl rollout {step} {}", self.rollout.id));
+            let RolloutSummary { id, batch, .. } = &self.rollout;
+            let guard =
+                if *step == "resume" { format!(" --after-batch {batch}") } else { String::new() };
+            out.note(format!("To {step} it: saltctl rollout {step} {id}{guard}"));
         }
         exit
     }

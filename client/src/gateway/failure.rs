@@ -77,7 +77,10 @@ impl Failure {
             (_, "no_minions" | "master_rejected") => (Exit::NotSent, NothingDone, false),
             (401 | 403, _) => (Exit::Refused, NothingDone, false),
             (408 | 429 | 503, _) => (Exit::NotSent, NothingDone, true),
-            (409, _) if problem.jid.is_some() => (Exit::NotSent, Unknown, true),
+            // An earlier request holds the idempotency key, and may yet send its job.
+            (409, _) if problem.jid.is_some() || problem.detail.contains("`Idempotency-Key`") => {
+                (Exit::NotSent, Unknown, true)
+            }
             (409, _) => (Exit::NotSent, NothingDone, false),
             (400..500, _) => (Exit::Usage, NothingDone, false),
             _ => (Exit::NotSent, Unknown, true),

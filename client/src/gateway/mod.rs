@@ -178,11 +178,7 @@ impl<'a> Gateway<'a> {
                 self.may_have_acted.set(may_have_arrived);
             }
             let is_worth_repeating = match effect {
-                Effect::None => failure.is_passing,
-                // A conflict is then the earlier try, which still holds the idempotency key.
-                Effect::Once => {
-                    failure.is_passing || (may_have_arrived && failure.error.status == Some(409))
-                }
+                Effect::None | Effect::Once => failure.is_passing,
                 Effect::EachTime => failure.is_passing && !may_have_arrived,
             };
             let is_first = deadline.is_none();

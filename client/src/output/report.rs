@@ -69,9 +69,9 @@ impl<'a> Report<'a> {
         let mut body = Text::default();
         body.block(2, result.reason.as_deref().unwrap_or_default());
         match &result.r#return {
-            Some(Returned::Parsed(value)) => add_return(&mut body, value, self.is_verbose),
+            Some(Returned::Parsed(value)) => add_return(&mut body, 2, value, self.is_verbose),
             Some(Returned::Verbatim(json)) => match serde_json::from_str(json.get()) {
-                Ok(value) => add_return(&mut body, &value, self.is_verbose),
+                Ok(value) => add_return(&mut body, 2, &value, self.is_verbose),
                 // It is nested too deeply to parse.
                 Err(_) => {
                     body.block(2, json.get());

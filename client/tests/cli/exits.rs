@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::mock::{JID, Mock, job, ok, problem, reply, result, rollout, with};
+use crate::mock::{JID, Mock, job, key_held, ok, problem, reply, result, rollout, with};
 
 fn job_of(outcomes: &str) -> Value {
     let results = outcomes.split_whitespace().enumerate();
@@ -72,6 +72,8 @@ fn an_error_says_whether_anything_may_have_been_sent() {
         (problem(429, "too_many_requests"), 5),
         (problem(503, "master_unavailable"), 5),
         (problem(502, "master_rejected"), 5),
+        (problem(409, "conflict"), 5),
+        (key_held(), 3),
         (problem(504, "timeout"), 3),
         (reply(503, "", "<html>A proxy's page</html>"), 3),
         (reply(200, "", "<html>A portal</html>"), 3),

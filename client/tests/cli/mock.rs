@@ -44,8 +44,16 @@ pub fn ok(body: &Value) -> Reply {
 }
 
 pub fn problem(status: u16, code: &str) -> Reply {
+    problem_saying(status, code, &format!("it is {code}"))
+}
+
+pub fn key_held() -> Reply {
+    problem_saying(409, "conflict", "another request with this `Idempotency-Key` is unfinished")
+}
+
+fn problem_saying(status: u16, code: &str, detail: &str) -> Reply {
     let body = json!({"type": "about:blank", "title": "", "status": status, "code": code,
-        "detail": format!("it is {code}"), "request_id": "1"});
+        "detail": detail, "request_id": "1"});
     reply(status, "", &body.to_string())
 }
 

@@ -137,3 +137,14 @@ fn a_tasks_inputs_take_their_declared_types() {
     let expected = json!({"n": 7, "b": true, "l": [1, "x"], "other": "1", "v": "1.10"});
     assert_eq!(mock.requests()[1].body["inputs"], expected);
 }
+
+#[test]
+fn state_runs_inside_a_runners_return_are_shown_by_minion_with_failures_first() {
+    let run = |result| json!({"test_|-s_|-s_|-nop": {"result": result}});
+    let step = json!({"result": false, "changes": {"out": "highstate", "ret": {"a": run(true), "b": run(false)}}});
+    let value =
+        json!({"outputter": "highstate", "data": {"master": {"salt_|-all_|-all_|-state": step}}});
+    let ran = Mock::playing([ok(&job(&[result("m", "failed", value)]))]).run("runner f.g");
+    let expected = "m: failed\n  master:\n    failed all (salt.state)\n      b:\n        failed s (test.nop)\n      a:\n";
+    assert!(ran.stdout.starts_with(expected), "{}", ran.stdout);
+}

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::mock::{Mock, job, ok, problem, reply, result, rollout, with};
+use crate::mock::{Mock, job, key_held, ok, problem, reply, result, with};
 
 #[test]
 fn every_try_has_one_idempotency_key_and_following_outlasts_a_restart() {
     let [running, done] =
         ["running", "succeeded"].map(|it| ok(&job(&[result("a", it, true.into())])));
     let cut_short = done[..done.len() - 9].to_owned();
-    let held = problem(409, "conflict");
+    let held = key_held();
     let mock = Mock::playing([String::new(), reply(502, "", ""), held, running, cut_short, done]);
     let ran = mock.run("run a f.g");
     assert_eq!((ran.status, ran.stdout.as_str()), (0, "a: succeeded\n  true\n\n1 succeeded\n"));
@@ -36,10 +36,10 @@ fn a_refusal_after_a_lost_answer_does_not_promise_that_nothing_ran() {
 
 #[test]
 fn a_resume_that_may_have_arrived_is_not_repeated() {
-    let mock = Mock::playing([ok(&rollout("paused", &[])), problem(503, "busy"), String::new()]);
-    assert_eq!(mock.run("rollout resume r1").status, 3);
-    assert_eq!(mock.requests().len(), 3);
-    assert_eq!(mock.requests()[2].body["expected_batch"], 1);
+    let mock = Mock::playing([problem(503, "busy"), String::new()]);
+    assert_eq!(mock.run("rollout resume r1 --after-batch 1").status, 3);
+    assert_eq!(mock.requests().len(), 2);
+    assert_eq!(mock.requests()[1].body["expected_batch"], 1);
 }
 
 #[test]

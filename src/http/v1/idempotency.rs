@@ -32,9 +32,10 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
 impl IdempotencyKey {
     pub fn for_request(self, route: &str, mut body: Value) -> Option<RequestKey> {
         let key = self.0?;
-        // `wait_seconds` does not change what runs, so a retry may use another value.
+        // These do not change what runs, so a repeat may use other values.
         if let Some(fields) = body.as_object_mut() {
-            fields.shift_remove("wait_seconds");
+            fields
+                .retain(|name, _| !matches!(name.as_str(), "wait_seconds" | "progress" | "digest"));
         }
         body.sort_all_objects();
         Some(RequestKey {
