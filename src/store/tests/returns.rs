@@ -235,6 +235,9 @@ async fn old_returns_are_read_before_during_and_after_their_conversion(store: St
 async fn the_file_shrinks_when_its_jobs_go() {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path(), None).await.unwrap();
+    let size = || fs::metadata(folder.path().join(FILE)).unwrap().len();
+    store.erase_deleted(Rebuild::Never).await.unwrap();
+    let empty = size();
     let large = ResultRow { return_json: Some(noise(100_000)), ..result("a", "failed") };
     for jid in 10..60 {
         store
@@ -242,13 +245,12 @@ async fn the_file_shrinks_when_its_jobs_go() {
             .await
             .unwrap();
     }
-    let size = || fs::metadata(folder.path().join(FILE)).unwrap().len();
     store.erase_deleted(Rebuild::Never).await.unwrap();
     assert!(size() > 5_000_000);
     let retention = Retention { age: Duration::from_secs(600), bytes: 500_000 };
     store.sweep_history(retention, &at_time(now())).await.unwrap();
     store.shrink().await.unwrap();
-    assert!(size() < 1_000_000, "{}", size());
+    assert!(size() < empty + 550_000, "{} of which {empty} are the tables", size());
 }
 
 #[tokio::test]
