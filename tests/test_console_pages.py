@@ -174,7 +174,7 @@ def test_events_keep_their_times_and_a_finished_job_has_its_own(api, console):
     late = main.get_by_role("listitem").filter(has_text=f"saltgate/job/{missed}/done")
     expect(late.locator("time")).to_have_attribute("datetime", fired)
 
-    console.field("Filter by tag or jid").fill(jid)
+    console.field("Filter by tag or jid").fill(f"{jid} /ret/")
     expect(main.get_by_role("status")).to_have_text("the job has ended")
     expect(main).to_contain_text(f"salt/job/{jid}/ret/web1")
     expect(late).to_have_count(0)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, BrowserType, Locator, Page, expect, sync_playwright
 
 from lab.accounts import PASSWORD
 from lab.environment import LOOPBACK, REPOSITORY
@@ -58,21 +58,23 @@ BROKEN_WORDS = """() => {
 }"""
 
 
-@contextmanager
-def chromium(*, prefer_shell: bool = False) -> Iterator[Browser]:
-    """The headless shell is the same engine without the browser's own windows, at half the cost."""
+def launch(engine: BrowserType, *, prefer_shell: bool = False) -> Browser:
+    """The headless shell is the same engine at half the cost, but has no back/forward cache."""
     names = ["chromium-headless-shell"] if prefer_shell else []
     program = next(filter(None, map(shutil.which, [*names, "chromium", "chromium-browser"])), None)
     if not program:
         raise LabError("there is no chromium on PATH; scripts/test installs it")
+    # Playwright turns off the cache that users' browsers have, and that keeps whole pages.
+    return engine.launch(
+        executable_path=program, args=FLAGS, ignore_default_args=["--disable-back-forward-cache"]
+    )
+
+
+@contextmanager
+def chromium(*, prefer_shell: bool = False) -> Iterator[Browser]:
     expect.set_options(timeout=DEADLINE_MILLISECONDS)
     with sync_playwright() as playwright:
-        # Playwright turns off the cache that users' browsers have, and that keeps whole pages.
-        yield playwright.chromium.launch(
-            executable_path=program,
-            args=FLAGS,
-            ignore_default_args=["--disable-back-forward-cache"],
-        )
+        yield launch(playwright.chromium, prefer_shell=prefer_shell)
 
 
 @dataclass

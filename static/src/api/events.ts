@@ -93,7 +93,9 @@ export function follow(
     if (!jid && Date.now() - (position.heardAt ?? 0) > LONGEST_BREAK_MILLISECONDS)
       delete position.id;
     expectMore();
-    const query = queryString({ tag: tags, jid, after: position.id });
+    // Only from the id of its `done` does the gateway say that a job's stream has ended.
+    const tag = jid && tags.length > 0 ? [...tags, `saltgate/job/${jid}/done`] : tags;
+    const query = queryString({ tag, jid, after: position.id });
     const { body, status } = await send(`${API_PATH}/events${query}`, { signal });
     if (signal.aborted) return;
     if (!body || status === 204) {
