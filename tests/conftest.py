@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from lab import DEFAULT_RELEASE, RELEASES, Api, Gateway, Lab, wait_until
-from lab.browser import Console, chromium
+from lab.browser import Console, chromium, launch
 from lab.leaks import leaks_in, records
 from lab.shortcuts import take_shortcuts
 
@@ -333,13 +333,18 @@ def browser():
 @pytest.fixture
 def open_console(browser):
     """Each tab fails its test if a script throws, breaks the policy or asks another host."""
-    consoles = []
+    consoles, whole_browsers = [], []
 
-    def open_at(gateway, prefix=""):
-        consoles.append(Console.open(browser, gateway.url + prefix))
+    def open_at(gateway, prefix="", *, with_page_cache=False):
+        if with_page_cache:
+            whole_browsers.append(launch(browser.browser_type))
+        chosen = whole_browsers[-1] if with_page_cache else browser
+        consoles.append(Console.open(chosen, gateway.url + prefix))
         return consoles[-1]
 
     yield open_at
     for console in consoles:
         console.close()
+    for whole in whole_browsers:
+        whole.close()
     assert [fault for console in consoles for fault in console.faults] == []

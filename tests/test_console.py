@@ -254,7 +254,8 @@ def test_an_edited_job_keeps_its_values_and_the_next_user_finds_none(api, consol
     expect(console.field("Arguments")).to_have_value("")
 
 
-def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(console, mark):
+def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(gateway, open_console, mark):
+    console = open_console(gateway, with_page_cache=True).log_in("labadmin")
     other = console.new_tab()
     other.visit("/audit")
     expect(other.main.get_by_role("table")).to_be_visible()
@@ -275,7 +276,7 @@ def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(console, mark):
     console.button("Log out").click()
     expect(other.menu).to_have_count(0)
     other.page.unroute("**/api/v1/**")
-    console.page.evaluate("history.back()")
+    console.back()
     expect(console.page).to_have_url(re.compile("/api-keys$"))
     expect(console.field("Password")).to_be_visible()
 

@@ -187,7 +187,10 @@ def test_events_keep_their_times_and_a_finished_job_has_its_own(api, console):
     expect(main).to_contain_text(f"salt/job/{missed}/ret/web2")
 
 
-def test_an_unsent_form_survives_a_visit_elsewhere_but_not_a_logout_that_failed(console, mark):
+def test_an_unsent_form_survives_a_visit_elsewhere_but_not_a_logout_that_failed(
+    gateway, open_console, mark
+):
+    console = open_console(gateway, with_page_cache=True).log_in("labadmin")
     page, arguments = console.page, console.field("Arguments")
     console.go_to("Run")
     console.fill_job("web1", "test.echo", mark)
@@ -196,7 +199,7 @@ def test_an_unsent_form_survives_a_visit_elsewhere_but_not_a_logout_that_failed(
     expect(arguments).to_have_value(mark)
     # Only a page that comes out of the back/forward cache still has its memory.
     page.goto(console.url.replace("/ui", "/healthz"))
-    page.evaluate("history.back()")
+    console.back()
     expect(arguments).to_have_value(mark)
 
     other = console.new_tab()

@@ -143,6 +143,10 @@ class Console:
     def visit(self, path: str) -> None:
         self.page.goto(self.url + path)
 
+    def back(self) -> None:
+        """Playwright's own would wait for a load, which a page from the cache does not have."""
+        self.page.evaluate("setTimeout(() => history.back(), 50)")
+
     def follow(self, path: str) -> None:
         """Goes there as a link does, without loading the console anew."""
         self.page.evaluate(FOLLOW, self.url + path)
