@@ -169,8 +169,10 @@ def plant(lab, admin, other, stream):
     stream.until("salt/job/nocache/ret/web1")
     plan = {"target": "web*", "function": "state.apply", "args": ["planted"], "batch_size": 1}
     plan |= {"kwargs": inline("rollout"), "max_failures": 2, "wait_seconds": 50}
-    plan["check"] = {"function": "test.arg", "kwargs": {"password": "SECRET-check"}}
+    checked = {"target": "web1", "function": "test.ping", "batch_size": 1, "wait_seconds": 50}
+    checked["check"] = {"function": "test.arg", "kwargs": {"password": "SECRET-check"}}
     for api in (other, admin):
+        assert api.post("/rollouts", checked)["ok"]
         jobs["rollout"] = api.post("/rollouts", plan)
         assert jobs["rollout"]["state"] == "done"
     headers = {"X-Hub-Signature-256": f"sha256={HOOK_DIGEST}", "X-Gitea-Signature": HOOK_DIGEST}

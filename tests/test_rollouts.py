@@ -238,7 +238,7 @@ def test_a_gated_rollout_waits_for_a_restart_and_is_retried(lab, api, mark):
     first = start(api, "lab.mark", mark, target="db*", batch_size=None, **gates)
     route = f"/rollouts/{first}"
     wait_until(lambda: (results(api.get(route), "check")["db1"] or {}).get("reason"), "a try")
-    lab.minions["db1"].stop()
+    lab.minions["db1"].kill()
     let_go(lab, healthy, "db1")
     assert api.get(route)["phase"] == "check"
     lab.minions["db1"].start()

@@ -54,6 +54,8 @@ pub(crate) struct StoredPlan {
     pub warnings: Vec<String>,
     /// Whether its owner could read the grain of `group_by` on all its minions.
     pub is_grain_readable: bool,
+    /// Whether it is a retry that leaves out minions which may still run an earlier rollout's job.
+    pub leaves_minions_out: bool,
 }
 
 fn parse_size(size: &GivenSize) -> Option<BatchSize> {

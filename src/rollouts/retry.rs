@@ -200,6 +200,11 @@ impl Rollouts {
                 "`expected_minions` is {expected}, but a retry would now take {count}"
             )));
         }
+        selection.plan.leaves_minions_out = left_out > 0 || row.plan.leaves_minions_out;
+        if row.plan.leaves_minions_out {
+            let warning = format!("The minions that {} left out are left out here too.", row.id);
+            selection.plan.warnings.push(warning);
+        }
         if left_out > 0 {
             selection.plan.warnings.push(format!(
                 "It leaves out {left_out} of the minions of {}, which may still run that rollout's job.",

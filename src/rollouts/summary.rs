@@ -67,6 +67,7 @@ impl Rollout {
                 && counts.keys().all(is_well)
                 && self.failures() == 0
                 && self.not_retried() == 0
+                && !self.row.plan.leaves_minions_out
                 && !self.row.plan.lacks_a_master()
         })
     }

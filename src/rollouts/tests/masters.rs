@@ -195,7 +195,8 @@ async fn after_its_master_has_gone_for_good_a_retry_goes_on_through_the_other() 
     a.kill().await;
     pass(30).await;
     steer(&b, &id, Cancelled).await.unwrap();
-    assert_eq!(stopped(&b, &retry(&b, &id).await.unwrap()).await.ok(), Some(true));
+    let retried = stopped(&b, &retry(&b, &id).await.unwrap()).await;
+    assert_eq!((retried.state(), retried.failures()), (Done, 0));
     assert_eq!(["db1", "web1"].map(|id| a.minion(id).times_begun("a")), [1, 1]);
 }
 

@@ -69,6 +69,7 @@ async fn those_that_may_still_run_the_job_are_left_out_unless_asked_for() {
 
     let careful = stopped(&site, &retry(&site, &id, json!({})).await.unwrap()).await;
     assert!(careful.row.plan.warnings[0].starts_with("It leaves out 2"));
+    assert_eq!((careful.state(), careful.ok()), (Done, Some(false)));
     assert_eq!(site.runs("a"), [0, 0, 1]);
     let rest = retry(&site, &id, json!({"include_may_still_run": true})).await.unwrap();
     assert_eq!((stopped(&site, &rest).await.ok(), site.runs("a")), (Some(true), [1, 1, 1]));
