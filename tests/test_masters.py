@@ -540,6 +540,9 @@ def test_one_command_moves_a_sqlite_store(masters, mark):
         stored = postgres.query(f"SELECT return_json FROM results WHERE jid = '{job['jid']}'", mark)
         assert json.loads(stored) == "é\0"
         gateway.start()
+        # Only a shared database names masters.
+        job["masters"] = [{"master": "south", "state": "sent", "reason": None}]
+        job["results"][0]["master"] = "south"
         assert api.job(job["jid"]) == Api(api.client.using(key["token"])).job(job["jid"]) == job
 
         api.delete(f"/api-keys/{key['id']}")
