@@ -39,6 +39,7 @@ pub(super) fn spent_reason(failed: &[RolloutMinionRow], max_failures: i64) -> St
     let clauses: Vec<_> = by_failure.iter().map(|(it, ids)| clause(*it, &listed(ids))).collect();
     let count = failed.len();
     let noun = if count == 1 { "failure" } else { "failures" };
+    // saltctl tells this halt from a refused batch by the words "max_failures is".
     format!("{} That is {count} {noun}, and max_failures is {max_failures}.", clauses.join(" "))
 }
 

@@ -28,13 +28,16 @@ pub fn read(task: &Task, words: &[String], files: &InputFiles) -> Result<Map> {
         words.iter().map(|it| (it, false)).chain(files.input_files.iter().map(|it| (it, true)));
     for (word, is_file) in all {
         // The word is not quoted, since it may be a secret.
-        let (name, text) = word.split_once('=').ok_or_else(|| {
+        let misnamed = || {
             let names = Vec::from_iter(task.inputs.iter().map(|it| it.name.as_str())).join(", ");
             Error::usage(format!("give each input as NAME=VALUE; this task has: {names}"))
-        })?;
+        };
+        let (name, text) = word.split_once('=').ok_or_else(misnamed)?;
         let text = if is_file { prompt::read_value(text)? } else { text.into() };
         let value = match task.inputs.iter().find(|input| input.name == name) {
             Some(input) => typed(input, &text),
+            // The gateway's error would repeat the name, which may be a secret that holds a `=`.
+            None if task.inputs.iter().any(|input| input.secret) => return Err(misnamed()),
             None => text.into(),
         };
         if inputs.insert(name.into(), value).is_some() {

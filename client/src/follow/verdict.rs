@@ -34,8 +34,12 @@ pub fn of_rollout(rollout: &RolloutSummary) -> Exit {
     let is_silence = |failure: &Failure| matches!(failure, Failure::Silent | Failure::Unconfirmed);
     let was_stopped = match rollout.state {
         RolloutState::Cancelled => true,
-        // Within its budget, only a refused batch halts it.
-        RolloutState::Halted => rollout.failures as i64 <= rollout.max_failures,
+        // Within its budget, only a refused batch halts it. A late return can bring it back within
+        // the budget, and then only the reason tells what it was.
+        RolloutState::Halted => {
+            rollout.failures as i64 <= rollout.max_failures
+                && !rollout.reason.as_ref().is_some_and(|reason| reason.contains("max_failures is"))
+        }
         _ => false,
     };
     if rollout.ok == Some(true) {

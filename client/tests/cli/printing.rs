@@ -148,3 +148,14 @@ fn state_runs_inside_a_runners_return_are_shown_by_minion_with_failures_first() 
     let expected = "m: failed\n  master:\n    failed all (salt.state)\n      b:\n        failed s (test.nop)\n      a:\n";
     assert!(ran.stdout.starts_with(expected), "{}", ran.stdout);
 }
+
+#[test]
+fn a_secret_without_its_name_is_neither_sent_nor_printed() {
+    let input = json!({"name": "token", "type": "string", "required": true, "secret": true});
+    let task = json!({"name": "t", "kind": "minion", "function": "f.g", "inputs": [input], "digest": "d",
+        "supports_dry_run": false, "narrow_target": false, "rollout": false, "warnings": []});
+    let mock = Mock::playing([ok(&task)]);
+    let ran = mock.run("task run t c2VjcmV0cw==");
+    assert_eq!((ran.status, mock.requests().len()), (2, 1));
+    assert!(ran.stderr.contains("token") && !ran.stderr.contains("c2Vj"), "{}", ran.stderr);
+}
