@@ -27,6 +27,13 @@ ECHO = {
 TASKS = {
     "echo": {"target": "role:web", "target_type": "grain", "narrow_target": True, **ECHO},
     "runner": {"kind": "runner", **ECHO},
+    # The runner `test.arg` is native, and this one is left to the master.
+    "at-master": {
+        "kind": "runner",
+        "function": "salt.cmd",
+        "args": ["test.arg", {"$input": "first"}],
+        "inputs": {"first": ANY_TEXT},
+    },
     "finger": {
         "kind": "wheel",
         "function": "key.finger",
@@ -41,7 +48,7 @@ TASKS = {
     },
     "not-granted": {"target": "*", "function": "test.ping"},
 }
-GRANTED = ["echo", "runner", "finger", "touch"]
+GRANTED = ["echo", "runner", "at-master", "finger", "touch"]
 
 
 def settings(tasks: Json = TASKS, **own: object) -> Json:
@@ -92,6 +99,11 @@ def test_inputs_reach_the_function_as_they_are_and_a_secret_is_kept_nowhere(
     assert SECRET.encode() not in stored + gateway.log().encode()
 
 
+def test_the_master_does_not_type_a_runners_input(desk: Api) -> None:
+    (returned,) = results(run(desk, "at-master", inputs={"first": "1.10"}), "return").values()
+    assert returned["args"] == ["1.10"]
+
+
 def test_a_user_with_only_tasks_has_those_and_their_own_runs(
     lab: Lab, gateway: Gateway, desk: Api, mark: str
 ) -> None:
@@ -109,9 +121,9 @@ def test_a_user_with_only_tasks_has_those_and_their_own_runs(
         stream.until(f"saltgate/job/{dry['jid']}/done")
     assert (dry["dry_run"], dry["ok"], path.exists()) == (True, True, False)
     assert others not in str(stream.seen)
-    real = run(desk, "touch", mark, inputs=inputs, digest=tasks[3]["digest"])
+    real = run(desk, "touch", mark, inputs=inputs, digest=tasks[-1]["digest"])
     assert (real["task"], real["dry_run"], path.exists()) == ("touch", False, True)
-    assert run(desk, "touch", mark, inputs=inputs, digest=tasks[3]["digest"])["jid"] == real["jid"]
+    assert run(desk, "touch", mark, inputs=inputs, digest=tasks[-1]["digest"])["jid"] == real["jid"]
     assert [job["jid"] for job in desk.items("/jobs", task="touch")] == [real["jid"], dry["jid"]]
     with desk.sse(jid=real["jid"]) as stream:
         stream.until(f"salt/job/{real['jid']}/ret/web1")

@@ -186,11 +186,18 @@ impl Policy {
         }
     }
 
-    /// Clients poll their own jobs with `saltutil.find_job`, which needs no rule in Salt.
+    /// Clients poll their own jobs with `saltutil.find_job`, which needs no rule in Salt. Its
+    /// return has the job's arguments, so a job with a task's secret inputs is left out.
     async fn asks_after_own_job(&self, who: &Principal, work: &Work) -> Result<bool, Refusal> {
         match work {
             Work::One(Invocation { function, arg }) if function == FIND_JOB && arg.len() == 1 => {
-                Ok(who.owns(self.store.owner(&python::text(&arg[0])).await?.as_ref()))
+                let jid = python::text(&arg[0]).into_owned();
+                if !who.owns(self.store.owner(&jid).await?.as_ref()) {
+                    return Ok(false);
+                }
+                let jids = [jid.as_str()];
+                let tasks = self.store.job_tasks(&jids).await?;
+                Ok(tasks.values().all(|run| run.secrets.is_none()))
             }
             _ => Ok(false),
         }

@@ -125,7 +125,7 @@ fn holds_for(kind: &str, function: &str, target: Value) {
             given["flag"].is_boolean() && given["list"].as_array().unwrap().iter().all(is_text)
         );
         let sls = given["text"].as_str().unwrap();
-        assert!(!sls.is_empty() && !sls.contains(','));
+        assert!(!sls.is_empty() && !sls.contains([',', '*', '?', '[']));
 
         let makes = |arguments: &Arguments| task.makes(&run, spec.kind, function, arguments);
         let mut wider = read.clone();

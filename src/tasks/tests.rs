@@ -102,6 +102,20 @@ async fn the_rule_grants_its_task_and_nothing_else() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn its_owner_cannot_ask_a_minion_for_a_job_with_secret_inputs() {
+    let site = site().await;
+    let who = user_with(json!(["@task:restart", "cmd.run"]));
+    let of_task = run(&site, &who, "restart", json!({})).await.unwrap();
+    let plain = site.submit("bob", command("web1", "b"), None).await.unwrap();
+    for (jid, is_allowed) in [(of_task, false), (plain, true)] {
+        let work = Work::one("saltutil.find_job", vec![jid.as_str().into()]);
+        let call = MinionCall { work, ..command("web1", "") };
+        let verdict = site.gateway.policy.approve_job(&who, call, JobClient::Single).await;
+        assert_eq!(verdict.is_ok(), is_allowed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_api_key_has_a_task_only_if_its_owner_has_it_too() {
     let site = site().await;
     let (full, task) = (json!([".*", "@runner", "@wheel"]), json!(["@task:restart"]));

@@ -115,8 +115,10 @@ impl CallTemplate {
             return Some("must not be empty: a state run without an SLS name is a highstate");
         }
         // The values of an `enum` are the site's own, commas and all.
-        (input.scalar.choices.is_none() && texts().any(|text| text.contains(',')))
-            .then_some("must not hold a comma, which Salt would read as the start of another SLS")
+        (input.scalar.choices.is_none() && texts().any(|text| text.contains([',', '*', '?', '['])))
+            .then_some(
+                "must not hold `,`, `*`, `?` or `[`, by which Salt would find further SLS files",
+            )
     }
 
     /// `values` has a checked value for each input.

@@ -128,7 +128,8 @@ fn an_input_cannot_turn_one_sls_into_two_or_into_a_highstate() {
         let takes = |value: &str| {
             config.own.tasks[0].values(json!({"x": value}).as_object().unwrap()).is_ok()
         };
-        assert_eq!(["app", "app,other", "", " "].map(takes), [true, false, false, false]);
+        assert!(takes("app"));
+        assert_eq!(["app,other", "*", "app.?", "[ab]", "", " "].map(takes), [false; 6]);
     }
 }
 

@@ -130,11 +130,15 @@ pub(super) async fn retry_rollout(
     Caller(session): Caller,
     Id(origin): Id,
     key: IdempotencyKey,
-    Body(request, raw): Body<RetryRequest>,
+    Body(request, mut raw): Body<RetryRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
     let who = session.principal;
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
+    // Only secret inputs can differ from the origin's, and the body's digest is stored.
+    if let Some(inputs) = raw.get_mut("inputs") {
+        *inputs = serde_json::Value::Null;
+    }
     let key = key.for_request(&format!("rollouts/{origin}/retry"), raw);
     let id = app.rollouts.retry(&who, &origin, request, key).await?;
     created(&app, &who, &id, wait_seconds).await
