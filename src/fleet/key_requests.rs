@@ -15,6 +15,7 @@ use super::keys::{FoundKey, KeyChange};
 use super::{ExpectedKey, Fleet, FleetError, KeyStatus};
 use crate::auth::Principal;
 use crate::background::boxed;
+use crate::policy::Refusal;
 use crate::registry::MasterEntry;
 use crate::relay::{Asked, ErrorKind, Relay, RemoteError, Request};
 
@@ -193,7 +194,10 @@ impl Fleet {
             let key = keys.find(|key| expected.state.is_none_or(|it| it == key.state));
             hosts.extend(key.map(|key| key.fingerprint.clone()));
         }
-        if hosts.len() > 1 {
+        if hosts.len() > 1 && !views.masters.iter().any(|view| view.may_list_keys) {
+            let why = "without the right to `key.list_all`, give the minion key's `fingerprint`";
+            return Err(Refusal::Denied(why.into()).into());
+        } else if hosts.len() > 1 {
             return Err(FleetError::Conflict(
                 "these masters have different minion keys under this id, so nothing was changed; give the `fingerprint` of the one that you mean".into(),
             ));

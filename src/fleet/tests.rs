@@ -122,6 +122,8 @@ async fn a_change_of_a_key_says_where_it_remains_and_spares_another_host() {
     assert_eq!([0, 1].map(|at| report["masters"][at]["outcome"].clone()), ["no_key", "changed"]);
     assert!(!has(&b, "web1") && !has(&b, "db2"));
 
+    let by_bob = a.change_key("bob", Some("all"), "web2", KeyChange::Delete).await;
+    assert!(matches!(by_bob, Err(FleetError::Refused(_))));
     let two_hosts = a.change_key("ann", Some("all"), "web2", KeyChange::Delete).await;
     assert!(
         matches!(two_hosts, Err(FleetError::Conflict(_))) && has(&a, "web2") && has(&b, "web2")

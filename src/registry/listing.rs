@@ -71,6 +71,19 @@ impl Registry {
         Ok(items)
     }
 
+    /// The other masters on which the user is not known to have full rights.
+    pub async fn without_full_rights(&self, who: &Principal) -> Result<Vec<String>, RegistryError> {
+        let (known, mut names) = (self.known(), Vec::new());
+        for entry in known.iter().filter(|entry| entry.name != self.name) {
+            let rules = self.copy_of(entry).await?.rules();
+            let viewers = rules.and_then(|rules| self.policy.viewers_under(who, &rules).ok());
+            if !viewers.is_some_and(|viewers| viewers.viewer.has_full_rights()) {
+                names.push(entry.name.to_string());
+            }
+        }
+        Ok(names)
+    }
+
     /// `None` if they cannot be read. The names of the masters are still of use then.
     async fn count_own_minions(&self) -> std::io::Result<Option<u64>> {
         let counting = self.master.files(|files| {

@@ -25,6 +25,9 @@ const REMEMBERED_REFUSALS: usize = 16;
 pub(super) struct State {
     contest: Option<Contest>,
     has_left: bool,
+    /// The entries that seemed to be this master's when it first registered, and when each was last
+    /// heard then. One that is never heard again was its former name.
+    former: Vec<(String, f64)>,
 }
 
 /// A running gateway seems to be beside another master of the same name. It may just have been
@@ -145,7 +148,10 @@ impl Registry {
         let was_held = self.is_registered.swap(is_held, Ordering::Relaxed);
         if is_held {
             state.contest = None;
-            let has_replaced = self.replace_former_names(&entries, &own, is_first).await?;
+            if is_first {
+                state.former = self.likely_former_names(&entries, &own);
+            }
+            let has_replaced = self.replace_former_names(&entries, &own, &state.former).await?;
             if has_replaced || is_first || !was_held {
                 self.masters().await?;
             }
@@ -182,6 +188,7 @@ impl Registry {
             registration: hex::encode(rand::random::<[u8; 8]>()),
             marker: marker.into(),
             run_digest: own.run_digest.clone(),
+            key_fingerprint: own.key_fingerprint.clone(),
             salt_version: self.salt_version(),
             heard_at: now,
             ..MasterRow::default()
@@ -220,21 +227,41 @@ impl Registry {
         RegistryError::NameTaken { name: self.name.to_string(), holder: holder.unwrap_or_default() }
     }
 
+    /// Those with this master's marker. A master that is named after its host loses both with that
+    /// host. So there, a lone master with the same key counts too, unless it ever ran beside another.
+    fn likely_former_names(
+        &self,
+        entries: &[MasterEntry],
+        own: &MasterIdentity,
+    ) -> Vec<(String, f64)> {
+        let config = self.master.config();
+        let is_named_after_host = config.own.master_name.is_none() && config.master.id.is_none();
+        let is_likely = |row: &&MasterRow| {
+            let has_same_key =
+                own.key_fingerprint.is_some() && row.key_fingerprint == own.key_fingerprint;
+            let was_alone = entries.len() == 2 && row.inventory_at.is_none();
+            config.master.cluster.is_none()
+                && (row.marker == own.marker || (is_named_after_host && has_same_key && was_alone))
+        };
+        let others = entries.iter().filter(|entry| entry.name != self.name).map(|entry| &entry.row);
+        others.filter(is_likely).map(|row| (row.name.clone(), row.heard_at)).collect()
+    }
+
     /// Removes the entries that this master had before it was renamed, and tells whether it had any.
     async fn replace_former_names(
         &self,
         entries: &[MasterEntry],
         own: &MasterIdentity,
-        is_first: bool,
+        likely: &[(String, f64)],
     ) -> Result<bool, StoreError> {
-        // A copy of this master's disk has its marker too. So after the first registration, the
-        // entry must also be of this very run of the master.
+        // A copy of this master's disk has its marker too. So an entry that has been heard since the
+        // first registration must also be of this very run of the master.
+        let is_clustered = self.master.settings().cluster.is_some();
         let is_former = |entry: &&MasterEntry| {
-            let is_same_run = own.run_digest.is_some() && entry.row.run_digest == own.run_digest;
-            let is_same_master = match self.master.settings().cluster.is_some() {
-                true => is_same_run,
-                false => entry.row.marker == own.marker && (is_first || is_same_run),
-            };
+            let row = &entry.row;
+            let is_same_run = own.run_digest.is_some() && row.run_digest == own.run_digest;
+            let is_same_master = (is_same_run && (is_clustered || row.marker == own.marker))
+                || likely.contains(&(row.name.clone(), row.heard_at));
             entry.name != self.name && is_same_master && !entry.is_heard()
         };
         let former: Vec<_> = entries.iter().filter(is_former).collect();

@@ -13,8 +13,13 @@ use crate::testing::{Attached, Site, command, pass, user};
 impl Site {
     /// A further gateway's registry beside this site's master, under this name.
     fn registry_as(&self, name: &str) -> Arc<Registry> {
+        self.registry_on(self.store(), name)
+    }
+
+    /// For a site whose own connection to the store is closed.
+    fn registry_on(&self, store: &Store, name: &str) -> Arc<Registry> {
         let (own, name) = (&self.gateway.registry, MasterName::new(name));
-        let store = own.store.clone().for_master(name.clone());
+        let store = store.clone().for_master(name.clone());
         let (policy, audit) = (own.policy.clone(), own.audit.clone());
         let (auth, tasks) = (self.gateway.auth.clone(), self.gateway.tasks.clone());
         let relay = Arc::new(Relay::new(name.clone(), store.clone(), auth, audit.clone(), tasks));
@@ -244,4 +249,36 @@ async fn rights_that_only_a_master_can_decide_show_nothing_and_say_so() {
         )
     };
     assert_eq!(views.warnings, ["b", "c"].map(missing));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rename_after_a_crash_of_master_and_gateway_leaves_no_entry() {
+    let (a, b) = two_masters().await;
+    b.kill().await;
+    let root_key = format!(".{}_key", b.gateway.config().master.user);
+    fs::write(b.cache_file(&root_key), "the next run's").unwrap();
+    let renamed = b.registry_on(a.store(), "west");
+    renamed.register().await.unwrap();
+    assert_eq!(a.master_names().await, "a, b, west");
+    pass(16).await;
+    renamed.beat().await.unwrap();
+    assert_eq!(a.master_names().await, "a, west");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_audit_trail_of_a_master_needs_full_rights_on_that_master() {
+    let a = Site::named("a", &["web1"], json!({})).await;
+    let only_bob = json!({"external_auth": {"auto": {"bob": [{"web*": ["cmd.run"]}]}}});
+    let b = a.beside("b", &["web2"], only_bob).await;
+    let c = a.beside("c", &["web3"], json!({})).await;
+    exchange(&[&a, &b, &c]).await;
+    for site in [&a, &b, &c] {
+        site.submit("bob", command("web*", "m"), None).await.unwrap();
+    }
+    let hidden_masters = a.gateway.registry.without_full_rights(&user("ann")).await.unwrap();
+    assert_eq!(hidden_masters, ["b"]);
+    let filter = crate::store::AuditFilter { hidden_masters, ..Default::default() };
+    let page = a.gateway.audit.list(&filter, (None, None), None, 100).await.unwrap();
+    let shown = json!(page.items).to_string();
+    assert_eq!(["web1", "web2", "web3"].map(|id| shown.contains(id)), [true, false, true]);
 }

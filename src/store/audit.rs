@@ -61,6 +61,8 @@ pub(crate) struct AuditFilter {
     pub argument: Option<String>,
     pub api_key: Option<String>,
     pub without: Option<RetentionClass>,
+    /// The masters whose records are left out.
+    pub hidden_masters: Vec<String>,
 }
 
 impl AuditKeys {
@@ -82,6 +84,9 @@ impl AuditFilter {
         let all = sql(format!("SELECT {columns} FROM audit WHERE TRUE"));
         let select = self.keys.columns().into_iter().fold(all, |select, (column, value)| {
             select.then_if(&format!(" AND {column} = ?"), value.as_ref())
+        });
+        let select = self.hidden_masters.iter().fold(select, |select, master| {
+            select.then_if(" AND coalesce(master, '') <> ?", Some(master))
         });
         (select.then_if(" AND id >= ?", from).then_if(" AND id < ?", before))
             .then_if(" AND shelf <> ?", self.without)

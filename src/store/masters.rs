@@ -11,6 +11,7 @@ pub(crate) struct MasterRow {
     pub registration: String,
     pub marker: String,
     pub run_digest: Option<String>,
+    pub key_fingerprint: Option<String>,
     /// Markers, joined by spaces.
     pub refused: String,
     pub salt_version: Option<String>,
@@ -42,7 +43,8 @@ impl Store {
     /// By name.
     pub async fn masters(&self) -> Result<Vec<MasterRow>, StoreError> {
         let select = sql("SELECT name, registration, marker, run_digest, refused, salt_version,
-            heard_at, rules_digest, inventory_version, inventory_at, key_count, minion_count
+            key_fingerprint, heard_at, rules_digest,
+            inventory_version, inventory_at, key_count, minion_count
             FROM masters ORDER BY name");
         let rows: Vec<MasterRow> = select.all(&self.database).await?;
         let has_others = rows.iter().any(|row| Some(row.name.as_str()) != self.master());
@@ -62,14 +64,18 @@ impl Store {
     ) -> Result<bool, StoreError> {
         let mut transaction = self.database.begin().await?;
         let upsert = sql(
-            "INSERT INTO masters (name, registration, marker, run_digest, salt_version, heard_at)
-             VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO UPDATE
-             SET run_digest = $4, salt_version = coalesce($5, masters.salt_version), heard_at = $6
+            "INSERT INTO masters (name, registration, marker, run_digest, salt_version, heard_at,
+                 key_fingerprint)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (name) DO UPDATE
+             SET run_digest = $4, salt_version = coalesce($5, masters.salt_version), heard_at = $6,
+                 key_fingerprint = $7
              WHERE masters.marker = $3",
         );
         let upsert = upsert.bind(&master.name).bind(&master.registration).bind(&master.marker);
         let upsert = upsert.bind(&master.run_digest).bind(&master.salt_version);
-        if upsert.bind(master.heard_at).run(&mut transaction).await? == 0 {
+        if upsert.bind(master.heard_at).bind(&master.key_fingerprint).run(&mut transaction).await?
+            == 0
+        {
             return Ok(false);
         }
         let upsert = sql(

@@ -61,7 +61,7 @@ pub(super) struct AuditRecordList {
 #[utoipa::path(get, path = "/audit", tag = "access", params(AuditParams), responses((status = OK, body = AuditRecordList, description = "One page")))]
 pub(super) async fn list_audit_records(
     State(app): State<Arc<AppState>>,
-    _: Admin,
+    Admin(session): Admin,
     Params(params): Params<AuditParams>,
 ) -> Result<Json<AuditRecordList>, ApiError> {
     let AuditParams { user, eauth, action, verdict, function, jid, request_id, .. } = params;
@@ -70,7 +70,8 @@ pub(super) async fn list_audit_records(
     let without = (params.reads == Some(false)).then_some(RetentionClass::Reads);
     let keys = AuditKeys { user, eauth, action, verdict, jid, request_id };
     let AuditParams { minion, argument, api_key, .. } = params;
-    let filter = AuditFilter { keys, function, minion, argument, api_key, without };
+    let hidden_masters = app.registry.without_full_rights(&session.principal).await?;
+    let filter = AuditFilter { keys, function, minion, argument, api_key, without, hidden_masters };
     let before = paging::from_cursor(params.cursor)?;
     let limit = paging::limit(params.limit, 100)?;
     let page = app.audit.list(&filter, (params.since, params.until), before, limit).await?;

@@ -102,6 +102,11 @@ impl MasterRules {
 }
 
 impl Viewer {
+    /// As `Policy::has_full_rights`, on this viewer's master.
+    pub fn has_full_rights(&self) -> bool {
+        self.rules.as_ref().is_some_and(|rules| rules.are_full())
+    }
+
     /// Whether the user may run anything at all on some minion.
     pub fn has_minion_rules(&self) -> bool {
         self.rules.iter().flat_map(|rules| &rules.minions).any(|rule| rule.grants_anything())

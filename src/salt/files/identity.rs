@@ -19,6 +19,8 @@ pub(crate) struct MasterIdentity {
     /// The digest of the root key, which the master makes anew at each start. So a copy of the disk
     /// has another. In a cluster it is the fingerprint of the cluster's key.
     pub run_digest: Option<String>,
+    /// Of the key that minions are shown. It outlives the host, and a hot pair shares it.
+    pub key_fingerprint: Option<String>,
 }
 
 impl MasterFiles {
@@ -59,14 +61,16 @@ impl MasterFiles {
     /// `name` stands in for a marker that cannot be written.
     pub fn identity(&self, name: &str) -> MasterIdentity {
         let settings = self.settings();
+        let key_fingerprint = self.keys().ok().and_then(|keys| keys.pinned_fingerprint().ok());
         if settings.cluster.is_some() {
-            let key = self.keys().ok().and_then(|keys| keys.pinned_fingerprint().ok());
-            return MasterIdentity { marker: format!("cluster:{name}"), run_digest: key };
+            let (marker, run_digest) = (format!("cluster:{name}"), key_fingerprint.clone());
+            return MasterIdentity { marker, run_digest, key_fingerprint };
         }
         let root_key = fs::read(self.root_key_file()).ok().filter(|key| !key.is_empty());
         MasterIdentity {
             marker: self.marker().map_or_else(|| format!("name:{name}"), |(marker, _)| marker),
             run_digest: root_key.and_then(|key| hash::hex_digest("sha256", &key)),
+            key_fingerprint,
         }
     }
 }

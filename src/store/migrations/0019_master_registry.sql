@@ -6,6 +6,8 @@ CREATE TABLE masters (
     -- These two tell masters apart: see `salt::MasterIdentity`.
     marker TEXT NOT NULL,
     run_digest TEXT,
+    -- Of the master's own key, which a hot pair shares.
+    key_fingerprint TEXT,
     -- The markers of the masters that were refused this name, joined by spaces.
     refused TEXT NOT NULL DEFAULT '',
     salt_version TEXT,
