@@ -51,6 +51,8 @@ pub(crate) struct StoredPlan {
     pub planned: Vec<PlannedStage>,
     /// Empty unless the request named masters.
     pub masters: Vec<RolloutMaster>,
+    /// Else, the master on which it was started. `None` if an earlier version stored it.
+    pub only_master: Option<String>,
     pub warnings: Vec<String>,
     /// Whether its owner could read the grain of `group_by` on all its minions.
     pub is_grain_readable: bool,
@@ -165,6 +167,12 @@ impl StoredPlan {
 
     pub fn has_planned_on(&self, master: &str) -> bool {
         self.masters.iter().any(|it| it.master == master && it.state == RolloutMasterState::Planned)
+    }
+
+    /// The masters that have its minions.
+    pub fn master_names(&self) -> Vec<&str> {
+        let planned = self.masters.iter().filter(|it| it.state == RolloutMasterState::Planned);
+        planned.map(|it| it.master.as_str()).chain(self.only_master.as_deref()).collect()
     }
 
     pub fn lacks_a_master(&self) -> bool {

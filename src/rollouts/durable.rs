@@ -18,7 +18,7 @@ use crate::fleet::Fleet;
 use crate::jobs::Jobs;
 use crate::masters::Masters;
 use crate::model::{Jid, RolloutState};
-use crate::policy::Policy;
+use crate::policy::{Policy, Refusal, Viewer};
 use crate::salt::Master;
 use crate::store::{RolloutRow, Store, StoreError};
 
@@ -59,7 +59,9 @@ impl Rollouts {
     ) -> Result<RolloutRow, RolloutError> {
         let row = self.load(id).await?;
         let may_see = is_owner(who, &row) || self.policy.viewer(who).sees_every_job();
-        may_see.then_some(row).ok_or(RolloutError::Unknown)
+        let rows = if may_see { vec![row] } else { Vec::new() };
+        let mut rows = self.allowed_by_other_masters(who, rows, Viewer::sees_every_job).await;
+        rows.pop().ok_or(RolloutError::Unknown)
     }
 
     pub(super) async fn load_to_steer(
@@ -71,7 +73,9 @@ impl Rollouts {
         if !is_owner(who, &row) {
             self.policy.require_full_rights(who, "steering someone else's rollout")?;
         }
-        Ok(row)
+        let mut rows = self.allowed_by_other_masters(who, vec![row], Viewer::has_full_rights).await;
+        let why = "steering someone else's rollout needs full rights on each of its masters";
+        rows.pop().ok_or_else(|| RolloutError::Refused(Refusal::Denied(why.into())))
     }
 
     /// Pauses, resumes or cancels. A batch that is out runs to its end either way.

@@ -5,6 +5,7 @@
 //! holds or waits. A job never spans masters, and only a gateway beside its master sends and follows
 //! it, so the lease moves on whenever the next job is for another master.
 
+mod access;
 mod batch;
 mod budget;
 mod check;

@@ -9,6 +9,7 @@ use crate::auth::Principal;
 use crate::background::boxed;
 use crate::jobs::JobError;
 use crate::model::{Bank, Page, RolloutState};
+use crate::policy::Viewer;
 use crate::store::{MinionSelection, RolloutMinionRow, RolloutRow, StoreError};
 
 /// Which of a rollout's minions a page holds.
@@ -114,7 +115,7 @@ impl Rollouts {
         }
     }
 
-    /// Newest first.
+    /// Newest first. A page may be short, or empty, and still have a next one.
     pub async fn list(
         &self,
         who: &Principal,
@@ -130,6 +131,7 @@ impl Rollouts {
             .await?;
         let rows = rows.into_iter().map(|row| self.unstored_reasons.fill_in(row));
         let Page { items, next } = Page::cut(rows, limit, |row| &row.id);
+        let items = self.allowed_by_other_masters(who, items, Viewer::sees_every_job).await;
         Ok(Page { items: self.complete(items).await?, next })
     }
 }

@@ -76,6 +76,7 @@ impl Rollouts {
                 return Err(others.map_or(RolloutError::NoMinions, only_elsewhere));
             }
             selection.plan.warnings.extend(others);
+            selection.plan.only_master = Some(self.own_master().to_owned());
             return Ok(selection);
         };
         let names = self.masters.choose(choice).await?;
@@ -150,6 +151,7 @@ impl Rollouts {
             reassign(answers, origin, &mut minions)?
         };
         selection.minions = minions;
+        selection.plan.only_master.clone_from(&origin.plan.only_master);
         selection.plan.is_grain_readable = origin.plan.is_grain_readable && is_owner(who, origin);
         Ok(selection)
     }

@@ -212,3 +212,28 @@ async fn whichever_gateway_is_killed_when_no_host_runs_the_job_twice() {
         assert_eq!(runs(&sites, "a"), [1; 6], "{round}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn someone_elses_rollout_needs_the_right_on_each_of_its_masters() {
+    let [a, b, _c] = three_masters().await;
+    let held = || rollout_of(command("*", "a"), plan(json!({"stages": [1, 9], "hold_after": 1})));
+    let on_a = a.start_rollout(held()).await;
+    let on_b = b.start_rollout(held()).await;
+    let on_both = a.start_rollout(on("a,b", held())).await;
+    // `cy` may do anything at `a`, and is unknown elsewhere.
+    let mut cy = user("ann");
+    cy.identity.name = "cy".into();
+    let rollouts = &a.gateway.rollouts;
+    for id in [&on_b, &on_both] {
+        assert!(matches!(rollouts.check_visible(&cy, id).await, Err(RolloutError::Unknown)));
+        assert!(matches!(rollouts.steer(&cy, id, Cancelled).await, Err(RolloutError::Unknown)));
+    }
+    let listed = rollouts.list(&cy, None, None, 9).await.unwrap().items;
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.row.id)), [&on_a]);
+    rollouts.steer(&cy, &on_a, Cancelled).await.unwrap();
+
+    let admins = json!({"external_auth": {"auto": {"cy": [".*", "@runner", "@wheel"]}}});
+    b.reconfigure(admins).await;
+    pass(11).await;
+    rollouts.steer(&cy, &on_both, Cancelled).await.unwrap();
+}

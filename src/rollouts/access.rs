@@ -1,0 +1,55 @@
+//! Someone else's rollout is read and steered only with the right to that on each of its masters.
+
+use std::collections::BTreeSet;
+
+use saltgate_api::masters::MasterChoice;
+
+use super::Rollouts;
+use super::durable::is_owner;
+use crate::auth::Principal;
+use crate::background::boxed;
+use crate::policy::Viewer;
+use crate::store::RolloutRow;
+
+impl Rollouts {
+    /// Keeps the user's own rollouts, and those on all of whose other masters they have the right.
+    /// It goes by the rules that those masters have stored, so it works while their gateways are down.
+    pub(super) async fn allowed_by_other_masters(
+        &self,
+        who: &Principal,
+        mut rows: Vec<RolloutRow>,
+        has_right: fn(&Viewer) -> bool,
+    ) -> Vec<RolloutRow> {
+        let mut denying = self.other_masters_of(who, &rows);
+        if denying.is_empty() {
+            return rows;
+        }
+        let choice = MasterChoice::Named(denying.iter().cloned().collect());
+        match boxed(self.masters.registry.views(who, &choice, None)).await {
+            Ok(views) => {
+                for view in views.masters.iter().filter(|view| has_right(&view.viewer)) {
+                    denying.remove(view.name().as_str());
+                }
+            }
+            Err(error) => tracing::warn!(%error, "other masters' rules cannot be read"),
+        }
+        rows.retain(|row| {
+            is_owner(who, row) || !row.plan.master_names().iter().any(|it| denying.contains(*it))
+        });
+        rows
+    }
+
+    /// A master that has been forgotten or renamed has no say.
+    fn other_masters_of(&self, who: &Principal, rows: &[RolloutRow]) -> BTreeSet<String> {
+        let known = self.masters.registry.known();
+        let mut names = BTreeSet::new();
+        for row in rows.iter().filter(|row| !is_owner(who, row)) {
+            for name in row.plan.master_names() {
+                if name != self.own_master() && known.iter().any(|it| it.name.as_str() == name) {
+                    names.insert(name.to_owned());
+                }
+            }
+        }
+        names
+    }
+}
