@@ -372,11 +372,6 @@ impl Viewer {
         std::mem::replace(target, cut) != *target
     }
 
-    /// As [`Policy::has_full_rights`], by this viewer's rules.
-    pub fn has_full_rights(&self) -> bool {
-        self.rules.as_ref().is_some_and(|rules| rules.are_full())
-    }
-
     /// Whether the user may call `jobs.lookup_jid`.
     pub fn sees_every_job(&self) -> bool {
         self.sees_every_job
