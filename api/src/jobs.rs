@@ -246,7 +246,7 @@ pub struct JobList {
     /// A page can be short, or empty, and still have a next one.
     #[schema(required)]
     pub next_cursor: Option<String>,
-    /// With `masters`, one for each master whose jobs are missing.
+    /// One for each master whose jobs are missing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warnings: Option<Vec<String>>,
 }

@@ -207,12 +207,16 @@ impl Masters {
         jid: &Jid,
         owner: Option<&Owner>,
     ) -> Result<(), DispatchError> {
+        let masters = match self.store.job(jid.as_str()).await? {
+            Some(row) => self.masters_of(&row).await?,
+            // The status outlives the job.
+            None if self.store.is_shared() => self.store.status_masters_of(jid.as_str()).await?,
+            None => Vec::new(),
+        };
         let mut others = Vec::new();
-        if let Some(row) = self.store.job(jid.as_str()).await? {
-            for master in self.masters_of(&row).await? {
-                if self.is_another_master(&master).await {
-                    others.push(master);
-                }
+        for master in masters {
+            if self.is_another_master(&master).await {
+                others.push(master);
             }
         }
         if !who.owns(owner) {

@@ -1,4 +1,4 @@
-//! Lists and counts the jobs of chosen masters. Each finds those that its own rules show.
+//! Lists and counts the jobs of chosen masters, or of all. Each finds those that its own rules show.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,16 +7,18 @@ use saltgate_api::masters::MasterChoice;
 use serde::{Deserialize, Serialize};
 
 use super::{Masters, warning};
-use crate::auth::Principal;
+use crate::auth::{Principal, Rights};
+use crate::background::boxed;
 use crate::dispatch::DispatchError;
-use crate::jobs::{Interval, JobSummary, OutcomeCounts};
+use crate::jobs::{Interval, JobSummary, OutcomeCounts, SeenSteps};
 use crate::model::Page;
 use crate::policy::Viewer;
-use crate::relay::{Asked, RemoteError, Request};
+use crate::relay::{Asked, ErrorKind, RemoteError, Request};
 use crate::store::JobFilter;
 
 /// Few, since a master's answer may list the minions of each.
 const JUDGED_AT_ONCE: usize = 50;
+const MAX_STEP_JOBS: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct ListJobs {
@@ -30,6 +32,12 @@ pub(super) struct Jids {
     jids: Vec<String>,
     /// Set if the master has not looked at the jobs before this one.
     next: Option<String>,
+}
+
+impl Jids {
+    fn of(page: Page<JobSummary>) -> Self {
+        Self { jids: page.items.iter().map(|job| job.jid.to_string()).collect(), next: page.next }
+    }
 }
 
 impl Request for ListJobs {
@@ -77,9 +85,49 @@ impl Masters {
         request: &ListJobs,
     ) -> Result<Jids, RemoteError> {
         let filter = JobFilter { master: Some(master.into()), ..request.filter.clone() };
-        let page = self.jobs.list_as_stored(viewer, filter, request.limit).await?;
-        let jids = page.items.iter().map(|job| job.jid.to_string()).collect();
-        Ok(Jids { jids, next: page.next })
+        Ok(Jids::of(self.jobs.list_as_stored(viewer, filter, request.limit).await?))
+    }
+
+    /// Sees only the user's own jobs, which no master hides.
+    fn viewer_as_owner(&self, who: &Principal) -> Viewer {
+        let mut owner = who.clone();
+        owner.rights = Rights::Rules { rules: Vec::new(), kept: false };
+        self.policy.viewer(&owner)
+    }
+
+    /// Whether the error only says that another master shows this user none of its jobs.
+    fn shows_nothing(&self, master: &str, error: &RemoteError) -> bool {
+        master != self.own_name() && error.kind == ErrorKind::Forbidden
+    }
+
+    /// The whole history, for a request without `masters`. Each master searches its own jobs, since
+    /// a filter or a cursor applied by this master's rules would reveal what that one hides.
+    pub async fn list_history(
+        &self,
+        who: &Principal,
+        filter: JobFilter,
+        limit: usize,
+    ) -> Result<(Page<JobSummary>, Vec<String>), DispatchError> {
+        boxed(async move {
+            if self.registry.has_several() {
+                return self.list_on(who, None, filter, limit).await;
+            }
+            Ok((self.jobs.list(&self.policy.viewer(who), filter, limit).await?, Vec::new()))
+        })
+        .await
+    }
+
+    /// An orchestration's steps, with the jobs that their own master shows to the user.
+    pub async fn steps(
+        &self,
+        who: &Principal,
+        job: &mut JobSummary,
+    ) -> Result<SeenSteps, DispatchError> {
+        let filter = JobFilter { parent: Some(job.jid.to_string()), ..JobFilter::default() };
+        let children = boxed(async move {
+            self.list_history(who, filter, MAX_STEP_JOBS).await.map(|(page, _)| page)
+        });
+        self.jobs.steps(job, children).await
     }
 
     /// Newest first, with a warning for each master whose jobs are missing.
@@ -90,7 +138,19 @@ impl Masters {
         filter: JobFilter,
         limit: usize,
     ) -> Result<(Page<JobSummary>, Vec<String>), DispatchError> {
-        let masters = self.choose(choice).await?;
+        boxed(self.list_on(who, Some(choice), filter, limit)).await
+    }
+
+    /// Without a choice it asks all masters, and adds the user's own jobs and those of no master.
+    async fn list_on(
+        &self,
+        who: &Principal,
+        choice: Option<&MasterChoice>,
+        filter: JobFilter,
+        limit: usize,
+    ) -> Result<(Page<JobSummary>, Vec<String>), DispatchError> {
+        let all = MasterChoice::All;
+        let masters = self.choose(choice.unwrap_or(&all)).await?;
         if !self.store.is_shared() {
             return Ok((
                 self.jobs.list(&self.policy.viewer(who), filter, limit).await?,
@@ -109,6 +169,7 @@ impl Masters {
                     lists.push(list);
                     continue;
                 }
+                Err(error) if choice.is_none() && self.shows_nothing(master, &error) => continue,
                 Err(error) => error,
             };
             // Only candidates: each is judged below, by that master's data and not by this one's.
@@ -118,6 +179,15 @@ impl Masters {
                 lists.push(self.jids_of(master, &stored.viewer, &request).await?);
             }
             note(master, error);
+        }
+        if choice.is_none() {
+            // The page ends where a master has stopped looking, so older jobs need no search.
+            let end = lists.iter().filter_map(|list| list.next.clone()).max();
+            let filter = JobFilter { from: end.max(request.filter.from.clone()), ..request.filter };
+            let of_none = JobFilter { of_no_master: true, ..filter.clone() };
+            let (viewer, owner) = (self.policy.viewer(who), self.viewer_as_owner(who));
+            lists.push(Jids::of(self.jobs.list_as_stored(&viewer, of_none, limit).await?));
+            lists.push(Jids::of(self.jobs.list_as_stored(&owner, filter, limit).await?));
         }
         let Page { items: jids, next } = merge(lists, limit);
         let mut items = Vec::new();
@@ -161,6 +231,53 @@ impl Masters {
             }
         }
         Ok(sum)
+    }
+
+    /// Counts the whole history, for a request without `masters`.
+    pub async fn count_history(
+        &self,
+        who: &Principal,
+        filter: JobFilter,
+        interval: Interval,
+    ) -> Result<OutcomeCounts, DispatchError> {
+        boxed(async move {
+            let viewer = self.policy.viewer(who);
+            if !self.registry.has_several() {
+                return Ok(self.jobs.count_outcomes(&viewer, filter, interval).await?);
+            }
+            let of_none = JobFilter { of_no_master: true, ..filter.clone() };
+            let mut sum = self.jobs.count_outcomes(&viewer, of_none, interval).await?;
+            let masters = self.choose(&MasterChoice::All).await?;
+            let request = CountOutcomes { filter: filter.clone(), interval };
+            let answers = self.ask_each(who, &masters, &request).await;
+            for (master, answer) in masters.iter().zip(answers) {
+                let error = match answer {
+                    Ok(counts) => {
+                        sum.add(counts);
+                        continue;
+                    }
+                    Err(error) => error,
+                };
+                let stored = match error.kind.is_refusal() {
+                    true => None,
+                    false => self.stored_rules(who, master).await,
+                };
+                // Narrower rules may need that master's grains.
+                let stored = stored.map(|view| view.viewer).filter(|it| it.sees_every_job());
+                if stored.is_none() && !self.shows_nothing(master, &error) {
+                    sum.warnings.push(warning(
+                        master,
+                        error,
+                        "Only your own jobs there are counted.",
+                    ));
+                }
+                let viewer = stored.unwrap_or_else(|| self.viewer_as_owner(who));
+                let filter = JobFilter { master: Some(master.clone()), ..filter.clone() };
+                sum.add(self.jobs.count_outcomes(&viewer, filter, interval).await?);
+            }
+            Ok(sum)
+        })
+        .await
     }
 }
 

@@ -1,5 +1,7 @@
 //! Jobs on three fake masters: `a` and `b` share minions, and `c` has another host called `db1`.
 
+mod deadlines;
+mod rights;
 mod streams;
 
 use serde_json::json;

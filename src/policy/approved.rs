@@ -138,6 +138,7 @@ impl<T> Approved<T> {
             authority: self.authority(),
             trace: self.actor.origin.trace(),
             holder: Holder::user(self.owner()),
+            send_by: self.send_by,
         }
     }
 

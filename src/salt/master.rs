@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::files::job_cache::JobCache;
 use super::files::syndics;
@@ -207,12 +207,13 @@ impl Master {
         &self,
         holder: &Holder,
         load: &Value,
+        send_by: Option<Instant>,
         time_limit: Duration,
     ) -> Result<Value, RequestError> {
         let joined = Link::Up(self.joined().await?);
         let mut link = self.link.subscribe();
         let gone = async move { drop(link.wait_for(|link| *link != joined).await) };
-        self.port.request(holder, load, time_limit, Box::pin(gone)).await
+        self.port.request(holder, load, send_by, time_limit, Box::pin(gone)).await
     }
 
     /// Stamps `data`, takes the secrets out of it, and fires it on the bus.

@@ -85,7 +85,7 @@ impl Master {
         fields.insert("cmd".into(), "mk_token".into());
         // The master reads this field of any request, and drops one where it is not text.
         fields.shift_remove("id");
-        Ok(SaltToken::from_reply(self.request(holder, &fields.into(), LOGIN_TIMEOUT).await?))
+        Ok(SaltToken::from_reply(self.request(holder, &fields.into(), None, LOGIN_TIMEOUT).await?))
     }
 
     pub async fn look_up_token(
@@ -98,7 +98,7 @@ impl Master {
         }
         let load = json!({"cmd": "get_token", "token": token.expose_secret()});
         let holder = Holder::Address(from.sender());
-        Ok(SaltToken::from_reply(self.request(&holder, &load, LOOKUP_TIMEOUT).await?))
+        Ok(SaltToken::from_reply(self.request(&holder, &load, None, LOOKUP_TIMEOUT).await?))
     }
 
     /// Removes a token's file, and tells whether there was one. Other stores are out of reach.

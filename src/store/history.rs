@@ -17,6 +17,9 @@ pub(super) const ROW_BYTES: usize = 256;
 const JOB_OF_MASTER: &str = " AND CASE WHEN has_parts
     THEN EXISTS (SELECT 1 FROM job_parts WHERE job_parts.jid = jobs.jid AND job_parts.master = ?)
     ELSE jobs.master = ? END";
+const JOB_OF_NO_MASTER: &str = " AND NOT EXISTS (SELECT 1 FROM masters WHERE CASE WHEN jobs.has_parts
+    THEN EXISTS (SELECT 1 FROM job_parts WHERE job_parts.jid = jobs.jid AND job_parts.master = masters.name)
+    ELSE jobs.master = masters.name END)";
 pub(super) const RESULT_OF_MASTER: &str = " AND results.master = ?";
 /// How long a minion counts as last known behind a syndic.
 const SYNDIC_MEMORY_SECONDS: f64 = 30.0 * 86_400.0;
@@ -113,6 +116,8 @@ pub(super) struct UpsertedJob {
 pub(crate) struct JobFilter {
     /// Jobs of this master, judged by its results alone. One stored by 0.1.0 is of none.
     pub master: Option<String>,
+    /// Only jobs of no registered master: stored by 0.1.0, or by one that was renamed or forgotten.
+    pub of_no_master: bool,
     pub outcome: Option<Outcome>,
     /// A name or a glob.
     pub function: Option<String>,
@@ -191,6 +196,7 @@ impl JobFilter {
             .then(if self.without_checks { " AND NOT is_check" } else { "" })
             .then_if(" AND jid IN (SELECT jid FROM job_tasks WHERE task = ?)", self.task.as_ref())
             .then_if(JOB_OF_MASTER, self.master.as_ref())
+            .then(if self.of_no_master { JOB_OF_NO_MASTER } else { "" })
             .then(if self.running_only { " AND NOT done" } else { "" });
         let and = |is_wanted| if is_wanted { " AND" } else { " AND NOT" };
         if let Some(dry_run) = self.dry_run {

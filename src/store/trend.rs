@@ -22,6 +22,7 @@ impl JobFilter {
     fn tests_jobs(&self) -> bool {
         let of_results = Self {
             master: self.master.clone(),
+            of_no_master: self.of_no_master,
             outcome: self.outcome,
             minion: self.minion.clone(),
             from: self.from.clone(),
@@ -45,11 +46,13 @@ impl Store {
         let function = if glob.is_some() { "function" } else { "CAST('' AS TEXT)" };
         let no_checks = " AND NOT EXISTS
             (SELECT 1 FROM rollout_jobs WHERE rollout_jobs.jid = results.jid AND check_of IS NOT NULL)";
+        let no_master =
+            " AND NOT EXISTS (SELECT 1 FROM masters WHERE masters.name = results.master)";
         let start = format!("SELECT substr(jid, 1, {digits}), outcome, {function}, count(*) FROM ");
         let select = if filter.tests_jobs() {
             // Only `changed` needs the minion to choose among the jobs.
             let minion = filter.changed.and(filter.minion.clone());
-            let jobs = JobFilter { minion, outcome: None, ..filter.clone() };
+            let jobs = JobFilter { minion, outcome: None, of_no_master: false, ..filter.clone() };
             let jobs = jobs.select("jid, function", u32::MAX).after("(");
             jobs.after(&start).then(") AS listed JOIN results USING (jid)")
         } else {
@@ -63,6 +66,7 @@ impl Store {
             .then_if(" AND outcome = ?", filter.outcome)
             .then(if filter.without_checks { no_checks } else { "" })
             .then_if(RESULT_OF_MASTER, filter.master.as_ref())
+            .then(if filter.of_no_master { no_master } else { "" })
             .then(" GROUP BY 1, 2, 3");
         let groups: Vec<(String, Outcome, String, i64)> = select.all(&self.database).await?;
         let mut counts = BTreeMap::<_, u64>::new();

@@ -127,6 +127,6 @@ pub(super) async fn count_outcomes(
     let who = &session.principal;
     Ok(Json(match MasterChoice::from_query(params.masters) {
         Some(choice) => app.masters.count_outcomes(who, &choice, filter, interval).await?,
-        None => app.history.count_outcomes(&app.policy.viewer(who), filter, interval).await?,
+        None => app.masters.count_history(who, filter, interval).await?,
     }))
 }

@@ -284,6 +284,7 @@ pub(super) async fn list_jobs(
         without_checks: params.rollout.is_none() && params.function.is_none(),
         rollout: params.rollout,
         master: None,
+        of_no_master: false,
         outcome: params.outcome,
         function: params.function,
         minion: params.minion,
@@ -304,7 +305,10 @@ pub(super) async fn list_jobs(
             let (page, warnings) = app.masters.list(who, &choice, filter, limit).await?;
             (page, Some(warnings))
         }
-        None => (app.history.list(&app.policy.viewer(who), filter, limit).await?, None),
+        None => {
+            let (page, warnings) = app.masters.list_history(who, filter, limit).await?;
+            (page, Some(warnings).filter(|warnings| !warnings.is_empty()))
+        }
     };
     Ok(Json(JobList {
         items: page.items.into_iter().map(Into::into).collect(),

@@ -96,7 +96,7 @@ pub(super) async fn list_steps(
     let mut job = summary_as_stored(&app, who, &parse_jid(&jid)?).await?;
     let place = RequestPermit::required()?;
     let _turn = place.turn_to_read_page().await?;
-    let steps = app.history.steps(&app.policy.viewer(who), &mut job).await?;
+    let steps = app.masters.steps(who, &mut job).await?;
     Ok(Json(StepList {
         items: steps.items.into_iter().map(Into::into).collect(),
         total: steps.total,

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::jobs::{Interval, Job, JobError, JobSummary, Jobs, OutcomeCounts, SeenSteps};
-use crate::model::{Jid, Page, Progress};
-use crate::policy::Viewer;
-use crate::store::{JobFilter, ResultRow, StoreError};
+#[cfg(test)]
+use crate::jobs::{Interval, OutcomeCounts};
+use crate::jobs::{Job, JobError, JobSummary, Jobs};
+use crate::model::{Jid, Progress};
+use crate::store::{ResultRow, StoreError};
+#[cfg(test)]
+use crate::{model::Page, policy::Viewer, store::JobFilter};
 
-/// Each method forwards to the [`Jobs`] method of the same name. `masters` reads single jobs.
+/// Each method forwards to the [`Jobs`] method of the same name. `masters` reads and lists jobs.
 pub(crate) struct History(Arc<Jobs>);
 
 impl History {
@@ -43,14 +46,7 @@ impl History {
         self.0.progress(job, results).await
     }
 
-    pub async fn steps(
-        &self,
-        viewer: &Viewer,
-        job: &mut JobSummary,
-    ) -> Result<SeenSteps, JobError> {
-        self.0.steps(viewer, job).await
-    }
-
+    #[cfg(test)]
     pub async fn list(
         &self,
         viewer: &Viewer,
@@ -60,6 +56,7 @@ impl History {
         self.0.list(viewer, filter, limit).await
     }
 
+    #[cfg(test)]
     pub async fn count_outcomes(
         &self,
         viewer: &Viewer,

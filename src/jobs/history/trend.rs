@@ -54,7 +54,7 @@ pub(crate) struct OutcomeCounts {
     /// `jobs.lookup_jid`, the newest 2,000 jobs are looked through.
     #[schema(value_type = Option<String>, format = DateTime, required)]
     counted_since: Option<Timestamp>,
-    /// With `masters`, one for each master whose results are missing.
+    /// One for each master whose results are missing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }

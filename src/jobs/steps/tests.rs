@@ -122,7 +122,7 @@ async fn steps_for(site: &Site, who: &Principal, jid: &Jid) -> SeenSteps {
     pass(1).await;
     let (history, viewer) = (&site.gateway.history, site.gateway.policy.viewer(who));
     let mut job = history.summary(&viewer, jid).await.unwrap().unwrap();
-    history.steps(&viewer, &mut job).await.unwrap()
+    site.gateway.masters.steps(who, &mut job).await.unwrap()
 }
 
 /// Each step's id, state and jobs, with a `?` after what is guessed.

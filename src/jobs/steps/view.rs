@@ -1,18 +1,15 @@
 //! An orchestration's steps with their jobs, as far as a user may see them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::NOTES_WAIT;
 use super::result::{ReturnedStep, stored_steps};
-use crate::jobs::{JobError, JobSummary, Jobs, ResultFilter};
-use crate::model::{JobKind, StepState};
-use crate::policy::Viewer;
-use crate::store::{JobFilter, StepRow, StoreError};
-
-const MAX_JOBS: usize = 1000;
+use crate::jobs::{JobSummary, Jobs, ResultFilter};
+use crate::model::{JobKind, Page, StepState};
+use crate::store::{StepRow, StoreError};
 
 #[derive(Default)]
 pub(crate) struct SeenSteps {
@@ -55,12 +52,13 @@ fn merge(
 }
 
 impl Jobs {
-    /// Someone else's job shows no step, and only the children that the user could have run.
-    pub async fn steps(
-        self: &Arc<Self>,
-        viewer: &Viewer,
+    /// Someone else's job shows no step. `children` lists the jobs that it started and that the
+    /// user may see, and is awaited once their links are stored.
+    pub async fn steps<E: From<StoreError>>(
+        &self,
         job: &mut JobSummary,
-    ) -> Result<SeenSteps, JobError> {
+        children: BoxFuture<'_, Result<Page<JobSummary>, E>>,
+    ) -> Result<SeenSteps, E> {
         if job.spec.kind != JobKind::Runner {
             return Ok(SeenSteps::default());
         }
@@ -71,8 +69,7 @@ impl Jobs {
         };
         let total = stored.first().and_then(|row| row.total?.try_into().ok());
         let (mut items, step_indexes) = merge(stored, returned);
-        let children = JobFilter { parent: Some(job.jid.to_string()), ..JobFilter::default() };
-        let children = self.list(viewer, children, MAX_JOBS).await?;
+        let children = children.await?;
         let mut other_jobs = Vec::new();
         for child in children.items.into_iter().rev() {
             let by_key = child.parent_step.as_ref().and_then(|step| step_indexes.get(step));

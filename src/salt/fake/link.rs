@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{FakeMaster, PublishFault, mark_of};
+use crate::salt::wire::channel::check_deadline;
 use crate::salt::wire::pack;
 use crate::salt::{BusItem, MasterPort, RequestError};
 use crate::share::Holder;
@@ -74,6 +75,7 @@ impl MasterPort for FakeLink {
         &'a self,
         _holder: &'a Holder,
         load: &'a Value,
+        send_by: Option<Instant>,
         time_limit: Duration,
         disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<Value, RequestError>> {
@@ -81,8 +83,12 @@ impl MasterPort for FakeLink {
             self.check()?;
             assert_eq!(load["cmd"], "publish", "the fake takes only publishes");
             let fault = self.master.faults.lock().remove(mark_of(load));
+            if let Some(PublishFault::Queued { seconds }) = fault {
+                sleep(Duration::from_secs(seconds)).await;
+            }
+            check_deadline(send_by)?;
             match fault {
-                None => return Ok(self.master.publish(load)),
+                None | Some(PublishFault::Queued { .. }) => return Ok(self.master.publish(load)),
                 Some(PublishFault::Rejected) => return Ok(json!({"error": {"message": "no"}})),
                 Some(PublishFault::ReplyLost) => drop(self.master.publish(load)),
                 Some(PublishFault::RequestLost) => {}

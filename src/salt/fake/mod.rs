@@ -46,6 +46,8 @@ pub(crate) enum PublishFault {
     ReplyLost,
     /// The master answers with an error, and publishes nothing.
     Rejected,
+    /// It waits this long for its turn on the request channel.
+    Queued { seconds: u64 },
 }
 
 pub(crate) struct FakeMaster {

@@ -82,6 +82,16 @@ pub(in crate::salt) fn crowded(what: &str, cause: NoRoom) -> RequestError {
     not_sent(format!("{what}{whose}"))
 }
 
+/// Fails once `send_by` has passed. A port calls it after its last wait.
+pub(in crate::salt) fn check_deadline(send_by: Option<Instant>) -> Result<(), RequestError> {
+    match send_by {
+        Some(deadline) if Instant::now() >= deadline => {
+            Err(not_sent("the request's deadline passed while it waited to be sent"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn no_reply(error: impl std::fmt::Display) -> RequestError {
     RequestError::NoReply(format!("the reply was lost: {error}"))
 }
@@ -105,27 +115,33 @@ impl Channel {
         self.turns.running() < CONNECTIONS && self.turns.queued() == 0
     }
 
-    /// Sends `load` at most once. The reply is given up on when `gone` completes.
+    /// Sends `load` at most once, and not after `send_by`. The reply is given up on when `gone`
+    /// completes.
     pub async fn request(
         &self,
         holder: &Holder,
         load: &Value,
+        send_by: Option<Instant>,
         time_limit: Duration,
         gone: impl Future<Output = ()>,
     ) -> Result<Value, RequestError> {
         let mut gone = std::pin::pin!(gone);
+        let within_deadline = |wait: Duration| {
+            send_by.map_or(wait, |by| wait.min(by.saturating_duration_since(Instant::now())))
+        };
         let _turn = tokio::select! {
-            turn = self.turns.take(holder, 1, QUEUE_WAIT) => {
+            turn = self.turns.take(holder, 1, within_deadline(QUEUE_WAIT)) => {
                 turn.map_err(|cause| crowded("too many requests are waiting for it", cause))?
             }
             () = &mut gone => return Err(not_sent("it went away")),
         };
         let request = json!({"enc": "clear", "version": 3, "load": load});
-        let connect_by =
-            Instant::now() + if self.tls.is_some() { HANDSHAKE_WAIT } else { CONNECT_WAIT };
+        let connect_wait = if self.tls.is_some() { HANDSHAKE_WAIT } else { CONNECT_WAIT };
+        let connect_by = Instant::now() + within_deadline(connect_wait);
         let unreachable = || not_sent(format!("nothing answers at {}", self.address));
         let connection =
             timeout_at(connect_by, self.connection()).await.map_err(|_| unreachable())?;
+        check_deadline(send_by)?;
         // A connection goes back to the pool only after a whole exchange; any other is dropped.
         let exchange =
             match connection.map_err(|error| not_sent(format!("{}: {error}", self.address)))? {
@@ -217,6 +233,38 @@ async fn exchange_tcp(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Over plain TCP, with one turn.
+    fn channel_to(address: SocketAddr) -> Channel {
+        let turns = FairSemaphore::new(1, QUEUE);
+        Channel { address, context: None, tls: None, turns, idle: Mutex::default() }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_waits_for_a_turn_only_until_its_deadline() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let channel = channel_to(listener.local_addr().unwrap());
+        let (holder, load) = (Holder::Gateway, json!({"cmd": "publish"}));
+        let held = channel.turns.take(&holder, 1, QUEUE_WAIT).await;
+        assert!(held.is_ok());
+        let began = Instant::now();
+        let send_by = Some(began + Duration::from_secs(2));
+        let sent = channel.request(&holder, &load, send_by, QUEUE_WAIT, std::future::pending());
+        assert!(matches!(sent.await, Err(RequestError::NotSent(_))));
+        assert_eq!(began.elapsed().as_secs(), 2);
+    }
+
+    #[tokio::test]
+    async fn an_open_connection_gets_no_request_after_its_deadline() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let channel = channel_to(listener.local_addr().unwrap());
+        let open = channel.connection().await.unwrap();
+        channel.idle.lock().push(open);
+        let (holder, load) = (Holder::Gateway, json!({"cmd": "publish"}));
+        let send_by = Some(Instant::now());
+        let sent = channel.request(&holder, &load, send_by, CONNECT_WAIT, std::future::pending());
+        assert!(sent.await.unwrap_err().to_string().contains("deadline passed"));
+    }
 
     #[test]
     fn a_refused_certificate_means_that_nothing_ran() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::channel::crowded;
 use crate::background::boxed;
@@ -31,11 +32,13 @@ pub(crate) struct Sender<'a> {
     pub trace: Option<&'a TraceContext>,
     /// Whose share of the channel it takes.
     pub holder: Holder,
+    /// Set for a request from another gateway, which is not sent after this.
+    pub send_by: Option<Instant>,
 }
 
 impl<'a> From<Authority<'a>> for Sender<'a> {
     fn from(authority: Authority<'a>) -> Self {
-        Self { authority, trace: None, holder: Holder::Gateway }
+        Self { authority, trace: None, holder: Holder::Gateway, send_by: None }
     }
 }
 
@@ -175,7 +178,7 @@ impl Master {
     async fn command(
         &self,
         mut load: Value,
-        Sender { authority, trace, holder }: Sender<'_>,
+        Sender { authority, trace, holder, send_by }: Sender<'_>,
         time_limit: Duration,
     ) -> Result<Value, CommandError> {
         boxed(async move {
@@ -196,7 +199,7 @@ impl Master {
                         credentials["eauth"] = eauth.as_str().into();
                         credentials["username"] = name.as_str().into();
                     }
-                    return checked(self.request(&holder, &load, time_limit).await?);
+                    return checked(self.request(&holder, &load, send_by, time_limit).await?);
                 }
             };
             // The master accepts its root key under any user name only if it runs as `root` or `salt`.
@@ -209,7 +212,7 @@ impl Master {
             loop {
                 let key = self.untried_root_key(&refused).await?;
                 load["key"] = key.clone().into();
-                let reply = self.request(&holder, &load, time_limit).await?;
+                let reply = self.request(&holder, &load, send_by, time_limit).await?;
                 if !is_unauthenticated(&reply) {
                     if !refused.is_empty() {
                         self.save_root_key(key, true).await;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::channel::RequestError;
 use crate::share::Holder;
@@ -31,12 +32,13 @@ pub(crate) trait MasterPort: Send + Sync {
         on_ready: BoxFuture<'a, io::Result<()>>,
     ) -> BoxFuture<'a, io::Error>;
 
-    /// Sends `load` to the request channel, at most once. It gives up on the reply after
-    /// `time_limit`, or when `disconnected` completes.
+    /// Sends `load` to the request channel, at most once and not after `send_by`. It gives up on
+    /// the reply after `time_limit`, or when `disconnected` completes.
     fn request<'a>(
         &'a self,
         holder: &'a Holder,
         load: &'a Value,
+        send_by: Option<Instant>,
         time_limit: Duration,
         disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<Value, RequestError>>;

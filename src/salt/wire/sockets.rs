@@ -59,10 +59,11 @@ impl MasterPort for Sockets {
         &'a self,
         holder: &'a Holder,
         load: &'a Value,
+        send_by: Option<Instant>,
         time_limit: Duration,
         disconnected: BoxFuture<'a, ()>,
     ) -> BoxFuture<'a, Result<Value, RequestError>> {
-        Box::pin(self.channel.request(holder, load, time_limit, disconnected))
+        Box::pin(self.channel.request(holder, load, send_by, time_limit, disconnected))
     }
 
     fn is_slow(&self) -> bool {
@@ -151,6 +152,7 @@ impl Sockets {
             .request(
                 &Holder::Gateway,
                 &json!({"cmd": "ping"}),
+                None,
                 PING_TIMEOUT,
                 std::future::pending(),
             )

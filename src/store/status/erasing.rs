@@ -86,6 +86,15 @@ impl Store {
         Ok(calls.first().map(|json| RunCall::from_json(json)))
     }
 
+    /// The masters from which the status has a job's runs or changes.
+    pub async fn status_masters_of(&self, jid: &str) -> Result<Vec<String>, StoreError> {
+        let select = sql("SELECT master FROM state_runs WHERE master IS NOT NULL")
+            .then_if(" AND jid = ?", Some(jid))
+            .then(" UNION SELECT master FROM state_changes WHERE master IS NOT NULL")
+            .then_if(" AND jid = ?", Some(jid));
+        select.column(&self.database).await
+    }
+
     /// Every call that the status holds, as it is stored.
     pub async fn status_calls(&self) -> Result<Vec<String>, StoreError> {
         let select =
