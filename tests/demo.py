@@ -1,4 +1,4 @@
-"""What scripts/demo runs: a small fleet behind saltgate, pepper's calls, and a task."""
+"""What scripts/demo runs: a small fleet behind saltgate, pepper's calls, a task and a schedule."""
 
 import argparse
 import json
@@ -6,12 +6,15 @@ import shlex
 import signal
 import sys
 
-from lab import PASSWORD, Api, Gateway, Lab, LabError
+from lab import PASSWORD, Api, Gateway, Lab, LabError, wait_until
 from lab.environment import PEPPER
 from lab.saltctl import saltctl_binary
 from lab.settings import MASTER
+from lab.shop import give_own_srv, stock_shop
 
 MINIONS = ("web1", "web2", "db1")
+TOP_SLS = "base:\n  '*':\n    - shop\n"
+HIGHSTATE = {"function": "state.apply", "seconds": 60, "persist": False}
 
 VERSION = {"$input": "version"}
 # It keeps the version in a grain, so that the check has something to read back.
@@ -79,6 +82,29 @@ To deploy the next one, with an API key that may do nothing else:
     )
 
 
+def show_status(lab: Lab, gateway: Gateway) -> None:
+    """Schedules a highstate, which changes a file on each minion and fails on web2."""
+    api = Api(gateway.login())
+    api.run("*", "schedule.add", "highstate", kwargs=HIGHSTATE)
+
+    def has_run_everywhere() -> bool:
+        changes = api.items("/changes", name="/srv/shop/shop.conf")
+        return {change["minion"] for change in changes} == set(MINIONS)
+
+    wait_until(has_run_everywhere, "the first scheduled highstates", 180)
+    failed = [item["minion"] for item in api.items("/status/minions", status="failed")]
+    if failed != ["web2"]:
+        raise LabError(f"the highstate should fail on web2 alone, and fails on {failed}")
+    print(
+        f"""
+Each minion now runs a highstate every minute. It fails on web2, which lacks a
+certificate; the console's Status page shows that. To see web2 recover:
+
+  touch {lab.minions["web2"].root}/srv/shop/tls.pem""",
+        flush=True,
+    )
+
+
 def show_console(gateway: Gateway) -> None:
     if gateway.anonymous.get("/ui").status != 200:
         raise LabError(f"the console is not served; saltgate's log:\n{gateway.log()}")
@@ -123,12 +149,19 @@ def main() -> None:
     once = parser.parse_args().once
 
     print(f"==> Starting a Salt master and the minions {', '.join(MINIONS)}", flush=True)
-    with Lab(minions=MINIONS, master_settings=SETTINGS) as lab:
+    # With a queue, a deploy waits for a scheduled highstate where Salt would refuse it.
+    lab = Lab(minions=MINIONS, master_settings=SETTINGS, minion_settings={"state_queue": True})
+    for minion in lab.minions.values():
+        give_own_srv(minion)
+    with lab:
+        stock_shop(lab, without_certificate=["web2"])
+        (lab.file_root / "top.sls").write_text(TOP_SLS)
         (lab.file_root / "app.sls").write_text(APP_SLS)
         print(f"==> Starting saltgate -c {lab.master.config_dir}", flush=True)
         gateway = lab.gateway()
         call_with_pepper(gateway)
         show_task(gateway)
+        show_status(lab, gateway)
         show_console(gateway)
         if once:
             print("\nWithout --once, the demo stays up and shows how to go on by hand.")
