@@ -36,6 +36,12 @@ contains() {
     return 1
 }
 
+export DEBIAN_FRONTEND=noninteractive
+apt() { apt-get --yes -qq "$@" >/dev/null; }
+unit() { systemctl show --value --property "$1" saltgate; }
+unit_is() { unit "$1" | contains "^$2$"; }
+unit_is_not() { test "$(unit "$1")" != "$2"; }
+
 pepper() { /opt/pepper/bin/pepper -u $url -a pam --username admin --password $password "$@"; }
 minion_answers() { pepper web1 test.ping | contains '"ret": true'; }
 

@@ -3,11 +3,6 @@
 # shellcheck source=tests/packages/common.sh
 source /checks/common.sh
 
-export DEBIAN_FRONTEND=noninteractive
-apt() { apt-get --yes -qq "$@" >/dev/null; }
-unit() { systemctl show --value --property "$1" saltgate; }
-unit_is() { unit "$1" | contains "^$2$"; }
-unit_is_not() { test "$(unit "$1")" != "$2"; }
 port_is_with() { ss -Hltn --cgroup "sport = ${2:-8000}" | contains "/$1.service"; }
 is_logged_in() { curl -sS --fail $url/keys -H "X-Auth-Token: $token" | contains web1; }
 
