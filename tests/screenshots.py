@@ -17,7 +17,7 @@ LOOKS: dict[str, Look] = {
     "dark": ("dark", DESKTOP),
     "phone": ("light", PHONE),
 }
-README = {"job-light", "run-dark"}
+README = {"status-light", "job-light", "run-dark"}
 
 
 def photograph(console: Console, scene: Scene, folder: Path, only: set[str] | None) -> None:

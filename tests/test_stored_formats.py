@@ -19,6 +19,15 @@ STORES = REPOSITORY / "tests/data/stores"
 #: Ten years, the longest that there is.
 LONG = 315_360_000
 KEEP = dict.fromkeys(("history_seconds", "journal_seconds", "audit_seconds"), LONG)
+#: Its return is large enough to be stored compressed.
+TASK = {
+    "target": "web*",
+    "function": "state.single",
+    "args": ["test.succeed_with_changes", "stored"],
+    "kwargs": {"comment": {"$input": "comment"}},
+    "inputs": {"comment": {"type": "string", "pattern": "[a-z ]+"}},
+    "rollout": {"stages": [1, "100%"], "check": {"function": "test.ping"}},
+}
 
 
 def gateway_on(new_gateway, folder):
@@ -35,6 +44,7 @@ def holds(stored, now):
 
 
 def write_store(gateway, state, folder):
+    gateway.configure({"saltgate": {"tasks": {"stored": TASK}}})
     api = Api(gateway.start().login())
     key = api.post("/api-keys", {"name": "ci", "rules": ["test.*"], "expires_in_seconds": LONG})
     job = api.run(["web1", "ghost"], "test.echo", "é")
@@ -43,6 +53,10 @@ def write_store(gateway, state, folder):
     plan = {"target": "web*", "function": "test.ping", "batch_size": 1, "wait_seconds": 50}
     rollout = api.post("/rollouts", plan)["id"]
     routes = [f"/jobs/{job['jid']}", f"/rollouts/{rollout}", f"/audit?jid={job['jid']}", "/session"]
+    run = api.post("/tasks/stored/run", {"inputs": {"comment": "word " * 300}, "wait_seconds": 50})
+    assert run["ok"], run
+    routes += [f"/rollouts/{run['id']}", f"/jobs/{run['results'][0]['jid']}"]
+    routes += ["/changes?name=stored", "/status/minions/web1"]
     answers = {route: api.get(route) for route in (*routes, "/api-keys")}
     gateway.stop()
     folder.mkdir(parents=True)
