@@ -136,7 +136,7 @@ def test_the_command_line_makes_lists_and_revokes(gateway, mark):
     for user in ("labexpired", "labnobody"):
         refused = gateway.command_line("api-key", "create", mark, f"--user={user}", check=False)
         assert (refused.returncode, refused.stdout) == (1, "")
-        assert f"no key can be made for `{user}`" in refused.stderr
+        assert f"no API key can be made for `{user}`" in refused.stderr
 
 
 def test_a_rule_that_could_grant_nothing_makes_no_key(gateway, web_api, mark):

@@ -95,7 +95,7 @@ def test_every_problem_is_named_in_one_run(lab, new_gateway, mark):
         "the job cache",
         "`saltgate.state_dir`",
         "`saltgate.python`",
-        "`runners`, which is no client",
+        "`runners`, which is not a client",
         "/etc/pam.d/nosuch",
     )
 

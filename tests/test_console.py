@@ -180,11 +180,11 @@ def test_a_key_that_changed_while_its_dialog_was_open_is_left_alone(lab, console
         console.button(f"{verb} {pending_key}").click()
         key.write_text((pki / "minions/web1").read_text())
         console.button(f"{verb} key").click()
-        expect(console.dialog).to_contain_text("The key has another fingerprint")
+        expect(console.dialog).to_contain_text("The minion key has another fingerprint")
 
         lab.master.offer_key(pending_key, shown_in).rename(pki / decided_in / pending_key)
         console.button(f"{verb} key").click()
-        expect(console.dialog).to_contain_text("The key is now")
+        expect(console.dialog).to_contain_text("The minion key is now")
         (key,) = pki.glob(f"minions*/{pending_key}")
         assert key.parent.name == decided_in
         key.unlink()

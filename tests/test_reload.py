@@ -68,7 +68,7 @@ def test_a_broken_config_is_refused_whole(new_gateway):
     sound = file.read_text()
     for broken, cause in (
         ({"saltgate": {"audit_raeds": False}}, "did you mean `audit_reads`"),
-        ({"rest_cherrypy": {"ssl_key": file}}, "holds no unencrypted PEM key"),
+        ({"rest_cherrypy": {"ssl_key": file}}, "holds no unencrypted PEM private key"),
     ):
         file.write_text(sound)
         gateway.configure({**rules([]), **broken})

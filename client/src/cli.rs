@@ -64,7 +64,7 @@ pub struct Global {
     /// Ask no questions
     #[arg(short, long, global = true)]
     pub yes: bool,
-    /// How long to keep trying while the gateway is away or busy
+    /// How long to keep trying while the gateway is unreachable or busy
     #[arg(long, global = true, value_name = "TIME", default_value = "60s", value_parser = flags::duration)]
     pub retry_for: Duration,
 }
@@ -114,7 +114,7 @@ enum Remote {
     Events(events::Events),
     /// List the Salt masters behind the gateway
     Masters,
-    /// Show whom the token stands for
+    /// Show which user you are logged in as
     Whoami,
 }
 

@@ -122,7 +122,9 @@ impl Logins {
         let read = || {
             let file = fs::File::open(&path)?;
             if file.metadata()?.permissions().mode() & 0o077 != 0 {
-                return Err(io::Error::other("others have access to it; run `chmod 600` on it"));
+                return Err(io::Error::other(
+                    "other users have access to it; run `chmod 600` on it",
+                ));
             }
             let text = io::read_to_string(file)?;
             // serde's own message could quote a token.

@@ -84,7 +84,7 @@ fn ids(list: &str) -> Vec<String> {
 
 #[derive(Args)]
 pub struct MasterFlags {
-    /// Where there are several masters: all, or names such as a,b [default: the gateway's own]
+    /// Which Salt masters to use: all, or names such as a,b [default: the gateway's own master]
     #[arg(long = "masters", value_name = "NAMES", value_parser = by_name::<MasterChoice>)]
     pub choice: Option<MasterChoice>,
 }
@@ -101,7 +101,7 @@ impl MasterFlags {
 
 #[derive(Args)]
 pub struct WaitFlags {
-    /// Stop waiting after this long, such as 90s or 10m. The work goes on
+    /// Stop waiting after this long, such as 90s or 10m. The job or rollout keeps running
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
 }
@@ -113,8 +113,8 @@ pub struct StartFlags {
     pub detach: bool,
     #[command(flatten)]
     pub wait: WaitFlags,
-    /// Follow the earlier run with this idempotency key, if there is one, in place of starting
-    /// another [default: a random one]
+    /// Makes the command safe to repeat: if an earlier run used this idempotency key, follow that
+    /// run instead of starting another [default: a random idempotency key]
     #[arg(long, value_name = "KEY", value_parser = idempotency_key)]
     pub idempotency_key: Option<String>,
 }

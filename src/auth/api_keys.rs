@@ -89,9 +89,9 @@ impl KeyRequest {
         if !(1..=LONGEST_NAME).contains(&self.name.chars().count())
             || self.name.contains(char::is_control)
         {
-            Err(format!("a key's name must be one line of 1 to {LONGEST_NAME} characters"))
+            Err(format!("an API key's name must be one line of 1 to {LONGEST_NAME} characters"))
         } else if self.lifetime.is_some_and(|time| time.is_zero() || time > LONGEST_LIFETIME) {
-            Err("a key must expire after more than no time, and within 10 years".into())
+            Err("an API key must expire in the future, and within 10 years".into())
         } else {
             Self::check_rules(self.rules.as_deref().unwrap_or_default())
         }
@@ -101,7 +101,7 @@ impl KeyRequest {
         let is_rule =
             |rule: &Value| rule.is_string() || rule.as_object().is_some_and(|map| map.len() == 1);
         if rules.len() > MOST_RULES {
-            Err(format!("a key may have at most {MOST_RULES} rules"))
+            Err(format!("an API key may have at most {MOST_RULES} rules"))
         } else if json!(rules).to_string().len() > MOST_RULE_BYTES
             || rules.iter().map(pattern_cost).fold(0, usize::saturating_add) > PyRegex::BUDGET / 10
         {
@@ -123,7 +123,7 @@ impl Auth {
     ) -> Result<(ApiKeyRow, SecretString), AuthError> {
         if matches!(session.proof, Proof::Oidc(_)) {
             return Err(AuthError::Forbidden(
-                "an issuer's token is short-lived by design, and makes no API key; log in",
+                "an identity provider's token is short-lived by design, and cannot create an API key; log in first",
             ));
         }
         let who = &session.principal;
@@ -144,7 +144,7 @@ impl Auth {
     ) -> Result<Principal, AuthError> {
         let Identity { eauth, name } = owner.clone();
         let refuse =
-            |why: String| AuthError::Invalid(format!("no key can be made for `{name}`: {why}"));
+            |why: String| AuthError::Invalid(format!("no API key can be made for `{name}`: {why}"));
         if !self.master.config().access.has_backend(&eauth) {
             return Err(refuse(format!("`external_auth` has no back end `{eauth}`")));
         }
@@ -182,7 +182,9 @@ impl Auth {
         if let Some(key) = &who.key {
             let maker = self.store.api_key(&key.id).await?.ok_or(AuthError::BadToken)?;
             if maker.parent.is_some() {
-                return Err(AuthError::Forbidden("a key that another key made can make none"));
+                return Err(AuthError::Forbidden(
+                    "an API key that was created with another API key cannot create API keys",
+                ));
             }
             expires_at = expires_at.min(maker.expires_at);
         }

@@ -265,7 +265,7 @@ impl Auth {
             let request_id = from.request_id();
             tracing::info!(
                 request_id,
-                "the login's `eauth` is no password back end in `external_auth`"
+                "the login's `eauth` is not a password back end in `external_auth`"
             );
             return Err(AuthError::Refused);
         }

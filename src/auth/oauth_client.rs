@@ -115,7 +115,9 @@ impl<'a> OauthClient<'a> {
             ("code_verifier", verifier),
         ];
         let tokens = self.tokens(fields).await.map_err(|error| match rejection(&error) {
-            Some(answer) => AuthError::NotAdmitted(format!("the provider took no code: {answer}")),
+            Some(answer) => {
+                AuthError::NotAdmitted(format!("the provider refused the login's code: {answer}"))
+            }
             None => self.away(&error),
         })?;
         let id_token =
@@ -231,7 +233,9 @@ impl<'a> OauthClient<'a> {
         };
         match json_of::<Map>(self.provider.http.get(endpoint).bearer_auth(token)).await {
             Ok(told) if told.get("sub").is_some_and(|named| named == subject) => Ok(Some(told)),
-            Ok(_) => Err(AuthError::NotAdmitted("userinfo speaks of another user".into())),
+            Ok(_) => {
+                Err(AuthError::NotAdmitted("the provider's userinfo describes another user".into()))
+            }
             Err(error) if rejection(&error).is_some() => {
                 tracing::info!(issuer = self.issuer.name, %error, "userinfo refused");
                 Ok(None)

@@ -216,7 +216,7 @@ impl Provider {
                 if let Err(error) =
                     self.store.keep_issuer_keys(&self.url, &json!(published).to_string()).await
                 {
-                    tracing::warn!(%error, "an issuer's keys could not be stored");
+                    tracing::warn!(%error, "an issuer's signing keys could not be stored");
                 }
                 self.published.store(Some(published.into()));
             }

@@ -82,7 +82,7 @@ impl Auth {
         let who = match checking.await {
             Err(AuthError::BadToken) => {
                 return refuse(
-                    "the user or the API key is revoked, or its host has no usable account for the key's owner".into(),
+                    "the user or the API key is revoked, or its host has no usable account for the API key's owner".into(),
                 );
             }
             who => who?,

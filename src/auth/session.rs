@@ -194,8 +194,8 @@ impl Auth {
                 remove_token(&self.master, token).await;
             }
             Proof::ApiKey(_) | Proof::Oidc(_) => {
-                let why =
-                    "this token is no login: revoke an API key, and let an issuer's token expire";
+                let why = "this token is not from a login, so it cannot be logged out: revoke an API key \
+                     instead, or let an identity provider's token expire";
                 return Err(AuthError::Invalid(why.into()));
             }
         }

@@ -32,10 +32,10 @@ pub(super) enum Command {
     /// Create, list and revoke API keys
     #[command(subcommand)]
     ApiKey(KeyCommand),
-    /// Revoke all that a user holds
+    /// Revoke a user's sessions, tokens and API keys
     #[command(subcommand, alias = "users")]
     User(UserCommand),
-    /// Manage the key that signs login tokens
+    /// Manage the signing key for login tokens
     #[command(subcommand)]
     SigningKey(SigningCommand),
     /// Back up, restore, move or clean the gateway's database
@@ -43,45 +43,45 @@ pub(super) enum Command {
     Store(StoreCommand),
     /// Remove a retired master from the database that gateways share
     ForgetMaster {
-        /// As GET /api/v1/masters shows it. Its gateways must be stopped
+        /// The master's name, as GET /api/v1/masters shows it. Its gateways must be stopped
         name: String,
     },
 }
 
 #[derive(Subcommand)]
 pub(super) enum KeyCommand {
-    /// Print a new key, which is never shown again
+    /// Create an API key and print it. It is never shown again
     Create {
-        /// What it is for
+        /// A name that says what the API key is for
         name: String,
-        /// Its owner, whose rights it has
+        /// The user who owns the API key. It has this user's rights
         #[arg(long)]
         user: String,
         /// The owner's back end in external_auth
         #[arg(long, default_value = "pam")]
         eauth: String,
-        /// One of the owner's groups; for PAM the host is asked instead
+        /// A group that the owner belongs to. For PAM, the host's groups are used instead
         #[arg(long)]
         group: Vec<String>,
-        /// Days until it expires [default: 90]
+        /// Days until the API key expires [default: 90]
         #[arg(long)]
         days: Option<u32>,
-        /// Allow no more than this list of rules, such as "[{web*: [state.apply]}]"
+        /// Limit the API key to this list of rules, such as "[{web*: [state.apply]}]"
         #[arg(long, value_name = "YAML", value_parser = parse_rules)]
         rules: Option<Rules>,
     },
-    /// List the keys, one a line, with tabs between the fields
+    /// List the API keys, one per line, with tabs between the fields
     List {
-        /// Only this user's
+        /// Only this user's API keys
         #[arg(long)]
         user: Option<String>,
-        /// That user's back end
+        /// That user's back end in external_auth
         #[arg(long, default_value = "pam")]
         eauth: String,
     },
-    /// Revoke a key, with the keys and logins that were made with it
+    /// Revoke an API key, and the API keys and logins that were made with it
     Revoke {
-        /// As the list shows it
+        /// The API key's id, as the list shows it
         id: String,
     },
 }
@@ -90,9 +90,9 @@ pub(super) enum KeyCommand {
 pub(super) enum UserCommand {
     /// End a user's sessions, Salt tokens, API keys, streams and rollouts
     Revoke {
-        /// Their name, in upper or lower case
+        /// The user's name, in upper or lower case
         user: String,
-        /// Their back end in external_auth
+        /// The user's back end in external_auth
         #[arg(long, default_value = "pam")]
         eauth: String,
     },
@@ -100,29 +100,29 @@ pub(super) enum UserCommand {
 
 #[derive(Subcommand)]
 pub(super) enum SigningCommand {
-    /// Sign new logins with a new key; nobody is logged out
+    /// Sign new logins with a new signing key; nobody is logged out
     Rotate,
 }
 
 #[derive(Subcommand)]
 pub(super) enum StoreCommand {
-    /// Write the database, as it is at one moment, to a new SQLite file
+    /// Write a consistent snapshot of the database to a new SQLite file
     Backup {
         file: PathBuf,
         /// Leave out the arguments and returns of jobs and rollouts, also in the audit trail
         #[arg(long)]
         without_job_data: bool,
     },
-    /// Add what a backup has and the database lacks, without its logins and API keys
+    /// Add a backup's records that are missing from the database, except logins and API keys
     Restore {
         file: PathBuf,
-        /// Bring back its API keys too, even those that were revoked after it was made
+        /// Also restore API keys, even those that were revoked after the backup was made
         #[arg(long)]
         with_api_keys: bool,
     },
     /// Copy the SQLite database of the state folder into the configured PostgreSQL
     CopyToPostgres,
-    /// Take what the masks and secret_functions name out of all that is already stored
+    /// Apply the audit_mask settings and secret_functions to the data that is already stored
     ForgetSecrets,
 }
 
@@ -132,7 +132,7 @@ type Rules = Box<[Value]>;
 fn parse_rules(text: &str) -> Result<Rules, String> {
     match yaml::parse(text).map_err(|error| error.to_string())? {
         Value::Array(rules) => Ok(rules.into()),
-        _ => Err("expected a list, as a user has in external_auth".into()),
+        _ => Err("expected a list of rules, written as for a user in external_auth".into()),
     }
 }
 
@@ -150,7 +150,7 @@ pub(super) fn run(options: &Options, command: &Command) -> Result<(), String> {
             Command::User(command) => user(&auth, command).await,
             Command::SigningKey(SigningCommand::Rotate) => {
                 auth.rotate_signing_key(&Origin::default()).await?;
-                Ok(writeln!(io::stdout(), "New logins are signed with a new key.")?)
+                Ok(writeln!(io::stdout(), "New logins are signed with a new signing key.")?)
             }
             Command::ForgetMaster { name } => {
                 registry::forget_master(&store, &audit, &Origin::default(), name).await?;
@@ -178,7 +178,7 @@ async fn api_key(master: &Master, auth: &Auth, command: &KeyCommand) -> Outcome 
             policy::check_key_request(&request, &master.settings().nodegroups)?;
             let (row, secret) = auth.create_api_key_for(&owner, request).await?;
             writeln!(io::stdout(), "{}", secret.expose_secret())?;
-            eprintln!("The key {} expires at {}.", row.id, time(row.expires_at));
+            eprintln!("The API key {} expires at {}.", row.id, time(row.expires_at));
             if rules.is_some() {
                 eprintln!("It allows only what both its own rules and those of {user} allow.");
             }
@@ -236,7 +236,7 @@ async fn user(auth: &Auth, command: &UserCommand) -> Outcome {
     )?;
     if (sessions, tokens, keys, rollouts) == (0, 0, 0, 0) {
         for other in auth.other_back_ends(&user).await? {
-            eprintln!("A user of this name holds something under `--eauth {other}`.");
+            eprintln!("A user of the same name has access under `--eauth {other}`.");
         }
     }
     Ok(())
@@ -265,7 +265,9 @@ async fn work_on_store(
     let rows = match command {
         StoreCommand::ForgetSecrets => return forget_secrets(store, audit, masks).await,
         StoreCommand::Backup { file, .. } if file.exists() => {
-            return Err(format!("{} exists, and a backup replaces no file", file.display()).into());
+            return Err(
+                format!("{} exists, and a backup never overwrites a file", file.display()).into()
+            );
         }
         StoreCommand::Backup { file, without_job_data } => {
             let job_data = if *without_job_data { JobData::LeftOut } else { JobData::Included };

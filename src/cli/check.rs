@@ -85,7 +85,7 @@ pub(super) fn run(options: &Options) -> Result<(), String> {
         for mistake in mistakes {
             report.problem(
                 mistake,
-                "mend that line, or the file that it names; saltgate does not start before then",
+                "fix that line, or the file that it names; saltgate does not start until then",
             );
         }
         config.overridden.iter().for_each(|sentence| report.note(sentence));

@@ -31,7 +31,7 @@ struct Options {
     #[arg(short, long, value_name = "DIR", global = true)]
     config_dir: Option<PathBuf>,
 
-    /// Serve here instead of at the configured address. Where both rest_cherrypy and rest_tornado
+    /// Listen here instead of at the configured address. If both rest_cherrypy and rest_tornado
     /// are configured, the second is served only if this is given twice
     #[arg(long, value_name = "ADDRESS:PORT", value_parser = parse_address, global = true)]
     listen: Vec<(String, u16)>,
@@ -56,7 +56,7 @@ struct Options {
     #[arg(long, value_name = "FILE")]
     pid_file: Option<PathBuf>,
 
-    /// Accepted for salt-api's sake; saltgate has no wrapper process to disable
+    /// Ignored. Accepted for compatibility with salt-api; saltgate has no wrapper process
     #[arg(long)]
     disable_keepalive: bool,
 
@@ -75,13 +75,13 @@ enum Command {
     Openapi,
     /// Report every problem with the set-up and its remedy, without serving; exits with 1 if any
     Check {
-        /// Only the mistakes for which a start or a reload would refuse the config
+        /// Report only the config errors that would make a start or a reload fail
         #[arg(long)]
         config_only: bool,
     },
     #[command(flatten)]
     Admin(admin::Command),
-    /// Try the destinations of notifications
+    /// Test notification destinations
     #[command(subcommand)]
     Notify(notify::Command),
     /// Print the completions for a shell

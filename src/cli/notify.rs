@@ -11,9 +11,9 @@ use crate::salt::Master;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Send a test message to one destination; exits with 1 if it is not taken
+    /// Send a test message to one destination; exits with 1 if it is not accepted
     Test {
-        /// Its name under saltgate.notify
+        /// The destination's name under saltgate.notify
         name: String,
     },
 }

@@ -177,8 +177,10 @@ fn read(name: &str, section: &Section) -> Issuer {
         Some(client) if !is_callback(&client.redirect_url) => {
             section.report("redirect_url", &format!("must be a URL that ends in {callback}"))
         }
-        None if issuer.audiences.is_empty() => section
-            .report("audience", "is missing: bearer tokens need it, and browsers `client_id`"),
+        None if issuer.audiences.is_empty() => section.report(
+            "audience",
+            "is missing: set it to accept bearer tokens, or set `client_id` for browser logins",
+        ),
         _ => {}
     }
     if let Some((file, Err(error))) =

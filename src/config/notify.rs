@@ -81,8 +81,9 @@ fn read(name: &str, section: &Section, master: &MasterSettings) -> Option<Destin
     let kinds = list(section, "events", &kind_names.join(", "), |name| name.parse().ok());
     let target = section.text("target").and_then(|text| {
         let parsed = Target::parse(TargetType::Compound, &text.into(), None, &master.nodegroups);
-        let report =
-            |error: &_| section.report("target", &format!("is no compound target: {error}"));
+        let report = |error: &_| {
+            section.report("target", &format!("is not a valid compound target: {error}"))
+        };
         parsed.inspect_err(report).ok()
     });
     let functions = list(section, "function", "globs", |glob| Some(Glob::new(glob)));
@@ -188,7 +189,7 @@ mod tests {
             (json!({"url": "http://chat.invalid/HIDDEN"}), "must give an https URL"),
             (json!({"url": "HIDDEN"}), "must give an https URL"),
             (json!({"url_file": "/nonexistent"}), "url_file` names /nonexistent"),
-            (json!({"url": URL, "url_file": "/a"}), "cannot be given beside `url`"),
+            (json!({"url": URL, "url_file": "/a"}), "cannot be given together with `url`"),
             (json!({"url": URL, "secret": "HIDDEN"}), "secret` must give `whsec_`"),
             (json!({"url": URL, "secret": "whsec_HIDDEN00"}), "at least 16 bytes"),
             (json!({"url_file": URL}), "must name a file"),
@@ -197,8 +198,8 @@ mod tests {
             (json!({"url": URL, "events": ["job.done"]}), "job.failed, rollout.halted"),
             (json!({"url": URL, "events": []}), "one or more"),
             (json!({"url": URL, "source": "cron"}), "salt-call"),
-            (json!({"url": URL, "target": "web* and"}), "is no compound target"),
-            (json!({"url": URL, "target": "N@absent"}), "is no compound target"),
+            (json!({"url": URL, "target": "web* and"}), "is not a valid compound target"),
+            (json!({"url": URL, "target": "N@absent"}), "is not a valid compound target"),
             (json!({"url": URL, "ca_file": "/dev/null"}), "holds no PEM certificate"),
             (json!({"url": URL, "functions": "a.b"}), "did you mean `function`?"),
         ] {

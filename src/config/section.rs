@@ -112,13 +112,15 @@ impl<'a> Section<'a> {
     pub fn secret(&self, key: &'static str, file_key: &'static str) -> Option<SecretString> {
         let read = |path: &PathBuf| {
             if fs::metadata(path)?.mode() & 0o077 != 0 {
-                return Err(io::Error::other("others may use it; run `chmod 600` on it"));
+                return Err(io::Error::other(
+                    "other users have access to it; run `chmod 600` on it",
+                ));
             }
             Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.trim().to_owned())
         };
         let (named_by, secret) = match (self.text(key), self.path(file_key)) {
             (None, None) => return None,
-            (Some(_), Some(_)) => (file_key, Err(format!("cannot be given beside `{key}`"))),
+            (Some(_), Some(_)) => (file_key, Err(format!("cannot be given together with `{key}`"))),
             (Some(text), None) => (key, Ok(text)),
             // The secret itself, by mistake, which the next arm's error would quote.
             (None, Some(path))

@@ -163,7 +163,9 @@ impl KeyedRequest {
                 }
             });
             if !matches!(self.dispatch.giving_up.run_until_cancelled(writing).await, Some(Ok(()))) {
-                tracing::error!("an idempotency key stays taken without its result");
+                tracing::error!(
+                    "an idempotency key stays in use, but its result could not be stored"
+                );
             }
         };
         tasks.spawn(retrying);

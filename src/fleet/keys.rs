@@ -91,7 +91,7 @@ impl FoundKey {
         } else {
             return Ok(());
         };
-        Err(FleetError::Conflict(format!("the key {difference}, and was not changed")))
+        Err(FleetError::Conflict(format!("the minion key {difference}, and was not changed")))
     }
 }
 
@@ -221,7 +221,8 @@ impl Fleet {
         // A minion whose key is deleted may offer it again at once.
         if goal.is_some() && after.as_ref().map(|it| it.key.state) != goal {
             return Err(FleetError::Conflict(
-                "the key was not moved: it is a denied one, or its file holds no RSA key".into(),
+                "the minion key was not moved: it is a denied one, or its file holds no RSA key"
+                    .into(),
             ));
         }
         Ok(after.filter(|_| goal.is_some()).unwrap_or(before))

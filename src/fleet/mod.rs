@@ -46,7 +46,7 @@ pub(crate) enum FleetError {
     NoMinionData,
     #[error(transparent)]
     Cache(#[from] CacheError),
-    #[error("there is no key of this name")]
+    #[error("there is no minion key of this name")]
     UnknownKey,
     #[error("{0}")]
     Conflict(String),

@@ -55,7 +55,7 @@ pub(crate) enum FunctionError {
     #[error("{0}")]
     Unsafe(String),
     #[error(
-        "this signed delivery has been taken before; to let it fire again on the same path, call POST /api/v1/hook-deliveries/{0}/allow"
+        "this signed delivery has been received before; to let it fire again on the same path, call POST /api/v1/hook-deliveries/{0}/allow"
     )]
     Replayed(String),
     #[error("the ssh client needs Salt's Python: {0}")]

@@ -37,13 +37,13 @@ impl CutLog {
             tracing::warn!(
                 thinned,
                 dropped = routine_dropped,
-                "the history is at `history_megabytes`: old runs lose their unchanged states, and clean scheduled runs go early"
+                "the history is at `history_megabytes`: old runs lose their unchanged states, and clean scheduled runs are deleted early"
             );
         }
         if others_dropped > 0 && is_due(&mut self.dropped) {
             tracing::warn!(
                 dropped = others_dropped,
-                "the history is at `history_megabytes`: jobs that people started, failures and changes go before `history_seconds`"
+                "the history is at `history_megabytes`: jobs that people started, failures and changes are deleted before `history_seconds`"
             );
         }
     }
@@ -52,7 +52,7 @@ impl CutLog {
         if dropped > 0 && is_due(&mut self.journal) {
             tracing::warn!(
                 dropped,
-                "the journal is at `journal_megabytes`: events go before `journal_seconds`"
+                "the journal is at `journal_megabytes`: events are deleted before `journal_seconds`"
             );
         }
     }

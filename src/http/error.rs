@@ -303,7 +303,7 @@ impl From<DispatchError> for ApiError {
             Cause::PartlyDeleted(error) => {
                 let why = Self::from(error).message;
                 Self::timeout(
-                    format!("the deletion may not be whole, so send it again: {why}"),
+                    format!("the deletion may be incomplete, so send it again: {why}"),
                     None,
                 )
             }

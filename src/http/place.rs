@@ -174,7 +174,7 @@ impl Pool {
         let (name, if_full, share_name, share) = match self {
             Self::InFlight => (
                 "in_flight",
-                "the gateway has as many requests in hand as `max_requests_in_flight` allows",
+                "the gateway has as many requests in progress as `max_requests_in_flight` allows",
                 "in_flight_share",
                 "has taken its share of `max_requests_in_flight`",
             ),

@@ -103,8 +103,9 @@ pub(crate) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, String> {
         chain.extend(certificates("ssl_chain", file)?);
     }
     let key_file = files.key.display();
-    let key = PrivateKeyDer::from_pem_file(&files.key)
-        .map_err(|_| format!("`ssl_key` names {key_file}, which holds no unencrypted PEM key"))?;
+    let key = PrivateKeyDer::from_pem_file(&files.key).map_err(|_| {
+        format!("`ssl_key` names {key_file}, which holds no unencrypted PEM private key")
+    })?;
     let builder =
         ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config = builder

@@ -102,7 +102,7 @@ async fn each_master_gives_its_own_verdict_and_a_job_that_none_sends_is_an_error
     assert_eq!(a.finished(&jid).await, "hot:succeeded moved:succeeded web2:succeeded");
     let job = b.job_as("bob", &jid).await.unwrap();
     assert_eq!((job.ok, parts(&job)), (Some(false), "a:refused b:sent c:refused".into()));
-    assert!(job.warnings[0].contains("no one rule") && job.warnings[1].contains("has no rules"));
+    assert!(job.warnings[0].contains("no single rule") && job.warnings[1].contains("has no rules"));
 
     let failed = async |masters, who, target| {
         a.submit_on(masters, who, command(target, "y"), key("k", "same")).await.unwrap_err()

@@ -57,7 +57,11 @@ impl Watch {
         let is_full = pending.len() > MOST_KEYS;
         if is_full && !self.was_full {
             let (pending, most) = (pending.len(), MOST_KEYS);
-            tracing::warn!(pending, most, "too many keys are pending for each to be notified");
+            tracing::warn!(
+                pending,
+                most,
+                "too many minion keys are pending to send a notification for each"
+            );
         }
         (self.was_full, self.last_look) = (is_full, pending);
         Ok(())
@@ -72,7 +76,7 @@ pub(crate) async fn watch_pending_keys(master: Arc<Master>, store: Store) {
         if store.is_wanted(NoticeKind::KeyPending) {
             let outcome = watch.look(&master, &store).await;
             if let Some(error) = outcome.as_ref().err().filter(|_| !did_fail) {
-                tracing::warn!(%error, "pending keys cannot be notified");
+                tracing::warn!(%error, "notifications of pending minion keys cannot be sent");
             }
             did_fail = outcome.is_err();
         } else {

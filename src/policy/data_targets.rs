@@ -86,7 +86,7 @@ impl Policy {
         Err(denied(
             who,
             format!(
-                "a key's rule that matches {name} by a pattern needs `{function}` on all your minions; give a whole value, or ids"
+                "an API key's rule that matches {name} by a pattern needs `{function}` on all your minions; give a whole value, or ids"
             ),
         ))
     }

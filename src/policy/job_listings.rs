@@ -64,7 +64,7 @@ impl Policy {
             None => ", run by Salt itself,".into(),
         };
         let reason = format!(
-            "`{}`{how} tells of other users' jobs, so it also needs a rule for `jobs.lookup_jid`",
+            "`{}`{how} reveals other users' jobs, so it also needs a rule for `jobs.lookup_jid`",
             call.function
         );
         self.audited(who, Err(denied(who, reason)), |entry| entry.function(call))

@@ -224,7 +224,10 @@ pub(super) fn admitted_everywhere(
 }
 
 pub(super) fn uncovered(invocation: &Invocation) -> String {
-    format!("no one rule admits `{}` on every minion that the target matches", invocation.function)
+    format!(
+        "no single rule admits `{}` on every minion that the target matches",
+        invocation.function
+    )
 }
 
 /// The rule's minions, if all of `requested` are among them.

@@ -126,7 +126,9 @@ fn is_like_a_target(rule: &str) -> bool {
 /// and the key's owner may run it.
 pub(crate) fn key_warnings(rules: &[Value], is_usable: impl Fn(&str) -> bool) -> Vec<String> {
     let unusable = granted_tasks(rules).into_iter().filter(|name| !is_usable(name)).map(|name| {
-        format!("the rule for the task `{name}` gives nothing now: its owner has no such task")
+        format!(
+            "the rule for the task `{name}` gives nothing now: the API key's owner has no such task"
+        )
     });
     loose_argument_rules(rules).into_iter().chain(unusable).collect()
 }
@@ -279,7 +281,7 @@ impl Policy {
         let may = self.master.config().own.metrics_access != MetricsAccess::Admins
             || self.rules(who).is_some_and(|rules| rules.grant_word("metrics"));
         let refusal = || {
-            denied(who, "the metrics need full rights, or the rule `@metrics`; with an API key, so does its owner".into())
+            denied(who, "the metrics need full rights, or the rule `@metrics`; with an API key, its owner needs them too".into())
         };
         may.then_some(()).ok_or_else(refusal)
     }
@@ -288,7 +290,10 @@ impl Policy {
     /// and so does a user who has only tasks.
     pub fn require_hooks(&self, who: &Principal) -> Result<(), Refusal> {
         if self.rules(who).is_some_and(|rules| rules.owner_has_only_tasks()) {
-            return Err(denied(who, "a user whose rules are only tasks needs `@hooks`".into()));
+            return Err(denied(
+                who,
+                "a user whose rules are only tasks needs `@hooks` to fire hooks".into(),
+            ));
         }
         let may = who
             .key

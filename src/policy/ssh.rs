@@ -31,7 +31,7 @@ impl Policy {
         let refuse = |reason: &str| Err(denied(who, reason.into()));
         let Some(rules) = self.rules(who) else {
             return refuse(
-                "the ssh client needs rules that the gateway can read, and these are the master's to decide",
+                "the ssh client needs rules that the gateway can read, but only the master can read this user's rules",
             );
         };
         if call.raw_shell && !self.master.config().access.allow_raw_shell {

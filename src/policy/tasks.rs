@@ -88,7 +88,7 @@ impl Policy {
         if self.stays_within(&call.target, whole, run.part).await? {
             return Ok(());
         }
-        Err(denied(who, format!("the target reaches past that of the task `{}`", run.name)))
+        Err(denied(who, format!("the target goes beyond the target of the task `{}`", run.name)))
     }
 
     async fn stays_within(

@@ -22,9 +22,9 @@ const SILENCE_WAIT: Duration = Duration::from_secs(4);
 /// Where else a silent minion is. From the weakest evidence that it is alive to the strongest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Whereabouts {
-    /// That master has its key, and no connection from it.
+    /// That master has its minion key, and no connection from it.
     Disconnected(MasterName),
-    /// That master has its key, and it is not known whether it is connected there.
+    /// That master has its minion key, and it is not known whether it is connected there.
     Unknown(MasterName),
     Connected(MasterName),
     /// It is connected to that master, whose data shows that it does not match the target.
@@ -189,7 +189,7 @@ impl Registry {
             Whereabouts::Connected(other) => {
                 Some(format!("It is connected to the master {other}."))
             }
-            Whereabouts::Unknown(other) => Some(format!("The master {other} has its key.")),
+            Whereabouts::Unknown(other) => Some(format!("The master {other} has its minion key.")),
             _ => None,
         }
     }

@@ -49,7 +49,7 @@ fn unnamed_outcome(was_published: bool, key: KeyMatch) -> (Outcome, &'static str
         ),
         KeyMatch::Missing => (
             Outcome::Offline,
-            "When its batch went out, the master had no accepted key for it, and no syndic announced it.",
+            "When its batch went out, the master had no accepted minion key for it, and no syndic announced it.",
         ),
     }
 }

@@ -71,10 +71,10 @@ impl Rollouts {
     ) -> Result<RolloutRow, RolloutError> {
         let row = self.load_for(who, id).await?;
         if !is_owner(who, &row) {
-            self.policy.require_full_rights(who, "steering someone else's rollout")?;
+            self.policy.require_full_rights(who, "controlling someone else's rollout")?;
         }
         let mut rows = self.allowed_by_other_masters(who, vec![row], Viewer::has_full_rights).await;
-        let why = "steering someone else's rollout needs full rights on each of its masters";
+        let why = "controlling someone else's rollout needs full rights on each of its masters";
         rows.pop().ok_or_else(|| RolloutError::Refused(Refusal::Denied(why.into())))
     }
 

@@ -226,7 +226,7 @@ impl Rollouts {
             return Err(RolloutError::Conflict(match left_out {
                 0 => "the rollout has no minion that failed or was not sent the job".into(),
                 _ => format!(
-                    "all that is left to retry is {left_out} of the minions that may still run the first job; `include_may_still_run` takes those too"
+                    "all that is left to retry is {left_out} of the minions that may still run the first job; `include_may_still_run` includes them"
                 ),
             }));
         };

@@ -107,7 +107,8 @@ impl Rollouts {
         if let Some(check) = check {
             let check = self.dispatch.approve_job(who, check, JobClient::Rollout).await?;
             if !ids.iter().all(|id| check.may_reach(id)) {
-                let why = "no one rule admits the check on every minion that the target may match";
+                let why =
+                    "no single rule admits the check on every minion that the target may match";
                 return Err(Refusal::Denied(why.into()).into());
             }
         }

@@ -132,7 +132,7 @@ impl Rollouts {
             if self.is_job_out(row, &jid).await? {
                 let awaited = waits_for(master);
                 return Ok(Some(format!(
-                    "{awaited}, which sent the batch that is out. No other master gets its returns."
+                    "{awaited}, which sent the batch that is running. No other master gets its returns."
                 )));
             }
             let batch = self.store.batch_minions(&row.id, jid.as_str()).await?;

@@ -64,7 +64,7 @@ impl Status {
         if let dropped @ 1.. = self.store.sweep_changes(retention, &ages).await? {
             tracing::warn!(
                 dropped,
-                "the changes are at `changes_megabytes`: they go before `history_seconds`"
+                "the changes are at `changes_megabytes`: they are deleted before `history_seconds`"
             );
         }
         self.store.sweep_watches().await?;

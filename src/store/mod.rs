@@ -119,7 +119,7 @@ pub(crate) enum StoreError {
     #[error("the gateway's database failed: {0}")]
     Database(sqlx::Error),
     #[error(
-        "PostgreSQL's certificate cannot be checked: {0}; add `sslrootcert=FILE` to `saltgate.database` for a private authority, or `sslmode=prefer` to go without the check"
+        "PostgreSQL's certificate cannot be checked: {0}; add `sslrootcert=FILE` to `saltgate.database` for a private certificate authority, or `sslmode=prefer` to go without the check"
     )]
     Certificate(sqlx::Error),
     #[error("the gateway's database does not answer")]

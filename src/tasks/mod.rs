@@ -140,7 +140,7 @@ impl TaskRunner {
         let submission = calls.job(target).ok_or_else(|| {
             let function = &task.call.function;
             let problem =
-                format!("is not for this task: its call of `{function}` would really run");
+                format!("is not allowed for this task: its call of `{function}` would really run");
             TaskError::Field("dry_run", problem)
         })?;
         Ok(match (submission, &task.rollout) {

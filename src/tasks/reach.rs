@@ -54,9 +54,9 @@ impl TaskRunner {
             {
                 Ok(None)
             }
-            (None, Some(_)) => {
-                refuse("is not for this task, which runs only on this gateway's master".into())
-            }
+            (None, Some(_)) => refuse(
+                "is not allowed for this task, which runs only on this gateway's master".into(),
+            ),
             (Some(reach), Some(MasterChoice::All)) => Ok(Some(reach.clone())),
             (Some(_), Some(MasterChoice::Named(names))) => {
                 match names.iter().find(|name| !task.may_run_on(name)) {
@@ -124,7 +124,7 @@ impl TaskRunner {
         let resolved = self.resolve(who, task, masters).await?;
         let Some((Resolved { minions, failures }, target)) = resolved.zip(task.target.as_ref())
         else {
-            return refuse("is not for this task, whose target cannot be narrowed");
+            return refuse("is not allowed for this task, whose target cannot be narrowed");
         };
         if ids.is_empty() {
             return refuse("must not be empty; leave it out to run on the whole target");

@@ -150,7 +150,7 @@ async fn a_wrong_request_names_its_field_and_sends_nothing() {
         [{"minions": ["web*"]}, "`minions` has `web*`"],
         [{"minions": ["web1,db1"]}, "`minions` has `web1,db1`"],
         [{"minions": []}, "`minions` must not be empty"],
-        [{"dry_run": true}, "`dry_run` is not for this task"],
+        [{"dry_run": true}, "`dry_run` is not allowed for this task"],
         [{"digest": "0"}, "definition has changed"],
     ]);
     for case in cases.as_array().unwrap() {

@@ -45,11 +45,11 @@ const READ_ONLY: [&str; 20] = [
 
 #[derive(Args)]
 pub struct ArgumentFlags {
-    /// Values, and keywords as NAME=VALUE. Each is read as YAML, as the salt command reads it. Put
-    /// -- before one that starts with a dash
+    /// Positional arguments, and keyword arguments as NAME=VALUE. Each is read as YAML, as the salt
+    /// command reads it. Put -- before an argument that starts with a dash
     #[arg(value_name = "ARGUMENT", allow_negative_numbers = true)]
     pub words: Vec<String>,
-    /// Keywords whose values stay text, so that version=1.10 does not become 1.1
+    /// Keyword arguments whose values stay text, so that version=1.10 does not become 1.1
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     no_parse: Vec<String>,
 }

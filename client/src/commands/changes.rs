@@ -22,16 +22,16 @@ pub struct Changes {
     /// Only this state id, file or package
     #[arg(long)]
     name: Option<String>,
-    /// Only since then, such as 2h or 2026-12-24
+    /// Only changes since this time, such as 2h or 2026-12-24
     #[arg(long, value_name = "TIME", value_parser = flags::time)]
     since: Option<Timestamp>,
-    /// Only before then
+    /// Only changes before this time
     #[arg(long, value_name = "TIME", value_parser = flags::time)]
     until: Option<Timestamp>,
     /// Also show what each state changed
     #[arg(long)]
     diff: bool,
-    /// The most changes to list
+    /// The maximum number of changes to list
     #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(1..))]
     limit: u32,
     #[command(flatten)]
@@ -85,7 +85,7 @@ fn with_diff(change: &Change) -> Text {
         add_value(&mut text, 2, &change.changes);
     }
     if change.changes_truncated {
-        text.block(2, "(They are cut short here. `saltctl job show` has them whole.)");
+        text.block(2, "(The changes are cut short here. `saltctl job show` prints them in full.)");
     }
     text
 }

@@ -15,7 +15,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Events {
-    /// Only events whose tag fits one of these globs, such as 'salt/job/*/ret/*'
+    /// Only events whose tag matches one of these globs, such as 'salt/job/*/ret/*'
     #[arg(value_name = "TAG")]
     tags: Vec<String>,
     /// Only this job's events, from its start to its `done` event, which is always printed

@@ -19,9 +19,9 @@ use crate::output::{Text, Tone, words};
 pub enum Command {
     /// List jobs, newest first
     List(Filter),
-    /// Show a job's results so far. The exit status is the job's
+    /// Show a job's results so far. The exit status reflects the job's outcome
     Show { jid: String },
-    /// Print a job's results as they arrive. The exit status is the job's
+    /// Print a job's results as they arrive. The exit status reflects the job's outcome
     Follow {
         jid: String,
         #[command(flatten)]
@@ -45,7 +45,7 @@ pub struct Filter {
     /// Only jobs in which a minion has this outcome, such as failed or offline
     #[arg(long, value_parser = flags::by_name::<Outcome>)]
     outcome: Option<Outcome>,
-    /// Only jobs from these: api, cli, schedule, salt-call, orchestration, other
+    /// Only jobs from these sources: api, cli, schedule, salt-call, orchestration, other
     #[arg(long, value_delimiter = ',', value_parser = flags::by_name::<Source>)]
     source: Vec<Source>,
     /// Only runs of this task
@@ -54,10 +54,10 @@ pub struct Filter {
     /// Only the batches and checks of this rollout
     #[arg(long, value_name = "ID")]
     rollout: Option<String>,
-    /// Only jobs since then, such as 2h or 2026-12-24
+    /// Only jobs since this time, such as 2h or 2026-12-24
     #[arg(long, value_name = "TIME", value_parser = flags::time)]
     since: Option<Timestamp>,
-    /// The most jobs to list
+    /// The maximum number of jobs to list
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
     limit: u32,
     #[command(flatten)]
@@ -90,7 +90,9 @@ async fn cancel(context: &Context<'_>, jid: &str) -> Result<Exit> {
             .print(Text::from(format!("Job {jid}: {}", words::counts(counts))).end_line()),
     }
     if counts.keys().any(|outcome| outcome.may_still_run()) {
-        context.out.note("It has not stopped everywhere yet. The gateway goes on trying.");
+        context
+            .out
+            .note("The job has not stopped everywhere yet. The gateway keeps trying to kill it.");
         return Ok(Exit::Unfinished);
     }
     Ok(Exit::Ok)

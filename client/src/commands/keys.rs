@@ -26,7 +26,7 @@ pub struct Keys {
 enum Command {
     /// List minion keys, with their fingerprints. This is the default
     List {
-        /// Only those that are accepted, pending, rejected or denied
+        /// Only minion keys that are accepted, pending, rejected or denied
         #[arg(long, value_parser = flags::by_name::<KeyStatus>)]
         state: Option<KeyStatus>,
         #[command(flatten)]
@@ -36,7 +36,7 @@ enum Command {
     Accept(Chosen),
     /// Reject a pending or accepted minion key
     Reject(Chosen),
-    /// Delete the minion keys under an id
+    /// Delete the minion keys that have this minion id
     Delete(Chosen),
 }
 

@@ -23,7 +23,7 @@ pub struct Login {
     /// Log in with this user's password
     #[arg(short, long, value_name = "NAME")]
     user: Option<String>,
-    /// The password's back end in external_auth [default: the gateway's only one, else pam]
+    /// The external_auth back end that checks the password [default: the gateway's only one, else pam]
     #[arg(short = 'a', long, value_name = "NAME")]
     eauth: Option<String>,
     /// Read the password from standard input
@@ -53,7 +53,7 @@ impl Login {
         connection.save()?;
         print_session(out, &gateway, &session);
         if variable("SALTGATE_TOKEN").is_some() {
-            out.warn("SALTGATE_TOKEN is set, and outranks this login.");
+            out.warn("SALTGATE_TOKEN is set, and is used instead of this login.");
         }
         Ok(Exit::Ok)
     }

@@ -15,10 +15,10 @@ use crate::output::{Text, Tone, words};
 pub struct Minions {
     /// Only these minions
     target: Option<String>,
-    /// Only those that are connected, disconnected or unknown
+    /// Only minions that are connected, disconnected or unknown
     #[arg(long, value_parser = flags::by_name::<Presence>)]
     presence: Option<Presence>,
-    /// Only those whose minion key is accepted, pending, rejected or denied
+    /// Only minions whose minion key is accepted, pending, rejected or denied
     #[arg(long, value_name = "STATE", value_parser = flags::by_name::<KeyStatus>)]
     key_state: Option<KeyStatus>,
     /// The grains to show, such as os,site:dc [default: os,osrelease,saltversion]

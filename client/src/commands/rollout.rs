@@ -29,13 +29,13 @@ pub enum Command {
     Start(Box<Start>),
     /// List rollouts, newest first
     List {
-        /// The most rollouts to list
+        /// The maximum number of rollouts to list
         #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
         limit: u32,
     },
-    /// Show a rollout's results so far. The exit status is the rollout's
+    /// Show a rollout's results so far. The exit status reflects the rollout's outcome
     Show { id: String },
-    /// Print a rollout's results until it ends or pauses. The exit status is the rollout's
+    /// Print a rollout's results until it ends or pauses. The exit status reflects its outcome
     Follow {
         id: String,
         #[command(flatten)]
@@ -43,10 +43,11 @@ pub enum Command {
     },
     /// Send no further batch until the rollout is resumed
     Pause { id: String },
-    /// Go on after a pause or a hold, and follow the rollout
+    /// Resume a rollout that is paused or on hold, and follow it
     Resume {
         id: String,
-        /// Resume only if this batch was the last one sent, so that a repeat releases no later hold
+        /// Resume only if this batch was the last one sent, so that repeating the command cannot
+        /// release a later hold
         #[arg(long, value_name = "NUMBER")]
         after_batch: Option<u64>,
         /// Exit without waiting for results
@@ -55,7 +56,7 @@ pub enum Command {
         #[command(flatten)]
         wait: WaitFlags,
     },
-    /// Send no further batch. The batch that is out runs to its end
+    /// Send no further batch. A batch that is already running finishes
     Cancel { id: String },
     /// Start a new rollout on the minions that failed or were not sent the job, and follow it
     Retry(Box<Retry>),
@@ -69,14 +70,14 @@ Examples:
 pub struct Start {
     #[command(flatten)]
     call: MinionCall,
-    /// Minions in each batch: a count, or a share such as 25%
+    /// Minions in each batch: a count, or a percentage such as 25%
     #[arg(short, long, value_name = "SIZE", value_parser = batch_size, group = "batches")]
     batch_size: Option<BatchSize>,
-    /// The size of each batch in turn, such as 1,10%,50%. The last repeats
+    /// The size of each batch in turn, such as 1,10%,50%. The last size repeats
     #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = batch_size)]
     #[arg(group = "batches", conflicts_with = "batch_size")]
     stages: Vec<BatchSize>,
-    /// Keep each batch to minions with one value of this grain, such as rack
+    /// Batch together only minions that have the same value of this grain, such as rack
     #[arg(long, value_name = "GRAIN", group = "batches")]
     group_by: Option<String>,
     /// Pause after these stages, counted from 1, until someone resumes
@@ -85,7 +86,7 @@ pub struct Start {
     /// The pause after each batch
     #[arg(long, value_name = "TIME", value_parser = flags::duration)]
     batch_wait: Option<Duration>,
-    /// Halt once more minions than this have failed or stayed silent
+    /// Halt once more minions than this have failed or not answered
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     max_failures: u32,
     #[command(flatten)]
@@ -102,7 +103,7 @@ struct CheckFlags {
     /// A function and its arguments, which must pass on each batch before the next is sent
     #[arg(long, value_name = "CALL")]
     check: Option<String>,
-    /// The return with which the check passes, as YAML [default: any that is not false]
+    /// The value that the check must return to pass, as YAML [default: anything but false]
     #[arg(long, value_name = "VALUE", requires = "check", allow_negative_numbers = true)]
     expect: Option<String>,
 }
@@ -115,7 +116,7 @@ pub struct Retry {
     id: String,
     #[command(flatten)]
     arguments: ArgumentFlags,
-    /// Also take the silent minions, which may then run the job twice
+    /// Also retry the minions that did not answer. They may then run the job twice
     #[arg(long)]
     include_may_still_run: bool,
     /// Halt once more minions than this have failed [default: as before]
@@ -178,7 +179,7 @@ async fn stop(context: &Context<'_>, id: &str, action: &str) -> Result<Exit> {
         false => context.out.print(Text::from(line).end_line()),
     }
     if let Some(jid) = rollout.summary.batch_jid {
-        context.out.note(format!("A batch is still out. To kill it: saltctl job cancel {jid}"));
+        context.out.note(format!("A batch is still running. To kill it: saltctl job cancel {jid}"));
     }
     Ok(Exit::Ok)
 }
@@ -280,7 +281,7 @@ impl Retry {
         let left_out = first.retryable.may_still_run as usize;
         if left_out > 0 && !self.include_may_still_run {
             let minions = words::count(left_out, "silent minion");
-            context.out.warn(format!("{minions} may still run the first job. The retry takes those only with --include-may-still-run."));
+            context.out.warn(format!("{minions} may still run the first job. The retry includes them only with --include-may-still-run."));
         }
         let taken = first.retryable.minions as usize
             + if self.include_may_still_run { left_out } else { 0 };

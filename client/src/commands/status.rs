@@ -16,7 +16,7 @@ use crate::output::{Text, Tone, words};
 pub struct Status {
     /// Only these minions
     target: Option<String>,
-    /// Only minions with these: failed, stale, drifted, changed, clean, unknown
+    /// Only minions with one of these statuses: failed, stale, drifted, changed, clean, unknown
     #[arg(long, value_delimiter = ',', value_parser = flags::by_name::<MinionStatus>)]
     status: Vec<MinionStatus>,
     /// List the failing and drifting states, in place of the minions

@@ -31,12 +31,12 @@ Examples:
   saltctl task run restart service=nginx --minions web1,web2")]
 pub struct Run {
     name: String,
-    /// NAME=VALUE. A list is a,b or JSON
+    /// The task's inputs, each as NAME=VALUE. Write a list as a,b or as JSON
     #[arg(value_name = "INPUT")]
     inputs: Vec<String>,
     #[command(flatten)]
     input_files: InputFiles,
-    /// Only these of the task's minions, if it allows that
+    /// Run only on these of the task's minions. The task must have narrow_target set
     #[arg(long, value_name = "IDS", value_delimiter = ',')]
     minions: Vec<String>,
     /// Show what would change, and change nothing

@@ -49,7 +49,7 @@ impl Stop {
             _ = self.interrupt.recv() => Err("interrupted"),
             _ = self.terminate.recv() => Err("terminated"),
             () = sleep_until(deadline.unwrap_or(self.began)), if deadline.is_some() => {
-                Err("the time of --timeout is up")
+                Err("--timeout has expired")
             }
         }
     }

@@ -35,7 +35,7 @@ impl Failure {
     }
 
     pub fn unreadable(why: impl Display) -> Self {
-        let message = format!("the answer is not one that this saltctl can read: {why}");
+        let message = format!("this saltctl cannot read the gateway's answer: {why}");
         Self::new(Error::new(Exit::NotSent, message), Delivery::Unknown, false)
     }
 
@@ -48,7 +48,7 @@ impl Failure {
         }
         let (message, is_passing) = match error.source().and_then(tls_error) {
             Some(rustls::Error::InvalidCertificate(_)) => {
-                let remedy = "if your site has its own authority, give --ca-file";
+                let remedy = "if your site has its own certificate authority, give --ca-file";
                 (format!("the certificate of {host} is not trusted: {cause}; {remedy}"), false)
             }
             Some(_) => (format!("TLS with {host} failed: {cause}; is the address right?"), false),

@@ -51,7 +51,7 @@ impl<'a> Gateway<'a> {
         let mut headers = HeaderMap::new();
         if let Some(token) = &connection.token {
             let mut bearer = HeaderValue::from_str(&format!("Bearer {token}"))
-                .map_err(|_| Error::usage("the token has characters that no token can have"))?;
+                .map_err(|_| Error::usage("the token contains invalid characters"))?;
             bearer.set_sensitive(true);
             headers.insert(AUTHORIZATION, bearer);
         }

@@ -120,7 +120,7 @@ fn clients(report: &mut Report, config: &Config) {
     let enabled = &config.access.enabled_clients;
     for unknown in enabled.iter().filter(|name| !CLIENTS.contains(&name.as_str())) {
         report.problem(
-            format!("`netapi_enable_clients` has `{unknown}`, which is no client"),
+            format!("`netapi_enable_clients` has `{unknown}`, which is not a client"),
             format!("the clients are {}", CLIENTS.join(", ")),
         );
     }

@@ -73,7 +73,11 @@ async fn files(report: &mut Report, master: &Arc<Master>) -> io::Result<()> {
     let (has_keys, has_jobs) =
         master.files(|files| (files.keys().is_ok(), files.job_cache().is_ok())).await?;
     let folders = [
-        (has_keys, "the folder of accepted keys", settings.minion_keys_dir().join("minions")),
+        (
+            has_keys,
+            "the folder of accepted minion keys",
+            settings.minion_keys_dir().join("minions"),
+        ),
         (has_jobs, "the job cache", settings.cachedir.join("jobs")),
     ];
     for (is_in_use, name, folder) in folders {

@@ -28,7 +28,7 @@ pub(super) fn check(report: &mut Report, config: &Config) -> io::Result<()> {
         match (reached, failing.iter().find(|(failing, _)| failing == name)) {
             (Err(why), _) => report.problem(
                 format!("{setting} cannot be reached: {why}"),
-                "mend its `url`, or give it a `ca_file` if a private authority signed its certificate",
+                "correct its `url`, or give it a `ca_file` if a private certificate authority signed its certificate",
             ),
             // No problem, since the config may be mended already, and waiting for its reload.
             (Ok(()), Some((_, why))) => report.note(format!(
@@ -44,7 +44,7 @@ pub(super) fn check(report: &mut Report, config: &Config) -> io::Result<()> {
         if destination.kinds.contains(&NoticeKind::KeyPending)
             && let Some(mover) = config.master.moved_by(Data::Keys)
         {
-            report.note(format!("{setting} gets no `key.pending`, since `{mover}` moves the keys"));
+            report.note(format!("{setting} gets no `key.pending`, since `{mover}` moves the minion keys out of the master's files"));
         }
     }
     if own.public_url.is_none() {

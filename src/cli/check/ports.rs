@@ -70,7 +70,7 @@ fn certificate(report: &mut Report, files: &TlsFiles) {
         return;
     }
     if let Err(error) = tls::acceptor(files) {
-        let remedy = "name a PEM certificate and its own key, without a passphrase: RSA of at least 2048 bits, ECDSA or Ed25519";
+        let remedy = "name a PEM certificate and its private key, without a passphrase: RSA of at least 2048 bits, ECDSA or Ed25519";
         report.problem(error, remedy);
     }
     let Some((from, until)) = tls::validity(files) else { return };

@@ -47,7 +47,7 @@ fn lockout_note(config: &Config, decider: &RightsResolver, user: ActiveUser) -> 
     };
     if decider.has_no_rules(&identity, &groups, None) {
         return Some(format!(
-            "{who} has no rules, so their logins and API keys are refused; one who only fires hooks needs `@hooks`"
+            "{who} has no rules, so their logins and API keys are refused; a user who only fires hooks needs `@hooks`"
         ));
     }
     if !user.has_api_key {
@@ -58,7 +58,7 @@ fn lockout_note(config: &Config, decider: &RightsResolver, user: ActiveUser) -> 
     }
     let issuer = config.own.issuer(&identity.eauth).filter(|issuer| issuer.client.is_some())?;
     Some(format!(
-        "{who} has API keys, which work only while {} confirms the user; it can be asked once they have logged in",
+        "{who} has API keys, which work only while {} confirms the user; the provider can be asked only after the user has logged in",
         issuer.url
     ))
 }

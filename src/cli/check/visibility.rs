@@ -7,9 +7,9 @@ use crate::policy;
 
 pub(super) fn check(report: &mut Report, config: &Config) {
     if !config.master.job_cache {
-        report.note("`job_cache` is off, so returns and secret arguments reach only those who wait or listen");
+        report.note("`job_cache` is off, so returns and secret arguments reach only those who wait or listen for events");
     } else if !config.master.runner_returns {
-        report.note("`runner_returns` is off, so a runner's return reaches only those who wait or listen; `jobs.lookup_jid` does not find it");
+        report.note("`runner_returns` is off, so a runner's return reaches only those who wait or listen for events; `jobs.lookup_jid` does not find it");
     }
     for (eauth, users) in config.access.backends() {
         let entries = users.as_object().into_iter().flatten();

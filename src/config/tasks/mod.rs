@@ -26,7 +26,7 @@ use crate::model::{
     is_name,
 };
 
-const NAME_RULE: &str = "is no name: use 1 to 64 letters, digits, `_` and `-`";
+const NAME_RULE: &str = "is not a valid name: use 1 to 64 letters, digits, `_` and `-`";
 /// How much of an unknown input's name an error repeats.
 const LONGEST_ECHO: usize = 64;
 
@@ -106,7 +106,7 @@ impl Task {
         }
         let Some(input) = self.input(name) else { return };
         if is_expected && input.is_secret {
-            section.report("secret", "is not for an input that fills `expect`, which is shown");
+            section.report("secret", "is not allowed for an input that fills `expect`, because `expect` is shown to users");
         }
         let defaults = input.default.iter().map(|value| ("default", value));
         let choices = input.scalar.choices.iter().flatten().map(|value| ("enum", value));

@@ -87,7 +87,7 @@ fn each_mistake_in_a_definition_is_named() {
         assert!(problems.contains(case[1].as_str().unwrap()), "{case}: {problems}");
     }
     let named = json!({"saltgate": {"tasks": {"a.*": task(&json!({}))}}});
-    assert!(problems_with(&named)[0].contains("`saltgate.tasks.a.*` is no name"));
+    assert!(problems_with(&named)[0].contains("`saltgate.tasks.a.*` is not a valid name"));
 }
 
 #[test]

@@ -106,7 +106,7 @@ pub(super) async fn count_outcomes(
     let until = until.unwrap_or_else(Timestamp::now);
     if since.duration_until(until) > interval.length() * MAX_PERIODS {
         return Err(ApiError::invalid_field(format!(
-            "from `since` to `until` are more than {MAX_PERIODS} periods; take a longer `interval`"
+            "the range from `since` to `until` has more than {MAX_PERIODS} periods; use a longer `interval`"
         )));
     }
     let [from, before] = [since, until].map(|time| Some(Jid::at(time).to_string()));

@@ -209,8 +209,9 @@ pub(super) async fn get_state(
     let (scope, views) = scope(&app, who, target, params.masters).await?;
     let found = app.status.state(who, scope, &key).await?;
     let (masters, warnings) = masters::parts(views);
-    let state =
-        found.ok_or_else(|| not_found("no minion has a state of this key now", &warnings))?;
+    let state = found.ok_or_else(|| {
+        not_found("no minion currently has a state with this state key", &warnings)
+    })?;
     Ok(Json(FleetStateDetail { masters, warnings, ..state }))
 }
 

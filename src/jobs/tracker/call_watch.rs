@@ -24,10 +24,8 @@ const EXTERNAL_CACHE_PAUSE: Duration = Duration::from_secs(60);
 const UNREADABLE_CACHE_TIMEOUT: Duration = Duration::from_secs(300);
 const LONGEST_UNSEEN: Duration = Duration::from_secs(86_400);
 
-const UNSEEN: &str = "It has started on the master, and has not returned. The gateway finds no \
-    process of this call's own, so nothing shows whether it still runs.";
-const UNSEEN_FOR_A_DAY: &str = "No result has come in a day, and the gateway finds no process of \
-    this call's own. It may still be running.";
+const UNSEEN: &str = "It has started on the master, and has not returned. The gateway finds no process that belongs to this call, so nothing shows whether it still runs.";
+const UNSEEN_FOR_A_DAY: &str = "No result has come in a day, and the gateway finds no process that belongs to this call. It may still be running.";
 
 const NO_VALUE: &str = "It returned while the gateway was not listening, and the job cache does \
     not have its value.";

@@ -48,11 +48,13 @@ fn label(
         ),
         Whereabouts::Unknown(other) => (
             Outcome::Unresponsive,
-            format!("{evidence}. It may be connected to the master {other}, which has its key"),
+            format!(
+                "{evidence}. It may be connected to the master {other}, which has its minion key"
+            ),
         ),
         Whereabouts::Disconnected(other) => (
             alone,
-            format!("{evidence}. The master {other} has its key, and no connection from it"),
+            format!("{evidence}. The master {other} has its minion key, and no connection from it"),
         ),
     })
 }

@@ -150,7 +150,7 @@ impl Reader {
             && kwargs.is_none_or(Value::is_object))
         {
             return self.skip(
-                format!("`{source}` is no condition on arguments"),
+                format!("`{source}` is not a condition on arguments"),
                 "write `args` as a list and `kwargs` as a map; functions belong right beneath a target",
             );
         }

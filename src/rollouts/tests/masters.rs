@@ -181,7 +181,7 @@ async fn a_batch_whose_gateway_has_died_is_not_judged_by_another_master() {
     pass(200).await;
     let waiting = b.rollout(&id).await;
     assert_eq!((waiting.state(), waiting.failures()), (Running, 0));
-    assert!(reason(&b, &id).await.contains("the master a, which sent the batch that is out"));
+    assert!(reason(&b, &id).await.contains("the master a, which sent the batch that is running"));
     a.restart_after(0).await;
     assert_eq!(stopped(&b, &id).await.ok(), Some(true));
 }

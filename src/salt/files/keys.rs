@@ -56,7 +56,7 @@ impl<'a> Keys<'a> {
         if !is_file_name(name) {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
-                format!("{name:?} is no minion id"),
+                format!("{name:?} is not a valid minion id"),
             ));
         }
         Ok(self

@@ -82,7 +82,7 @@ fn client_config(
         .map_err(|error| match error {
             rustls::pki_types::pem::Error::Io(error) => error.to_string(),
             // The parser's message may quote the file.
-            _ => "it holds no unencrypted PEM key".into(),
+            _ => "it holds no unencrypted PEM private key".into(),
         })
         .and_then(|key| {
             provider.key_provider.load_private_key(key).map_err(|error| error.to_string())
