@@ -106,7 +106,7 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
     fingerprint = lab.master.salt_key("--finger", "web3")["minions_pre"]["web3"]
     assert console.dialog.locator("pre").inner_text().replace("\n", "") == fingerprint
     console.button("Accept key").click()
-    expect(main).to_contain_text("The key of web3 was accepted.")
+    expect(main).to_contain_text("The minion key of web3 was accepted.")
     lab.minions["db1"].stop()
     try:
         web3.wait_ready()
@@ -163,7 +163,7 @@ def test_deleting_a_denied_key_leaves_the_accepted_one(lab, console, pending_key
     console.follow("/keys?state=denied")
     console.button(f"Delete {pending_key}").click()
     console.button("Delete key").click()
-    expect(console.main).to_contain_text("No denied keys")
+    expect(console.main).to_contain_text("No denied minion keys")
     assert [key.parent.name for key in pki.glob(f"minions*/{pending_key}")] == ["minions"]
 
 
@@ -260,9 +260,9 @@ def test_nothing_of_a_session_is_left_for_back_or_in_another_tab(gateway, open_c
     other.visit("/audit")
     expect(other.main.get_by_role("table")).to_be_visible()
     console.go_to("API keys")
-    console.button("New key").click()
+    console.button("New API key").click()
     console.field("Name").fill(mark)
-    console.button("Create the key").click()
+    console.button("Create the API key").click()
     expect(console.page.locator("#token")).to_be_visible()
     # A listener that is added now runs after the console's own, and sees what the cache will keep.
     console.page.evaluate(
@@ -705,22 +705,23 @@ def test_a_job_runs_by_keyboard_alone_behind_a_prefix(new_gateway, open_console)
 def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, console, mark):
     main = console.main
     console.go_to("API keys")
-    console.button("New key").click()
+    console.button("New API key").click()
     console.field("Name").fill(mark)
     console.field("Rules").fill("test.ping")
     expect(console.dialog).to_contain_text("The rules must be a list")
     console.field("Rules").fill('["test.ping", "web*"]')
     expect(console.dialog).to_contain_text("web* looks like a target")
-    expect(console.button("Create the key")).to_be_disabled()
+    expect(console.button("Create the API key")).to_be_disabled()
     console.field("Rules").fill("[{web*: [test.ping]}]")
-    expect(console.region("What the key may do")).to_contain_text(
+    expect(console.region("What the API key may do")).to_contain_text(
         re.compile(r"Run test.ping on web\*\s*Now 2 minions: web1, web2")
     )
-    console.button("Create the key").click()
+    console.button("Create the API key").click()
     token = console.page.locator("#token").inner_text()
     script = Api(gateway.anonymous.using(token))
     assert results(script.run("web1", "test.ping")) == {"web1": "succeeded"}
     assert refusal(script.run, "web1", "test.echo", MARKUP).status == 403
+    assert script.client.local("web1", ["test.ping", "cmd.run"], [], ["id"]).status in (401, 403)
     script.get("/permissions")
 
     # An open page catches up by itself, at the latest when it comes into view.
@@ -731,7 +732,7 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     console.page.reload()
     console.button(f"Revoke {mark}").click()
     expect(main).not_to_contain_text(token)
-    console.button("Revoke the key").click()
+    console.button("Revoke the API key").click()
     expect(row).to_have_count(0)
     assert refusal(script.get, "/session").status == 401
 
@@ -749,6 +750,9 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     console.button("Call").click()
     expect(console.dialog).to_contain_text(MARKUP)
     assert console.page.evaluate(NO_MARKUP)
+    console.button("Close").click()
+    console.follow(f"/audit?function=cmd.*&api_key={token.split('_')[1]}")
+    expect(main.locator("tbody tr")).to_have_text([re.compile("cmd.run")])
     console.follow("/audit?day=2020-01-01")
     expect(main).to_contain_text("No records to show")
 

@@ -33,6 +33,9 @@ def test_arguments_are_read_as_salt_reads_them_and_shown_before_they_are_sent(la
     console.fill_job("web1", "test.arg", "'open")
     expect(console.main).to_contain_text("not closed")
     expect(console.button("Run")).to_be_disabled()
+    console.field("Arguments").fill('pillar={"v": 1.10}')
+    expect(console.main).to_contain_text("put the whole value in single quotes")
+    expect(console.button("Run")).to_be_disabled()
     console.field("Arguments").fill("""'"a=b"'""")
     expect(console.main).to_contain_text("would read argument 1 as a keyword")
     expect(console.main.locator("form")).not_to_contain_text(re.compile(r"args\[|kwargs|`"))
@@ -102,11 +105,11 @@ def test_a_search_of_the_fleet_takes_what_people_type(lab, api, console, pending
         expect(names).to_have_text(sorted(found))
         expect(console.main).to_contain_text(f"Found {len(found)} minion")
     search.fill("nobody")
-    expect(console.main).to_contain_text("All words must fit")
+    expect(console.main).to_contain_text("All words must match")
     expect(console.main.get_by_role("link", name="Run on these")).to_have_count(0)
 
     console.follow("/minions?key_state=rejected")
-    chosen = console.region("Key").get_by_role("button", pressed=True)
+    chosen = console.region("Minion key").get_by_role("button", pressed=True)
     expect(chosen).to_have_text(re.compile(r"rejected\s*0"))
     chosen.click()
     expect(names.first).to_be_visible()
@@ -135,7 +138,7 @@ def test_many_pending_keys_are_paged_searched_and_accepted(lab, console, pending
     console.button("Back").click()
     console.button(f"Delete {ids[-1]}").click()
     console.button("Delete key").click()
-    expect(main).to_contain_text(f"The key of {ids[-1]} was deleted.")
+    expect(main).to_contain_text(f"The minion key of {ids[-1]} was deleted.")
     assert not list(pki.glob(f"minions*/{ids[-1]}"))
 
     console.button(f"Accept {ids[-2]}").click()
@@ -145,14 +148,16 @@ def test_many_pending_keys_are_paged_searched_and_accepted(lab, console, pending
     assert page.evaluate("document.querySelector('main').contains(document.activeElement)")
 
     console.field("Search by id or fingerprint").fill(f"{pending_key}-1")
-    expect(main).to_contain_text("Found 10 keys")
+    expect(main).to_contain_text("Found 10 minion keys")
     prints = main.locator("tbody code").all_text_contents()[:3]
     console.button("Accept many…").click()
     console.field("Fingerprints").fill("\r\n".join(f"local: {one}" for one in prints))
-    expect(console.button("Accept 3 keys")).to_be_enabled()
+    expect(console.button("Accept 3 minion keys")).to_be_enabled()
     (pki / "minions_pre" / ids[13]).write_text((pki / "minions/web1").read_text())
-    console.button("Accept 3 keys").click()
-    expect(console.dialog).to_contain_text(f"Accepted 2 minion keys, but not 1. {ids[13]}")
+    console.button("Accept 3 minion keys").click()
+    expect(console.dialog).to_contain_text(
+        f"Accepted 2 minion keys, and could not accept 1. {ids[13]}"
+    )
     accepted = sorted(key.name for key in pki.glob(f"minions/{pending_key}*"))
     assert accepted == [ids[11], ids[12], ids[-2]]
 

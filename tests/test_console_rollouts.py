@@ -66,6 +66,7 @@ def test_a_halt_names_its_minions_follows_a_late_return_and_is_retried(
         expect(banner).to_contain_text("The job failed on db1.")
         expect(banner).to_contain_text("No answer came from web1. The job may still run there.")
         expect(banner).to_contain_text("The job was not sent to 1 minion.")
+        expect(banner).not_to_contain_text("`")
         expect(console.button("web2: not sent")).to_be_visible()
         console.button("Retry…").click()
         console.page.get_by_role("switch", name="may still run the first job").check()

@@ -29,7 +29,7 @@ def walk_main_paths(console: Console, lab, minion, new_key, between=lambda: None
     console.go_to("Minion keys")
     console.button(f"Accept {new_key}").click()
     console.button("Accept key").click()
-    expect(main).to_contain_text(f"The key of {new_key} was accepted.")
+    expect(main).to_contain_text(f"The minion key of {new_key} was accepted.")
     assert new_key in lab.master.salt_key("--list", "accepted")["minions"]
     console.go_to("Fleet")
     console.field("Search by id or grain").fill(new_key.upper())

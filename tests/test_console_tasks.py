@@ -89,6 +89,16 @@ def test_a_help_desk_sees_its_tasks_and_runs_and_nothing_else(
         console.field(name).fill(text)
     for name in ("drain", "green"):
         console.field(name).check()
+    console.button("Run").click()
+    expect(console.button("Run on 2 minions")).to_be_visible()
+    (key := lab.master.pki_dir / "minions" / f"web1{mark}").touch()
+    try:
+        console.button("Run on 2 minions").click()
+        expect(console.dialog).to_contain_text("Nothing was sent")
+        expect(console.button("Run on 3 minions")).to_be_enabled()
+    finally:
+        key.unlink()
+    console.button("Back").click()
     console.button("Only some").click()
     expect(page.get_by_role("group", name="Minions", exact=True)).not_to_contain_text("db1")
     console.field("web2").check()

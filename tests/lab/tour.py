@@ -115,7 +115,6 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     console.button("Back").click()
 
     console.go_to("Run")
-    yield "run-empty"
     console.fill_job("web*", "state.apply", "shop pillar='{workers: 8}'")
     page.get_by_role("switch", name="Rollout").check()
     expect(console.region("Reach")).to_contain_text("Allowed")
@@ -183,12 +182,12 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     yield "events"
 
     console.go_to("API keys")
-    console.button("New key").click()
+    console.button("New API key").click()
     console.field("Name").fill("deploy")
     console.field("Rules").fill("[{web*: [state.apply]}, '@jobs']")
     expect(console.dialog).to_contain_text("Now")
     yield "new-api-key"
-    console.button("Create the key").click()
+    console.button("Create the API key").click()
     expect(console.button("Revoke deploy")).to_be_visible()
     yield "api-keys"
     console.go_to("Audit")
@@ -204,3 +203,14 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     console.follow("/nowhere")
     expect(main).to_contain_text("This page does not exist")
     yield "no-such-page"
+
+    # A second master is made up, since a real one costs a lab. `test_masters.py` has real ones.
+    (own,) = scene.api.get("/masters")["items"]
+    gone = {**own, "name": "west", "own": False, "reachable": False, "gateways": []}
+    page.route("**/api/v1/masters", lambda route: route.fulfill(json={"items": [own, gone]}))
+    console.visit("/masters")
+    expect(console.button("Forget west")).to_be_visible()
+    yield "masters"
+    console.go_to("Run")
+    expect(main).to_contain_text("The job goes to all 2 masters.")
+    yield "run-masters"

@@ -96,7 +96,7 @@ export function Audit() {
         <QueryField name="function" label="Function" placeholder="cmd.*" />
         <QueryField name="minion" label="Minion" />
         <QueryField name="argument" label="Part of an argument" />
-        <QueryField name="api_key" label="API key's id" />
+        <QueryField name="api_key" label="API key id" />
         <QueryField name="jid" label="Jid" />
       </div>
       <div class="card">
@@ -130,7 +130,8 @@ export function Audit() {
           ]}
           empty={
             <Empty icon="audit" title="No records to show">
-              {query.size > 0 && "User and Minion take whole names. Function also takes a glob."}
+              {query.size > 0 &&
+                "The User and Minion filters need a whole name. The Function filter also takes a glob, such as cmd.*."}
             </Empty>
           }
         />

@@ -87,7 +87,7 @@ export function Fleet() {
             </a>
           }
         >
-          {plural(pending, "key")} {pending === 1 ? "waits" : "wait"} to be accepted.
+          {plural(pending, "minion key")} {pending === 1 ? "is" : "are"} waiting to be accepted.
         </Notice>
       )}
       <Warnings of={minions} />
@@ -100,7 +100,12 @@ export function Fleet() {
             counts={counts.data?.presence}
             states={PRESENCES}
           />
-          <Facet title="Key" name="key_state" counts={counts.data?.key_state} states={KEY_STATES} />
+          <Facet
+            title="Minion key"
+            name="key_state"
+            counts={counts.data?.key_state}
+            states={KEY_STATES}
+          />
           <Facet title="OS" name="os" counts={counts.data?.os} />
           <Facet title="Salt version" name="saltversion" counts={counts.data?.saltversion} />
         </div>
@@ -136,7 +141,7 @@ export function Fleet() {
             },
             { name: "Presence", cell: (minion) => <MinionPresence minion={minion} /> },
             ...masterColumn,
-            { name: "Key", cell: ({ key_state }) => <Status state={key_state} /> },
+            { name: "Minion key", cell: ({ key_state }) => <Status state={key_state} /> },
             {
               name: "OS",
               cell: (minion) =>
@@ -153,11 +158,11 @@ export function Fleet() {
           empty={
             <Empty
               icon="fleet"
-              title={isFiltered ? "No minion fits these filters" : "No minions yet"}
+              title={isFiltered ? "No minion matches these filters" : "No minions yet"}
             >
               {search.trim() && <SearchHelp />}
               {!isFiltered &&
-                "A minion appears here once it has offered its key, if your rules let you see it."}
+                "A minion appears here once it has offered its minion key, if your rules let you see it."}
             </Empty>
           }
         />

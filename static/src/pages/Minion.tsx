@@ -82,7 +82,7 @@ export function Minion({ id }: { id: string }) {
             <div class="stack">
               <Facts
                 facts={{
-                  Key:
+                  "Minion key":
                     may.list_keys && minion.key_state !== "accepted" ? (
                       <a href={href(["keys"], { state: minion.key_state })}>
                         <Status state={minion.key_state} />
@@ -162,7 +162,7 @@ function RecentJobs({ id, masters }: { id: string; masters: string[] }) {
           { name: "Started by", cell: (job) => <StartedBy job={job} /> },
           { name: "Started", cell: ({ started_at }) => <Time at={started_at} /> },
         ]}
-        empty={<Empty icon="clock" title="No unscheduled jobs on this minion" />}
+        empty={<Empty icon="clock" title="No jobs on this minion, apart from scheduled ones" />}
       />
     </Card>
   );

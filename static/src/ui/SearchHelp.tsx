@@ -3,7 +3,7 @@ export function SearchHelp() {
   return (
     <>
       Search for a part of an id (<code>web</code>), a grain (<code>role:db*</code>) or pillar (
-      <code>I@tier:web</code>). All words must fit, unless you join them with <code>or</code> or{" "}
+      <code>I@tier:web</code>). All words must match, unless you join them with <code>or</code> or{" "}
       <code>not</code>.
     </>
   );

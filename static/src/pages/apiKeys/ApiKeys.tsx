@@ -30,7 +30,7 @@ export function ApiKeys() {
       actions={
         <button class="button primary" onClick={() => setCreating(true)}>
           <Icon name="plus" />
-          New key
+          New API key
         </button>
       }
     >
@@ -57,7 +57,10 @@ export function ApiKeys() {
               name: "Id",
               cell: ({ id }) =>
                 user.full_rights ? (
-                  <a href={href(["audit"], { api_key: id })} title="What was done with it">
+                  <a
+                    href={href(["audit"], { api_key: id })}
+                    title="Show the audit records of this API key"
+                  >
                     <code class="whole">{id}</code>
                   </a>
                 ) : (
@@ -105,7 +108,7 @@ export function ApiKeys() {
       {doomed && (
         <Confirm
           title={`Revoke the API key ${doomed.name}?`}
-          verb="Revoke the key"
+          verb="Revoke the API key"
           isDanger
           onClose={() => setDoomed(undefined)}
           action={async () => {
@@ -115,8 +118,8 @@ export function ApiKeys() {
           }}
         >
           <p>
-            Whatever acts as <strong>{doomed.user}</strong> with this key stops working at once, and
-            so do the keys and logins that were made with it. This cannot be undone.
+            This API key of <strong>{doomed.user}</strong> stops working at once, and so do the API
+            keys and logins that were made with it. This cannot be undone.
           </p>
           <p>
             Last used:{" "}
@@ -129,7 +132,7 @@ export function ApiKeys() {
 }
 
 function Rules({ rules }: Pick<ApiKey, "rules">) {
-  if (!rules) return <span class="muted">all that its owner may</span>;
+  if (!rules) return <span class="muted">everything its owner may do</span>;
   const text = JSON.stringify(rules);
   return <code title={text}>{clip(text, 120)}</code>;
 }

@@ -45,7 +45,7 @@ export function NewKey({ onCreated, onClose }: NewKeyProps) {
   return (
     <Confirm
       title="New API key"
-      verb="Create the key"
+      verb="Create the API key"
       isBlocked={!body.name || !isPreviewed}
       action={() => api.post("/api-keys", { body }).then(onCreated)}
       onClose={onClose}
@@ -67,9 +67,9 @@ export function NewKey({ onCreated, onClose }: NewKeyProps) {
         onChange={setText}
       />
       {!error && (
-        <section class="sent" aria-label="What the key may do" aria-busy={!isPreviewed}>
+        <section class="sent" aria-label="What the API key may do" aria-busy={!isPreviewed}>
           <p class="hint">This API key may</p>
-          {!preview && <p>Do all that you may.</p>}
+          {!preview && <p>Do everything that you may do.</p>}
           {preview?.grants.length === 0 && <p>Run nothing.</p>}
           <ul class="stack">
             {preview?.grants.map((grant) => (

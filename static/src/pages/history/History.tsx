@@ -217,7 +217,7 @@ export function History() {
           ]}
           empty={
             <Empty icon="clock" title="No jobs to show">
-              A longer time or another source may have some. The filters take whole names; Function
+              Try a longer time range or another source. The filters need whole names, but Function
               also takes a glob.
             </Empty>
           }

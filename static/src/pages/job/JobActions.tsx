@@ -120,7 +120,9 @@ function Cancel({ job, entries, onClose }: ActionProps & { onClose: () => void }
       </p>
       <p>What it has already done there is not undone, and may be left half finished.</p>
       {job.kind === "minion" && (
-        <p>Where it is queued or the minion is silent, it is killed as soon as it starts.</p>
+        <p>
+          On a minion that is silent or has queued the job, the job is killed as soon as it starts.
+        </p>
       )}
     </Confirm>
   );
@@ -175,13 +177,13 @@ function RunAgain({
             <Names names={failed} most={20} />
           </>
         ) : (
-          "It has failed or been lost on no minion."
+          "No minion has failed or lost this job."
         )}
       </p>
       {silent.length > 0 && (
         <Switch
           label={`Add ${plural(silent.length, "silent minion")}`}
-          hint="Those that were unresponsive or offline."
+          hint="A silent minion is one that was unresponsive or offline."
           isOn={withSilent}
           onChange={setWithSilent}
         />
@@ -195,7 +197,7 @@ function RunAgain({
       <SentTo masters={masters} />
       {namesakes.length > 0 && (
         <Notice tone="warn">
-          It also runs again on these, which share an id with one of those:{" "}
+          The job also runs again on these hosts, because each shares its id with a chosen minion:{" "}
           <Names names={namesakes.map(fullName)} most={20} />
         </Notice>
       )}

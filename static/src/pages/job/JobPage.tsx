@@ -81,7 +81,7 @@ export function JobPage({ jid }: { jid: string }) {
               <p class="muted">
                 {job.data_deleted
                   ? "Its arguments and returns have been deleted."
-                  : "Its secret arguments are no longer stored. To run it again, give them anew."}
+                  : "Its secret arguments are no longer stored. To run it again, enter them again."}
               </p>
             )}
             <Warnings of={job} />
@@ -172,7 +172,7 @@ function Results({
           <Empty
             icon="fleet"
             title={
-              total > 0 ? "No minion fits these filters" : "No minion is known to have this job"
+              total > 0 ? "No minion matches these filters" : "No minion is known to have this job"
             }
           />
         </div>

@@ -57,8 +57,8 @@ export function Result({ result, isShared }: { result: MinionResult; isShared?: 
       )}
       {result.return_gone && (
         <p class="muted">
-          The return is not stored: the master keeps none, it was a secret that has left Salt's job
-          cache, or it was deleted.
+          The return is not stored. Either the master keeps no returns, or this one was deleted, or
+          it held a secret and has expired from Salt's job cache.
         </p>
       )}
       {states ? (

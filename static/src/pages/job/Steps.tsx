@@ -117,7 +117,9 @@ function Tree({ jid, steps }: { jid: string; steps: StepList }) {
           />
         )}
       </Some>
-      {items.length > 0 && others.length > 0 && <p class="muted">Jobs of no known step:</p>}
+      {items.length > 0 && others.length > 0 && (
+        <p class="muted">Jobs that could not be matched to a step:</p>
+      )}
       <ChildJobs jobs={others} />
       {steps.jobs_truncated && (
         <p class="muted">
@@ -158,8 +160,8 @@ function StepBranch({ step, opensItself }: { step: Step; opensItself: boolean })
         <div class="state-run branch">
           {step.guessed && (
             <p class="muted">
-              Only Salt's events tell of this step, so its end is not known and its jobs are matched
-              by their calls.
+              The gateway inferred this step from Salt's events. It does not know when the step
+              ended, and guessed its jobs from their calls.
             </p>
           )}
           {step.comment && <Value value={step.comment} name="comment" />}

@@ -5,7 +5,7 @@ import { api, ApiError } from "../../api/client";
 import { ONCE, useQuery } from "../../api/queries";
 import type { Key } from "../../api/types";
 import { news } from "../../lib/news";
-import { plural } from "../../lib/text";
+import { number, plural } from "../../lib/text";
 import { Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
 import { CodeField } from "../../ui/Fields";
@@ -41,7 +41,11 @@ async function acceptAll(keys: Key[], masters?: string[]): Promise<string[]> {
   const done = `Accepted ${plural(keys.length - refused.length, "minion key")}`;
   if (refused.length > 0) {
     const causes = refused.slice(0, 5).map(({ id, reason }) => `${id}: ${reason ?? "refused"}`);
-    throw new ApiError(`${done}, but not ${refused.length}. ${causes.join("; ")}`, 409, "conflict");
+    throw new ApiError(
+      `${done}, and could not accept ${refused.length}. ${causes.join("; ")}`,
+      409,
+      "conflict",
+    );
   }
   news.set(`${done}.`);
   return allWarnings;
@@ -70,7 +74,7 @@ export function AcceptMany({ shown, onChange, onWarnings, onClose }: AcceptManyP
   return (
     <Confirm
       title="Accept minion keys by fingerprint"
-      verb={`Accept ${plural(keys.length, "key")}`}
+      verb={`Accept ${plural(keys.length, "minion key")}`}
       isBlocked={keys.length === 0}
       action={() => acceptAll(keys, masters).then(onWarnings).finally(reload)}
       onClose={onClose}
@@ -83,7 +87,9 @@ export function AcceptMany({ shown, onChange, onWarnings, onClose }: AcceptManyP
             the fingerprints is ignored.
           </>
         }
-        problem={text.trim() && pasted.size === 0 ? "There is no fingerprint in this." : undefined}
+        problem={
+          text.trim() && pasted.size === 0 ? "This text contains no fingerprint." : undefined
+        }
         value={text}
         onChange={setText}
       />
@@ -93,19 +99,21 @@ export function AcceptMany({ shown, onChange, onWarnings, onClose }: AcceptManyP
           class="link"
           onClick={() => setText(shown.map((key) => `${key.id} ${key.fingerprint}`).join("\n"))}
         >
-          Fill in the {plural(shown.length, "key")} on this page
+          Fill in the {plural(shown.length, "minion key")} on this page
         </button>
       </p>
       <Failure error={pending.error} retry={pending.reload} />
       {keys.length > 0 && (
         <p>
-          Whoever holds these keys will get the jobs and pillar of{" "}
+          Whoever holds these minion keys will get the jobs and pillar of{" "}
           <Names names={keys.map(({ id }) => id)} most={200} />
         </p>
       )}
       <SentTo masters={[...new Set(keys.flatMap((key) => key.masters ?? []))].sort()} />
       {unknown > 0 && (
-        <Notice tone="warn">No pending key has {plural(unknown, "fingerprint")} of these.</Notice>
+        <Notice tone="warn">
+          No pending minion key matches {number(unknown)} of these fingerprints.
+        </Notice>
       )}
     </Confirm>
   );

@@ -37,7 +37,7 @@ const CHANGES: Change[] = [
     needs: "accept_keys",
     from: ["pending", "rejected"],
     effect: () =>
-      "Whoever holds this key will get this minion's jobs and pillar. Check that `salt-call --local key.finger` on the minion prints the same fingerprint.",
+      "Whoever holds this minion key will get the minion's jobs and pillar. Check that `salt-call --local key.finger` on the minion prints the same fingerprint.",
     apply: ({ id, state, fingerprint }, masters) =>
       api.post("/keys/{id}/accept", { path: { id }, body: { state, fingerprint, masters } }),
   },
@@ -47,7 +47,7 @@ const CHANGES: Change[] = [
     needs: "reject_keys",
     from: ["pending", "accepted"],
     effect: (from) =>
-      "The minion gets no jobs, and its `salt-minion` process exits when it next signs in. To undo that, accept the key and start the minion again." +
+      "The minion gets no jobs, and its `salt-minion` process exits when it next signs in. To undo that, accept the minion key and start the minion again." +
       (from === "accepted" ? ROTATION : ""),
     apply: ({ id, state, fingerprint }, masters) =>
       api.post("/keys/{id}/reject", { path: { id }, body: { state, fingerprint, masters } }),
@@ -58,7 +58,7 @@ const CHANGES: Change[] = [
     needs: "delete_keys",
     from: KEY_STATES,
     effect: () =>
-      "Whoever holds this key gets no jobs, and can offer it again: a minion that is running will. Any other key under this id stays." +
+      "The host with this minion key gets no jobs. If its minion is running, it will offer the key again. Other minion keys with the same id are kept." +
       ROTATION,
     apply: ({ id, state, fingerprint }, masters) =>
       api.delete("/keys/{id}", {
@@ -142,16 +142,16 @@ function KeyList({ state }: { state: KeyState }) {
           <QueryField name="search" label="Search by id or fingerprint" />
           <MasterFilter />
           <span class="muted" aria-live="polite">
-            {search && keys.total !== undefined && `Found ${plural(keys.total, "key")}`}
+            {search && keys.total !== undefined && `Found ${plural(keys.total, "minion key")}`}
           </span>
           {state === "denied" && (
             <span class="muted">
-              A denied key was offered under an id that already has another.
+              The master denies a minion key if it already has a different one for that id.
             </span>
           )}
         </div>
         <Table
-          label="keys"
+          label="minion keys"
           list={keys}
           id={(key) => `${key.state} ${key.fingerprint} ${key.id}`}
           columns={[
@@ -171,7 +171,12 @@ function KeyList({ state }: { state: KeyState }) {
             },
             { name: "Actions", kind: "end", cell: buttons },
           ]}
-          empty={<Empty icon="key" title={`No ${state} keys${search ? " fit this search" : ""}`} />}
+          empty={
+            <Empty
+              icon="key"
+              title={`No ${state} minion keys${search ? " match this search" : ""}`}
+            />
+          }
         />
       </div>
       {isAcceptingMany && (
@@ -184,7 +189,7 @@ function KeyList({ state }: { state: KeyState }) {
       )}
       {asked && (
         <Confirm
-          title={`${asked.change.verb} the key of ${asked.key.id}?`}
+          title={`${asked.change.verb} the minion key of ${asked.key.id}?`}
           verb={`${asked.change.verb} key`}
           isDanger={asked.change.needs !== "accept_keys"}
           isBlocked={asked.masters?.length === 0}
@@ -193,7 +198,7 @@ function KeyList({ state }: { state: KeyState }) {
             const answer = await asked.change.apply(asked.key, asked.masters).finally(reload);
             const changed = answer?.masters?.filter(({ outcome }) => outcome === "changed");
             const where = changed ? ` on ${changed.map(({ name }) => name).join(", ")}` : "";
-            news.set(`The key of ${asked.key.id} was ${asked.change.done}${where}.`);
+            news.set(`The minion key of ${asked.key.id} was ${asked.change.done}${where}.`);
             setWarnings(answer?.warnings);
           }}
         >
@@ -206,6 +211,7 @@ function KeyList({ state }: { state: KeyState }) {
           <MasterField
             among={asked.key.masters ?? []}
             kind="minion"
+            hint="The minion key is changed only on the ticked masters."
             chosen={asked.masters}
             onChange={(masters) => setAsked({ ...asked, masters })}
           />

@@ -1,8 +1,9 @@
 /** Choosing masters. Where there is only one, these draw nothing and add nothing to a request. */
 
 import { useUser } from "../../api/session";
-import type { JobKind, JobSummary } from "../../api/types";
+import type { JobKind, JobRequest, JobSummary } from "../../api/types";
 import { href, setQuery, usePlace } from "../../lib/router";
+import { plural } from "../../lib/text";
 import { Checkboxes, SelectField } from "../../ui/Fields";
 
 /** A list's `masters`: those in the address, or else all. */
@@ -58,16 +59,29 @@ interface MasterFieldProps {
   kind: JobKind;
   /** From `chosenMasters`. */
   chosen?: string[];
+  /** Replaces the hint that says where a job goes. */
+  hint?: string;
   onChange: (chosen: string[]) => void;
 }
 
-export function MasterField({ among, kind, chosen, onChange }: MasterFieldProps) {
+/** Ends a question's title and button, so that nobody sends a job to several masters unawares. */
+export function throughMasters(masters: JobRequest["masters"]): string {
+  const count = [masters ?? []].flat().length;
+  return count > 1 ? ` through ${plural(count, "master")}` : "";
+}
+
+export function MasterField({ among, kind, chosen, hint, onChange }: MasterFieldProps) {
   if (!chosen) return null;
   const options = among.map((name) => [name, name] as const);
   if (kind === "minion") {
+    const reach =
+      chosen.length === among.length
+        ? `The job goes to all ${among.length} masters. Untick any that should not get it.`
+        : `The job goes to ${chosen.length} of the ${among.length} masters.`;
     return (
       <Checkboxes
         label="Masters"
+        hint={hint ?? reach}
         options={options}
         chosen={chosen}
         problem={chosen.length === 0 ? "Choose at least one master." : undefined}

@@ -72,8 +72,8 @@ export function SharedIds({ parts = [] }: { parts: Preview["masters"] }) {
   if (ids.size === 0) return null;
   return (
     <p class="hint">
-      Several masters know <Names names={[...ids]} most={8} />. One host runs the job once;
-      different hosts with one id each run it.
+      Several masters know <Names names={[...ids]} most={8} />. A host that is connected to several
+      masters runs the job once. If different hosts share an id, each of them runs it.
     </p>
   );
 }

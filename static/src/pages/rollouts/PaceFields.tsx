@@ -164,7 +164,10 @@ function StageFields({ stages, problems, onChange }: StageFieldsProps) {
           <Icon name="plus" />
           Add a stage
         </button>
-        <span class="hint">A count or a share each. A hold lasts until someone resumes.</span>
+        <span class="hint">
+          Each size is a number of minions or a percentage. A hold lasts until someone resumes the
+          rollout.
+        </span>
       </p>
     </>
   );

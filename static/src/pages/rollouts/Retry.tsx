@@ -93,7 +93,7 @@ function useSecrets(rollout: Rollout) {
       <>
         <Notice tone="quiet">
           Secrets are not kept once a rollout has ended.{" "}
-          {task ? "Enter them again." : `Put each one back where ${REDACTED} stands.`}
+          {task ? "Enter them again." : `Replace each ${REDACTED} with its value.`}
         </Notice>
         {job.field}
         {checking.field}
@@ -149,7 +149,7 @@ export function Retry({ rollout, members, onChange, onClose }: DialogProps) {
       {retryable.may_still_run > 0 && (
         <Switch
           label={`Add ${plural(retryable.may_still_run, "minion")} that may still run the first job`}
-          hint="No return has come from there."
+          hint="These minions have not returned a result."
           isOn={withSilent}
           onChange={setWithSilent}
         />
@@ -164,7 +164,7 @@ export function Retry({ rollout, members, onChange, onClose }: DialogProps) {
         <TextField
           label="Failures allowed"
           value={budget}
-          problem={isBudget ? undefined : "A count."}
+          problem={isBudget ? undefined : "Enter a whole number."}
           onChange={setBudget}
         />
       )}

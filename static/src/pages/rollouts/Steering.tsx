@@ -81,7 +81,7 @@ function Resume({ rollout, members, onChange, onClose }: DialogProps) {
       onClose={onClose}
     >
       {hasMoved ? (
-        <Notice tone="warn">The rollout has gone on or ended since this was opened.</Notice>
+        <Notice tone="warn">The rollout has moved on or ended since you opened this dialog.</Notice>
       ) : (
         <Forecast rollout={rollout} members={members} />
       )}
@@ -151,7 +151,7 @@ function Cancel({ rollout, onChange, onClose }: DialogProps) {
       onClose={onClose}
     >
       {hasEnded(rollout) ? (
-        <Notice tone="warn">The rollout has ended since this was opened.</Notice>
+        <Notice tone="warn">The rollout has ended since you opened this dialog.</Notice>
       ) : unsent === 0 ? (
         <p>Every batch has been sent, so cancelling spares no minion.</p>
       ) : (

@@ -74,15 +74,18 @@ export function readPace(
   const isWholeGroups = group !== "" && sizes.length === 1 && sizes[0] === "";
   const problems: PaceProblems = {
     stages: sizes.map((size) =>
-      isWholeGroups || SIZE.test(size) ? undefined : "A count, or a share such as 25%.",
+      isWholeGroups || SIZE.test(size)
+        ? undefined
+        : "Enter a number of minions, or a percentage such as 25%.",
     ),
   };
-  if (!isSeconds(draft.wait, 0, 7 * DAY)) problems.wait = "Seconds, up to a week.";
-  if (!COUNT.test(draft.maxFailures.trim())) problems.maxFailures = "A count.";
+  if (!isSeconds(draft.wait, 0, 7 * DAY))
+    problems.wait = "Enter a number of seconds, up to a week.";
+  if (!COUNT.test(draft.maxFailures.trim())) problems.maxFailures = "Enter a whole number.";
   if (draft.hasCheck && !isSeconds(draft.timeout, 1, DAY))
-    problems.timeout = "Seconds, from 1 to a day.";
+    problems.timeout = "Enter a number of seconds, from 1 second to a day.";
   if (draft.hasCheck && expected && (expected.args.length > 1 || Object.keys(expected.kwargs)[0]))
-    problems.expect = "One value. Put text with spaces in quotes.";
+    problems.expect = "Enter one value. Put text with spaces in quotes.";
   const name = draft.checkFunction.trim();
   const isUnfinished = draft.hasCheck && !(name && checkArguments && expected);
   if (isUnfinished || Object.values(problems).flat().some(Boolean)) return { problems };

@@ -79,7 +79,7 @@ export function Docs({ kind, name: typed }: { kind: JobKind; name: string }) {
               title={isName ? "No docs for this name" : "Choose a function to read its docs"}
             >
               {isName &&
-                "The master's Salt lacks it, or no rule of yours names it. A minion may still have it."}
+                "The master's Salt does not have this function, or your rules do not allow it. A minion may still have it."}
             </Empty>
           )
         }

@@ -6,6 +6,7 @@ import type { Preview } from "../../api/types";
 import { plural } from "../../lib/text";
 import { argumentsText, Names } from "../../ui/CallText";
 import { Confirm } from "../../ui/Dialog";
+import { throughMasters } from "../masters/choice";
 import { SentTo, SharedIds, Warnings } from "../masters/parts";
 import { describePace } from "../rollouts/pace";
 import type { Plan } from "./draft";
@@ -20,7 +21,19 @@ interface QuestionProps {
   onClose: () => void;
 }
 
-const minionsOf = ({ minions, undecided }: Preview) => [...minions, ...undecided].sort().join("\n");
+export const reachChanged = (): ApiError =>
+  new ApiError(
+    "nothing was sent: the target now matches other minions, as shown above",
+    409,
+    "conflict",
+  );
+
+const idsOf = ({ minions, undecided }: Pick<Preview, "minions" | "undecided">) =>
+  [...minions, ...undecided].sort();
+
+/** For each master too, since another master's host may have an id that is already listed. */
+const minionsOf = (preview: Preview) =>
+  JSON.stringify([preview, ...(preview.masters ?? [])].map(idsOf));
 
 export function Question({
   plan: { job, rollout },
@@ -35,8 +48,7 @@ export function Question({
     const now = forecast && (await fetchReach());
     if (now && minionsOf(now) !== minionsOf(forecast)) {
       setForecast(now);
-      const cause = "nothing was sent: the target now matches other minions, as shown above";
-      throw new ApiError(cause, 409, "conflict");
+      throw reachChanged();
     }
     await action();
   };
@@ -48,8 +60,8 @@ export function Question({
       : "every minion that matches";
   return (
     <Confirm
-      title={`${rollout ? "Roll out" : "Run"} ${job.function} on ${where}?`}
-      verb={`${rollout ? "Roll out" : "Run"} on ${where}`}
+      title={`${rollout ? "Roll out" : "Run"} ${job.function} on ${where}${throughMasters(job.masters)}?`}
+      verb={`${rollout ? "Roll out" : "Run"} on ${where}${throughMasters(job.masters)}`}
       isBlocked={forecast && reachesNobody(forecast)}
       action={goAheadIfUnchanged}
       onClose={onClose}
@@ -69,7 +81,7 @@ export function Question({
       )}
       {forecast && hasUnknownMinions(forecast) && <p>{UNKNOWN_MINIONS}</p>}
       {!forecast && reach !== "master" && (
-        <p>Whom the target reaches could not be worked out beforehand.</p>
+        <p>The gateway could not work out which minions the target matches.</p>
       )}
       <SentTo masters={job.masters} />
       <SharedIds parts={forecast?.masters} />

@@ -47,8 +47,9 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
               )}
               {found.undecided.length > 0 && (
                 <p>
-                  {plural(found.undecided.length, "more minion")} may match, by data that is not
-                  cached or not yours to read: <Names names={found.undecided} most={8} />
+                  {plural(found.undecided.length, "more minion")} may match. That depends on data
+                  that is not cached, or that you may not read:{" "}
+                  <Names names={found.undecided} most={8} />
                 </p>
               )}
               {hasUnknownMinions(found) && <p>{UNKNOWN_MINIONS}</p>}
@@ -68,7 +69,7 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
               )}
             </div>
           ) : (
-            <Empty icon="fleet" title="Whom the call reaches shows here" />
+            <Empty icon="fleet" title="Enter a target to see which minions it matches" />
           )
         }
       </Await>

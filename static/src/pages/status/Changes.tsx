@@ -42,7 +42,7 @@ export function Changes({ minion }: { minion: string }) {
         <QueryField name="name" label="State, file or package" placeholder="/etc/hosts" />
         <Switch
           label="Hide routine changes"
-          hint="Those of states that change on every run."
+          hint="Hides the states that report a change on every run."
           isOn={hidesRoutine}
           onChange={(isOn) => setQuery({ routine: isOn ? "hidden" : null })}
         />

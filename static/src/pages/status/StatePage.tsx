@@ -42,7 +42,7 @@ export function StatePage({ stateKey: key }: { stateKey: string }) {
     >
       {search && (
         <p class="muted">
-          Only on the minions that fit <code>{search}</code>.{" "}
+          Only on the minions that match <code>{search}</code>.{" "}
           <a href={href(["status", key])}>Show all</a>
         </p>
       )}
@@ -59,7 +59,10 @@ export function StatePage({ stateKey: key }: { stateKey: string }) {
             <Detail state={state} />
           ) : (
             <div class="card">
-              <Empty icon="checked" title="No minion that you may see has this trouble now">
+              <Empty
+                icon="checked"
+                title="This state no longer fails or drifts on any minion that you may see"
+              >
                 <a href={href(["status"])}>Go to the status</a>
               </Empty>
             </div>

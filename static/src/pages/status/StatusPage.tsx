@@ -59,7 +59,7 @@ export function StatusPage() {
             ) : (
               <div class="card">
                 {search && found.total === 0 ? (
-                  <Empty icon="fleet" title="No minion fits this search">
+                  <Empty icon="fleet" title="No minion matches this search">
                     <SearchHelp />
                   </Empty>
                 ) : (

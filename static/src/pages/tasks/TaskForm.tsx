@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { asApiError } from "../../api/client";
+import { api, asApiError } from "../../api/client";
 import { useDraft } from "../../api/kept";
 import { useAction } from "../../api/queries";
 import { useUser } from "../../api/session";
@@ -11,8 +11,9 @@ import { Confirm } from "../../ui/Dialog";
 import { Switch } from "../../ui/Fields";
 import { Icon } from "../../ui/Icon";
 import { Card, Failure } from "../../ui/Page";
-import { chosenMasters, MasterField } from "../masters/choice";
-import { SentTo } from "../masters/parts";
+import { chosenMasters, MasterField, throughMasters } from "../masters/choice";
+import { SentTo, Warnings } from "../masters/parts";
+import { reachChanged } from "../run/Question";
 import { DRAFT_NAME, emptyDraft, type TaskDraft } from "./draft";
 import { InputField } from "./InputField";
 import { readInputs, toText, type Texts } from "./inputs";
@@ -24,6 +25,8 @@ import { TaskCall } from "./Tasks";
 interface Run {
   task: TaskDetail;
   body: TaskRequest;
+  /** Whether some of the task's masters are unticked. `task.minions` still has their minions. */
+  skipsMasters: boolean;
 }
 
 /** By the API's names for the fields, such as `inputs.version`. */
@@ -59,6 +62,7 @@ export function TaskForm({ task, onRefusal }: { task: TaskDetail; onRefusal: () 
   const isDryRun = task.supports_dry_run && draft.isDryRun;
   const reach = task.masters === "all" ? user.masters : [task.masters ?? []].flat();
   const masters = chosenMasters(reach, draft.masters, task.kind);
+  const skipsMasters = masters !== undefined && masters.length < reach.length;
 
   const form = useRef<HTMLFormElement>(null);
   const [refusals, setRefusals] = useState(0);
@@ -90,6 +94,21 @@ export function TaskForm({ task, onRefusal }: { task: TaskDetail; onRefusal: () 
       refuse(new Map([[field, sentence(message)]]));
     }
   };
+  // The digest covers the task's target, but not which minions that matches.
+  const sendIfUnchanged = async (run: Run) => {
+    if (run.task.minions && !run.body.minions) {
+      const now = await api.get("/tasks/{name}", { path: { name: task.name } });
+      if (
+        now.digest === run.task.digest &&
+        JSON.stringify(now.minions) !== JSON.stringify(run.task.minions)
+      ) {
+        setAsked({ ...run, task: now });
+        onRefusal();
+        throw reachChanged();
+      }
+    }
+    await send(run);
+  };
   const submit = (event: Event) => {
     event.preventDefault();
     const read = readInputs(task.inputs, texts);
@@ -98,8 +117,9 @@ export function TaskForm({ task, onRefusal }: { task: TaskDetail; onRefusal: () 
     refuse(found);
     if (found.size > 0 || masters?.length === 0) return;
     const body = { inputs: read.values, minions, masters, dry_run: isDryRun, digest: task.digest };
-    if (isDryRun) sending.run(() => send({ task, body }));
-    else setAsked({ task, body });
+    const run = { task, body, skipsMasters };
+    if (isDryRun) sending.run(() => send(run));
+    else setAsked(run);
   };
 
   return (
@@ -152,17 +172,21 @@ export function TaskForm({ task, onRefusal }: { task: TaskDetail; onRefusal: () 
       <Card title="What it does">
         <div class="card-body stack">
           {task.description && <p>{task.description}</p>}
-          <Effect task={task} body={{ minions, masters }} />
+          <Effect task={task} body={{ minions, masters }} skipsMasters={skipsMasters} />
         </div>
       </Card>
       {asked && (
-        <Question {...asked} action={() => send(asked)} onClose={() => setAsked(undefined)} />
+        <Question
+          {...asked}
+          action={() => sendIfUnchanged(asked)}
+          onClose={() => setAsked(undefined)}
+        />
       )}
     </div>
   );
 }
 
-function Effect({ task, body: { minions, masters } }: Run) {
+function Effect({ task, body: { minions, masters }, skipsMasters }: Run) {
   const reached = minions ?? task.minions;
   return (
     <>
@@ -172,10 +196,16 @@ function Effect({ task, body: { minions, masters } }: Run) {
       </p>
       {reached && reached.length > 0 && (
         <p>
-          {minions ? "This run reaches only" : "That is now"} <Names names={reached} most={20} />
+          {skipsMasters
+            ? "This run reaches at most"
+            : minions
+              ? "This run reaches only"
+              : "The target now matches"}{" "}
+          <Names names={reached} most={20} />
         </p>
       )}
       <SentTo masters={masters} />
+      <Warnings of={task} />
     </>
   );
 }
@@ -183,27 +213,32 @@ function Effect({ task, body: { minions, masters } }: Run) {
 function Question({
   task,
   body,
+  skipsMasters,
   action,
   onClose,
 }: Run & { action: () => Promise<void>; onClose: () => void }) {
   const verb = task.rollout ? "Roll out" : "Run";
   const reached = body.minions ?? task.minions;
-  const where = reached ? ` on ${plural(reached.length, "minion")}` : "";
+  const count = reached && plural(reached.length, "minion");
+  // The minions of a master that did not answer are not in the list, and may still get the job.
+  const isCounted = count && (body.minions ?? task.warnings.length === 0);
+  const where = isCounted ? ` on ${skipsMasters ? "up to " : ""}${count}` : "";
+  const through = throughMasters(body.masters);
   const isSecret = (name: string) => task.inputs.some((one) => one.name === name && one.secret);
   const shown = Object.entries(body.inputs ?? {}).map(
     ([name, value]) => [name, isSecret(name) ? "<redacted>" : value] as const,
   );
   return (
     <Confirm
-      title={`${verb} ${task.name}${where}?`}
-      verb={`${verb}${where || " the task"}`}
+      title={`${verb} ${task.name}${where}${through}?`}
+      verb={`${verb}${where || " the task"}${through}`}
       action={action}
       onClose={onClose}
     >
       {shown.length > 0 && (
         <pre class="boxed">{inputsText({ task_inputs: Object.fromEntries(shown) }, 2000)}</pre>
       )}
-      <Effect task={task} body={body} />
+      <Effect task={task} body={body} skipsMasters={skipsMasters} />
     </Confirm>
   );
 }

@@ -14,8 +14,8 @@ export function Tasks() {
           items.length === 0 ? (
             <div class="card">
               <Empty icon="task" title="No tasks to run">
-                A task is a call that the gateway's config fixes, under <code>saltgate.tasks</code>.
-                The rule <code>@task:NAME</code> lets a user run it.
+                A task is a call that is defined in the gateway's config, under{" "}
+                <code>saltgate.tasks</code>. The rule <code>@task:NAME</code> lets a user run it.
               </Empty>
             </div>
           ) : (
