@@ -87,7 +87,7 @@ impl Jobs {
         }
     }
 
-    /// Ends the jobs of masters that have been forgotten or renamed, which no gateway follows.
+    /// Ends the jobs of masters that have been forgotten, which no gateway follows.
     pub async fn end_abandoned_jobs(&self, older_than: Duration) -> Result<(), StoreError> {
         if !self.store.is_shared() || !self.registry.is_registered() {
             return Ok(());

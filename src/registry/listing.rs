@@ -73,7 +73,8 @@ impl Registry {
 
     /// The other masters on which the user is not known to have full rights.
     pub async fn without_full_rights(&self, who: &Principal) -> Result<Vec<String>, RegistryError> {
-        let (known, mut names) = (self.known(), Vec::new());
+        // Read anew, since records may just have moved to a new name.
+        let (known, mut names) = (self.masters().await?, Vec::new());
         for entry in known.iter().filter(|entry| entry.name != self.name) {
             let rules = self.copy_of(entry).await?.rules();
             let viewers = rules.and_then(|rules| self.policy.viewers_under(who, &rules).ok());

@@ -6,6 +6,7 @@
 //! | Another master with a running gateway | This one is refused, once that gateway has shown that it lives |
 //! | Another master without one | This one was rebuilt, and takes the name over, unless it was ever refused |
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::{BEAT, MasterEntry, Registry, RegistryError};
 use crate::background::boxed;
 use crate::salt::MasterIdentity;
-use crate::store::{GatewayRow, MasterRow, StoreError};
+use crate::store::{GatewayRow, MasterRow, RenameProgress, StoreError};
 
 /// The least time between two beats. Any minion can fire the event that asks for one.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -28,6 +29,8 @@ pub(super) struct State {
     /// The entries that seemed to be this master's when it first registered, and when each was last
     /// heard then. One that is never heard again was its former name.
     former: Vec<(String, f64)>,
+    /// By former name.
+    renames: HashMap<String, RenameProgress>,
 }
 
 /// A running gateway seems to be beside another master of the same name. It may just have been
@@ -151,7 +154,7 @@ impl Registry {
             if is_first {
                 state.former = self.likely_former_names(&entries, &own);
             }
-            let has_replaced = self.replace_former_names(&entries, &own, &state.former).await?;
+            let has_replaced = self.replace_former_names(&entries, &own, &mut state).await?;
             if has_replaced || is_first || !was_held {
                 self.masters().await?;
             }
@@ -247,12 +250,12 @@ impl Registry {
         others.filter(is_likely).map(|row| (row.name.clone(), row.heard_at)).collect()
     }
 
-    /// Removes the entries that this master had before it was renamed, and tells whether it had any.
+    /// Goes on replacing the entries of this master's former names, and tells whether it had any.
     async fn replace_former_names(
         &self,
         entries: &[MasterEntry],
         own: &MasterIdentity,
-        likely: &[(String, f64)],
+        state: &mut State,
     ) -> Result<bool, StoreError> {
         // A copy of this master's disk has its marker too. So an entry that has been heard since the
         // first registration must also be of this very run of the master.
@@ -261,13 +264,17 @@ impl Registry {
             let row = &entry.row;
             let is_same_run = own.run_digest.is_some() && row.run_digest == own.run_digest;
             let is_same_master = (is_same_run && (is_clustered || row.marker == own.marker))
-                || likely.contains(&(row.name.clone(), row.heard_at));
+                || row.is_being_renamed_to(self.name.as_str())
+                || state.former.contains(&(row.name.clone(), row.heard_at));
             entry.name != self.name && is_same_master && !entry.is_heard()
         };
         let former: Vec<_> = entries.iter().filter(is_former).collect();
         for entry in &former {
-            tracing::info!(former = %entry.name, name = %self.name, "this master has been renamed");
-            self.store.replace_former_name(&entry.row).await?;
+            if !entry.row.is_being_renamed_to(self.name.as_str()) {
+                tracing::info!(former = %entry.name, name = %self.name, "this master has been renamed");
+            }
+            let progress = state.renames.entry(entry.row.name.clone()).or_default();
+            self.store.replace_former_name(&entry.row, progress).await?;
         }
         Ok(!former.is_empty())
     }

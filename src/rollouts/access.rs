@@ -20,7 +20,7 @@ impl Rollouts {
         mut rows: Vec<RolloutRow>,
         has_right: fn(&Viewer) -> bool,
     ) -> Vec<RolloutRow> {
-        let mut denying = self.other_masters_of(who, &rows);
+        let mut denying = boxed(self.other_masters_of(who, &rows)).await;
         if denying.is_empty() {
             return rows;
         }
@@ -39,16 +39,18 @@ impl Rollouts {
         rows
     }
 
-    /// A master that has been forgotten or renamed has no say.
-    fn other_masters_of(&self, who: &Principal, rows: &[RolloutRow]) -> BTreeSet<String> {
-        let known = self.masters.registry.known();
+    /// A master that has been forgotten has no say.
+    async fn other_masters_of(&self, who: &Principal, rows: &[RolloutRow]) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         for row in rows.iter().filter(|row| !is_owner(who, row)) {
-            for name in row.plan.master_names() {
-                if name != self.own_master() && known.iter().any(|it| it.name.as_str() == name) {
-                    names.insert(name.to_owned());
-                }
-            }
+            names.extend(row.plan.master_names().into_iter().map(String::from));
+        }
+        names.remove(self.own_master());
+        // Read anew, since a plan may just have got a master's new name.
+        if !names.is_empty()
+            && let Ok(known) = self.masters.registry.masters().await
+        {
+            names.retain(|name| known.iter().any(|it| it.name.as_str() == name.as_str()));
         }
         names
     }

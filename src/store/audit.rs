@@ -61,7 +61,7 @@ pub(crate) struct AuditFilter {
     pub argument: Option<String>,
     pub api_key: Option<String>,
     pub without: Option<RetentionClass>,
-    /// The masters whose records are left out.
+    /// The masters whose records are left out. If there are any, so are those of forgotten masters.
     pub hidden_masters: Vec<String>,
 }
 
@@ -88,6 +88,10 @@ impl AuditFilter {
         let select = self.hidden_masters.iter().fold(select, |select, master| {
             select.then_if(" AND coalesce(master, '') <> ?", Some(master))
         });
+        let select = match self.hidden_masters.is_empty() {
+            true => select,
+            false => select.then(" AND (master IS NULL OR master IN (SELECT name FROM masters))"),
+        };
         (select.then_if(" AND id >= ?", from).then_if(" AND id < ?", before))
             .then_if(" AND shelf <> ?", self.without)
     }

@@ -116,7 +116,7 @@ pub(super) struct UpsertedJob {
 pub(crate) struct JobFilter {
     /// Jobs of this master, judged by its results alone. One stored by 0.1.0 is of none.
     pub master: Option<String>,
-    /// Only jobs of no registered master: stored by 0.1.0, or by one that was renamed or forgotten.
+    /// Only jobs of no registered master: stored by 0.1.0, or by one that was forgotten.
     pub of_no_master: bool,
     pub outcome: Option<Outcome>,
     /// A name or a glob.

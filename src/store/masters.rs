@@ -106,27 +106,6 @@ impl Store {
         delete.run(&self.database).await.map(drop)
     }
 
-    /// Removes a master's former name, and moves to this master what still goes by it.
-    pub async fn replace_former_name(&self, former: &MasterRow) -> Result<(), StoreError> {
-        let mut transaction = self.database.begin().await?;
-        let delete = sql("DELETE FROM masters WHERE name = $1 AND heard_at = $2");
-        if delete.bind(&former.name).bind(former.heard_at).run(&mut transaction).await? == 0 {
-            return Ok(());
-        }
-        for (table, condition) in [
-            ("jobs", " AND NOT done"),
-            ("minion_status", ""),
-            ("status_watches", ""),
-            ("rollout_minions", ""),
-        ] {
-            let update = format!("UPDATE {table} SET master = $1 WHERE master = $2{condition}");
-            sql(update).bind(self.master()).bind(&former.name).run(&mut transaction).await?;
-        }
-        let batches = sql("UPDATE rollouts SET batch_master = $1 WHERE batch_master = $2");
-        batches.bind(self.master()).bind(&former.name).run(&mut transaction).await?;
-        transaction.commit().await
-    }
-
     /// Removes a master with its inventory, and the status of the minions that only it had. False
     /// if it has been heard since `seen` was read.
     pub async fn forget_master(&self, seen: &MasterRow) -> Result<bool, StoreError> {

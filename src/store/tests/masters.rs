@@ -4,11 +4,13 @@ use saltgate_api::keys::KeyStatus;
 use saltgate_api::minions::Presence;
 
 use super::*;
+use crate::model::JobPart;
 use crate::testing::state_runs::{save_states, seconds_ago};
 
 on_both! {
     a_name_has_one_holder_and_an_inventory_one_writer,
     hosts_with_one_id_have_their_own_status_and_changes,
+    a_rename_leaves_nothing_under_the_former_name,
 }
 
 async fn register(store: &Store, name: &str, marker: &str) -> bool {
@@ -29,6 +31,14 @@ async fn register(store: &Store, name: &str, marker: &str) -> bool {
 
 async fn row(store: &Store, name: &str) -> MasterRow {
     store.masters().await.unwrap().into_iter().find(|row| row.name == name).unwrap()
+}
+
+async fn rename(store: &Store, from: &str, to: &str) {
+    let renamed = store.clone().for_master(MasterName::new(to));
+    let mut progress = RenameProgress::default();
+    while let Some(former) = store.masters().await.unwrap().iter().find(|row| row.name == from) {
+        renamed.replace_former_name(former, &mut progress).await.unwrap();
+    }
 }
 
 fn key(minion: &str, state: KeyStatus, fingerprint: &str) -> KeyEntry {
@@ -71,7 +81,7 @@ async fn a_name_has_one_holder_and_an_inventory_one_writer(store: Store) {
     assert_eq!(store.master_minions_since("a", 0).await.unwrap(), keys[..1]);
     assert_eq!(store.master_minions_since("a", 2).await.unwrap(), []);
 
-    store.clone().for_master(MasterName::new("b")).replace_former_name(&seen).await.unwrap();
+    rename(&store, "a", "b").await;
     assert!(
         store.masters().await.unwrap().is_empty() && store.gateways().await.unwrap().is_empty()
     );
@@ -104,4 +114,60 @@ async fn hosts_with_one_id_have_their_own_status_and_changes(store: Store) {
     let mut left = Vec::from_iter(left.into_iter().map(|row| row.minion));
     left.sort();
     assert_eq!(left, ["pair", r"web1\aa01"]);
+}
+
+async fn a_rename_leaves_nothing_under_the_former_name(store: Store) {
+    let [east, west, west2] =
+        ["east", "west", "west2"].map(|name| store.clone().for_master(MasterName::new(name)));
+    for name in ["east", "west", "west2"] {
+        register(&store, name, name).await;
+    }
+    let running = JobRow { done: false, ..job("1", "a.b") };
+    let parts = [JobPart::waiting("east"), JobPart::waiting("west")];
+    east.add_job_with_parts(&running, &parts, 600.0, Vec::new()).await.unwrap();
+    for store in [&east, &west] {
+        assert!(store.begin_part("1", None).await.unwrap());
+        store.save_job(&running, true, &[result("db1", "pending")]).await.unwrap();
+    }
+    // More than a page of each.
+    for seconds in 1..8 {
+        save_states(&west, &seconds_ago(seconds), "state.apply@s", &[("web1", "x+")]).await;
+        let record = AuditRow {
+            id: seconds.to_string(),
+            at: 1.0,
+            retention: RetentionClass::Reads,
+            keys: Default::default(),
+            function: None,
+            json: "{}".into(),
+        };
+        west.add_audit_rows(&[record]).await.unwrap();
+    }
+    west.register_master(1.0).await.unwrap();
+    west2.register_master(2.0).await.unwrap();
+    add_rollout_on(&store, &[("web1", 1)]).await;
+    let plan = crate::model::StoredPlan { only_master: Some("west".into()), ..Default::default() };
+    let update = sql("UPDATE rollouts SET plan_json = $1");
+    update.bind(&serde_json::to_string(&plan).unwrap()).run(&store.database).await.unwrap();
+
+    rename(&store, "west", "west2").await;
+    let tables = "jobs job_parts job_owners results audit minion_status state_runs state_changes \
+        notify_masters";
+    for table in tables.split(' ') {
+        let left = sql(format!("SELECT count(*) FROM {table} WHERE master = 'west'"));
+        assert_eq!(left.value::<i64>(&store.database).await.unwrap(), Some(0), "{table}");
+    }
+    assert!(!west2.own_job("1").await.unwrap().unwrap().done);
+    assert!(store.abandoned_jobs(f64::MAX).await.unwrap().is_empty());
+    let heads = store.result_heads("1").await.unwrap();
+    assert_eq!(Vec::from_iter(heads.iter().map(|it| it.key.as_str())), ["db1", "db1\u{1f}west2"]);
+    assert_eq!(store.rollout("r1").await.unwrap().unwrap().plan.master_names(), ["west2"]);
+
+    let shown = async |hidden: &[&str]| {
+        let hidden_masters = hidden.iter().copied().map(String::from).collect();
+        let filter = AuditFilter { hidden_masters, ..Default::default() };
+        store.audit_rows(&filter, None, None, 100, |_| true).await.unwrap().len()
+    };
+    assert_eq!((shown(&["west2"]).await, shown(&["east"]).await), (0, 7));
+    assert!(store.forget_master(&row(&store, "west2").await).await.unwrap());
+    assert_eq!((shown(&[]).await, shown(&["east"]).await), (7, 0));
 }
