@@ -111,7 +111,7 @@ impl Masters {
             || self.registry.masters().await.ok().is_none_or(|all| is_in(&all))
     }
 
-    /// Whether it is another master, which has been neither renamed nor forgotten.
+    /// Whether it is another master, which is still registered.
     async fn is_another_master(&self, name: &str) -> bool {
         name != self.own_name() && self.is_master(name, |_| true).await
     }
