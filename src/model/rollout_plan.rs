@@ -56,7 +56,7 @@ pub(crate) struct StoredPlan {
     pub warnings: Vec<String>,
     /// Whether its owner could read the grain of `group_by` on all its minions.
     pub is_grain_readable: bool,
-    /// Whether it is a retry that leaves out minions which may still run an earlier rollout's job.
+    /// Whether it is a retry that leaves out minions which an earlier rollout has left unmended.
     pub leaves_minions_out: bool,
 }
 
@@ -123,8 +123,18 @@ impl Stages {
 
     /// Cuts groups of these sizes into batches. Gives the size of each batch, and the batches by stage.
     pub fn divide(&self, groups: &[usize]) -> (Vec<usize>, Vec<PlannedStage>) {
-        let minions = groups.iter().sum();
-        let sizes: Vec<_> = (0..self.sizes.len().max(1)).map(|at| self.size(at, minions)).collect();
+        self.divide_from(0, groups.iter().sum(), groups)
+    }
+
+    /// The same from the stage with the index `first` on, in a rollout of this many minions.
+    fn divide_from(
+        &self,
+        first: usize,
+        minions: usize,
+        groups: &[usize],
+    ) -> (Vec<usize>, Vec<PlannedStage>) {
+        let sizes: Vec<_> =
+            (first..self.sizes.len().max(first + 1)).map(|at| self.size(at, minions)).collect();
         let holds = self.hold_after.as_ref().map_or(&[][..], HoldAfter::stages);
         let mut batches = Vec::new();
         let mut planned = Vec::<PlannedStage>::new();
@@ -133,7 +143,7 @@ impl Stages {
                 let at = batches.len().min(sizes.len() - 1);
                 let size = sizes[at].min(left);
                 if at == planned.len() {
-                    let stage = at as u32 + 1;
+                    let stage = (first + at) as u32 + 1;
                     let hold = holds.contains(&stage);
                     planned.push(PlannedStage {
                         stage,
@@ -158,6 +168,25 @@ impl StoredPlan {
     /// Batches and stages are numbered from 1.
     pub fn stage_of(&self, batch: i64) -> u32 {
         batch.min(self.planned.len() as i64).max(1) as u32
+    }
+
+    /// Whether this batch is a stage that a later one relies on.
+    pub fn is_gate(&self, batch: i64) -> bool {
+        (1..self.planned.len() as i64).contains(&batch)
+    }
+
+    /// Divides the unsent minions, in groups of these sizes, from the gate `batch` on. Gives the
+    /// size of each batch; the first is that of the minions which join `batch`.
+    pub fn repeat_stage(&mut self, batch: i64, groups: &[usize]) -> Vec<usize> {
+        let first = self.stage_of(batch) as usize - 1;
+        let minions: u64 = self.planned.iter().map(|it| it.minions).sum();
+        let (sizes, mut rest) = self.stages.divide_from(first, minions as usize, groups);
+        if let (Some(again), Some(before)) = (rest.first_mut(), self.planned.get(first)) {
+            again.minions += before.minions;
+        }
+        self.planned.truncate(first);
+        self.planned.extend(rest);
+        sizes
     }
 
     pub fn holds_after(&self, batch: i64) -> bool {

@@ -100,6 +100,10 @@ impl Driver {
             }
             return Ok(ControlFlow::Continue(()));
         }
+        // Also during a pause, so that `on_resume` and `next_batch` tell what will happen.
+        if self.needs_stand_ins(row).await? {
+            return self.plan_stand_ins(row).await;
+        }
         if row.state != RolloutState::Running {
             return Ok(ControlFlow::Break(()));
         }
@@ -128,6 +132,36 @@ impl Driver {
             return Ok(ControlFlow::Continue(()));
         }
         self.send_job(row, &next, is_own).await
+    }
+
+    /// Whether it would go on to a later stage after one that ran on nobody, and so proved nothing.
+    async fn needs_stand_ins(&self, row: &RolloutRow) -> Result<bool, RolloutError> {
+        let store = &self.rollouts.store;
+        Ok(!row.has_ended()
+            && row.plan.is_gate(row.batch)
+            && store.next_job(&row.id).await?.is_some_and(|next| next.batch > row.batch)
+            && !store.has_batch_run(&row.id, row.batch).await?
+            && store.rollout_failures(&row.id).await? <= row.max_failures)
+    }
+
+    /// The next minions join the last batch, so its check and its hold apply to them. The rest are
+    /// divided afresh, so that no later stage is left empty.
+    async fn plan_stand_ins(&self, row: &RolloutRow) -> Result<ControlFlow<()>, RolloutError> {
+        let store = &self.rollouts.store;
+        let mut unsent = store.unsent_minions(&row.id, None).await?;
+        let groups: Vec<usize> = unsent
+            .chunk_by(|one, next| one.group_value == next.group_value)
+            .map(<[_]>::len)
+            .collect();
+        let mut plan = row.plan.clone();
+        let sizes = plan.repeat_stage(row.batch, &groups);
+        let numbers =
+            (row.batch..).zip(sizes).flat_map(|(number, size)| std::iter::repeat_n(number, size));
+        for (minion, number) in unsent.iter_mut().zip(numbers) {
+            minion.batch = number;
+        }
+        let is_saved = store.replan_rollout(&self.lease, &plan, &unsent).await?;
+        Ok(if is_saved { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 
     /// Halts the rollout for a reason, or without one ends it as done.

@@ -16,7 +16,7 @@ use crate::auth::Principal;
 use crate::dispatch::{RequestKey, exact_work};
 use crate::model::secrets::{MASK, has_mask};
 use crate::model::{
-    CallSpec, JobSpec, Map, MinionCall, Nodegroups, RetryNeed, RolloutPlan, STATE_EVENTS,
+    CallSpec, JobSpec, Map, MinionCall, Nodegroups, Outcome, RetryNeed, RolloutPlan, STATE_EVENTS,
 };
 use crate::policy::Refusal;
 use crate::store::{KeyClaim, MinionSelection, RolloutRow};
@@ -200,7 +200,9 @@ impl Rollouts {
                 "`expected_minions` is {expected}, but a retry would now take {count}"
             )));
         }
-        selection.plan.leaves_minions_out = left_out > 0 || row.plan.leaves_minions_out;
+        let unmended = origin.not_retried() + self.unmended_by_retries(&origin.retried_by).await?;
+        selection.plan.leaves_minions_out =
+            left_out > 0 || unmended > 0 || row.plan.leaves_minions_out;
         if row.plan.leaves_minions_out {
             let warning = format!("The minions that {} left out are left out here too.", row.id);
             selection.plan.warnings.push(warning);
@@ -211,7 +213,31 @@ impl Rollouts {
                 row.id
             ));
         }
+        if unmended > 0 {
+            selection.plan.warnings.push(format!(
+                "It leaves out {unmended} of the minions of {}, on which an earlier retry has not succeeded.",
+                row.id
+            ));
+        }
         self.create(who, &new, selection, Some(row), claim).await
+    }
+
+    /// Counts the minions that these retries took, and that neither they nor their own retries
+    /// have mended so far.
+    async fn unmended_by_retries(&self, ids: &[String]) -> Result<u64, RolloutError> {
+        let mut ids = ids.to_vec();
+        let mut count = 0;
+        while let Some(id) = ids.pop() {
+            let Some(row) = self.store.rollout(&id).await? else { continue };
+            for it in self.store.rollout_minions(&id, &MinionSelection::default()).await? {
+                let need = it.progress().retry_need(row.check_json.is_some(), row.is_restored());
+                let is_mended = need == RetryNeed::No && it.outcome == Some(Outcome::Succeeded);
+                count += u64::from(!is_mended && it.retried_in.is_none());
+            }
+            let retries = self.store.retries_of(&[id.as_str()]).await?;
+            ids.extend(retries.into_iter().map(|(_, retry)| retry));
+        }
+        Ok(count)
     }
 
     /// The answer to a retry that finds no minion to take.

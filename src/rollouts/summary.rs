@@ -40,7 +40,7 @@ impl Rollout {
 
     /// The minions of a retry that no longer match the target. The first job may have changed their
     /// grains, and then whatever had failed on them is not mended.
-    fn not_retried(&self) -> u64 {
+    pub(super) fn not_retried(&self) -> u64 {
         let not_targeted = self.counts().get(&Outcome::NotTargeted).copied();
         not_targeted.filter(|_| self.row.retry_of.is_some()).unwrap_or(0)
     }

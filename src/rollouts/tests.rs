@@ -50,6 +50,11 @@ fn targets(site: &Site, mark: &str) -> serde_json::Value {
     loads.map(|load| load["tgt"].clone()).collect()
 }
 
+/// Accepts a minion key that the master leaves out of every job, as if the target did not match it.
+fn add_untargeted(site: &Site, id: &str) {
+    site.replace_key(id);
+}
+
 fn all_succeeded() -> (RolloutState, String) {
     (Done, "succeeded succeeded succeeded".into())
 }

@@ -76,7 +76,7 @@ impl Run {
                 }
             }
             if !self.dry_run {
-                confirm(context, &task, minions.clone().or(all_minions), &self.masters).await?;
+                confirm(context, &task, minions.clone(), all_minions, &self.masters).await?;
             }
         }
         let request = TaskRequest {
@@ -99,11 +99,12 @@ impl Run {
 async fn confirm(
     context: &Context<'_>,
     task: &Task,
-    known: Option<Vec<String>>,
+    chosen: Option<Vec<String>>,
+    all_minions: Option<Vec<String>>,
     masters: &MasterFlags,
 ) -> Result<()> {
     let Some(target) = task.target.clone() else { return Ok(()) };
-    let is_everyone = known.is_none() && words::target(Some(&target)) == "*";
+    let is_everyone = chosen.is_none() && words::target(Some(&target)) == "*";
     let request = PreviewRequest {
         target,
         target_type: task.target_type.as_deref().and_then(|kind| flags::by_name(kind).ok()),
@@ -112,7 +113,7 @@ async fn confirm(
         args: Vec::new(),
         kwargs: Default::default(),
     };
-    let minions = match known {
+    let minions = match chosen.or(all_minions) {
         Some(ids) => Some(ids),
         // A preview shows no minion to someone who has only tasks.
         None => call::reach(context, &request).await?.filter(|ids| !ids.is_empty()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use saltgate_api::jobs::Job;
 use saltgate_api::results::Outcome;
-use saltgate_api::rollout_plans::CheckState;
+use saltgate_api::rollout_plans::{CheckState, RolloutMasterState};
 use saltgate_api::rollouts::{Rollout, RolloutResult, RolloutState, RolloutSummary};
 use serde_json::{Value, json};
 
@@ -33,7 +33,9 @@ pub fn detach(context: &Context<'_>, rollout: &Rollout) -> Exit {
         true => context.out.json(rollout),
         false => context.out.print(Text::from(&summary.id).end_line()),
     }
-    verdict::of_start(verdict::of_rollout(summary), summary.state == RolloutState::Running)
+    let is_whole = summary.masters.iter().all(|it| it.state == RolloutMasterState::Planned);
+    let is_running = summary.state == RolloutState::Running;
+    verdict::of_start(verdict::of_rollout(summary), is_running && is_whole)
 }
 
 /// Without `stop`, it shows the rollout as it is now.

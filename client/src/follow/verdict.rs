@@ -31,15 +31,18 @@ pub fn of_job(job: &Summary) -> Exit {
 }
 
 pub fn of_rollout(rollout: &RolloutSummary) -> Exit {
-    let is_silence = |failure: &Failure| matches!(failure, Failure::Silent | Failure::Unconfirmed);
+    // A silent minion becomes unchecked if its success comes late.
+    let is_silence = |failure: &Failure| {
+        matches!(failure, Failure::Silent | Failure::Unconfirmed | Failure::Unchecked)
+    };
     let was_stopped = match rollout.state {
         RolloutState::Cancelled => true,
-        // Within its budget, only a refused batch halts it. A late return can bring it back within
-        // the budget, and then only the reason tells what it was.
-        RolloutState::Halted => {
-            rollout.failures as i64 <= rollout.max_failures
-                && !rollout.reason.as_ref().is_some_and(|reason| reason.contains("max_failures is"))
-        }
+        // Only the reason tells a refusal from a spent budget: a late return lowers the failures,
+        // and a refused check raises them.
+        RolloutState::Halted => match &rollout.reason {
+            Some(reason) => !reason.contains("max_failures is"),
+            None => rollout.failures as i64 <= rollout.max_failures,
+        },
         _ => false,
     };
     if rollout.ok == Some(true) {

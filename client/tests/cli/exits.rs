@@ -53,6 +53,17 @@ fn a_rollout_exits_by_its_failures_and_its_state() {
         ("halted", failing("silent"), 3),
         ("halted", failing("unconfirmed"), 3),
         ("halted", json!({"reason": "That is 1 failure, and max_failures is 0."}), 3),
+        (
+            "halted",
+            with(
+                failing("unchecked"),
+                json!({"reason": "That is 1 failure, and max_failures is 0."}),
+            ),
+            3,
+        ),
+        ("done", with(failing("unchecked"), json!({"max_failures": 1})), 3),
+        ("halted", with(failing("unchecked"), json!({"reason": "The check was refused."})), 1),
+        ("cancelled", failing("unchecked"), 1),
         ("paused", json!({"held": true}), 3),
         ("running", json!({}), 3),
     ] {
@@ -121,4 +132,14 @@ fn a_job_that_is_left_running_says_how_to_go_on() {
     // A token that expires during the job is no reason to say that the job was refused.
     let expired = Mock::playing([ok(&job_of("running")), problem(401, "unauthenticated")]);
     assert_eq!(expired.run("run * f.g").status, 3);
+}
+
+#[test]
+fn a_rollout_that_is_left_running_has_started_only_if_every_master_has() {
+    for (state, status) in [("planned", 0), ("not_reached", 3), ("refused", 1)] {
+        let masters = json!({"masters": [{"master": "b", "state": state}]});
+        let mock = Mock::playing([ok(&with(rollout("running", &[]), masters))]);
+        let ran = mock.run("rollout start * f.g -b 1 --async --masters all");
+        assert_eq!((ran.status, ran.stdout.as_str()), (status, "r1\n"), "{}", ran.stderr);
+    }
 }

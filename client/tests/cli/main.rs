@@ -9,4 +9,6 @@ mod mock;
 #[cfg(test)]
 mod printing;
 #[cfg(test)]
+mod questions;
+#[cfg(test)]
 mod retries;

@@ -146,3 +146,39 @@ async fn it_is_not_ok_if_a_minion_no_longer_matches_the_target() {
     rollout.row.retry_of = Some("r1".into());
     assert_eq!((rollout.ok(), rollout.warnings().len()), (Some(false), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn it_is_not_ok_if_the_retry_before_it_missed_a_minion() {
+    let site = Site::start().await;
+    add_untargeted(&site, "db2");
+    site.minion("db1").script("a", Script::failing());
+    let id = site.roll_out(command("*", "a"), batches_of(1)).await.unwrap();
+    stopped(&site, &id).await;
+    let first = retry(&site, &id, json!({"max_failures": 1})).await.unwrap();
+    let outcomes = "failed not_targeted succeeded succeeded";
+    assert_eq!(ending(&site, &first).await, (Done, outcomes.into()));
+    site.minion("db1").script("a", Script::default());
+    let second = stopped(&site, &retry(&site, &first, json!({})).await.unwrap()).await;
+    assert_eq!((second.failures(), second.ok(), second.warnings().len()), (0, Some(false), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_ok_only_if_the_minions_that_other_retries_took_are_mended() {
+    for is_mended in [false, true] {
+        let site = Site::start().await;
+        site.minion("db1").script("a", Script::failing());
+        site.minion("web1").set_stopped(true);
+        let id = site.roll_out(command("*", "a"), batches_of(3)).await.unwrap();
+        stopped(&site, &id).await;
+        let first = retry(&site, &id, json!({})).await.unwrap();
+        assert_eq!(ending(&site, &first).await, (Halted, "failed".into()));
+        if is_mended {
+            site.minion("db1").script("a", Script::default());
+            stopped(&site, &retry(&site, &first, json!({})).await.unwrap()).await;
+        }
+        site.minion("web1").set_stopped(false);
+        let rest = retry(&site, &id, json!({"include_may_still_run": true})).await.unwrap();
+        let rest = stopped(&site, &rest).await;
+        assert_eq!((rest.failures(), rest.ok()), (0, Some(is_mended)));
+    }
+}

@@ -137,3 +137,43 @@ async fn a_host_that_has_taken_an_id_since_the_start_is_not_sent_the_job() {
     );
     assert_eq!(site.runs("a"), [1, 0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_next_minion_stands_in_for_a_canary_that_is_not_targeted() {
+    let site = Site::start().await;
+    add_untargeted(&site, "a1");
+    add_untargeted(&site, "a2");
+    site.minion("db1").answer("ok", json!(false));
+    let new = rollout_of(command("*", "a"), plan(json!({"stages": [1, "100%"]})));
+    let id = site.start_rollout(crate::testing::checked(new, "ok", 5)).await;
+    let outcomes = "not_targeted not_targeted succeeded pending pending";
+    assert_eq!(ending(&site, &id).await, (Halted, outcomes.into()));
+    assert_eq!(site.runs("a"), [1, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hold_comes_after_the_stand_ins_and_the_rest_are_divided_afresh() {
+    let mut site = Site::start().await;
+    add_untargeted(&site, "a1");
+    site.set_grains("a1", json!({"site": {"rack": "a"}}));
+    in_racks(&site, [json!("b"), json!("b"), json!("b")]);
+    let gates = json!({"stages": [2, 1, "100%"], "hold_after": [1, 2], "group_by": "site:rack"});
+    let id = start(&site, gates).await;
+    assert!(stopped(&site, &id).await.is_held());
+    site.restart_after(60).await;
+    pass(60).await;
+    assert_eq!((site.runs("a"), site.rollout(&id).await.row.batch), ([1, 1, 0], 1));
+    steer(&site, &id, Running).await.unwrap();
+    let rollout = stopped(&site, &id).await;
+    let minions = Vec::from_iter(rollout.row.plan.planned.iter().map(|it| it.minions));
+    assert_eq!((rollout.ok(), minions), (Some(true), vec![3, 1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_canary_within_the_budget_gets_a_stand_in_too() {
+    let site = Site::start().await;
+    site.minion("db1").set_stopped(true);
+    site.minion("web1").script("a", Script::failing());
+    let id = start(&site, json!({"stages": [1, "100%"], "max_failures": 1})).await;
+    assert_eq!(ending(&site, &id).await, (Halted, "unresponsive failed pending".into()));
+}

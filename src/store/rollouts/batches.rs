@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{CHUNK, Lease, NextJob, RolloutMinionRow};
-use crate::model::{CheckState, Outcome};
+use super::{CHUNK, Lease, NextJob, PlannedMinion, RolloutMinionRow};
+use crate::model::{CheckState, Outcome, StoredPlan};
 use crate::store::database::Transaction;
 use crate::store::sql::sql;
 use crate::store::{Store, StoreError, now};
@@ -38,6 +38,29 @@ impl Store {
         // A power cut must not undo this record of a batch that is about to go out.
         self.database.sync().await?;
         Ok(true)
+    }
+
+    /// Replaces the plan, and the batches of all unsent minions. False if the lease is lost, or the
+    /// rollout has ended.
+    pub async fn replan_rollout(
+        &self,
+        lease: &Lease,
+        plan: &StoredPlan,
+        unsent: &[PlannedMinion],
+    ) -> Result<bool, StoreError> {
+        let plan_json = serde_json::json!(plan).to_string();
+        let mut transaction = self.database.begin().await?;
+        let update = lease.fencing(
+            "UPDATE rollouts SET plan_json = $3
+             WHERE id = $1 AND lease = $2 AND state IN ('running', 'paused') AND batch_jid IS NULL",
+        );
+        if update.bind(&plan_json).run(&mut transaction).await? == 0 {
+            return Ok(false);
+        }
+        let delete = sql("DELETE FROM rollout_minions WHERE jid IS NULL AND rollout = $1");
+        delete.bind(&lease.rollout).run(&mut transaction).await?;
+        super::minions::add(&mut transaction, &lease.rollout, unsent).await?;
+        transaction.commit().await.map(|()| true)
     }
 
     /// Undoes [`Self::begin_batch`] for a job that is known not to have been sent.

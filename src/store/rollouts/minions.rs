@@ -182,6 +182,18 @@ impl Store {
         .await
     }
 
+    /// Whether any minion of this batch is known to have run the job.
+    pub async fn has_batch_run(&self, id: &str, batch: i64) -> Result<bool, StoreError> {
+        let select =
+            of_rollout("SELECT planned.minion", id).then_if(" AND planned.batch = ?", Some(batch));
+        let select = select.then(
+            " AND coalesce(results.outcome, planned.outcome) IN ('succeeded', 'failed', 'lost')
+            AND NOT (planned.unconfirmed AND results.outcome IS NULL) LIMIT 1",
+        );
+        let found: Vec<String> = select.column(&self.database).await?;
+        Ok(!found.is_empty())
+    }
+
     /// How many minions count against `max_failures`. Its cost grows only with those.
     pub async fn rollout_failures(&self, id: &str) -> Result<i64, StoreError> {
         let select = of_rollout("SELECT count(*)", id).then(UNSETTLED).then(FAILED);
