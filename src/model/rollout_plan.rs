@@ -43,7 +43,7 @@ pub(crate) struct Stages {
     pub group_by: Option<String>,
 }
 
-/// All that is fixed at a rollout's start and has no column of its own.
+/// All that is planned at a rollout's start and has no column of its own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct StoredPlan {

@@ -1,6 +1,6 @@
 //! Jobs that go to their minions in batches, and outlive the process.
 //!
-//! `start` fixes each minion's batch and master. From then on one gateway at a time holds the
+//! `start` plans each minion's batch and master. From then on one gateway at a time holds the
 //! rollout's lease and runs its `driver`, which sends a `batch`, tries its `check`, and then halts,
 //! holds or waits. A job never spans masters, and only a gateway beside its master sends and follows
 //! it, so the lease moves on whenever the next job is for another master.
