@@ -12,7 +12,7 @@ use super::session::{Proof, stored_grants};
 use super::{Auth, AuthError, KeyInUse, Principal, Rights, Session};
 use crate::audit::{Action, Entry};
 use crate::background::boxed;
-use crate::model::{Identity, Jid, Origin, SavedLogin};
+use crate::model::{Identity, Jid, Origin, Owner, SavedLogin};
 use crate::python::PyRegex;
 use crate::store::{self, ApiKeyRow};
 
@@ -311,12 +311,35 @@ impl Auth {
             let owner = self.session_of_key(id, &host).await?.principal;
             return Ok(Principal { origin: host, ..owner });
         }
-        let (groups, kept) = stored_grants(&login.groups_json, login.rules_json.as_deref());
+        let (groups, mut kept) = stored_grants(&login.groups_json, login.rules_json.as_deref());
+        if kept.is_some() && !self.store.is_own_issue(login.rules_master.as_deref()).await? {
+            kept = None;
+        }
         let owner = login.owner.identity.clone();
         let holder = Holder::Rollout(login.saved_at);
         self.require_unrevoked(&owner, login.saved_at).await?;
         let groups = self.current_groups(&owner, groups, holder, false, &host).await?;
         self.principal(owner, groups, kept.as_ref(), None)
+    }
+
+    /// The caller with the rights that [`Self::saved_principal`] would give them on this master.
+    pub async fn as_if_saved(&self, who: &Principal) -> Result<Principal, AuthError> {
+        // A key's owner is always looked up in that way.
+        if who.key.is_some() {
+            return Ok(who.clone());
+        }
+        let login = SavedLogin {
+            owner: Owner { identity: who.identity.clone(), api_key: None },
+            groups_json: json!(who.groups).to_string(),
+            rules_json: who.kept_rules_json(),
+            rules_master: self.store.master().map(String::from),
+            saved_at: store::now(),
+        };
+        let Principal { groups, rights, .. } = boxed(self.saved_principal(&login)).await?;
+        if groups == who.groups {
+            return Ok(who.clone());
+        }
+        Ok(Principal { groups, rights, ..who.clone() })
     }
 
     /// The current groups of a user, without a login. They come from the host for a PAM account and

@@ -134,6 +134,7 @@ impl Auth {
                 groups_json: Value::from(new.groups).to_string(),
                 rules_json: new.kept_rules.map(|rules| rules.to_string()),
                 salt_token: new.salt_token.map(|token| token.expose_secret().into()),
+                rules_master: self.store.master().map(String::from),
                 eauth: actor.identity.eauth.clone(),
                 name: actor.identity.name.clone(),
                 started_at: new.times.0,

@@ -19,6 +19,8 @@ mod revocation;
 mod session;
 mod session_rows;
 mod stream_rights;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 use std::sync::Arc;
@@ -122,6 +124,14 @@ impl Principal {
     pub fn actor(&self) -> Actor {
         let api_key = self.key.as_ref().map(|key| key.id.clone());
         Actor { identity: self.identity.clone(), api_key, origin: self.origin.clone() }
+    }
+
+    /// Their rules, if this gateway's master kept those at login.
+    pub fn kept_rules_json(&self) -> Option<String> {
+        match &self.rights {
+            Rights::Rules { rules, kept: true } => Some(Value::from(rules.clone()).to_string()),
+            _ => None,
+        }
     }
 
     /// The key, if it has rules of its own.

@@ -143,9 +143,16 @@ impl Auth {
 
     pub(super) async fn session_from(
         &self,
-        row: SessionRow,
+        mut row: SessionRow,
         from: &Origin,
     ) -> Result<Session, AuthError> {
+        if (row.rules_json.is_some() || row.salt_token.is_some())
+            && !self.store.is_own_issue(row.rules_master.as_deref()).await?
+        {
+            // They are another master's verdict, so this one's `external_auth` decides.
+            row.rules_json = None;
+            row.salt_token = None;
+        }
         let principal = match &row.api_key {
             Some(id) => self.session_of_key(id, from).await?.principal,
             None => {

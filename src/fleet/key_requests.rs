@@ -180,30 +180,34 @@ impl Fleet {
     }
 
     /// Holds a change without a fingerprint to one host, so that it spares another with the same id.
+    /// It comes before any approval, so it reads only the keys that the user may list. True if they
+    /// must name the host themselves, since only a master that hides its keys can have it.
     async fn hold_to_one_host(
         &self,
         who: &Principal,
         masters: &MasterChoice,
         id: &str,
         expected: &mut ExpectedKey,
-    ) -> Result<(), FleetError> {
+    ) -> Result<bool, FleetError> {
         let views = self.registry.views(who, masters, None).await?;
+        if views.parts.len() < 2 {
+            return Ok(false);
+        }
         let mut hosts = HashSet::new();
-        for view in &views.masters {
+        for view in views.masters.iter().filter(|view| view.may_list_keys) {
             let mut keys = view.inventory.keys_of(id).iter();
             let key = keys.find(|key| expected.state.is_none_or(|it| it == key.state));
             hosts.extend(key.map(|key| key.fingerprint.clone()));
         }
-        if hosts.len() > 1 && !views.masters.iter().any(|view| view.may_list_keys) {
-            let why = "without the right to `key.list_all`, give the minion key's `fingerprint`";
-            return Err(Refusal::Denied(why.into()).into());
-        } else if hosts.len() > 1 {
+        if hosts.len() > 1 {
             return Err(FleetError::Conflict(
                 "these masters have different minion keys under this id, so nothing was changed; give the `fingerprint` of the one that you mean".into(),
             ));
         }
-        expected.fingerprint = hosts.into_iter().next();
-        Ok(())
+        let is_hidden = hosts.is_empty() && views.masters.iter().any(|view| !view.may_list_keys);
+        // No key has the empty fingerprint, so each master then gives its verdict and changes nothing.
+        expected.fingerprint = Some(hosts.into_iter().next().unwrap_or_default());
+        Ok(is_hidden)
     }
 
     /// Gives the key as it is afterwards, or as it was before it was deleted. There is a report if
@@ -223,17 +227,23 @@ impl Fleet {
                 Outcomes(vec![(self.registry.own_name().to_string(), Ok(key))])
             }
             Some(choice) => {
-                if expected.fingerprint.is_none() {
-                    self.hold_to_one_host(who, choice, id, &mut expected).await?;
-                }
+                let needs_fingerprint = expected.fingerprint.is_none()
+                    && self.hold_to_one_host(who, choice, id, &mut expected).await?;
                 let request = ChangeKeys { change, keys: vec![(id.into(), expected)] };
                 let mut outcomes = self.ask_to_change(who, masters, request).await?;
-                outcomes.pop().ok_or(FleetError::UnknownKey)?
+                let outcomes = outcomes.pop().ok_or(FleetError::UnknownKey)?;
+                if needs_fingerprint && outcomes.failures().any(|it| it.kind == ErrorKind::Conflict)
+                {
+                    let why =
+                        "without the right to `key.list_all`, give the minion key's `fingerprint`";
+                    return Err(Refusal::Denied(why.into()).into());
+                }
+                outcomes
             }
         };
         let key = outcomes.changed().cloned().ok_or_else(|| outcomes.error())?;
         let Remains { keys, warnings: of_remains } =
-            self.remains(std::slice::from_ref(&outcomes), change).await;
+            self.remains(who, std::slice::from_ref(&outcomes), change).await;
         let failures = outcomes.failures().map(|error| as_sentence(&error.message));
         let warnings: Vec<_> = failures.chain(of_remains).collect();
         let report = (masters.is_some() || !warnings.is_empty()).then(|| KeyChangeReport {
@@ -271,7 +281,7 @@ impl Fleet {
         }
         warnings.sort_unstable();
         warnings.dedup();
-        warnings.extend(self.remains(&outcomes, KeyChange::Accept).await.warnings);
+        warnings.extend(self.remains(who, &outcomes, KeyChange::Accept).await.warnings);
         let items = keys.into_iter().zip(&outcomes).map(|(key, outcomes)| KeyAcceptance {
             id: key.id,
             fingerprint: key.fingerprint,
@@ -281,8 +291,14 @@ impl Fleet {
         Ok(AcceptedKeys { items: items.collect(), warnings })
     }
 
+    async fn may_list_keys_on(&self, who: &Principal, master: &str) -> bool {
+        let choice = MasterChoice::Named(vec![master.into()]);
+        let views = boxed(self.registry.views(who, &choice, None)).await;
+        views.is_ok_and(|views| views.masters.iter().any(|view| view.may_list_keys))
+    }
+
     /// It cannot fail, since the keys have been changed.
-    async fn remains(&self, outcomes: &[Outcomes], change: KeyChange) -> Remains {
+    async fn remains(&self, who: &Principal, outcomes: &[Outcomes], change: KeyChange) -> Remains {
         let mut remains = Remains::default();
         let masters = self.registry.masters().await.unwrap_or_else(|_| self.registry.known());
         for master in masters.iter() {
@@ -292,10 +308,21 @@ impl Fleet {
             if open.is_empty() {
                 continue;
             }
+            let is_own = master.name == *self.registry.own_name();
+            let is_current = is_own || master.has_current_inventory();
+            if !self.may_list_keys_on(who, name).await {
+                // The same whatever that master has.
+                remains.warnings.push(match is_current {
+                    true => format!(
+                        "The master {name} does not show you its minion keys, so it is unknown what it has now."
+                    ),
+                    false => unknown_on(master),
+                });
+                continue;
+            }
             let inventory = self.registry.inventories(std::slice::from_ref(master)).await;
             let inventory = inventory.ok().and_then(|mut all| all.pop());
-            let is_own = master.name == *self.registry.own_name();
-            if inventory.is_none() || !(is_own || master.has_current_inventory()) {
+            if inventory.is_none() || !is_current {
                 remains.warnings.push(unknown_on(master));
             }
             for changed in open {

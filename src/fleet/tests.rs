@@ -6,7 +6,7 @@ use saltgate_api::keys::KeyToAccept;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::auth::Principal;
+use crate::auth::{Principal, Rights};
 use crate::model::TargetType;
 use crate::salt::files::disk;
 use crate::salt::generate_key_pair;
@@ -123,7 +123,7 @@ async fn a_change_of_a_key_says_where_it_remains_and_spares_another_host() {
     assert!(!has(&b, "web1") && !has(&b, "db2"));
 
     let by_bob = a.change_key("bob", Some("all"), "web2", KeyChange::Delete).await;
-    assert!(matches!(by_bob, Err(FleetError::Refused(_))));
+    assert_eq!(by_bob.unwrap_err().to_string(), refusal.to_string());
     let two_hosts = a.change_key("ann", Some("all"), "web2", KeyChange::Delete).await;
     assert!(
         matches!(two_hosts, Err(FleetError::Conflict(_))) && has(&a, "web2") && has(&b, "web2")
@@ -138,6 +138,32 @@ async fn a_change_of_a_key_says_where_it_remains_and_spares_another_host() {
     let _back = b.another_node().await;
     pass(30).await;
     assert!(!has(&a, "web2") && has(&b, "web2"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_a_key_tells_nothing_of_keys_that_the_user_may_not_list() {
+    let (a, b) = two_masters(json!({})).await;
+    let has = |site: &Site, id: &str| site.key_file("minions").join(id).exists();
+    let delete = async |rules: Value, masters: Option<&str>, id: &str| {
+        let mut bob = user("bob");
+        bob.rights = Rights::Rules { rules: vec![rules], kept: false };
+        let (fleet, masters) = (&a.gateway.fleet, masters.map(choice));
+        let changing = fleet.change_key_on(&bob, masters.as_ref(), id, KeyChange::Delete, ANY_KEY);
+        changing.await.map(|(_, report)| json!(report)).map_err(|error| error.to_string())
+    };
+    // These are his rules on `a`. On `b` he may neither list nor change keys.
+    let lister = json!({"@wheel": ["key.list_all"]});
+    let of_one_host = delete(lister.clone(), Some("all"), "web1").await.unwrap_err();
+    assert_eq!(delete(lister, Some("all"), "web2").await.unwrap_err(), of_one_host);
+
+    let blind = delete(json!({"@wheel": ["key.delete"]}), Some("all"), "web2").await;
+    assert!(blind.unwrap_err().contains("`fingerprint`") && has(&a, "web2"));
+    delete(json!("@wheel"), Some("all"), "web2").await.unwrap();
+    assert!(!has(&a, "web2") && has(&b, "web2"));
+
+    let also_on_b = delete(json!("@wheel"), None, "web1").await.unwrap();
+    assert_eq!(delete(json!("@wheel"), None, "db1").await.unwrap(), also_on_b);
+    assert!(also_on_b["warnings"][0].as_str().unwrap().contains("does not show you"));
 }
 
 #[tokio::test(start_paused = true)]

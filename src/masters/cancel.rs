@@ -157,7 +157,7 @@ impl Masters {
         Ok(may_be_at_another_gateway.then(|| self.own_name().into()))
     }
 
-    /// The masters on which the user sees the job unfinished, and those of which that is unknown.
+    /// The masters on which the user sees the job unfinished, and those where it may go on unseen.
     async fn masters_with_work(
         &self,
         who: &Principal,
@@ -179,6 +179,12 @@ impl Masters {
         {
             let why = "it is not known yet whether it has published the job";
             unsure.push((part.master.clone(), RemoteError::unavailable(why)));
+        }
+        for master in self.jobs.masters_with_hidden_work(&job).await? {
+            if unsure.iter().all(|(name, _)| *name != master) {
+                let why = "it does not show you all the minions that have not finished this job";
+                unsure.push((master, RemoteError::new(ErrorKind::Forbidden, why)));
+            }
         }
         let unfinished = self.jobs.unfinished(&job).await?.into_iter();
         let masters: BTreeSet<_> = unfinished.filter_map(|minion| minion.master).collect();

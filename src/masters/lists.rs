@@ -124,9 +124,7 @@ impl Masters {
         job: &mut JobSummary,
     ) -> Result<SeenSteps, DispatchError> {
         let filter = JobFilter { parent: Some(job.jid.to_string()), ..JobFilter::default() };
-        let children = boxed(async move {
-            self.list_history(who, filter, MAX_STEP_JOBS).await.map(|(page, _)| page)
-        });
+        let children = boxed(self.list_history(who, filter, MAX_STEP_JOBS));
         self.jobs.steps(job, children).await
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct SavedLogin {
     pub groups_json: String,
     /// The rules that the master kept at login, under `keep_acl_in_token`.
     pub rules_json: Option<String>,
+    /// The master that kept them. They count on no other.
+    pub rules_master: Option<String>,
     /// A revocation of the user after this time ends it.
     pub saved_at: f64,
 }

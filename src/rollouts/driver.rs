@@ -193,7 +193,12 @@ impl Driver {
         narrow: impl FnOnce(MinionCall) -> Result<MinionCall, TargetError>,
     ) -> Result<Approved<Publication>, RolloutError> {
         let Rollouts { master, auth, dispatch, .. } = &*self.rollouts;
-        let who = match auth.saved_principal(&row.login()).await {
+        let mut login = row.login();
+        // 0.1.0 stored no master's name, but its `home` tells whose rules it kept.
+        if login.rules_master.is_none() && row.home == self.rollouts.home() {
+            login.rules_master = Some(self.rollouts.own_master().to_owned());
+        }
+        let who = match auth.saved_principal(&login).await {
             Err(AuthError::BadToken) => {
                 let gone =
                     "the rollout's owner, or the API key that started it, is no longer valid";

@@ -12,7 +12,7 @@ use super::secrets::masked;
 use super::selection::Selection;
 use super::{RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
-use crate::auth::{Principal, Rights};
+use crate::auth::Principal;
 use crate::background::boxed;
 use crate::dispatch::RequestKey;
 use crate::model::{CallSpec, CheckSpec, Jid, MinionCall, RolloutPlan, RolloutState};
@@ -145,17 +145,14 @@ impl Rollouts {
             let Selection { minions, plan } = selection;
             let calls = new.calls();
             let masked = masked(&calls, &self.master.config().own.masks);
-            let rules_json = match &who.rights {
-                Rights::Rules { rules, kept: true } => Some(json!(rules).to_string()),
-                _ => None,
-            };
             let row = RolloutRow {
                 // It sorts by time like a jid, and its prefix keeps it from being mistaken for one.
                 id: format!("r{}", Jid::generate()),
                 owner_eauth: who.identity.eauth.clone(),
                 owner_name: who.identity.name.clone(),
                 groups_json: json!(who.groups).to_string(),
-                rules_json,
+                rules_json: who.kept_rules_json(),
+                rules_master: self.store.master().map(String::from),
                 call_json: masked.job.to_json(),
                 check_json: masked.check_json(),
                 batch_size: plan.stages.size(usize::MAX, minions.len()) as i64,

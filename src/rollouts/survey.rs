@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::keys::fingerprint_of;
 use super::{NewRollout, RolloutError, Rollouts};
-use crate::auth::{Principal, Rights};
+use crate::audit::{Action, Entry};
+use crate::auth::{AuthError, Principal, Rights};
 use crate::config::JobClient;
 use crate::fleet::FleetError;
 use crate::jobs::JobError;
@@ -90,6 +91,18 @@ impl Rollouts {
         Ok(self.survey(&asked.who, job, check, request.group_by).await?)
     }
 
+    /// The user as each batch will find them, so that the start refuses what a batch would.
+    async fn owner_of_batches(&self, who: &Principal) -> Result<Principal, RolloutError> {
+        match self.auth.as_if_saved(who).await {
+            Err(AuthError::BadToken) => {
+                let why = "a rollout outlives the login, and without one this user has no usable account or no rules on this master";
+                self.audit.note(Entry::new(Action::Call, &who.actor()).refused(why));
+                Err(Refusal::Denied(why.into()).into())
+            }
+            owner => Ok(owner?),
+        }
+    }
+
     pub(super) async fn survey(
         &self,
         who: &Principal,
@@ -101,6 +114,7 @@ impl Rollouts {
             let why = "a rollout outlives the login, so it needs rules that the gateway can read";
             return Err(Refusal::Denied(why.into()).into());
         }
+        let who = &self.owner_of_batches(who).await?;
         let job = self.dispatch.approve_job(who, call, JobClient::Rollout).await?;
         let mut ids = self.fleet.candidates(&job.call.target).await?;
         ids.retain(|id| job.may_reach(id));

@@ -26,11 +26,13 @@ const HISTORY: [(&str, &str); 5] = [
     ("job_owners", "jid"),
 ];
 /// In all statements here, `$1` is the new name and `$2` the former.
-const CURRENT: [&str; 9] = [
+const CURRENT: [&str; 11] = [
     "UPDATE minion_status SET master = $1 WHERE master = $2",
     "UPDATE status_watches SET master = $1 WHERE master = $2",
     "UPDATE rollout_minions SET master = $1 WHERE master = $2",
     "UPDATE rollouts SET batch_master = $1 WHERE batch_master = $2",
+    "UPDATE rollouts SET rules_master = $1 WHERE rules_master = $2",
+    "UPDATE sessions SET rules_master = $1 WHERE rules_master = $2",
     "UPDATE notices SET master = $1 WHERE master = $2",
     "DELETE FROM notify_masters WHERE master = $1
         AND EXISTS (SELECT 1 FROM notify_masters WHERE master = $2)",

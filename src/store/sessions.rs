@@ -20,6 +20,8 @@ pub(crate) struct SessionRow {
     pub groups_json: String,
     pub rules_json: Option<String>,
     pub salt_token: Option<String>,
+    /// The master that issued `rules_json` and `salt_token`.
+    pub rules_master: Option<String>,
     pub started_at: f64,
     pub expires_at: f64,
     pub signing_key: String,
@@ -47,13 +49,13 @@ impl Store {
     pub async fn add_session(&self, row: &SessionRow) -> Result<(), StoreError> {
         let mut transaction = self.database.begin().await?;
         let insert = sql(
-            "INSERT INTO sessions (id, eauth, name, groups_json, rules_json, salt_token, started_at, expires_at, signing_key, api_key, address)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+            "INSERT INTO sessions (id, eauth, name, groups_json, rules_json, salt_token, started_at, expires_at, signing_key, api_key, address, rules_master)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
         );
         let insert = insert.bind(&row.id).bind(&row.eauth).bind(&row.name).bind(&row.groups_json);
         let insert = insert.bind(&row.rules_json).bind(&row.salt_token).bind(row.started_at);
         let insert = insert.bind(row.expires_at).bind(&row.signing_key).bind(&row.api_key);
-        insert.bind(&row.address).run(&mut transaction).await?;
+        insert.bind(&row.address).bind(&row.rules_master).run(&mut transaction).await?;
         if row.api_key.is_none() {
             let update = sql(
                 "UPDATE api_keys SET groups_json = $3 WHERE owner_eauth = $1 AND owner_name = $2
@@ -63,6 +65,19 @@ impl Store {
             update.run(&mut transaction).await?;
         }
         transaction.commit().await
+    }
+
+    /// Whether rules or a Salt token that are stored under this name are this master's. What 0.1.0
+    /// stored has no name, and may be any master's if there are several.
+    pub async fn is_own_issue(&self, issuer: Option<&str>) -> Result<bool, StoreError> {
+        if !self.is_shared() {
+            return Ok(true);
+        } else if issuer.is_some() {
+            return Ok(issuer == self.master());
+        }
+        // Not `has_several_masters`, which is false until the registry has been read.
+        let masters = boxed(self.masters()).await?;
+        Ok(masters.iter().all(|row| Some(row.name.as_str()) == self.master()))
     }
 
     /// The session, unless it has expired or been logged out.

@@ -154,6 +154,7 @@ fn session(id: &str, signing_key: String) -> SessionRow {
         groups_json: r#"["new"]"#.into(),
         rules_json: None,
         salt_token: None,
+        rules_master: None,
         started_at: now(),
         expires_at: now() + 600.0,
         signing_key,

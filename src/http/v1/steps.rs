@@ -30,6 +30,8 @@ pub(super) struct StepList {
     other_jobs: Vec<Summary>,
     /// Whether it started over 1,000 jobs. Only the newest are here; `GET /jobs?parent=` has all.
     jobs_truncated: bool,
+    /// One for each master whose jobs may be missing.
+    warnings: Vec<String>,
 }
 
 /// One state of an orchestration.
@@ -103,5 +105,6 @@ pub(super) async fn list_steps(
         steps_hidden: job.hides_returns(),
         other_jobs: summaries(steps.other_jobs),
         jobs_truncated: steps.has_more_jobs,
+        warnings: steps.warnings,
     }))
 }

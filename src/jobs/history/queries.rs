@@ -352,6 +352,20 @@ impl Jobs {
         Ok(minions)
     }
 
+    /// The masters of the minions that [`Self::unfinished`] leaves out, since the user does not see
+    /// them. Each is named once.
+    pub async fn masters_with_hidden_work(
+        &self,
+        job: &JobSummary,
+    ) -> Result<Vec<String>, StoreError> {
+        let minions = self.may_still_run(&job.jid).await?.into_iter();
+        let hidden = minions.filter(|row| !job.shows(&row.minion));
+        let mut masters: Vec<_> = hidden.filter_map(|row| row.master).collect();
+        masters.sort_unstable();
+        masters.dedup();
+        Ok(masters)
+    }
+
     /// The ids of those of [`Self::unfinished`] that are not in another master's part.
     pub async fn unfinished_here(&self, job: &JobSummary) -> Result<Vec<String>, StoreError> {
         let mut minions = self.unfinished(job).await?;

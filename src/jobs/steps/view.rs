@@ -18,7 +18,12 @@ pub(crate) struct SeenSteps {
     /// The children that are in none of `items`.
     pub other_jobs: Vec<JobSummary>,
     pub has_more_jobs: bool,
+    /// One for each master whose jobs may be missing.
+    pub warnings: Vec<String>,
 }
+
+/// The jobs that an orchestration started, and the warnings of that list.
+type Children = (Page<JobSummary>, Vec<String>);
 
 pub(crate) struct SeenStep {
     pub row: StepRow,
@@ -57,7 +62,7 @@ impl Jobs {
     pub async fn steps<E: From<StoreError>>(
         &self,
         job: &mut JobSummary,
-        children: BoxFuture<'_, Result<Page<JobSummary>, E>>,
+        children: BoxFuture<'_, Result<Children, E>>,
     ) -> Result<SeenSteps, E> {
         if job.spec.kind != JobKind::Runner {
             return Ok(SeenSteps::default());
@@ -69,7 +74,7 @@ impl Jobs {
         };
         let total = stored.first().and_then(|row| row.total?.try_into().ok());
         let (mut items, step_indexes) = merge(stored, returned);
-        let children = children.await?;
+        let (children, warnings) = children.await?;
         let mut other_jobs = Vec::new();
         for child in children.items.into_iter().rev() {
             let by_key = child.parent_step.as_ref().and_then(|step| step_indexes.get(step));
@@ -86,7 +91,7 @@ impl Jobs {
                 row.state = StepState::Unknown;
             }
         }
-        Ok(SeenSteps { items, total, other_jobs, has_more_jobs: children.next.is_some() })
+        Ok(SeenSteps { items, total, other_jobs, has_more_jobs: children.next.is_some(), warnings })
     }
 
     /// Stores what is known of the job's steps. A nested orchestration's steps are in the notes of

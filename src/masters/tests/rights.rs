@@ -118,6 +118,32 @@ async fn deleting_a_jobs_status_needs_rights_on_its_master_also_after_the_job_is
     masters.delete_job_data(&user("ann"), &jid, None).await.unwrap();
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_cancel_warns_of_an_unfinished_part_that_the_user_does_not_see() {
+    let [a, _b, c] = three_masters().await;
+    [&a, &c].iter().for_each(|site| site.minion("db1").script("x", Script::held()));
+    let jid = a.submit_on("all", "ann", command("db1", "x"), None).await.unwrap();
+    pass(1).await;
+    let (masters, cy) = (&a.gateway.masters, cy());
+    let job = masters.summary(&cy, &jid).await.unwrap().unwrap();
+    let warnings = masters.cancel(&cy, &job).await.unwrap();
+    assert!(warnings.len() == 1 && warnings[0].starts_with("The master c "), "{warnings:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orchestrations_steps_warn_of_a_master_that_does_not_answer() {
+    let [a, b, _c] = three_masters().await;
+    let call = Submission::Function(FunctionCall::new(Family::Runner, "test.arg", Map::new()));
+    let (ann, choice) = (user("ann"), MasterChoice::from_query(vec!["b".into()]));
+    let jid = a.gateway.masters.submit(&ann, call, choice, None).await.unwrap().jid;
+    a.finished(&jid).await;
+    let mut job = a.job(&jid).await;
+    b.kill().await;
+    pass(30).await;
+    let warnings = a.gateway.masters.steps(&ann, &mut job).await.unwrap().warnings;
+    assert!(warnings.len() == 1 && warnings[0].starts_with("The master b "), "{warnings:?}");
+}
+
 #[test]
 fn the_manual_tells_how_to_keep_the_secrets_in_requests_out_of_a_dump() {
     let schema = include_str!("../../store/migrations/0020_several_masters.sql");

@@ -237,3 +237,38 @@ async fn someone_elses_rollout_needs_the_right_on_each_of_its_masters() {
     pass(11).await;
     rollouts.steer(&cy, &on_both, Cancelled).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_user_without_an_account_on_a_masters_host_is_refused_at_the_start() {
+    let [a, b] = pair(None).await;
+    let mut who = user("ann");
+    who.identity.eauth = "pam".into();
+    who.identity.name = "saltgate-no-account".into();
+    for site in [&a, &b] {
+        site.reconfigure(json!({"external_auth": {"pam": {"saltgate-no-account": [".*"]}}})).await;
+    }
+    for new in [on("b", slow()), slow()] {
+        let refusal = a.gateway.rollouts.start(&who, new, None).await.unwrap_err().to_string();
+        assert!(refusal.contains("no usable account"), "{refusal}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_that_one_master_kept_approve_no_batch_on_another() {
+    let [a, b] = pair(None).await;
+    let keeping =
+        |rule: &str| json!({"keep_acl_in_token": true, "external_auth": {"auto": {"ann": [rule]}}});
+    a.reconfigure(keeping("test.*")).await;
+    b.reconfigure(keeping("cmd.run")).await;
+    let mut ann = user("ann");
+    ann.rights = crate::auth::Rights::Rules { rules: vec![json!(".*")], kept: true };
+    a.minion("db1").script("a", Script::held());
+    let new = on("a,b", rollout_of(command("db1", "a"), batches_of(1)));
+    let id = a.gateway.rollouts.start(&ann, new, None).await.unwrap();
+    let has_begun = async || (a.minion("db1").times_begun("a") == 1).then_some(());
+    eventually("the first batch", has_begun).await;
+    b.reconfigure(keeping("test.*")).await;
+    a.minion("db1").let_go("a");
+    assert_eq!(stopped(&a, &id).await.state(), Halted);
+    assert_eq!(b.minion("db1").times_begun("a"), 0);
+}

@@ -35,6 +35,8 @@ pub(crate) struct RolloutRow {
     pub owner_name: String,
     pub groups_json: String,
     pub rules_json: Option<String>,
+    /// The master that issued `rules_json`.
+    pub rules_master: Option<String>,
     pub call_json: String,
     pub check_json: Option<String>,
     #[sqlx(rename = "plan_json", try_from = "String")]
@@ -105,6 +107,7 @@ impl RolloutRow {
             owner: self.started_by(),
             groups_json: self.groups_json.clone(),
             rules_json: self.rules_json.clone(),
+            rules_master: self.rules_master.clone(),
             saved_at: self.created_at,
         }
     }
@@ -151,8 +154,8 @@ impl Store {
         let insert = sql(
             "INSERT INTO rollouts (id, owner_eauth, owner_name, groups_json, rules_json, call_json, batch_size,
                  batch_wait, max_failures, state, created_at, api_key, home, check_json, plan_json, retry_of,
-                 next_batch_at, lease_until)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, 0, 0)",
+                 rules_master, next_batch_at, lease_until)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, 0, 0)",
         );
         let insert = insert.bind(&row.id).bind(&row.owner_eauth).bind(&row.owner_name);
         let insert = insert.bind(&row.groups_json).bind(&row.rules_json).bind(&row.call_json);
@@ -160,7 +163,7 @@ impl Store {
         let insert = insert.bind(row.state).bind(row.created_at).bind(&row.api_key);
         let insert = insert.bind(&row.home).bind(&row.check_json);
         let insert = insert.bind(&serde_json::json!(row.plan).to_string()).bind(&row.retry_of);
-        insert.run(&mut transaction).await?;
+        insert.bind(&row.rules_master).run(&mut transaction).await?;
         if let Some(calls) = secrets {
             secrets::add(&mut transaction, &row.id, calls).await?;
         }

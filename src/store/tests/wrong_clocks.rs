@@ -100,7 +100,7 @@ async fn plant(store: &Store, time: f64) {
         format!("sign_ons VALUES ('sso', 'bob', NULL, NULL, {time}, {time}, {time}, FALSE, 0)"),
         format!("signing_keys VALUES ('former', '', {time} - 1), ('newest', '', {time})"),
         format!(
-            "sessions VALUES ('s', 'pam', 'ann', '[]', NULL, NULL, {time}, {hours_12}, 'newest', NULL, '', FALSE)"
+            "sessions VALUES ('s', 'pam', 'ann', '[]', NULL, NULL, {time}, {hours_12}, 'newest', NULL, '', FALSE, NULL)"
         ),
         format!("revoked_salt_tokens VALUES ('t', {hours_12}, {time})"),
         format!("idempotency_keys VALUES ('pam', 'ann', 'k', '', NULL, {time})"),
