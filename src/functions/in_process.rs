@@ -27,7 +27,7 @@ impl Functions {
         let holder = Holder::user(call.owner());
         let is_read = self.is_read(native, mode);
         let turn_to_read = if is_read { Some(self.turn_to_read(&holder).await?) } else { None };
-        let jid = if recorded { self.claim(&call).await? } else { Jid::generate() };
+        let jid = if recorded { self.claim_call(&call).await? } else { Jid::generate() };
         let entry = call.audit_entry().function(&call);
         let entry = if recorded { entry.with_jid(&jid) } else { entry };
         if native.always_recorded {
@@ -37,7 +37,10 @@ impl Functions {
         }
         call.mark_sending(Some(&jid)).await?;
         let mut record = opening_record(&call, &jid);
-        record["fun_args"] = native.fun_args(&call.arguments);
+        // Salt's form moves a wheel's keywords, and the masks would miss a secret input.
+        if call.task.as_ref().is_none_or(|run| run.secrets.is_none()) {
+            record["fun_args"] = native.fun_args(&call.arguments);
+        }
         let mut own = None;
         if recorded {
             let own_call = self.jobs.own_call(&jid, &call, &call.owner().name, true).await;

@@ -318,12 +318,6 @@ impl Functions {
         }
         let call = prepared.call.clone();
         let Started { jid, job, record, .. } = self.start(prepared).await?;
-        // Only now, since the master may have chosen the jid. The audit trail has the task already.
-        if let Some(run) = &call.task
-            && let Err(error) = self.store.add_job_task(jid.as_str(), run).await
-        {
-            tracing::error!(%jid, %error, "a job's task could not be stored");
-        }
         if job.is_some() {
             return Ok((jid, job));
         }
@@ -348,6 +342,15 @@ impl Functions {
                 return Ok(jid);
             }
         }
+    }
+
+    /// [`Self::claim`], with the call's task. That row hides its secret inputs, so it comes first.
+    async fn claim_call(&self, call: &Approved<FunctionCall>) -> Result<Jid, StoreError> {
+        let jid = self.claim(call).await?;
+        if let Some(run) = &call.task {
+            self.store.add_job_task(jid.as_str(), run).await?;
+        }
+        Ok(jid)
     }
 
     /// Stores a finished call and fires its `ret`, as Salt does. The call has run, so a failure

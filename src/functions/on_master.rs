@@ -36,6 +36,10 @@ impl Functions {
     ) -> Result<Started, FunctionError> {
         let entry = call.audit_entry().function(&call);
         self.audit.record(entry.clone()).await?;
+        let task = call.task.clone();
+        if let Some(run) = &task {
+            self.store.add_task_secrets(run).await?;
+        }
         call.mark_sending(None).await?;
         let started = match call.family {
             Family::Runner => self.start_runner_on_master(call).await?,
@@ -43,6 +47,11 @@ impl Functions {
         };
         // The master chooses the jid, so the record gets it afterwards.
         self.audit.note(entry.with_jid(&started.jid));
+        if let Some(run) = &task
+            && let Err(error) = self.store.add_job_task(started.jid.as_str(), run).await
+        {
+            tracing::error!(jid = %started.jid, %error, "a job's task could not be stored");
+        }
         Ok(started)
     }
 

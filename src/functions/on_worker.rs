@@ -45,7 +45,7 @@ impl Functions {
     ) -> Result<Started, FunctionError> {
         let worker =
             self.workers.reserve(install, call.owner()).await.map_err(FunctionError::NoWorker)?;
-        let jid = self.claim(&call).await?;
+        let jid = self.claim_call(&call).await?;
         self.audit.record(call.audit_entry().function(&call).with_jid(&jid)).await?;
         call.mark_sending(Some(&jid)).await?;
         let mut own = self.jobs.own_call(&jid, &call, &call.owner().name, false).await;

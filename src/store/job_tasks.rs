@@ -7,7 +7,7 @@ use serde_json::json;
 use super::database::Transaction;
 use super::sql::sql;
 use super::{Ages, Store, StoreError, now};
-use crate::model::{CallSpecError, SecretArguments, TaskRun};
+use crate::model::{CallSpecError, Jid, SecretArguments, TaskRun};
 
 /// How long a row waits for its job, and how long its job may still fire events.
 const KEEP_SECONDS: f64 = 7.0 * 86_400.0;
@@ -28,6 +28,16 @@ impl Store {
         let secrets = run.secrets.as_ref().map(|secrets| json!(secrets).to_string());
         let insert = insert.bind(id).bind(&run.name).bind(&json!(run).to_string());
         insert.bind(&secrets).bind(now()).run(&self.database).await.map(drop)
+    }
+
+    /// For a call whose jid the master has yet to choose. The row belongs to no job, and tells
+    /// [`Self::recent_task_secrets`] where the secrets are even if the job's own is never written.
+    pub async fn add_task_secrets(&self, run: &TaskRun) -> Result<(), StoreError> {
+        if run.secrets.is_none() {
+            return Ok(());
+        }
+        let id = format!("unnamed {}", Jid::generate());
+        self.add_job_task(&id, &run.clone().without_inputs()).await
     }
 
     /// By jid, for those of the jobs that a task started.

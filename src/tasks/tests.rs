@@ -2,6 +2,7 @@ mod masters;
 mod rollouts;
 
 use serde_json::{Value, json};
+use sqlx::{Connection, SqliteConnection};
 
 use super::*;
 use crate::auth::KeyInUse;
@@ -266,6 +267,48 @@ async fn a_secret_input_reaches_only_the_minions_even_if_the_task_goes_meanwhile
 
     site.gateway.dispatch.delete_job_data(&user("ann"), &jid, None).await.unwrap();
     assert_eq!(site.job(&jid).await.spec.call.task.unwrap().inputs, None);
+}
+
+/// The task `restart` is this runner or wheel function, with a secret as its `match`.
+async fn site_with_call(kind: &str, function: &str) -> Site {
+    let mut settings = settings(json!({"restart": {
+        "kind": kind, "function": function, "kwargs": {"match": {"$input": "word"}},
+        "inputs": {"word": {"type": "string", "pattern": ".+", "secret": true}},
+    }}));
+    settings["netapi_enable_clients"] = json!(["runner", "runner_async", "wheel", "wheel_async"]);
+    Site::with(settings).await
+}
+
+async fn change_database(node: &Node, statement: &'static str) {
+    let _clock = hold_clock();
+    let file = node.gateway.config().own.state_dir.join("saltgate.db");
+    let mut database = SqliteConnection::connect(file.to_str().unwrap()).await.unwrap();
+    sqlx::query(statement).execute(&mut database).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_does_not_start_unless_its_task_is_stored() {
+    let site = site_with_call("runner", "test.arg").await;
+    change_database(&site, "ALTER TABLE job_tasks RENAME TO away").await;
+    assert!(run(&site, &desk(), "restart", json!({})).await.is_err());
+    change_database(&site, "ALTER TABLE away RENAME TO job_tasks").await;
+    pass(5).await;
+    assert!(site.store().jobs(&JobFilter::default(), 9).await.unwrap().is_empty());
+    run(&site, &desk(), "restart", json!({})).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_calls_secret_input_stays_masked_without_its_tasks_row() {
+    for (kind, function) in [("runner", "test.arg"), ("wheel", "key.accept")] {
+        let mut site = site_with_call(kind, function).await;
+        let jid = run(&site, &desk(), "restart", json!({})).await.unwrap();
+        site.finished(&jid).await;
+        assert!(!all_that_is_stored(&site).await.contains(SECRET), "{kind}");
+        change_database(&site, "DELETE FROM job_tasks").await;
+        site.restart_after(5).await;
+        let shown = site.job(&jid).await.spec.call.arguments.to_string();
+        assert!(shown.contains("<redacted>") && !shown.contains(SECRET), "{shown}");
+    }
 }
 
 #[test]

@@ -215,9 +215,19 @@ impl Jobs {
                 jobs.iter().filter(|it| is_wanted(it)).map(|it| it.jid.as_str()).collect();
             let mut tasks = self.store.job_tasks(&jids).await?;
             self.restore_all_arguments(jobs).await;
+            let config = self.master.config();
             for job in jobs {
-                job.spec.call.task = tasks.remove(job.jid.as_str()).map(Box::new);
-                job.spec.call.mask_secret_inputs();
+                let call = &mut job.spec.call;
+                call.task = tasks.remove(job.jid.as_str()).map(Box::new);
+                call.mask_secret_inputs();
+                // Where the master chooses the jid, the task's row comes late, or never.
+                if call.task.is_none()
+                    && job.spec.kind != JobKind::Minion
+                    && let Some(masked) =
+                        config.own.masks.task_secrets.masked(&call.function, &call.arguments)
+                {
+                    call.arguments = masked;
+                }
             }
             Ok(())
         })
