@@ -20,6 +20,14 @@ pub(crate) struct RequestKey {
     pub key: String,
     /// Distinguishes a repeat from a different request under the same key.
     pub request_digest: String,
+    /// The digest with the request's secrets, as 0.1.0 stored it. It is only compared.
+    pub unmasked_digest: Option<String>,
+}
+
+impl RequestKey {
+    fn has_digest(&self, stored: &str) -> bool {
+        self.request_digest == stored || self.unmasked_digest.as_deref() == Some(stored)
+    }
 }
 
 impl Dispatch {
@@ -31,9 +39,9 @@ impl Dispatch {
     /// [`Self::earlier_job`] for a request that may have made a job or a rollout.
     pub async fn earlier_id(&self, who: &Identity, key: Option<RequestKey>) -> Option<String> {
         let key = key?;
-        let earlier = KeyClaim::new(&self.store, who, key.key).holder().await.ok()??;
+        let earlier = KeyClaim::new(&self.store, who, key.key.clone()).holder().await.ok()??;
         match earlier.progress {
-            _ if earlier.request_sha256 != key.request_digest => None,
+            _ if !key.has_digest(&earlier.request_sha256) => None,
             KeyProgress::Made(id) => Some(id),
             KeyProgress::Sending(jid) => jid.map(|jid| jid.to_string()),
             KeyProgress::Unsent => None,
@@ -55,8 +63,8 @@ impl Dispatch {
     {
         let request = key.map(|key| KeyedRequest {
             dispatch: Arc::clone(self),
-            claim: KeyClaim::new(&self.store, who, key.key),
-            digest: key.request_digest,
+            claim: KeyClaim::new(&self.store, who, key.key.clone()),
+            key,
         });
         let start = start(request.as_ref().map(|request| request.claim.clone()));
         let starting = async move {
@@ -75,7 +83,7 @@ impl Dispatch {
 struct KeyedRequest {
     dispatch: Arc<Dispatch>,
     claim: KeyClaim,
-    digest: String,
+    key: RequestKey,
 }
 
 impl KeyedRequest {
@@ -107,7 +115,7 @@ impl KeyedRequest {
     async fn take_key(&self) -> Result<Option<String>, DispatchError> {
         let mut holder = None;
         for _ in 0..POLLS {
-            if self.claim.take(&self.digest).await? {
+            if self.claim.take(&self.key.request_digest).await? {
                 return Ok(None);
             }
             holder = self.holder().await?;
@@ -137,7 +145,7 @@ impl KeyedRequest {
     /// How far the request that holds the key has come.
     async fn holder(&self) -> Result<Option<KeyProgress>, DispatchError> {
         let Some(earlier) = self.claim.holder().await? else { return Ok(None) };
-        if earlier.request_sha256 != self.digest {
+        if !self.key.has_digest(&earlier.request_sha256) {
             return Err(Cause::KeyMismatch.into());
         }
         // A gateway that died after sending never bound the key, but the job itself may be found.

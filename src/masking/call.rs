@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{ArgumentPlace, functions, secret_arguments};
 use crate::config::MaskSettings;
 use crate::model::secrets::MASK;
-use crate::model::{Arguments, Family, KEYWORD_MARK, as_list};
+use crate::model::{Arguments, Family, KEYWORD_MARK, Map, as_list};
 use crate::python;
 
 /// With more secrets than this, a return is not searched for them, and counts as secret.
@@ -64,6 +64,13 @@ impl CallSecrets {
             || (self.lists_jobs && has_job_with_secret(settings, value))
             || (self.has_steps && has_secret_step(settings, value))
             || (!self.sought.is_empty() && repeats(value, &self.sought))
+    }
+
+    /// Whether a check's `expect` would be a secret as its return, or as an argument.
+    pub fn is_expected(&self, settings: &MaskSettings, expect: &Value) -> bool {
+        let alone = std::slice::from_ref(expect);
+        self.is_in(settings, expect)
+            || !secret_arguments(settings, "", alone, &Map::new()).is_empty()
     }
 
     /// About the bytes that it holds.

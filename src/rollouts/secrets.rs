@@ -1,31 +1,21 @@
 //! The secrets of a rollout's job and check, which are stored apart and only until it ends.
 
-use serde_json::Value;
-
 use super::{Rollout, RolloutError, Rollouts};
 use crate::config::MaskSettings;
 use crate::jobs::with_cache_timeout;
-use crate::masking::{CallSecrets, secret_arguments};
 use crate::model::secrets::{MASK, has_mask};
-use crate::model::{CallSpec, CheckSpec, Jid, JobSpec, Map};
+use crate::model::{CallSpec, CheckSpec, Jid, JobSpec};
 use crate::policy::Refusal;
 use crate::store::{RolloutCalls, RolloutRow, Store, StoreError};
 
 const PAGE: u32 = 100;
-
-/// Whether `expect` would be a secret as the check's return, or as an argument.
-fn is_secret(expect: &Value, secrets: &CallSecrets, settings: &MaskSettings) -> bool {
-    let alone = std::slice::from_ref(expect);
-    secrets.is_in(settings, expect)
-        || !secret_arguments(settings, "", alone, &Map::new()).is_empty()
-}
 
 pub(super) fn masked(calls: &RolloutCalls, settings: &MaskSettings) -> RolloutCalls {
     let mask = |call: &CallSpec| JobSpec::of_minion_spec(call.clone()).masked(settings);
     let check = calls.check.as_ref().map(|check| {
         let (spec, secrets) = mask(&check.call);
         let expect =
-            check.expect.as_ref().map(|expect| match is_secret(expect, &secrets, settings) {
+            check.expect.as_ref().map(|expect| match secrets.is_expected(settings, expect) {
                 true => MASK.into(),
                 false => expect.clone(),
             });

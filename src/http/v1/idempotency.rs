@@ -5,8 +5,13 @@ use axum::http::request::Parts;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::config::{Config, MaskSettings};
 use crate::dispatch::RequestKey;
 use crate::http::ApiError;
+use crate::masking::{ArgumentPlace, CallSecrets, masked_inputs, secret_arguments};
+use crate::model::Arguments;
+use crate::model::secrets::MASK;
+use crate::{json, large};
 
 const LONGEST_KEY: usize = 255;
 
@@ -30,7 +35,13 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
 }
 
 impl IdempotencyKey {
-    pub fn for_request(self, route: &str, mut body: Value) -> Option<RequestKey> {
+    /// `mask` takes the secrets out of the body, since its stored digest would confirm a guess.
+    pub fn for_request(
+        self,
+        route: &str,
+        mut body: Value,
+        mask: impl FnOnce(&mut Value),
+    ) -> Option<RequestKey> {
         let key = self.0?;
         // These do not change what runs, so a repeat may use other values.
         if let Some(fields) = body.as_object_mut() {
@@ -38,9 +49,133 @@ impl IdempotencyKey {
                 .retain(|name, _| !matches!(name.as_str(), "wait_seconds" | "progress" | "digest"));
         }
         body.sort_all_objects();
-        Some(RequestKey {
-            key,
-            request_digest: hex::encode(Sha256::digest(format!("{route} {body}"))),
-        })
+        let digest = |body: &Value| hex::encode(Sha256::digest(format!("{route} {body}")));
+        let unmasked_digest = Some(digest(&body));
+        large::work_on(json::text_bytes(&body), || mask(&mut body));
+        Some(RequestKey { key, request_digest: digest(&body), unmasked_digest })
+    }
+}
+
+/// For the body of a job or a rollout, and for a rollout's `check`.
+pub(super) fn mask_call(settings: &MaskSettings, call: &mut Value) {
+    let arguments = Arguments {
+        positional: call["args"].as_array().cloned().unwrap_or_default(),
+        keywords: call["kwargs"].as_object().cloned().unwrap_or_default(),
+    };
+    let function = call["function"].clone();
+    let name = function.as_str().unwrap_or_default();
+    for secret in secret_arguments(settings, name, &arguments.positional, &arguments.keywords) {
+        match secret.place {
+            ArgumentPlace::Positional(index) => call["args"][index] = secret.masked,
+            ArgumentPlace::Keyword(name) => call["kwargs"][name] = secret.masked,
+        }
+    }
+    if let Some(expect) = call.get_mut("expect")
+        && CallSecrets::of(settings, &function, &arguments.to_fun_args())
+            .is_expected(settings, expect)
+    {
+        *expect = MASK.into();
+    }
+    if let Some(check) = call.get_mut("check") {
+        mask_call(settings, check);
+    }
+}
+
+/// A retry's calls can differ from its origin's only in their secrets.
+pub(super) fn mask_retry(body: &mut Value) {
+    for field in ["inputs", "args", "kwargs", "check"] {
+        if let Some(value) = body.get_mut(field) {
+            *value = Value::Null;
+        }
+    }
+}
+
+/// Masks every input if the task is unknown or refuses them.
+pub(super) fn mask_inputs(config: &Config, task: &str, body: &mut Value) {
+    let Some(given) = body.get_mut("inputs").and_then(Value::as_object_mut) else { return };
+    let kept = config
+        .own
+        .task(task)
+        .and_then(|task| Some(masked_inputs(&config.own.masks, task, &task.values(given).ok()?)));
+    let kept = kept.unwrap_or_default();
+    for (name, value) in given {
+        *value = kept.get(name).cloned().unwrap_or_else(|| MASK.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::tests::config_with;
+    use crate::testing::{Site, command};
+
+    fn key_of(body: Value, mask: impl FnOnce(&mut Value)) -> RequestKey {
+        IdempotencyKey(Some("k".into())).for_request("jobs", body, mask).unwrap()
+    }
+
+    /// Whether the stored digest depends on the text in place of `§`.
+    fn is_hashed(body: &Value, mask: impl Fn(&mut Value)) -> bool {
+        let digest = |text: &str| {
+            let body = serde_json::from_str(&body.to_string().replace('§', text)).unwrap();
+            key_of(body, &mask).request_digest
+        };
+        digest("hunter2") != digest("hunter3")
+    }
+
+    #[test]
+    fn no_secret_of_a_call_is_hashed() {
+        let config = config_with(&json!({}));
+        let secret = json!({"function": "test.arg", "kwargs": {"password": "§"}, "expect": "§"});
+        for (body, expected) in [
+            (json!({"function": "test.arg", "kwargs": {"password": "§"}}), false),
+            (json!({"function": "shadow.set_password", "args": ["ann", "§"]}), false),
+            (json!({"function": "state.apply", "kwargs": {"pillar": {"db": "§"}}}), false),
+            (json!({"function": "test.ping", "check": secret}), false),
+            (json!({"function": "test.arg", "kwargs": {"password": "a", "unit": "§"}}), true),
+            (json!({"check": {"function": "test.echo", "expect": "§"}}), true),
+        ] {
+            assert_eq!(is_hashed(&body, |it| mask_call(&config.own.masks, it)), expected, "{body}");
+        }
+        let retry = json!({"args": ["§"], "kwargs": {"password": "§"}, "check": {"expect": "§"}});
+        assert!(!is_hashed(&retry, mask_retry));
+    }
+
+    #[test]
+    fn no_secret_input_is_hashed() {
+        let text = json!({"type": "string", "pattern": ".+", "default": "a"});
+        let input = |name: &str| json!({"$input": name});
+        let task = json!({
+            "target": "*", "function": "test.arg",
+            "kwargs": {"a": input("password"), "b": input("word"), "c": input("unit")},
+            "inputs": {
+                "password": text, "unit": text,
+                "word": {"type": "string", "pattern": ".+", "default": "a", "secret": true},
+            },
+        });
+        let config = config_with(&json!({"saltgate": {"tasks": {"t": task}}}));
+        for (task, name, expected) in [
+            ("t", "password", false),
+            ("t", "word", false),
+            ("t", "unit", true),
+            ("u", "unit", false),
+        ] {
+            let body = json!({"inputs": {name: "§"}});
+            assert_eq!(is_hashed(&body, |it| mask_inputs(&config, task, it)), expected, "{body}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_was_stored_with_its_secrets_still_finds_its_job() {
+        let site = Site::start().await;
+        let config = site.gateway.config();
+        let body = json!({"function": "cmd.run", "kwargs": {"password": "hunter2"}});
+        let stored = hex::encode(Sha256::digest(format!("jobs {body}")));
+        let first = site.submit("ann", command("web1", "a"), crate::testing::key("k", &stored));
+        let jid = first.await.unwrap();
+        let key = key_of(body, |it| mask_call(&config.own.masks, it));
+        assert_ne!(key.request_digest, stored);
+        assert_eq!(site.submit("ann", command("web1", "a"), Some(key)).await.unwrap(), jid);
     }
 }

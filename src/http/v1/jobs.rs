@@ -14,7 +14,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::IdempotencyKey;
+use super::idempotency::{IdempotencyKey, mask_call};
 use super::job_schemas::{ParseTarget, minion_result};
 use super::paging;
 use crate::auth::Principal;
@@ -116,7 +116,7 @@ pub(super) async fn start_job(
     let who = session.principal;
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
-    let key = key.for_request("jobs", raw);
+    let key = key.for_request("jobs", raw, |body| mask_call(&app.config.own.masks, body));
     let masters = request.masters.clone();
     let submitted = match submission(request, &app) {
         Ok(submission) => app.masters.submit(&who, submission, masters, key).await?,

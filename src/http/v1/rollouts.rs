@@ -12,7 +12,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::IdempotencyKey;
+use super::idempotency::{IdempotencyKey, mask_call, mask_retry};
 use super::paging;
 use super::rollout_schemas::{new_rollout, result_of};
 use crate::auth::Principal;
@@ -112,7 +112,8 @@ pub(super) async fn start_rollout(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let new = new_rollout(request, &app)?;
-    let id = app.rollouts.start(&who, new, key.for_request("rollouts", raw)).await?;
+    let key = key.for_request("rollouts", raw, |body| mask_call(&app.config.own.masks, body));
+    let id = app.rollouts.start(&who, new, key).await?;
     created(&app, &who, &id, wait_seconds).await
 }
 
@@ -130,16 +131,12 @@ pub(super) async fn retry_rollout(
     Caller(session): Caller,
     Id(origin): Id,
     key: IdempotencyKey,
-    Body(request, mut raw): Body<RetryRequest>,
+    Body(request, raw): Body<RetryRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
     let who = session.principal;
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
-    // Only secret inputs can differ from the origin's, and the body's digest is stored.
-    if let Some(inputs) = raw.get_mut("inputs") {
-        *inputs = serde_json::Value::Null;
-    }
-    let key = key.for_request(&format!("rollouts/{origin}/retry"), raw);
+    let key = key.for_request(&format!("rollouts/{origin}/retry"), raw, mask_retry);
     let id = app.rollouts.retry(&who, &origin, request, key).await?;
     created(&app, &who, &id, wait_seconds).await
 }

@@ -13,11 +13,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::IdempotencyKey;
+use super::idempotency::{IdempotencyKey, mask_inputs};
 use super::{jobs, paging, rollouts};
 use crate::config::{self, Input, ScalarType};
 use crate::http::{ApiError, AppState};
-use crate::model::secrets::MASK;
 use crate::tasks::Started;
 
 /// A job, which has a `jid`, or a rollout, which has an `id`.
@@ -115,18 +114,12 @@ pub(super) async fn run_task(
     Caller(session): Caller,
     Id(name): Id,
     key: IdempotencyKey,
-    Body(request, mut raw): Body<TaskRequest>,
+    Body(request, raw): Body<TaskRequest>,
 ) -> Result<Response, ApiError> {
     let who = &session.principal;
     paging::wait(request.wait_seconds)?;
-    // The body's digest is stored, and would let a secret be guessed.
-    let inputs = app.config.own.task(&name).into_iter().flat_map(|task| &task.inputs);
-    for secret in inputs.filter(|input| input.is_secret) {
-        if let Some(value) = raw.get_mut("inputs").and_then(|it| it.get_mut(&secret.name)) {
-            *value = MASK.into();
-        }
-    }
-    let key = key.for_request(&format!("tasks/{name}"), raw);
+    let key = key
+        .for_request(&format!("tasks/{name}"), raw, |body| mask_inputs(&app.config, &name, body));
     match app.task_runner.run(who, &name, &request, key).await? {
         Started::Job(submitted) => jobs::created(&app, who, submitted, request.wait_seconds).await,
         Started::Rollout(id) => rollouts::created(&app, who, &id, request.wait_seconds).await,
