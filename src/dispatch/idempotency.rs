@@ -20,13 +20,13 @@ pub(crate) struct RequestKey {
     pub key: String,
     /// Distinguishes a repeat from a different request under the same key.
     pub request_digest: String,
-    /// The digest with the request's secrets, as 0.1.0 stored it. It is only compared.
-    pub unmasked_digest: Option<String>,
+    /// For a request with secrets, the unsalted digest that 0.1.0 stored. It is only compared.
+    pub plain_digest: Option<String>,
 }
 
 impl RequestKey {
     fn has_digest(&self, stored: &str) -> bool {
-        self.request_digest == stored || self.unmasked_digest.as_deref() == Some(stored)
+        self.request_digest == stored || self.plain_digest.as_deref() == Some(stored)
     }
 }
 

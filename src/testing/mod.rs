@@ -113,7 +113,7 @@ pub(crate) fn checked(rollout: NewRollout, mark: &str, seconds: u64) -> NewRollo
 }
 
 pub(crate) fn key(name: &str, request: &str) -> Option<RequestKey> {
-    Some(RequestKey { key: name.into(), request_digest: request.into(), unmasked_digest: None })
+    Some(RequestKey { key: name.into(), request_digest: request.into(), plain_digest: None })
 }
 
 /// A master with [`MINIONS`], and a gateway beside it. `ann` may do anything, and `bob` may run

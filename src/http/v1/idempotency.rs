@@ -1,5 +1,8 @@
 //! Reads the header `Idempotency-Key`.
 
+use std::num::NonZeroU32;
+
+use aws_lc_rs::pbkdf2;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde_json::Value;
@@ -14,6 +17,8 @@ use crate::model::secrets::MASK;
 use crate::{json, large};
 
 const LONGEST_KEY: usize = 255;
+/// Some 20 ms of one core.
+const PBKDF2_ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("it is not zero");
 
 pub(super) struct IdempotencyKey(Option<String>);
 
@@ -35,7 +40,8 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
 }
 
 impl IdempotencyKey {
-    /// `mask` takes the secrets out of the body, since its stored digest would confirm a guess.
+    /// A stored digest lets a reader of the database test guesses at the body's secrets. So if
+    /// `mask` finds any, the digest is salted and slow, like that of a password.
     pub fn for_request(
         self,
         route: &str,
@@ -50,9 +56,16 @@ impl IdempotencyKey {
         }
         body.sort_all_objects();
         let digest = |body: &Value| hex::encode(Sha256::digest(format!("{route} {body}")));
-        let unmasked_digest = Some(digest(&body));
+        let plain = digest(&body);
         large::work_on(json::text_bytes(&body), || mask(&mut body));
-        Some(RequestKey { key, request_digest: digest(&body), unmasked_digest })
+        if digest(&body) == plain {
+            return Some(RequestKey { key, request_digest: plain, plain_digest: None });
+        }
+        let (mut slow, salt, secret) = ([0; 32], key.as_bytes(), plain.as_bytes());
+        large::work_on(usize::MAX, || {
+            pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, PBKDF2_ROUNDS, salt, secret, &mut slow);
+        });
+        Some(RequestKey { key, request_digest: hex::encode(slow), plain_digest: Some(plain) })
     }
 }
 
@@ -115,17 +128,18 @@ mod tests {
         IdempotencyKey(Some("k".into())).for_request("jobs", body, mask).unwrap()
     }
 
-    /// Whether the stored digest depends on the text in place of `§`.
-    fn is_hashed(body: &Value, mask: impl Fn(&mut Value)) -> bool {
-        let digest = |text: &str| {
-            let body = serde_json::from_str(&body.to_string().replace('§', text)).unwrap();
-            key_of(body, &mask).request_digest
+    /// Whether the stored digest is the plain one. Either kind must depend on the text in place of `§`.
+    fn is_plain(body: &Value, mask: impl Fn(&mut Value)) -> bool {
+        let key = |text: &str| {
+            key_of(serde_json::from_str(&body.to_string().replace('§', text)).unwrap(), &mask)
         };
-        digest("hunter2") != digest("hunter3")
+        let first = key("hunter2");
+        assert_ne!(first.request_digest, key("hunter3").request_digest, "{body}");
+        first.plain_digest.is_none_or(|plain| plain == first.request_digest)
     }
 
     #[test]
-    fn no_secret_of_a_call_is_hashed() {
+    fn no_secret_of_a_call_is_plain() {
         let config = config_with(&json!({}));
         let secret = json!({"function": "test.arg", "kwargs": {"password": "§"}, "expect": "§"});
         for (body, expected) in [
@@ -136,14 +150,14 @@ mod tests {
             (json!({"function": "test.arg", "kwargs": {"password": "a", "unit": "§"}}), true),
             (json!({"check": {"function": "test.echo", "expect": "§"}}), true),
         ] {
-            assert_eq!(is_hashed(&body, |it| mask_call(&config.own.masks, it)), expected, "{body}");
+            assert_eq!(is_plain(&body, |it| mask_call(&config.own.masks, it)), expected, "{body}");
         }
         let retry = json!({"args": ["§"], "kwargs": {"password": "§"}, "check": {"expect": "§"}});
-        assert!(!is_hashed(&retry, mask_retry));
+        assert!(!is_plain(&retry, mask_retry));
     }
 
     #[test]
-    fn no_secret_input_is_hashed() {
+    fn no_secret_input_is_plain() {
         let text = json!({"type": "string", "pattern": ".+", "default": "a"});
         let input = |name: &str| json!({"$input": name});
         let task = json!({
@@ -162,7 +176,7 @@ mod tests {
             ("u", "unit", false),
         ] {
             let body = json!({"inputs": {name: "§"}});
-            assert_eq!(is_hashed(&body, |it| mask_inputs(&config, task, it)), expected, "{body}");
+            assert_eq!(is_plain(&body, |it| mask_inputs(&config, task, it)), expected, "{body}");
         }
     }
 
