@@ -139,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn no_secret_of_a_call_is_plain() {
+    fn a_call_with_a_secret_gets_the_slow_digest() {
         let config = config_with(&json!({}));
         let secret = json!({"function": "test.arg", "kwargs": {"password": "§"}, "expect": "§"});
         for (body, expected) in [
@@ -147,7 +147,7 @@ mod tests {
             (json!({"function": "shadow.set_password", "args": ["ann", "§"]}), false),
             (json!({"function": "state.apply", "kwargs": {"pillar": {"db": "§"}}}), false),
             (json!({"function": "test.ping", "check": secret}), false),
-            (json!({"function": "test.arg", "kwargs": {"password": "a", "unit": "§"}}), true),
+            (json!({"function": "test.arg", "kwargs": {"unit": "§"}}), true),
             (json!({"check": {"function": "test.echo", "expect": "§"}}), true),
         ] {
             assert_eq!(is_plain(&body, |it| mask_call(&config.own.masks, it)), expected, "{body}");
@@ -157,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn no_secret_input_is_plain() {
+    fn a_secret_input_gets_the_slow_digest() {
         let text = json!({"type": "string", "pattern": ".+", "default": "a"});
         let input = |name: &str| json!({"$input": name});
         let task = json!({

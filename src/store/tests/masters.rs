@@ -136,7 +136,11 @@ async fn a_rename_leaves_nothing_under_the_former_name(store: Store) {
             id: seconds.to_string(),
             at: 1.0,
             retention: RetentionClass::Reads,
-            keys: Default::default(),
+            keys: crate::store::AuditKeys {
+                action: Some("call".into()),
+                verdict: Some("allowed".into()),
+                ..Default::default()
+            },
             function: None,
             json: "{}".into(),
         };
