@@ -642,6 +642,16 @@ def test_filters_narrow_the_lists_and_stay_in_the_address(api, console):
     expect(names).to_have_text(["test.filtered"])
     expect(plot).to_contain_text(re.compile(r"1 failed or lost\s*0 silent\s*0 succeeded"))
 
+    for _ in range(51):
+        api.call("runner", "test.arg")
+    console.follow("/jobs?function=test.arg")
+    console.button("Next").click()
+    expect(console.main).to_contain_text("Page 2")
+    names.first.click()
+    expect(console.main.get_by_role("link", name="Events")).to_be_visible()
+    console.page.go_back()
+    expect(console.main).to_contain_text("Page 2")
+
 
 def test_a_lost_connection_is_shown_and_the_stream_resumes(lab, new_gateway, open_console, mark):
     gateway = new_gateway().start()

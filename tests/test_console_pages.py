@@ -89,6 +89,14 @@ def test_an_action_is_offered_only_where_it_can_work(
         release_file.touch()
     running.result()
 
+    # A native runner is, and it really ends.
+    sleep = {"kind": "runner", "function": "test.sleep", "args": [120], "wait_seconds": 0}
+    jid = api.post("/jobs", sleep)["jid"]
+    console.follow(f"/jobs/{jid}")
+    console.button("Cancel…").click()
+    console.button("Cancel the job").click()
+    expect(main).to_contain_text("Cancelled by labadmin")
+
 
 def test_a_search_of_the_fleet_takes_what_people_type(lab, api, console, pending_key):
     lab.master.offer_key(f"{pending_key}-WEB-1")

@@ -16,6 +16,7 @@ import { Some } from "../../ui/Some";
 import { CountList, Status } from "../../ui/Status";
 import { Value } from "../../ui/Value";
 import { JobLink } from "../history/JobLink";
+import { Warnings } from "../masters/parts";
 import { Result } from "./Result";
 
 const FIRST_STEPS = 100;
@@ -57,6 +58,7 @@ export function Steps({ job, children }: { job: JobSummary; children: ComponentC
     return (
       <>
         <Failure error={steps.error} retry={steps.reload} />
+        <Warnings of={data} />
         {children}
       </>
     );
@@ -67,6 +69,7 @@ export function Steps({ job, children }: { job: JobSummary; children: ComponentC
   const isExplained = job.ok !== false || items.some(({ state }) => state === "failed");
   return (
     <>
+      <Warnings of={data} />
       <Card
         title={items.length > 0 ? "Steps" : "Jobs that it started"}
         actions={
