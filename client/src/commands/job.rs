@@ -123,15 +123,17 @@ async fn list(context: &Context<'_>, filter: Filter) -> Result<Exit> {
                 _ => Tone::Bad,
             };
             let masters = job.masters.iter().filter(|_| has_several).map(|it| it.master.as_str());
+            let state = if words::is_job_incomplete(job) { "incomplete: " } else { "" };
+            let result = format!("{state}{}{}", words::counts(&job.counts), words::job_gaps(job));
             table.add([
                 (&job.jid).into(),
                 words::time(job.started_at).into(),
                 (&job.user).into(),
-                job.call.task.as_deref().unwrap_or_default().into(),
+                words::excerpt(&words::task(&job.call)).into(),
                 (&job.call.function).into(),
                 words::excerpt(&words::target(job.call.target.as_ref())).into(),
                 Vec::from_iter(masters).join(",").into(),
-                Text::of(tone, words::counts(&job.counts)),
+                Text::of(tone, result),
             ]);
         }
         table.print(context.out, "No jobs were found.");

@@ -66,7 +66,7 @@ impl Minions {
                     Vec::from_iter(grains).join(" ").into(),
                 ]);
             }
-            table.print(context.out, "No minions were found.");
+            table.print(context.out, words::NO_MINIONS);
         }))
     }
 }

@@ -18,7 +18,7 @@ use crate::exit::{Error, Exit, Result};
 use crate::flags::{self, StartFlags, WaitFlags};
 use crate::follow::rollout::{detach, follow};
 use crate::follow::{Stop, start_rollout};
-use crate::gateway::Query;
+use crate::gateway::{Query, if_visible};
 use crate::output::table::Table;
 use crate::output::{Text, Tone, words};
 use crate::prompt;
@@ -250,7 +250,7 @@ impl Start {
             max_failures: self.max_failures,
             wait_seconds: None,
         };
-        start_rollout(context, &["rollouts"], &request, &self.start).await
+        start_rollout(context, &["rollouts"], &request, &self.start, &[]).await
     }
 }
 
@@ -285,11 +285,38 @@ impl Retry {
         }
         let taken = first.retryable.minions as usize
             + if self.include_may_still_run { left_out } else { 0 };
-        if context.may_ask() && taken > WIDE {
+        let later = if taken > 0 { later_run(context, &first).await? } else { None };
+        if let Some(later) = &later {
+            context.out.warn(format!(
+                "The task has been run since, as {} at {} ({}). This retry runs {}, and may undo that.",
+                later.id,
+                words::time(later.started_at),
+                words::task(&later.call),
+                words::task(&first.call)
+            ));
+        }
+        if context.may_ask() && (taken > WIDE || later.is_some()) {
             prompt::confirm(context.out, &format!("Retry on {}?", words::count(taken, "minion")))?;
         }
-        start_rollout(context, &["rollouts", &self.id, "retry"], &request, &self.start).await
+        let path = ["rollouts", self.id.as_str(), "retry"];
+        start_rollout(context, &path, &request, &self.start, &first.retried_by).await
     }
+}
+
+/// The newest run of the same task since `first`, apart from dry runs and retries with its inputs.
+async fn later_run(
+    context: &Context<'_>,
+    first: &RolloutSummary,
+) -> Result<Option<RolloutSummary>> {
+    let Some(task) = &first.call.task else { return Ok(None) };
+    let query = Query::default().with("task", task);
+    let runs = List::<RolloutSummary>::read(context, &["rollouts"], &query, Some(50)).await;
+    let Some(runs) = if_visible(runs)? else { return Ok(None) };
+    Ok(runs.items.into_iter().find(|run| {
+        let is_dry = run.call.kwargs.get("test") == Some(&Value::Bool(true));
+        let is_same = run.retry_of.is_some() && run.call.task_inputs == first.call.task_inputs;
+        run.started_at > first.started_at && !is_dry && !is_same
+    }))
 }
 
 async fn list(context: &Context<'_>, limit: u32) -> Result<Exit> {
@@ -309,11 +336,12 @@ async fn list(context: &Context<'_>, limit: u32) -> Result<Exit> {
                 (&rollout.id).into(),
                 words::time(rollout.started_at).into(),
                 (&rollout.user).into(),
-                rollout.call.task.as_deref().unwrap_or_default().into(),
+                words::excerpt(&words::task(&rollout.call)).into(),
                 (&rollout.call.function).into(),
                 words::excerpt(&words::target(rollout.call.target.as_ref())).into(),
                 Text::of(tone, words::rollout_state(&rollout)),
-                words::rollout_counts(&rollout).into(),
+                format!("{}{}", words::rollout_counts(&rollout), words::rollout_gaps(&rollout))
+                    .into(),
             ]);
         }
         table.print(context.out, "There are no rollouts.");

@@ -91,7 +91,7 @@ fn print_minions(context: &Context<'_>, mut minions: Vec<MinionStatusItem>) {
             first.map(comment).unwrap_or_default(),
         ]);
     }
-    table.print(context.out, "No minions were found.");
+    table.print(context.out, words::NO_MINIONS);
     let groups = minions.chunk_by(|a, b| a.status == b.status);
     let counts: Vec<_> =
         groups.map(|it| format!("{} {}", it.len(), words::name(&it[0].status))).collect();

@@ -1,6 +1,7 @@
 //! `saltctl task`.
 
 use clap::{Args, Subcommand};
+use saltgate_api::masters::MasterChoice;
 use saltgate_api::minions::PreviewRequest;
 use saltgate_api::tasks::{Task, TaskDetail, TaskInput, TaskList, TaskRequest};
 
@@ -90,7 +91,7 @@ impl Run {
         };
         let path = ["tasks", &self.name, "run"];
         match task.rollout {
-            true => start_rollout(context, &path, &request, &self.start).await,
+            true => start_rollout(context, &path, &request, &self.start, &[]).await,
             false => start_job(context, &path, &request, &self.start).await,
         }
     }
@@ -155,6 +156,13 @@ fn show(context: &Context<'_>, detail: &TaskDetail) {
     let place = task.target.as_ref().map_or("the master".into(), |it| words::target(Some(it)));
     let how = if task.rollout { ", as a rollout" } else { "" };
     text.block(2, &format!("Runs {} on {place}{how}.", task.function));
+    if let Some(masters) = &task.masters {
+        let names = match masters {
+            MasterChoice::All => "all".to_owned(),
+            MasterChoice::Named(names) => names.join(", "),
+        };
+        text.block(2, &format!("Masters: {names}. --masters can choose among them."));
+    }
     if let Some(ids) = &detail.minions {
         text.block(
             2,

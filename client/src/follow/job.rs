@@ -49,10 +49,11 @@ pub async fn follow(context: &Context<'_>, first: Job, stop: Option<Stop>) -> Ex
     let job = &first.summary;
     let target = job.call.target.as_ref().map(|it| format!(" on {}", words::target(Some(it))));
     context.out.note(format!(
-        "Job {}: {}{}",
+        "Job {}: {}{}{}",
         job.jid,
         job.call.function,
-        target.unwrap_or_default()
+        target.unwrap_or_default(),
+        words::from_task(&job.call)
     ));
     let mut follower = Follower {
         context,
@@ -218,9 +219,14 @@ impl Follower<'_> {
         let mut text = Text::default();
         let tone = if exit == Exit::Ok { Tone::Good } else { Tone::Strong };
         let dry_run = if self.job.dry_run { "Dry run: " } else { "" };
-        text.end_line()
-            .add(tone, format!("{dry_run}{}", words::counts(&self.job.counts)))
-            .end_line();
+        let (counts, gaps) = (words::counts(&self.job.counts), words::job_gaps(&self.job));
+        let is_incomplete = words::is_job_incomplete(&self.job);
+        let state = if is_incomplete { "Job incomplete: " } else { "" };
+        text.end_line().add(tone, format!("{dry_run}{state}{counts}{gaps}")).end_line();
+        if is_incomplete && gaps.is_empty() {
+            // Only they tell why, and they may have scrolled away.
+            text.block(2, &self.job.warnings.join("\n"));
+        }
         for (outcome, minions) in by_outcome {
             text.spaces(2).add(tone_of(outcome), words::name(&outcome)).add(Tone::Plain, ": ");
             text.add(Tone::Plain, words::names(&minions, self.context.global.verbose)).end_line();

@@ -9,6 +9,7 @@ mod verdict;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use saltgate_api::jobs::Job;
 use saltgate_api::rollouts::Rollout;
 use serde::Serialize;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::commands::Context;
 use crate::exit::{Error, Exit, Result};
 use crate::flags::StartFlags;
+use crate::output::words;
 
 /// A gateway that is stopping answers a wait at once, which must not become a busy loop.
 const SHORTEST_ROUND: Duration = Duration::from_millis(200);
@@ -95,25 +97,39 @@ pub async fn start_job(
     flags: &StartFlags,
 ) -> Result<Exit> {
     let mut stop = Stop::listen(flags.wait.timeout)?;
-    let job: Job = start(context, path, request, flags, &mut stop).await?;
+    let (job, is_replay): (Job, bool) = start(context, path, request, flags, &mut stop).await?;
+    if is_replay {
+        note_replay(context, job.summary.started_at);
+    }
     Ok(match flags.detach {
         true => job::detach(context, &job),
         false => job::follow(context, job, Some(stop)).await,
     })
 }
 
+/// `earlier` has the ids of retries that exist. A repeated retry gets one, whatever its key.
 pub async fn start_rollout(
     context: &Context<'_>,
     path: &[&str],
     request: &impl Serialize,
     flags: &StartFlags,
+    earlier: &[String],
 ) -> Result<Exit> {
     let mut stop = Stop::listen(flags.wait.timeout)?;
-    let rollout: Rollout = start(context, path, request, flags, &mut stop).await?;
+    let (rollout, is_replay): (Rollout, bool) =
+        start(context, path, request, flags, &mut stop).await?;
+    if is_replay || earlier.contains(&rollout.summary.id) {
+        note_replay(context, rollout.summary.started_at);
+    }
     Ok(match flags.detach {
         true => rollout::detach(context, &rollout),
         false => rollout::follow(context, rollout.summary, Some(stop)).await,
     })
+}
+
+fn note_replay(context: &Context<'_>, started_at: Timestamp) {
+    let time = words::time(started_at);
+    context.out.note(format!("Already started at {time}; nothing was sent again."));
 }
 
 async fn start<T: DeserializeOwned>(
@@ -122,7 +138,7 @@ async fn start<T: DeserializeOwned>(
     request: &impl Serialize,
     flags: &StartFlags,
     stop: &mut Stop,
-) -> Result<T> {
+) -> Result<(T, bool)> {
     let key = flags.idempotency_key.clone();
     let key = key.unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
     let mut error = match stop.or(context.gateway.start(path, request, &key)).await {

@@ -33,6 +33,7 @@ pub fn detach(context: &Context<'_>, rollout: &Rollout) -> Exit {
         true => context.out.json(rollout),
         false => context.out.print(Text::from(&summary.id).end_line()),
     }
+    note_retries(context, summary);
     let is_whole = summary.masters.iter().all(|it| it.state == RolloutMasterState::Planned);
     let is_running = summary.state == RolloutState::Running;
     verdict::of_start(verdict::of_rollout(summary), is_running && is_whole)
@@ -42,7 +43,8 @@ pub fn detach(context: &Context<'_>, rollout: &Rollout) -> Exit {
 pub async fn follow(context: &Context<'_>, rollout: RolloutSummary, stop: Option<Stop>) -> Exit {
     let (id, call) = (&rollout.id, &rollout.call);
     let target = words::target(call.target.as_ref());
-    context.out.note(format!("Rollout {id}: {} on {target}", call.function));
+    let task = words::from_task(call);
+    context.out.note(format!("Rollout {id}: {} on {target}{task}", call.function));
     let mut follower = Follower {
         context,
         rollout,
@@ -56,6 +58,12 @@ pub async fn follow(context: &Context<'_>, rollout: RolloutSummary, stop: Option
         None => follower.read().await.err().map(|error| error.message),
     };
     follower.finish(stopped)
+}
+
+fn note_retries(context: &Context<'_>, rollout: &RolloutSummary) {
+    for id in &rollout.retried_by {
+        context.out.note(format!("Retried as {id}. To see it: saltctl rollout show {id}"));
+    }
 }
 
 fn host_of(row: &RolloutResult) -> Host {
@@ -212,7 +220,12 @@ impl Follower<'_> {
         let (state, counts) = (words::rollout_state(rollout), words::rollout_counts(rollout));
         let tone = if exit == Exit::Ok { Tone::Good } else { Tone::Strong };
         let mut text = Text::default();
-        text.end_line().add(tone, format!("Rollout {state}: {counts}")).end_line();
+        let gaps = words::rollout_gaps(rollout);
+        text.end_line().add(tone, format!("Rollout {state}: {counts}{gaps}")).end_line();
+        if words::is_rollout_incomplete(rollout) && gaps.is_empty() {
+            // Only they tell why, and they may have scrolled away.
+            text.block(2, &rollout.warnings.join("\n"));
+        }
         text.block(2, rollout.reason.as_deref().unwrap_or_default());
         let mut by_failure = BTreeMap::<_, Vec<_>>::new();
         for (failure, row) in self.minions.values().filter_map(|row| Some((row.failure?, row))) {
@@ -244,6 +257,7 @@ impl Follower<'_> {
         if let Some(why) = &stopped {
             out.note(format!("saltctl: stopped following the rollout: {why}"));
         }
+        note_retries(self.context, &self.rollout);
         let retryable = &self.rollout.retryable;
         let next_steps: &[_] = match self.rollout.state {
             RolloutState::Running => &["follow", "cancel"],

@@ -99,15 +99,15 @@ impl<'a> Gateway<'a> {
         self.send(|| self.post(path, body), Effect::None, read_json).await
     }
 
-    /// Starts a job or a rollout.
+    /// Starts a job or a rollout. Also tells whether an earlier request with this key had done so.
     pub async fn start<T: DeserializeOwned>(
         &self,
         path: &[&str],
         body: &impl Serialize,
         idempotency_key: &str,
-    ) -> Result<T> {
+    ) -> Result<(T, bool)> {
         let request = || self.post(path, body).header("idempotency-key", idempotency_key);
-        self.send(request, Effect::Once, read_json).await
+        self.send(request, Effect::Once, read_started).await
     }
 
     /// A POST that is not repeated once it may have arrived.
@@ -217,6 +217,11 @@ async fn read_body(mut response: Response, limit: usize) -> Result<String, Failu
 async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, Failure> {
     let body = read_body(response, LARGEST_ANSWER).await?;
     parse_json(if body.is_empty() { "null".into() } else { body }).map_err(Failure::unreadable)
+}
+
+async fn read_started<T: DeserializeOwned>(response: Response) -> Result<(T, bool), Failure> {
+    let is_replay = response.headers().contains_key("idempotent-replayed");
+    Ok((read_json(response).await?, is_replay))
 }
 
 /// serde_json gives two keys a meaning of their own, by which a minion's return could make an answer

@@ -65,7 +65,10 @@ impl Output {
     }
 
     pub fn warn(&self, line: impl AsRef<str>) {
-        self.note(format!("Warning: {}", line.as_ref()));
+        let line = line.as_ref();
+        // The gateway names the API's field.
+        let hint = if line.contains("`masters`") { " In saltctl, that is --masters." } else { "" };
+        self.note(format!("Warning: {line}{hint}"));
     }
 
     pub fn prompt(&self, question: &str) {

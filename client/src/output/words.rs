@@ -2,13 +2,15 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use saltgate_api::jobs::{Call, JobMasterState, Summary};
 use saltgate_api::results::{Counts, Outcome};
-use saltgate_api::rollout_plans::CheckState;
-use saltgate_api::rollouts::RolloutSummary;
+use saltgate_api::rollout_plans::{CheckState, RolloutMasterState};
+use saltgate_api::rollouts::{RolloutState, RolloutSummary};
 use saltgate_api::targets::Target;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub const NO_MINIONS: &str = "No minions were found. Only minions that your rules cover are listed, and a task's rule covers none.";
 const MOST_NAMES: usize = 10;
 const LONGEST_CELL: usize = 100;
 
@@ -40,8 +42,66 @@ pub fn counts(counts: &Counts) -> String {
     if counts.is_empty() { "no minions".into() } else { Vec::from_iter(parts).join(", ") }
 }
 
+/// A clause for each master that is missing, to follow the counts.
+pub fn job_gaps(job: &Summary) -> String {
+    let gaps = job.masters.iter().filter_map(|it| {
+        let what = match it.state {
+            JobMasterState::Pending | JobMasterState::Sent => return None,
+            JobMasterState::Refused => "refused",
+            JobMasterState::NotReached => "was not reached",
+            JobMasterState::Unknown => "may not have sent it",
+        };
+        Some(format!("; the master {} {what}", it.master))
+    });
+    gaps.collect()
+}
+
+/// As [`job_gaps`].
+pub fn rollout_gaps(rollout: &RolloutSummary) -> String {
+    let gaps = rollout.masters.iter().filter_map(|it| {
+        let what = match it.state {
+            RolloutMasterState::Planned => return None,
+            RolloutMasterState::Refused => "refused",
+            RolloutMasterState::NotReached => "was not reached",
+        };
+        Some(format!("; the master {} {what}", it.master))
+    });
+    gaps.collect()
+}
+
+/// Whether it went wrong in a way that its counts do not show.
+pub fn is_job_incomplete(job: &Summary) -> bool {
+    let looks_good = !job.counts.keys().any(|it| it.is_open() || it.is_failure());
+    job.ok == Some(false) && (!job_gaps(job).is_empty() || (looks_good && !job.warnings.is_empty()))
+}
+
+/// As [`is_job_incomplete`].
+pub fn is_rollout_incomplete(rollout: &RolloutSummary) -> bool {
+    rollout.state == RolloutState::Done
+        && rollout.ok == Some(false)
+        && (rollout.failures == 0 || !rollout_gaps(rollout).is_empty())
+}
+
 pub fn rollout_state(rollout: &RolloutSummary) -> String {
-    if rollout.held { "held".into() } else { name(&rollout.state) }
+    if rollout.held {
+        "held".into()
+    } else if is_rollout_incomplete(rollout) {
+        "incomplete".into()
+    } else {
+        name(&rollout.state)
+    }
+}
+
+/// Such as `deploy version=1.4`, or nothing without a task. The gateway has masked secret inputs.
+pub fn task(call: &Call) -> String {
+    let inputs = call.task_inputs.iter().flatten();
+    let inputs = inputs.map(|(name, value)| format!("{name}={}", excerpt(&plain(value))));
+    Vec::from_iter(call.task.iter().cloned().chain(inputs)).join(" ")
+}
+
+/// The end of a job's or a rollout's heading.
+pub fn from_task(call: &Call) -> String {
+    if call.task.is_some() { format!(" (task {})", task(call)) } else { String::new() }
 }
 
 /// Also tells what the job's outcomes leave out: failed checks, and minions not sent the job.

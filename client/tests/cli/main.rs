@@ -5,6 +5,8 @@ mod exits;
 #[cfg(test)]
 mod logins;
 #[cfg(test)]
+mod misreadings;
+#[cfg(test)]
 mod mock;
 #[cfg(test)]
 mod printing;

@@ -4,7 +4,9 @@ use std::num::NonZeroU32;
 
 use aws_lc_rs::pbkdf2;
 use axum::extract::FromRequestParts;
+use axum::http::HeaderValue;
 use axum::http::request::Parts;
+use axum::response::Response;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -67,6 +69,14 @@ impl IdempotencyKey {
         });
         Some(RequestKey { key, request_digest: hex::encode(slow), plain_digest: Some(plain) })
     }
+}
+
+/// Tells a client that an earlier request with its key started what `answer` shows.
+pub(super) fn mark_replay(mut answer: Response, is_replay: bool) -> Response {
+    if is_replay {
+        answer.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
+    }
+    answer
 }
 
 /// For the body of a job or a rollout, and for a rollout's `check`.

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::{IdempotencyKey, mask_call};
+use super::idempotency::{IdempotencyKey, mark_replay, mask_call};
 use super::job_schemas::{ParseTarget, minion_result};
 use super::paging;
 use crate::auth::Principal;
@@ -117,6 +117,7 @@ pub(super) async fn start_job(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request("jobs", raw, |body| mask_call(&app.config.own.masks, body));
+    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
     let masters = request.masters.clone();
     let submitted = match submission(request, &app) {
         Ok(submission) => app.masters.submit(&who, submission, masters, key).await?,
@@ -126,7 +127,7 @@ pub(super) async fn start_job(
             Submitted { jid, job: None }
         }
     };
-    created(&app, &who, submitted, wait_seconds).await
+    created(&app, &who, submitted, wait_seconds).await.map(|it| mark_replay(it, is_replay))
 }
 
 /// The answer to a request that has started a job.

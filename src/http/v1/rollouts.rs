@@ -12,7 +12,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::{IdempotencyKey, mask_call, mask_retry};
+use super::idempotency::{IdempotencyKey, mark_replay, mask_call, mask_retry};
 use super::paging;
 use super::rollout_schemas::{new_rollout, result_of};
 use crate::auth::Principal;
@@ -113,8 +113,9 @@ pub(super) async fn start_rollout(
     paging::wait(wait_seconds)?;
     let new = new_rollout(request, &app)?;
     let key = key.for_request("rollouts", raw, |body| mask_call(&app.config.own.masks, body));
+    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
     let id = app.rollouts.start(&who, new, key).await?;
-    created(&app, &who, &id, wait_seconds).await
+    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, is_replay))
 }
 
 /// Retry a rollout
@@ -137,8 +138,9 @@ pub(super) async fn retry_rollout(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request(&format!("rollouts/{origin}/retry"), raw, mask_retry);
+    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
     let id = app.rollouts.retry(&who, &origin, request, key).await?;
-    created(&app, &who, &id, wait_seconds).await
+    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, is_replay))
 }
 
 /// List rollouts

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::{IdempotencyKey, mask_inputs};
+use super::idempotency::{IdempotencyKey, mark_replay, mask_inputs};
 use super::{jobs, paging, rollouts};
 use crate::config::{self, Input, ScalarType};
 use crate::http::{ApiError, AppState};
@@ -120,8 +120,10 @@ pub(super) async fn run_task(
     paging::wait(request.wait_seconds)?;
     let key = key
         .for_request(&format!("tasks/{name}"), raw, |body| mask_inputs(&app.config, &name, body));
-    match app.task_runner.run(who, &name, &request, key).await? {
+    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
+    let answer = match app.task_runner.run(who, &name, &request, key).await? {
         Started::Job(submitted) => jobs::created(&app, who, submitted, request.wait_seconds).await,
         Started::Rollout(id) => rollouts::created(&app, who, &id, request.wait_seconds).await,
-    }
+    };
+    answer.map(|it| mark_replay(it, is_replay))
 }
