@@ -62,8 +62,9 @@ def gateway(lab):
             page = page.replace(theirs, ours)
         rules, tasks = {"labadmin": FULL_RIGHTS}, {}
         for block in map(yaml.safe_load, re.findall(r"^```yaml\n(.*?)^```$", page, re.M | re.S)):
-            rules |= block["external_auth"]["pam"]
-            tasks |= block["saltgate"]["tasks"]
+            if "tasks" in block["saltgate"]:
+                rules |= block["external_auth"]["pam"]
+                tasks |= block["saltgate"]["tasks"]
         settings = {"external_auth": {"pam": rules}, "saltgate": {"tasks": tasks}}
         settings |= {"timeout": 1, "gather_job_timeout": 5}
         with lab.new_gateway(settings) as gateway:

@@ -48,13 +48,36 @@ pub(super) fn read(main: &Path, draft: Option<(PathBuf, String)>) -> Files {
             .filter(|name| merged.contains_key(*name) && later.contains_key(*name))
         {
             let file = files.places.get(&vec![name.to_owned()]).map_or(main, |(file, _)| file);
-            files.overridden.push(format!("`{name}` in {} replaces an earlier one whole, as in Salt; keep all of it in master.d, whose files are merged", file.display()));
+            let loss = match name {
+                "external_auth" => lost_rules(&merged[name], &later[name]),
+                _ => String::new(),
+            };
+            files.overridden.push(format!("`{name}` in {} replaces an earlier one whole, as in Salt{loss}; keep all of it in master.d, whose files are merged", file.display()));
         }
         merged.extend(later);
     }
     files.merged = merged;
     files.is_whole = files.problems.get_mut().is_empty();
     files
+}
+
+/// A clause that names the users and groups who have a rule only in the earlier `external_auth`.
+fn lost_rules(earlier: &Value, later: &Value) -> String {
+    let mut losers = Vec::new();
+    for (backend, entries) in earlier.as_object().into_iter().flatten() {
+        for (name, rules) in entries.as_object().into_iter().flatten() {
+            let kept = as_list(&later[backend][name]);
+            let is_lost = |rule: &Value| !rule.is_null() && !kept.contains(rule);
+            // A name that starts with `^` is a setting of the back end.
+            if !name.starts_with('^') && as_list(rules).iter().any(is_lost) {
+                losers.push(format!("`{name}` ({backend})"));
+            }
+        }
+    }
+    match losers.is_empty() {
+        true => String::new(),
+        false => format!(", and so drops rules of {}", losers.join(", ")),
+    }
 }
 
 impl Files {

@@ -68,6 +68,16 @@ fn drop_ins_add_up_and_hide_the_main_file() {
 }
 
 #[test]
+fn those_who_lose_rules_to_a_drop_in_are_named() {
+    let (config, _) = read(&[
+        ("master", "external_auth: {pam: {ann: [a, b], bob: [a], ops%: [a]}}"),
+        ("master.d/api.conf", &format!("{API}external_auth: {{pam: {{ann: [a], bob: [a, b]}}}}")),
+    ]);
+    let note = &config.overridden[0];
+    assert!(note.contains("drops rules of `ann` (pam), `ops%` (pam);"), "{note}");
+}
+
+#[test]
 fn root_dir_prefixes_absolute_paths_once() {
     let config = config_with(&json!({
         "root_dir": "/lab", "cachedir": "/c", "pki_dir": "/lab/pki", "sock_dir": "/a/rather/long/path"

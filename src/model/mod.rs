@@ -45,7 +45,7 @@ pub(crate) use jid::Jid;
 pub(crate) use job_part::{JobPart, PartState};
 pub(crate) use job_spec::JobSpec;
 pub(crate) use master_name::MasterName;
-pub(crate) use notice::{Notice, NoticeKind, NoticeTopic};
+pub(crate) use notice::{Alert, Notice, NoticeKind, NoticeTopic};
 pub(crate) use origin::{Actor, Credential, Origin, sender_of};
 pub(crate) use outcome::{
     FORGED_RETURN, NOTHING_YET, OTHER_MASTERS, SYNDIC_WENT_SILENT, is_job_ok,

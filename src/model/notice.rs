@@ -1,5 +1,6 @@
 //! A change that people may want to hear of.
 
+use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::Source;
@@ -59,10 +60,38 @@ pub(crate) struct Notice {
     pub jid: Option<String>,
     pub function: Option<String>,
     pub source: Option<Source>,
+    /// For a minion, the earlier alerts that this one repeats or ends.
+    pub earlier: Vec<Alert>,
 }
 
 impl Notice {
     pub fn new(kind: NoticeKind, subject: &str) -> Self {
-        Self { kind, subject: subject.into(), jid: None, function: None, source: None }
+        Self {
+            kind,
+            subject: subject.into(),
+            jid: None,
+            function: None,
+            source: None,
+            earlier: Vec::new(),
+        }
+    }
+}
+
+/// What filters test of a run that showed a minion to be failed or stale.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Alert {
+    pub function: String,
+    pub source: Source,
+    /// False once the minion has gone from failed to stale, or back.
+    pub is_current: bool,
+}
+
+impl Alert {
+    pub fn list_to_json(alerts: &[Self]) -> Option<String> {
+        serde_json::to_string(alerts).ok().filter(|_| !alerts.is_empty())
+    }
+
+    pub fn list_from_json(text: Option<&str>) -> Vec<Self> {
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use crate::config::Destination;
-use crate::model::{Notice, NoticeTopic, Target};
+use crate::model::{Notice, NoticeKind, NoticeTopic, Source, Target};
 use crate::salt::{DataFields, Master};
 use crate::store::{QueuedNotice, Store, StoreError};
 
@@ -49,10 +49,20 @@ pub(super) async fn wanted(
 }
 
 fn passes_without_target(destination: &Destination, notice: &Notice) -> bool {
-    let functions = destination.functions.as_ref().zip(notice.function.as_ref());
-    let sources = destination.sources.as_ref().zip(notice.source);
-    destination.kinds.contains(&notice.kind)
-        && sources.is_none_or(|(sources, source)| sources.contains(&source))
+    let has_heard = (notice.earlier.iter())
+        .any(|alert| passes_run(destination, Some(alert.function.as_str()), Some(alert.source)));
+    let is_news = match notice.kind {
+        // Whoever got the alert hears of its end, whichever run brought that about.
+        NoticeKind::MinionRecovered if !notice.earlier.is_empty() => has_heard,
+        _ => !has_heard && passes_run(destination, notice.function.as_deref(), notice.source),
+    };
+    is_news && destination.kinds.contains(&notice.kind)
+}
+
+fn passes_run(destination: &Destination, function: Option<&str>, source: Option<Source>) -> bool {
+    let functions = destination.functions.as_ref().zip(function);
+    let sources = destination.sources.as_ref().zip(source);
+    sources.is_none_or(|(sources, source)| sources.contains(&source))
         && functions.is_none_or(|(globs, names)| {
             names.split(',').any(|name| globs.iter().any(|glob| glob.matches(name)))
         })

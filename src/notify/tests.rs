@@ -439,3 +439,34 @@ async fn each_filter_passes_what_matches_and_what_it_cannot_test() {
     pass(5).await;
     assert_eq!(told("id")[1..], ["job.failed 1"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_destination_hears_once_of_the_first_failure_that_it_matches_and_of_its_end() {
+    use crate::testing::state_runs::save_states;
+
+    let events = ["minion.failed", "minion.recovered"];
+    let site = Site::with(settings(json!({
+        "all": {"events": events},
+        "schedule": {"events": events, "source": "schedule"},
+        "function": {"events": events, "function": "state.highstate"},
+        "mend": {"events": events, "function": "state.apply"},
+    })))
+    .await;
+    pass(1).await;
+    site.store().begin_status().await.unwrap();
+    for (line, words, counts) in [
+        ("state.sls app", "a! z", [1, 0, 0]),
+        ("state.sls other@s", "b", [1, 0, 0]),
+        ("state.highstate@s", "a! z", [1, 1, 1]),
+        ("state.highstate@s", "a! z", [1, 1, 1]),
+        ("state.highstate", "a! z", [1, 1, 1]),
+        ("state.apply", "a z", [2, 2, 2]),
+        ("state.highstate@s", "a! z", [3, 3, 3]),
+    ] {
+        save_states(site.store(), &Jid::generate(), line, &[("web1", words)]).await;
+        pass(70).await;
+        assert_eq!(["all", "schedule", "function"].map(|name| told(name).len()), counts, "{line}");
+    }
+    assert_eq!(told("schedule")[..2], ["minion.failed web1", "minion.recovered web1"]);
+    assert!(told("mend").is_empty());
+}

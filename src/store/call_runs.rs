@@ -95,7 +95,8 @@ async fn call_digest(transaction: &mut Transaction, job: &JobRow) -> Result<Stri
         }
         Err(_) => json!(job.call_json),
     };
-    Ok(digest(&json!([job.function, minion, call]).to_string()))
+    // With the source, or a failure that a destination filters out would silence one that it wants.
+    Ok(digest(&json!([job.function, job.source.name(), minion, call]).to_string()))
 }
 
 async fn failed_minions(on: On<'_>, jid: &str) -> Result<Vec<String>, StoreError> {
@@ -171,6 +172,7 @@ impl Store {
                 jid: Some(failed),
                 function: Some(job.function),
                 source: Some(job.source),
+                earlier: Vec::new(),
             };
             self.add_notices(transaction, &[notice]).await
         })

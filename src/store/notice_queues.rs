@@ -10,7 +10,7 @@ use super::database::Database;
 use super::outbox::QueueKey;
 use super::sql::{Sql, sql};
 use super::{FILE, Store, StoreError};
-use crate::model::{Notice, NoticeKind, Source};
+use crate::model::{Alert, Notice, NoticeKind, Source};
 
 const POSITIONS_PER_STATEMENT: usize = 500;
 
@@ -49,11 +49,13 @@ struct NoticeRow {
     jid: Option<String>,
     function: Option<String>,
     source: Option<Source>,
+    alerts_json: Option<String>,
 }
 
 impl From<NoticeRow> for Notice {
-    fn from(NoticeRow { kind, subject, jid, function, source }: NoticeRow) -> Self {
-        Self { kind, subject, jid, function, source }
+    fn from(NoticeRow { kind, subject, jid, function, source, alerts_json }: NoticeRow) -> Self {
+        let earlier = Alert::list_from_json(alerts_json.as_deref());
+        Self { kind, subject, jid, function, source, earlier }
     }
 }
 

@@ -9,7 +9,7 @@ use super::database::Transaction;
 use super::sql::{Param, Sql, sql};
 use super::{Store, StoreError, now};
 use crate::background::boxed;
-use crate::model::{LONGEST_ID, Notice, NoticeKind, NoticeTopic};
+use crate::model::{Alert, LONGEST_ID, Notice, NoticeKind, NoticeTopic};
 
 /// No backup holds these, since a restore would send old messages again.
 pub(super) const OUTBOX_TABLES: [&str; 6] = [
@@ -145,10 +145,11 @@ async fn enqueue(
                 notice.source.map(|source| source.name()).into(),
                 master.into(),
                 recorded_at.into(),
+                (&Alert::list_to_json(&notice.earlier)).into(),
             ]
         });
         let insert = sql(
-            "INSERT INTO notices (destination, topic, position, kind, subject, jid, function, source, master, recorded_at) VALUES",
+            "INSERT INTO notices (destination, topic, position, kind, subject, jid, function, source, master, recorded_at, alerts_json) VALUES",
         );
         // A conflict must not keep the change itself from being stored.
         insert.then_rows(rows).then(" ON CONFLICT DO NOTHING").run(&mut *transaction).await?;

@@ -85,6 +85,8 @@ fn the_same_call_clears_a_state_that_it_no_longer_has() {
     }
     let (ann, bob) = ("state.sls user pillar={n:ann}: ann!", "state.sls user pillar={n:bob}: bob");
     check(&[ann, bob], Failed, 0, 1);
+    // The way out that the deploy recipe gives.
+    check(&[ann, bob, "state.apply: z"], Clean, 2, 0);
 }
 
 #[test]

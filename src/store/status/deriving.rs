@@ -7,21 +7,34 @@ use super::recording::insert_rows;
 use super::{SEPARATOR, StatusRow, now_in_micros};
 use crate::background::boxed;
 use crate::model::status::{
-    Assessment, Micros, MinionStatus, Run, RunCall, SECOND, StateSet, Verdict, minion_of, prune,
+    Assessment, Micros, MinionStatus, Run, RunCall, SECOND, StateSet, StateStatus, Verdict,
+    minion_of, prune,
 };
-use crate::model::{Notice, NoticeKind};
+use crate::model::{Alert, LONGEST_ID, Notice, NoticeKind};
 use crate::store::database::Transaction;
 use crate::store::sql::{Param, sql};
 use crate::store::{JobRow, Store, StoreError};
 
 /// A run that is dated later than this from now was stored while the clock was ahead.
 const CLOCK_SLACK: Micros = 120 * SECOND;
+/// Of one minion. Past this the oldest is forgotten, and may be told again.
+const MOST_ALERTS: usize = 12;
 
 #[derive(Clone, Copy)]
 pub(super) enum Cause<'a> {
     /// A return of this job has come through this gateway's master.
     Run(&'a JobRow),
     Upkeep,
+}
+
+impl Cause<'_> {
+    /// Whether it is the latest run to show some failure.
+    fn has_failed(self, assessment: &Assessment) -> bool {
+        let Self::Run(job) = self else { return false };
+        assessment
+            .findings()
+            .any(|(_, it)| it.status == StateStatus::Failed && it.latest.jid == job.jid)
+    }
 }
 
 #[derive(sqlx::FromRow)]
@@ -123,9 +136,21 @@ impl StatusRow {
         next
     }
 
-    fn notice(&self, before: MinionStatus, cause: Cause) -> Option<Notice> {
+    /// Also keeps the row's alerts. A minion that is failed already gets a notice for each further
+    /// kind of run that fails, since a destination's filters may have skipped the others.
+    fn notice(
+        &mut self,
+        before: MinionStatus,
+        cause: Cause,
+        assessment: &Assessment,
+    ) -> Option<Notice> {
         use MinionStatus::{Failed, Stale, Unknown};
+        let mut alerts = Alert::list_from_json(self.alerts_json.as_deref());
+        if !matches!(self.status, Failed | Stale) {
+            self.alerts_json = None;
+        }
         let kind = match (before, self.status) {
+            (Failed, Failed) if cause.has_failed(assessment) => NoticeKind::MinionFailed,
             (before, now) if before == now => return None,
             (_, Failed) => NoticeKind::MinionFailed,
             (_, Stale) => NoticeKind::MinionStale,
@@ -139,8 +164,31 @@ impl StatusRow {
                 (self.jid.clone()?, call.spec().function_name(), call.source)
             }
         };
+        let mut earlier = alerts.clone();
+        if kind != NoticeKind::MinionRecovered {
+            let function = function[..function.floor_char_boundary(LONGEST_ID)].to_owned();
+            let alert = Alert { function, source, is_current: true };
+            if before != self.status {
+                for known in &mut alerts {
+                    known.is_current = false;
+                }
+            } else if alerts.contains(&alert) {
+                return None;
+            }
+            earlier = alerts.iter().filter(|known| known.is_current).cloned().collect();
+            alerts.retain(|known| known.function != alert.function || known.source != source);
+            alerts.push(alert);
+            let newest = &alerts[alerts.len().saturating_sub(MOST_ALERTS)..];
+            self.alerts_json = Alert::list_to_json(newest);
+        }
         let (jid, function, source) = (Some(jid), Some(function), Some(source));
-        Some(Notice { jid, function, source, ..Notice::new(kind, minion_of(&self.minion)) })
+        Some(Notice {
+            jid,
+            function,
+            source,
+            earlier,
+            ..Notice::new(kind, minion_of(&self.minion))
+        })
     }
 
     fn values(&self) -> Vec<Param> {
@@ -159,19 +207,22 @@ impl StatusRow {
             self.resumed_at.into(),
             self.has_findings.into(),
             (&self.master).into(),
+            (&self.alerts_json).into(),
         ]
     }
 }
 
 const SAVE_START: &str =
     "INSERT INTO minion_status (minion, status, since, jid, call_json, last_run_at,
-    highstate_at, heard_at, usual_interval, allowance, stale_at, resumed_at, has_findings, master) VALUES";
+    highstate_at, heard_at, usual_interval, allowance, stale_at, resumed_at, has_findings, master,
+    alerts_json) VALUES";
 const SAVE_END: &str =
     " ON CONFLICT (minion) DO UPDATE SET status = excluded.status, since = excluded.since,
     jid = excluded.jid, call_json = excluded.call_json, last_run_at = excluded.last_run_at,
     highstate_at = excluded.highstate_at, heard_at = excluded.heard_at, usual_interval = excluded.usual_interval,
     allowance = excluded.allowance, stale_at = excluded.stale_at, resumed_at = excluded.resumed_at,
-    has_findings = excluded.has_findings, master = excluded.master, outdated = FALSE";
+    has_findings = excluded.has_findings, master = excluded.master,
+    alerts_json = excluded.alerts_json, outdated = FALSE";
 
 impl Store {
     /// Locks the rows of these minions, adding those that are missing. The ids must be sorted and
@@ -218,7 +269,7 @@ impl Store {
                 if row.has_findings || row.outdated || next.has_findings {
                     findings.add(&row.minion, &assessment, &log);
                 }
-                notices.extend(next.notice(row.status, cause));
+                notices.extend(next.notice(row.status, cause, &assessment));
                 saved.push(next.values());
             }
             if !pruned.is_empty() {

@@ -25,6 +25,7 @@ pub(crate) struct StatusRow {
     pub(super) has_findings: bool,
     pub(super) master: Option<String>,
     pub(super) outdated: bool,
+    pub alerts_json: Option<String>,
 }
 
 /// The minions that have one status, shown by runs of the same call.

@@ -77,7 +77,8 @@ async fn a_failure_is_news_once_until_its_call_succeeds(store: Store) {
     save(&store, run_at(8), "a", "failed").await;
     let call_json = json!({"fun": "a.b", "arg": ["other"]}).to_string();
     save(&store, JobRow { call_json, ..run_at(9) }, "a", "failed").await;
-    assert_eq!(subjects(&store).await, [3, 8, 9].map(jid_at));
+    save(&store, JobRow { source: Source::Api, ..run_at(10) }, "a", "failed").await;
+    assert_eq!(subjects(&store).await, [3, 8, 9, 10].map(jid_at));
     assert_eq!(store.failed_minions(&jid_at(3)).await.unwrap(), ["a"]);
 }
 

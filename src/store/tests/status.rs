@@ -82,7 +82,8 @@ async fn the_status_is_the_same_in_any_order_and_with_repeats(store: Store) {
             save_states(&store, &jids[at], steps[at].0, &[(&minion, steps[at].1)]).await;
         }
         let mut row = status_of(&store, &minion).await;
-        (row.minion, row.heard_at) = Default::default();
+        // Which alerts were raised does depend on the order.
+        (row.minion, row.heard_at, row.alerts_json) = Default::default();
         let mut faults = faults_of(&store, &minion).await;
         faults.iter_mut().for_each(|row| row.minion.clear());
         let found = (row, faults);
