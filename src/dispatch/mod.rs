@@ -116,7 +116,9 @@ impl Dispatch {
                     let warning = match is_master_chosen {
                         true => None,
                         false => {
-                            self.jobs.registry.warning_of_others(who, &approved.call.target).await
+                            let (target, is_task) =
+                                (&approved.call.target, approved.call.task.is_some());
+                            self.jobs.registry.warning_of_others(who, target, is_task).await
                         }
                     };
                     approved.warning.clone_from(&warning);

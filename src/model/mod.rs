@@ -48,7 +48,7 @@ pub(crate) use master_name::MasterName;
 pub(crate) use notice::{Alert, Notice, NoticeKind, NoticeTopic};
 pub(crate) use origin::{Actor, Credential, Origin, sender_of};
 pub(crate) use outcome::{
-    FORGED_RETURN, NOTHING_YET, OTHER_MASTERS, SYNDIC_WENT_SILENT, is_job_ok,
+    FORGED_RETURN, NOTHING_YET, OTHER_MASTERS, SYNDIC_WENT_SILENT, TASK_MASTERS, is_job_ok,
 };
 pub(crate) use owner::{Owner, SavedLogin};
 pub(crate) use page::Page;

@@ -11,6 +11,9 @@ pub(crate) const FORGED_RETURN: &str = "A return on the event bus did not match 
 pub(crate) const SYNDIC_WENT_SILENT: &str = "took this job, but has since answered no probe.";
 /// The end of the warning that a job without `masters` misses other masters' minions.
 pub(crate) const OTHER_MASTERS: &str = "Set `masters` to send it to other masters too.";
+/// The same for a task, whose caller cannot set `masters`.
+pub(crate) const TASK_MASTERS: &str =
+    "Add `masters` to the task's definition to run it on other masters too.";
 
 /// Whether a finished job went well: a minion succeeded, all others did or were not targeted, and
 /// none can be missing from `counts`.
@@ -21,7 +24,8 @@ pub(crate) fn is_job_ok(counts: &Counts, warnings: &[String]) -> bool {
     counts.contains_key(&Outcome::Succeeded)
         && counts.keys().all(|it| matches!(it, Outcome::Succeeded | Outcome::NotTargeted))
         && warnings.iter().all(|it| {
-            it == FORGED_RETURN || it.ends_with(SYNDIC_WENT_SILENT) || it.ends_with(OTHER_MASTERS)
+            let endings = [SYNDIC_WENT_SILENT, OTHER_MASTERS, TASK_MASTERS];
+            it == FORGED_RETURN || endings.into_iter().any(|end| it.ends_with(end))
         })
 }
 

@@ -46,17 +46,23 @@ impl Policy {
     ) -> Result<T, Refusal> {
         self.check_grant(who, &run.name)?;
         let config = self.master.config();
+        // The master is named, since the refusal may be read at another master's gateway.
+        let own = self.store.master().unwrap_or_default();
         let problem = match config.own.task(&run.name) {
-            None => "is not in this gateway's config",
+            None => format!(
+                "is not in the config of the master {own}; define it there and reload that master's gateways"
+            ),
             Some(task) if task.digest != run.digest => {
-                "has another definition in this gateway's config than the run began with"
+                format!(
+                    "has another definition in the config of the master {own} than the run began with; make the definitions identical and reload the gateways"
+                )
             }
             Some(task) if !self.store.master().is_some_and(|own| task.may_run_on(own)) => {
-                "is not for this master"
+                format!("is not for the master {own}")
             }
             Some(task) => match test(task) {
                 Some(found) => return Ok(found),
-                None => "does not make this call",
+                None => "does not make this call".to_owned(),
             },
         };
         Err(denied(who, format!("the task `{}` {problem}", run.name)))

@@ -11,7 +11,7 @@ use saltgate_api::minions::Presence;
 use super::views::Found;
 use super::{Inventory, MasterEntry, MasterView, Registry, RegistryError};
 use crate::auth::Principal;
-use crate::model::{MasterName, OTHER_MASTERS, Target};
+use crate::model::{MasterName, OTHER_MASTERS, TASK_MASTERS, Target};
 use crate::salt::{ExternalData, KeyState, MasterFiles};
 use crate::store::KeyEntry;
 
@@ -50,23 +50,30 @@ fn is_missed(own: &Inventory, key: &KeyEntry) -> bool {
     })
 }
 
-/// The missed minions of one master that match, as far as the user may find that out.
+/// The missed minions of one master that match, as far as the user may find that out, and whether
+/// more of them match. That is told only for a task, whose target the user cannot vary to guess data.
 fn missed_matches<'a>(
     files: &MasterFiles,
     own: &Inventory,
     view: &'a MasterView,
     target: &Target,
-) -> io::Result<Vec<&'a KeyEntry>> {
+    is_task: bool,
+) -> io::Result<(Vec<&'a KeyEntry>, bool)> {
     let (matcher, data) = (target.matcher(), files.minion_data_with(&view.data));
     let mut ids: Vec<_> = match matcher.bounding_list() {
         Some(listed) => listed.iter().cloned().collect(),
         None => view.inventory.accepted_keys().map(|key| key.minion.clone()).collect(),
     };
     ids.retain(|id| view.inventory.accepted(id).is_some_and(|key| is_missed(own, key)));
+    let all = match is_task {
+        true => files.among(ids.clone()).with_data(&data).covered(matcher)?.len(),
+        false => 0,
+    };
     let ids = view.lister.may_target(&data, ids)?;
     let withheld = view.lister.withheld(&data, matcher, &ids)?;
     let matched = files.among(ids).with_data(&data).withholding(withheld).covered(matcher)?;
-    Ok(matched.iter().filter_map(|id| view.inventory.accepted(id)).collect())
+    let keys = matched.iter().filter_map(|id| view.inventory.accepted(id)).collect();
+    Ok((keys, all > matched.len()))
 }
 
 fn the_masters(names: &[String]) -> String {
@@ -75,41 +82,54 @@ fn the_masters(names: &[String]) -> String {
 
 impl Registry {
     /// For a job without `masters`. It counts only minions that the user may target on their own
-    /// master, and names none.
-    pub async fn warning_of_others(&self, who: &Principal, target: &Target) -> Option<String> {
+    /// master, and names none. For a task it also names the masters of the other minions.
+    pub async fn warning_of_others(
+        &self,
+        who: &Principal,
+        target: &Target,
+        is_task: bool,
+    ) -> Option<String> {
         if !self.has_several() {
             return None;
         }
         // The wait for the database is cut short too, since the job itself may not need it.
-        let looking = tokio::time::timeout(2 * JOB_WAIT, self.look_for_others(who, target));
+        let looking =
+            tokio::time::timeout(2 * JOB_WAIT, self.look_for_others(who, target, is_task));
         let (count, matching, unknown) = match looking.await {
             Ok(Ok(found)) => found,
             _ => {
                 let others = self.known();
                 let others = others.iter().filter(|entry| entry.name != self.name);
-                (0, Vec::new(), others.map(|entry| entry.name.to_string()).collect())
+                (None, Vec::new(), others.map(|entry| entry.name.to_string()).collect())
             }
         };
         let mut sentences = Vec::new();
-        if count > 0 {
-            let minions = if count == 1 { "minion" } else { "minions" };
+        if !matching.is_empty() {
+            let minions = match count {
+                Some(1) => "1 minion".to_owned(),
+                Some(count) => format!("{count} minions"),
+                None => "minions".to_owned(),
+            };
             let masters = the_masters(&matching);
-            sentences.push(format!("The target also matches {count} {minions} of {masters}."));
+            sentences.push(format!("The target also matches {minions} of {masters}."));
         }
         if !unknown.is_empty() {
             let masters = the_masters(&unknown);
             sentences
                 .push(format!("It is unknown whether the target matches minions of {masters}."));
         }
-        (!sentences.is_empty()).then(|| format!("{} {OTHER_MASTERS}", sentences.join(" ")))
+        let remedy = if is_task { TASK_MASTERS } else { OTHER_MASTERS };
+        (!sentences.is_empty()).then(|| format!("{} {remedy}", sentences.join(" ")))
     }
 
-    /// How many hosts the job misses, on which masters, and the masters of which that is unknown.
+    /// How many hosts the job misses, unless some are hidden from the user; on which masters; and
+    /// the masters of which that is unknown.
     async fn look_for_others(
         &self,
         who: &Principal,
         target: &Target,
-    ) -> Result<(usize, Vec<String>, Vec<String>), RegistryError> {
+        is_task: bool,
+    ) -> Result<(Option<usize>, Vec<String>, Vec<String>), RegistryError> {
         let known = self.known();
         let mut own = Arc::new(Inventory::new(self.name.clone(), Vec::new()));
         let mut others = Vec::new();
@@ -123,7 +143,8 @@ impl Registry {
                 others.push(entry);
             }
         }
-        let finding = others.iter().map(|it| self.other_view(who, it, Some(target), JOB_WAIT));
+        let finding =
+            others.iter().map(|it| self.other_view(who, it, Some(target), is_task, JOB_WAIT));
         let (mut views, mut unknown) = (Vec::new(), Vec::new());
         for (entry, found) in others.iter().zip(join_all(Vec::from_iter(finding)).await) {
             match found? {
@@ -134,12 +155,16 @@ impl Registry {
         let target = target.clone();
         let matching = self.master.files(move |files| {
             let (mut hosts, mut masters) = (HashSet::new(), Vec::new());
+            let mut is_counted = true;
             for view in &views {
-                let keys = missed_matches(files, &own, view, &target)?;
-                masters.extend(keys.first().map(|_| view.name().to_string()));
+                let (keys, has_more) = missed_matches(files, &own, view, &target, is_task)?;
+                is_counted &= !has_more;
+                if has_more || !keys.is_empty() {
+                    masters.push(view.name().to_string());
+                }
                 hosts.extend(keys.into_iter().map(|key| (&key.minion, &key.fingerprint)));
             }
-            io::Result::Ok((hosts.len(), masters))
+            io::Result::Ok((is_counted.then_some(hosts.len()), masters))
         });
         let (count, masters) = matching.await??;
         Ok((count, masters, unknown))

@@ -164,7 +164,7 @@ async fn a_job_warns_of_the_other_masters_minions_that_the_user_may_target() {
     b.set_grains("web3", json!({"role": "front"}));
     exchange(&[&a, &b]).await;
     let warning = async |who: &str, target: Target| {
-        a.gateway.registry.warning_of_others(&user(who), &target).await.unwrap_or_default()
+        a.gateway.registry.warning_of_others(&user(who), &target, false).await.unwrap_or_default()
     };
     let of = |count: &str| {
         format!("The target also matches {count} of the master b. {}", crate::model::OTHER_MASTERS)

@@ -99,7 +99,7 @@ impl Registry {
         let chosen = self.choose(choice).await?;
         let finding = chosen.iter().map(async |entry| match entry.name == self.name {
             true => self.own_view(who, target).await,
-            false => self.other_view(who, entry, target, LIST_WAIT).await,
+            false => self.other_view(who, entry, target, false, LIST_WAIT).await,
         });
         let found = try_join_all(Vec::from_iter(finding)).await?;
         let mut views = Views::default();
@@ -142,6 +142,7 @@ impl Registry {
         who: &Principal,
         entry: &MasterEntry,
         target: Option<&Target>,
+        is_task: bool,
         time_limit: Duration,
     ) -> Result<Found, RegistryError> {
         if entry.row.inventory_at.is_none() {
@@ -157,8 +158,8 @@ impl Registry {
                 Ok(viewers) => viewers,
                 Err(why) => return Ok(Found::Missing(why.into())),
             };
-        // A user who may run nothing there gains nothing by the target's verdicts.
-        let target = target.filter(|_| lister.has_minion_rules()).map(Target::matcher);
+        // A user who may run nothing there gains nothing by the target's verdicts, except a task's warning.
+        let target = target.filter(|_| is_task || lister.has_minion_rules()).map(Target::matcher);
         let targets = lister.rule_targets().chain(target).collect();
         let tested = self.words.test(entry, targets, time_limit).await;
         let untested = tested.as_ref().err().cloned();

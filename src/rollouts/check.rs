@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::RolloutError;
 use super::batch::is_jid_taken;
 use super::driver::{Driver, check_on};
+use super::secrets::is_open;
 use super::supervisor::TICK;
 use crate::dispatch::{Delivery, HasDelivery};
 use crate::jobs::{Job, MinionResult};
@@ -27,18 +29,38 @@ fn pause_after(spent: Duration, timeout: Duration) -> Duration {
     (spent / 3).min(timeout / 10).max(SHORTEST_PAUSE)
 }
 
-/// Why a result does not pass. It never quotes the return, which may be a secret.
-fn objection(check: &CheckSpec, result: &MinionResult) -> Option<&'static str> {
-    Some(match (result.outcome, result.value()) {
-        (Outcome::Succeeded, Some(value)) if check.accepts(&value) => return None,
-        (Outcome::Succeeded, Some(_)) if check.expect.is_some() => {
-            "Its last return was not the expected one."
+/// A value that a reason may quote: a boolean, or a number as small as an exit code or HTTP status.
+fn is_short(value: &Value) -> bool {
+    value.is_boolean() || value.as_i64().is_some_and(|number| number.unsigned_abs() < 1000)
+}
+
+/// Why the result of the try `jid` does not pass. A reason is stored unmasked, so it quotes only
+/// short values, and those only if the check `is_open`.
+fn objection(check: &CheckSpec, is_open: bool, jid: &Jid, result: &MinionResult) -> Option<String> {
+    let value = result.value();
+    let is_accepted = value.as_ref().is_some_and(|it| check.accepts(it));
+    let may_quote = |it: &&Value| is_open && !is_accepted && is_short(it);
+    let quoted = (value.as_ref().filter(may_quote), check.expect.as_ref().filter(may_quote));
+    let what = match (result.outcome, quoted) {
+        (Outcome::Succeeded, _) if is_accepted => return None,
+        (Outcome::Succeeded | Outcome::Failed, (Some(got), Some(expect))) => {
+            format!("returned {got} where {expect} was expected")
         }
-        (_, Some(value)) if value == false => "Its last try returned false.",
-        (Outcome::Succeeded | Outcome::Failed, _) => "Its last try failed.",
-        (Outcome::Lost, _) => "Its last try was lost.",
-        _ => "The minion did not answer its last try.",
-    })
+        (Outcome::Succeeded, (Some(got), None)) if check.expect.is_some() => {
+            format!("returned {got}, which is not the expected value")
+        }
+        (Outcome::Succeeded, _) if value.is_some() && check.expect.is_some() => {
+            "did not return the expected value".to_owned()
+        }
+        _ if value == Some(Value::Bool(false)) => "returned false".to_owned(),
+        (Outcome::Succeeded | Outcome::Failed, _) => match result.retcode() {
+            None | Some(0) => "failed".to_owned(),
+            Some(retcode) => format!("failed with retcode {retcode}"),
+        },
+        (Outcome::Lost, _) => "was lost".to_owned(),
+        _ => "got no answer from the minion".to_owned(),
+    };
+    Some(format!("Its last try (job {jid}) {what}."))
 }
 
 struct Try {
@@ -56,6 +78,8 @@ struct CheckRun<'a> {
     driver: &'a Driver,
     batch_jid: &'a Jid,
     check: CheckSpec,
+    /// Whether neither its returns nor its `expect` can be a secret.
+    is_open: bool,
     /// The minions that have not passed, by id.
     pending: BTreeMap<String, PlannedMinion>,
     tries: Vec<Try>,
@@ -117,6 +141,8 @@ impl<'a> CheckRun<'a> {
     ) -> Result<Self, RolloutError> {
         let rollouts = &*driver.rollouts;
         let check = rollouts.calls_to_send(row).await?.check.ok_or(RolloutError::Unknown)?;
+        let is_open = row.check()?.is_some_and(|stored| !stored.is_masked())
+            && is_open(&check, &rollouts.master.config().own.masks);
         let minions = rollouts.store.batch_minions(&row.id, batch_jid.as_str()).await?.into_iter();
         let pending: BTreeMap<_, _> = minions
             .filter(|it| it.check_state == Some(CheckState::Pending))
@@ -132,7 +158,16 @@ impl<'a> CheckRun<'a> {
         }
         let spent_before = row.check_spent.and_then(|it| Duration::try_from_secs_f64(it).ok());
         let spent_before = spent_before.unwrap_or_default();
-        Ok(Self { driver, batch_jid, check, pending, tries, spent_before, began: Instant::now() })
+        Ok(Self {
+            driver,
+            batch_jid,
+            check,
+            is_open,
+            pending,
+            tries,
+            spent_before,
+            began: Instant::now(),
+        })
     }
 
     fn spent(&self) -> Duration {
@@ -181,7 +216,9 @@ impl<'a> CheckRun<'a> {
         let Driver { rollouts, lease, .. } = self.driver;
         let mut verdicts = Vec::new();
         for one in &mut self.tries {
-            let judge = |result: &MinionResult| (result.outcome, objection(&self.check, result));
+            let judge = |result: &MinionResult| {
+                (result.outcome, objection(&self.check, self.is_open, &one.jid, result))
+            };
             one.awaited.retain(|id| self.pending.contains_key(id));
             one.silent.retain(|id| self.pending.contains_key(id));
             let mut judged = Vec::new();

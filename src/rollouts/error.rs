@@ -10,13 +10,21 @@ use crate::policy::Refusal;
 use crate::relay::{ErrorKind, RemoteError};
 use crate::store::StoreError;
 
+fn way_on(state: &RolloutState) -> &'static str {
+    match state {
+        RolloutState::Halted => "; a halted rollout is continued by retrying it",
+        RolloutState::Cancelled => "; a cancelled rollout is continued by retrying it",
+        _ => "",
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RolloutError {
     #[error("there is no such rollout")]
     Unknown,
     #[error("the target matches no minion")]
     NoMinions,
-    #[error("the rollout is {}", .0.name())]
+    #[error("the rollout is {}{}", .0.name(), way_on(.0))]
     WrongState(RolloutState),
     #[error("{0}")]
     Invalid(String),

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use saltgate_api::rollout_plans::RetryRequest;
+use saltgate_api::rollout_plans::{RetryRequest, RolloutMasterState};
 use serde_json::{Value, json};
 
 use super::durable::is_owner;
@@ -240,6 +240,22 @@ impl Rollouts {
         Ok(count)
     }
 
+    /// What to do about a master that the rollout left out. If only a retry missed it, an earlier
+    /// rollout still knows which of its minions need the job.
+    async fn how_to_reach(&self, row: &RolloutRow, master: &str) -> Result<String, RolloutError> {
+        let why =
+            format!("the rollout left out the master {master}, so a retry has none of its minions");
+        let mut earlier = row.retry_of.clone();
+        while let Some(id) = earlier {
+            let Some(origin) = self.store.rollout(&id).await? else { break };
+            if origin.plan.has_planned_on(master) {
+                return Ok(format!("{why}; retry {id} again"));
+            }
+            earlier = origin.retry_of.clone();
+        }
+        Ok(format!("{why}; start the rollout again with `masters` set to `{master}`"))
+    }
+
     /// The answer to a retry that finds no minion to take.
     async fn earlier_retry(
         &self,
@@ -249,12 +265,21 @@ impl Rollouts {
         left_out: usize,
     ) -> Result<String, RolloutError> {
         let Some(id) = origin.retried_by.last() else {
-            return Err(RolloutError::Conflict(match left_out {
-                0 => "the rollout has no minion that failed or was not sent the job".into(),
-                _ => format!(
+            let mut whys = Vec::new();
+            if left_out > 0 {
+                whys.push(format!(
                     "all that is left to retry is {left_out} of the minions that may still run the first job; `include_may_still_run` includes them"
-                ),
-            }));
+                ));
+            }
+            for it in &origin.row.plan.masters {
+                if it.state != RolloutMasterState::Planned {
+                    whys.push(self.how_to_reach(&origin.row, &it.master).await?);
+                }
+            }
+            if whys.is_empty() {
+                whys.push("the rollout has no minion that failed or was not sent the job".into());
+            }
+            return Err(RolloutError::Conflict(whys.join("; also, ")));
         };
         let earlier = self.load(id).await?;
         let budget = request.max_failures.map_or(origin.row.max_failures, i64::from);

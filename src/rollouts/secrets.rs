@@ -24,6 +24,13 @@ pub(super) fn masked(calls: &RolloutCalls, settings: &MaskSettings) -> RolloutCa
     RolloutCalls { job: mask(&calls.job).0.call, check }
 }
 
+/// Whether the check's function, arguments and `expect` give no sign that a return is a secret.
+pub(super) fn is_open(check: &CheckSpec, settings: &MaskSettings) -> bool {
+    let (_, secrets) = JobSpec::of_minion_spec(check.call.clone()).masked(settings);
+    secrets.has_open_returns()
+        && !check.expect.as_ref().is_some_and(|expect| secrets.is_expected(settings, expect))
+}
+
 impl Rollouts {
     /// Its calls, which are masked once the rollout has ended.
     async fn whole_calls(&self, row: &RolloutRow) -> Result<RolloutCalls, StoreError> {

@@ -70,7 +70,8 @@ impl Rollouts {
     ) -> Result<Selection, RolloutError> {
         let Some(choice) = &new.masters else {
             let mut selection = self.select_here(who, new).await?;
-            let others = self.masters.registry.warning_of_others(who, &new.call.target).await;
+            let (target, is_task) = (&new.call.target, new.call.task.is_some());
+            let others = self.masters.registry.warning_of_others(who, target, is_task).await;
             if selection.minions.is_empty() {
                 let only_elsewhere = |it| DispatchError::from(Cause::NoMinionsHere(it)).into();
                 return Err(others.map_or(RolloutError::NoMinions, only_elsewhere));

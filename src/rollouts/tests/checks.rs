@@ -18,8 +18,11 @@ async fn until_checking(node: &Node, id: &str) {
     eventually("the check", is_checking).await;
 }
 
+/// With `J` for the jid of the last try.
 async fn check_reason(node: &Node, id: &str, place: usize) -> String {
-    node.rollout_minions(id).await[place].check_reason.clone().unwrap()
+    let minions = node.rollout_minions(id).await;
+    let jid = minions[place].check_jid.as_deref().unwrap_or("J");
+    minions[place].check_reason.as_ref().unwrap().replace(jid, "J")
 }
 
 #[tokio::test(start_paused = true)]
@@ -29,7 +32,7 @@ async fn it_is_tried_again_only_where_it_has_not_passed_and_holds_up_the_next_ba
     let id = site.start_rollout(gated(2)).await;
     pass(30).await;
     assert_eq!((site.runs("a"), site.runs("ok")[0]), ([1, 1, 0], 1));
-    assert_eq!(check_reason(&site, &id, 1).await, "Its last try returned false.");
+    assert_eq!(check_reason(&site, &id, 1).await, "Its last try (job J) returned false.");
     site.minion("web1").answer("ok", json!(0));
     let done = stopped(&site, &id).await;
     assert_eq!((done.ok(), site.runs("a")), (Some(true), [1, 1, 1]));
@@ -50,7 +53,8 @@ async fn only_a_success_with_the_expected_return_passes() {
     assert_eq!(ending(&site, &id).await, all_succeeded());
     assert_eq!(failures(&site, &id).await, "- check_failed check_failed");
     assert_eq!(site.rollout(&id).await.ok(), Some(false));
-    let reason = "It did not pass within 60 s. Its last return was not the expected one.";
+    let reason =
+        "It did not pass within 60 s. Its last try (job J) did not return the expected value.";
     assert_eq!(check_reason(&site, &id, 1).await, reason);
     assert!(site.runs("ok")[1] < 20, "{:?}", site.runs("ok"));
 }
@@ -67,6 +71,8 @@ async fn the_reason_of_a_halt_tells_failed_from_silent_from_a_failed_check() {
         "The job failed on db1. No answer came from web1. The check failed on web2. That is 3 failures, and max_failures is 0."
     );
     assert_eq!(site.runs("ok")[..2], [0, 0]);
+    let refusal = steer(&site, &id, Running).await.unwrap_err().to_string();
+    assert_eq!(refusal, "the rollout is halted; a halted rollout is continued by retrying it");
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,7 +91,7 @@ async fn a_minion_that_reboots_is_waited_for_and_one_that_stays_away_fails() {
     site.minion("db1").set_stopped(false);
     assert_eq!(stopped(&site, &id).await.state(), Halted);
     assert_eq!(failures(&site, &id).await, "- check_failed -");
-    assert!(check_reason(&site, &id, 1).await.ends_with("did not answer its last try."));
+    assert!(check_reason(&site, &id, 1).await.ends_with("(job J) got no answer from the minion."));
 }
 
 #[tokio::test(start_paused = true)]
@@ -218,4 +224,30 @@ async fn its_tries_leave_no_secret_and_no_status() {
     assert!(stored.all(|text| !text.contains("PLANTED")));
     assert!(site.store().rollout_secrets(&id).await.unwrap().is_none());
     assert_eq!(site.store().status_calls().await.unwrap(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reason_quotes_only_short_values_of_a_check_without_secrets() {
+    let unexpected = "did not return the expected value";
+    let secret = json!({"__kwarg__": true, "password": "hunter2hunter2"});
+    for (arg, of_db1) in [
+        (vec![json!("ok")], "returned 22 where 0 was expected"),
+        (vec![json!("ok"), secret], unexpected),
+    ] {
+        let site = Site::start().await;
+        site.minion("db1").answer("ok", json!(22));
+        site.minion("web1").answer("ok", json!(123_456));
+        site.minion("web2").answer("ok", json!(0));
+        site.minion("web2").script("ok", Script::failing());
+        let mut new = gated(3);
+        let check = new.check.as_mut().unwrap();
+        check.call.work = Work::one("cmd.run", arg);
+        check.expect = Some(json!(0));
+        let id = site.start_rollout(new).await;
+        stopped(&site, &id).await;
+        for (place, what) in [of_db1, unexpected, "failed with retcode 1"].into_iter().enumerate() {
+            let reason = format!("It did not pass within 60 s. Its last try (job J) {what}.");
+            assert_eq!(check_reason(&site, &id, place).await, reason);
+        }
+    }
 }

@@ -106,6 +106,8 @@ async fn a_master_that_does_not_answer_is_named_and_gets_no_job_later() {
     assert_eq!((done.ok(), done.row.plan.masters[2].state), (Some(false), NotReached));
     sites[2].restart_after(1).await;
     pass(30).await;
+    let why = retry(&sites[0], &id).await.unwrap_err().to_string();
+    assert!(why.ends_with("start the rollout again with `masters` set to `c`"), "{why}");
     assert_eq!(runs(&sites, "a"), [1, 1, 1, 1, 1, 0]);
 }
 

@@ -13,7 +13,7 @@ pub(crate) struct CheckVerdict {
     pub minion: String,
     pub jid: String,
     /// Why it did not pass; `None` if it did.
-    pub objection: Option<&'static str>,
+    pub objection: Option<String>,
 }
 
 impl Store {
@@ -83,7 +83,10 @@ impl Store {
         // In the order of the tries, so that the last one's reason stays.
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for verdict in verdicts {
-            alike.entry((&verdict.jid, verdict.objection)).or_default().push(&verdict.minion);
+            alike
+                .entry((&verdict.jid, verdict.objection.as_deref()))
+                .or_default()
+                .push(&verdict.minion);
         }
         for ((jid, objection), ids) in alike {
             let state = if objection.is_some() { CheckState::Pending } else { CheckState::Passed };

@@ -79,7 +79,7 @@ async fn a_checks_verdicts_count_as_failures_and_its_tries_are_marked(store: Sto
     let verdicts = [("a", None), ("b", Some("No."))].map(|(minion, objection)| CheckVerdict {
         minion: minion.into(),
         jid: try_jid.clone(),
-        objection,
+        objection: objection.map(String::from),
     });
     assert!(store.save_check_verdicts(&lease, &jid, &verdicts).await.unwrap());
     store.end_check(&lease, &jid, CheckState::Failed, "Late.", 0.0).await.unwrap();

@@ -27,7 +27,9 @@ async fn each_master_decides_by_its_own_definition() {
     assert_eq!(sites[0].finished(&jid).await, "web1:succeeded web2:succeeded");
     let job = sites[1].job(&jid).await;
     assert_eq!((job.ok, published(&sites)), (Some(false), [1, 1, 0]));
-    assert!(job.warnings.concat().contains("has another definition"), "{:?}", job.warnings);
+    for words in ["another definition in the config of the master c", "identical and reload"] {
+        assert!(job.warnings.concat().contains(words), "{:?}", job.warnings);
+    }
     assert_eq!(job.spec.call.task.unwrap().name, "restart");
     assert!(!job.spec.call.arguments.to_string().contains(SECRET));
     assert_eq!(sites[1].master.published("cmd.run")[0]["arg"][1]["plain"], json!([SECRET]));
@@ -76,4 +78,28 @@ async fn a_tasks_rollout_goes_to_its_masters() {
     };
     assert!(eventually("the rollout's end", async || node.rollout(&id).await.ok()).await);
     assert_eq!(published(&sites), [1, 1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_without_masters_warns_even_a_user_who_may_not_count_the_minions() {
+    let warning = |minions: &str| {
+        let remedy = crate::model::TASK_MASTERS;
+        vec![format!("The target also matches {minions} of the masters b, c. {remedy}")]
+    };
+    let sites = three_masters(json!({})).await;
+    for (who, minions) in [(desk(), "minions"), (user("ann"), "2 minions")] {
+        let jid = run(&sites[0], &who, "restart", json!({})).await.unwrap();
+        sites[0].finished(&jid).await;
+        let job = sites[0].job(&jid).await;
+        assert_eq!((job.ok, job.warnings), (Some(true), warning(minions)));
+    }
+
+    let sites = three_masters(json!({"rollout": {"batch_size": 1}})).await;
+    let (node, desk, request) = (&sites[0], desk(), request(json!({})));
+    let Ok(Started::Rollout(id)) =
+        node.gateway.task_runner.run(&desk, "restart", &request, None).await
+    else {
+        panic!("no rollout was started")
+    };
+    assert_eq!(node.rollout(&id).await.warnings(), warning("minions"));
 }

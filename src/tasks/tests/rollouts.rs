@@ -77,7 +77,7 @@ async fn it_halts_at_the_next_batch_if_its_definition_or_its_grant_has_changed()
     revoked["external_auth"]["auto"]["bob"] = json!([{"web*": ["cmd.run"]}]);
     for (new_settings, words) in [
         (gated(json!({"hold_after": 1, "max_failures": 1})), "has another definition"),
-        (settings(json!({})), "is not in this gateway's config"),
+        (settings(json!({})), "is not in the config of the master"),
         (revoked, "no rule grants the task"),
         (described, ""),
     ] {
