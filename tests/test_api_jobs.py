@@ -199,6 +199,16 @@ def test_a_key_runs_its_job_once_however_many_send_it(lab, api, mark, in_backgro
     assert jobs_with(lab, mark) == [jid]
 
 
+def test_a_repeat_is_marked_and_one_with_other_pillar_is_refused(api, mark):
+    def send(version):
+        body = {"target": "web1", "function": "test.arg", "kwargs": {"pillar": {"v": version}}}
+        return api.send("POST", "/jobs", body, {"Idempotency-Key": mark})
+
+    marks = [send("1.13").headers.get("Idempotent-Replayed") for _ in range(2)]
+    assert marks == [None, "true"]
+    assert refusal(send, "1.14").code == "idempotency_mismatch"
+
+
 def test_a_key_outlasts_a_killed_gateway(lab, new_gateway, mark):
     gateway = new_gateway().start()
     api = Api(gateway.login())

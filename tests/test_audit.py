@@ -113,7 +113,7 @@ def test_the_consoles_polls_are_recorded_once_and_other_reads_each_time(new_gate
         assert browser.get(path, headers=cookie).status == 200
     assert admin.get("/api/v1/changes").status == 200
     reads = [it["subject"].split("/", 3)[3] for it in Api(admin).items("/audit", action="request")]
-    assert sorted(reads) == ["changes", "changes", "minions", "minions", "status/minions"]
+    assert sorted(reads) == ["changes", "changes", "minions", "status/minions"]
 
 
 def test_pages_and_filters(new_gateway):

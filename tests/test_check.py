@@ -127,7 +127,7 @@ def test_rules_that_grant_nothing_are_named(new_gateway):
         "unknown node group": {"N@nosuch": ["test.*"]},
         "`db*` has nothing beneath it": {"db*": None},
         "the pattern `true` is not text": {"*": [{"test.arg": {"kwargs": {"test": True}}}]},
-        "no condition": {"*": [{"test.arg": ["a"]}]},
+        "not a condition": {"*": [{"test.arg": ["a"]}]},
     }
     users = {"labadmin": sound, "labops": list(flawed.values()), "dev*": [".*"]}
     findings = check(new_gateway({"external_auth": {"pam": users}}), 1)

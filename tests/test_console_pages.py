@@ -46,7 +46,7 @@ def test_arguments_are_read_as_salt_reads_them_and_shown_before_they_are_sent(la
     console.button("Run").click()
     expect(console.button("web1: succeeded")).to_be_visible()
     ours = results(api.job(console.page.url.split("/")[-1]), "return")["web1"]
-    salts = lab.master.salt("web1", "test.arg", *words)["web1"]
+    salts = lab.master.salt("--", "web1", "test.arg", *words)["web1"]
     assert repr(ours["args"]) == repr(salts["args"])
     assert ours["kwargs"]["pillar"] == salts["kwargs"]["pillar"]
 
@@ -82,7 +82,7 @@ def test_an_action_is_offered_only_where_it_can_work(
         jid = wait_until(lambda: api.get("/jobs", **query)["items"], "the runner")[0]["jid"]
         with console.page.expect_response("**/cancellable") as verdict:
             console.follow(f"/jobs/{jid}")
-        assert "only a runner that this gateway started" in verdict.value.json()["reason"]
+        assert "only a runner that a gateway started" in verdict.value.json()["reason"]
         expect(main.get_by_role("link", name="Events")).to_be_visible()
         expect(console.button("Cancel…")).to_have_count(0)
     finally:
