@@ -211,7 +211,8 @@ def test_an_unsent_form_survives_a_visit_elsewhere_but_not_a_logout_that_failed(
     console.go_to("Run")
     expect(arguments).to_have_value(mark)
     # Only a page that comes out of the back/forward cache still has its memory.
-    page.goto(console.url.replace("/ui", "/healthz"))
+    console.visit("/jobs")
+    expect(console.menu).to_be_visible()
     console.back()
     expect(arguments).to_have_value(mark)
 

@@ -101,15 +101,34 @@ export function onSessionEnd(forget: () => void): void {
 
 onSessionEnd(() => news.set(undefined));
 
-/** Tabs share the cookie, so a login or logout in one holds for all. */
+function openLoginChannel(): BroadcastChannel {
+  const channel = new BroadcastChannel(`saltgate-logins${ROOT_PATH}`);
+  channel.onmessage = checkSession;
+  return channel;
+}
+
+/**
+ * Tabs share the cookie, so a login or logout in one holds for all.
+ *
+ * A message makes the browser drop a listening page from its back/forward cache. That is right for
+ * a logout. But each new page announces its login, so a cached page does not listen for those.
+ */
 export function shareSessionWithTabs(): void {
-  const tabs = new BroadcastChannel(`saltgate-session${ROOT_PATH}`);
+  const logoutChannel = new BroadcastChannel(`saltgate-logouts${ROOT_PATH}`);
+  let loginChannel: BroadcastChannel | undefined = openLoginChannel();
+  addEventListener("pagehide", () => {
+    loginChannel?.close();
+    loginChannel = undefined;
+  });
+  addEventListener("pageshow", () => (loginChannel ??= openLoginChannel()));
+
   let known = login.value.state;
   login.subscribe(({ state }) => {
-    if (state !== known) tabs.postMessage(state);
+    const channel = state === "in" ? loginChannel : logoutChannel;
+    if (state !== known && state !== "unknown") channel?.postMessage(state);
     known = state;
   });
-  tabs.onmessage = ({ data }) => {
+  logoutChannel.onmessage = ({ data }) => {
     if (data === "leaving") {
       // The other tab is sending the logout. This one takes over at its next check.
       logouts += 1;
