@@ -65,7 +65,9 @@ def measure_listing(bed: Testbed) -> None:
             listing(limited, len(own) - 1)
         listing(limited, len(own))
         _check_new_key_and_job(bed, subject)
-        bed.add("The same: a grain, key or job written meanwhile", "Each shows in the next call")
+        bed.add(
+            "The same: a grain, minion key or job written meanwhile", "Each shows in the next call"
+        )
 
 
 def _check_new_key_and_job(bed: Testbed, subject: Subject) -> None:
