@@ -56,7 +56,7 @@ pub(in crate::jobs) enum CallSource {
     History,
 }
 
-fn watched(job: &Job, source: CallSource) -> Option<WatchedCall> {
+fn watched(job: &Job, source: CallSource, is_cluster: bool) -> Option<WatchedCall> {
     let spec = job.spec.as_ref()?;
     Some(WatchedCall {
         jid: job.jid.clone(),
@@ -66,6 +66,7 @@ fn watched(job: &Job, source: CallSource) -> Option<WatchedCall> {
         arguments: spec.has_arguments().then(|| spec.arguments()),
         since: Instant::now(),
         is_on_peer: source == CallSource::ClusterPeer,
+        may_be_on_peer: is_cluster && source == CallSource::History,
     })
 }
 
@@ -81,7 +82,8 @@ impl Jobs {
         job.set_forecast(Published::default(), &[]);
         let jobs = Arc::clone(self);
         let task_job = Arc::clone(&job);
-        let Some(call) = watched(&job, source) else { return job };
+        let is_cluster = self.master.settings().cluster.is_some();
+        let Some(call) = watched(&job, source, is_cluster) else { return job };
         let steps = self.open_notebook(&job).map(|notebook| {
             let (jobs, job) = (Arc::clone(self), Arc::clone(&job));
             background::spawn(async move { jobs.follow_steps(&job, notebook).await })

@@ -52,6 +52,8 @@ pub(crate) struct WatchedCall {
     pub since: Instant,
     /// It runs on another peer of the cluster, whose processes cannot be seen from here.
     pub is_on_peer: bool,
+    /// The history does not say which peer runs a call, so a process that merely fits is no evidence.
+    pub may_be_on_peer: bool,
 }
 
 /// The processes that may be running a call. It is kept in a file, so that it survives a restart of
@@ -144,7 +146,7 @@ impl CallProcesses {
     ) -> Vec<Jid> {
         let mut sighting = Sighting { boot_id, processes: named, by_command: false };
         if sighting.processes.is_empty() {
-            if self.sightings.contains_key(&call.jid) {
+            if call.may_be_on_peer || self.sightings.contains_key(&call.jid) {
                 return Vec::new();
             }
             sighting.processes = daemons(call, living);

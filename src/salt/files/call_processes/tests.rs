@@ -35,6 +35,7 @@ fn sleep_call(second: i64) -> WatchedCall {
         arguments: Some(Arguments::from_fun_args(&[json!(600)])),
         since: Instant::now(),
         is_on_peer: false,
+        may_be_on_peer: false,
     }
 }
 
@@ -133,6 +134,25 @@ fn a_call_in_one_of_the_masters_daemons_ends_when_that_is_replaced() {
         let known = &mut CallProcesses::default();
         assert_eq!(look(known, &call, &[&master, &fork(2, 1, &master, title)]), Liveness::Unknown);
         assert_eq!(look(known, &call, &[&master, &fork(3, 9, &master, title)]), ended(2));
+    }
+}
+
+#[test]
+fn a_call_that_may_be_a_peers_needs_an_earlier_sighting_or_salts_word() {
+    let resumed = WatchedCall { may_be_on_peer: true, ..sleep_call(1) };
+    let by_reactor = WatchedCall { user: REACTOR_USER.into(), ..resumed.clone() };
+    let (master, alike) = (process(1, 0, "python3 /usr/bin/salt-master"), process(10, 0, SLEEP));
+    let reactor = fork(2, 0, &master, "engines.reactor");
+    for call in [&resumed, &by_reactor] {
+        let known = &mut CallProcesses::default();
+        assert_eq!(look(known, call, &[&alike, &reactor]), Liveness::Unknown);
+        assert_eq!(look(known, call, &[]), Liveness::Unknown);
+    }
+    let named = fork(10, 1, &master, &format!("ProcessFunc(x jid={})", resumed.jid));
+    for (first, its_process) in [(&sleep_call(1), &alike), (&resumed, &named)] {
+        let known = &mut CallProcesses::default();
+        assert_eq!(look(known, first, &[its_process]), Liveness::Running);
+        assert_eq!(look(known, &resumed, &[]), ended(10));
     }
 }
 
