@@ -34,9 +34,20 @@ impl Rollouts {
             Err(error) => tracing::warn!(%error, "other masters' rules cannot be read"),
         }
         rows.retain(|row| {
-            is_owner(who, row) || !row.plan.master_names().iter().any(|it| denying.contains(*it))
+            let is_denied = match self.may_be_of_any_master(row) {
+                true => !denying.is_empty(),
+                false => row.plan.master_names().iter().any(|it| denying.contains(*it)),
+            };
+            is_owner(who, row) || !is_denied
         });
         rows
+    }
+
+    /// An earlier version's rollout names no master, and nor do its retries. Their `home` can only
+    /// be compared with this master's.
+    fn may_be_of_any_master(&self, row: &RolloutRow) -> bool {
+        row.plan.master_names().iter().all(|name| name.is_empty())
+            && !self.is_own_master(&row.home, "")
     }
 
     /// A master that has been forgotten has no say.
@@ -44,6 +55,11 @@ impl Rollouts {
         let mut names = BTreeSet::new();
         for row in rows.iter().filter(|row| !is_owner(who, row)) {
             names.extend(row.plan.master_names().into_iter().map(String::from));
+        }
+        if rows.iter().any(|row| !is_owner(who, row) && self.may_be_of_any_master(row)) {
+            let registry = &self.masters.registry;
+            let all = registry.masters().await.unwrap_or_else(|_| registry.known());
+            names.extend(all.iter().map(|it| it.name.as_str().to_owned()));
         }
         names.remove(self.own_master());
         // Read anew, since a plan may just have got a master's new name.

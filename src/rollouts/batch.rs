@@ -66,7 +66,7 @@ impl Driver {
             return Ok(ControlFlow::Break(()));
         }
         let planned = store.unsent_minions(&row.id, Some(next)).await?;
-        if !is_own_master && !self.rollouts.serves(planned.clone()).await? {
+        if !is_own_master && !self.rollouts.serves(row, planned.clone()).await? {
             return Ok(ControlFlow::Break(()));
         }
         let minions = self.rollouts.with_unchanged_keys(planned).await?;
@@ -76,7 +76,8 @@ impl Driver {
         let jid = Jid::generate();
         let job = match self.approve_batch(row, &jid, minions).await {
             Err(error) if error.delivery() == Delivery::Refused => {
-                return self.stop(row, Some(format!("The next batch was refused: {error}."))).await;
+                let reason = format!("The next batch was refused: {error}.");
+                return self.stop_refused(row, next, reason).await;
             }
             approved => approved?,
         };
@@ -101,10 +102,23 @@ impl Driver {
                     return Err(not_sent.into());
                 }
                 let reason = format!("The next batch was not sent: {not_sent}.");
-                return self.stop(row, Some(reason)).await;
+                return self.stop_refused(row, next, reason).await;
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// Only the batch's own master halts the rollout. Any other just gives up the lease.
+    async fn stop_refused(
+        &self,
+        row: &RolloutRow,
+        next: &NextJob,
+        reason: String,
+    ) -> Result<ControlFlow<()>, RolloutError> {
+        if self.rollouts.leaves_refused_step(row, &next.master, &reason).await? {
+            return Ok(ControlFlow::Break(()));
+        }
+        self.stop(row, Some(reason)).await
     }
 
     /// Approves the check too, so that no minion gets a job that cannot be checked. `None` if there

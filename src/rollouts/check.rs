@@ -4,6 +4,7 @@
 //! try. The time counts only while a driver is trying, so an outage of the gateway fails nobody.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,20 +89,32 @@ struct CheckRun<'a> {
 }
 
 impl Driver {
-    /// Returns once the batch is closed, the rollout has ended, or the driver must stop.
-    pub(super) async fn run_check(&self, row: &RolloutRow, jid: &Jid) -> Result<(), RolloutError> {
+    /// Returns once the batch is closed, the rollout has ended, or the driver must stop. Breaks if
+    /// the check is left to the batch's own master.
+    pub(super) async fn run_check(
+        &self,
+        row: &RolloutRow,
+        jid: &Jid,
+    ) -> Result<ControlFlow<()>, RolloutError> {
         if row.has_ended() {
             let reason = format!("The rollout was {} before it passed.", row.state.name());
-            return self.end_check(row, jid, CheckState::Skipped, &reason).await;
+            return self
+                .end_check(row, jid, CheckState::Skipped, &reason)
+                .await
+                .map(ControlFlow::Continue);
         }
         let checking = async { CheckRun::resume(self, row, jid).await?.run().await };
         match checking.await {
             Err(error) if error.delivery() == Delivery::Refused => {
-                let reason = Some(format!("The check was refused: {error}."));
+                let reason = format!("The check was refused: {error}.");
+                if self.rollouts.leaves_refused_step(row, &row.batch_master, &reason).await? {
+                    return Ok(ControlFlow::Break(()));
+                }
                 let (paused, halted) = (RolloutState::Paused, RolloutState::Halted);
-                Ok(self.rollouts.set_state(row, paused, halted, reason).await.map(drop)?)
+                self.rollouts.set_state(row, paused, halted, Some(reason)).await?;
+                Ok(ControlFlow::Continue(()))
             }
-            other => other,
+            other => other.map(ControlFlow::Continue),
         }
     }
 

@@ -52,6 +52,10 @@ impl Driver {
                         tracing::warn!(rollout = self.lease.rollout, %error, "a rollout waits");
                         self.rollouts.note_error(&self.lease.rollout, &error).await;
                         self.pause(TICK).await;
+                        // The step's own master may not have this error, and needs the lease.
+                        if self.stands_in_for.is_some() {
+                            break;
+                        }
                     }
                 }
             }
@@ -90,7 +94,7 @@ impl Driver {
                 if !is_own && !row.has_ended() && !self.reaches_unchecked(row, &jid).await? {
                     return Ok(ControlFlow::Break(()));
                 }
-                self.run_check(row, &jid).await?;
+                return self.run_check(row, &jid).await;
             } else if !is_own && self.rollouts.jobs.is_of_another_master(&jid).await {
                 self.end_job(row, &jid, true).await?;
             } else if let Some(was_published) =

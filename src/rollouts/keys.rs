@@ -3,9 +3,10 @@
 use std::io;
 
 use super::{RolloutError, Rollouts};
+use crate::background::boxed;
 use crate::jobs::JobError;
 use crate::salt::{KeyState, MasterFiles};
-use crate::store::PlannedMinion;
+use crate::store::{PlannedMinion, RolloutRow};
 
 /// How this master's accepted key for an id compares with the one that a rollout recorded.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,11 +60,16 @@ impl Rollouts {
     }
 
     /// Whether these minions of another master are all this master's too. A rollout of an earlier
-    /// version, which names no master, recorded only ids.
-    pub(super) async fn serves(&self, minions: Vec<PlannedMinion>) -> Result<bool, RolloutError> {
-        let is_served = |(planned, key): &(PlannedMinion, KeyMatch)| {
-            *key == KeyMatch::Same || (*key == KeyMatch::Unrecorded && planned.master.is_empty())
-        };
-        Ok(self.match_keys(minions).await?.iter().all(is_served))
+    /// version recorded only ids, which prove nothing on any master but its own.
+    pub(super) async fn serves(
+        &self,
+        row: &RolloutRow,
+        minions: Vec<PlannedMinion>,
+    ) -> Result<bool, RolloutError> {
+        let mut unproven = self.match_keys(minions).await?;
+        unproven.retain(|(_, key)| *key != KeyMatch::Same);
+        let are_old =
+            unproven.iter().all(|(it, key)| *key == KeyMatch::Unrecorded && it.master.is_empty());
+        Ok(unproven.is_empty() || (are_old && boxed(self.began_here(row)).await?))
     }
 }

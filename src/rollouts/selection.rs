@@ -167,7 +167,7 @@ impl Rollouts {
         let mut names: BTreeSet<_> =
             named.filter(|name| origin.plan.has_planned_on(name)).collect();
         names.extend(minions.iter().map(|it| it.master.as_str()).filter(|name| !name.is_empty()));
-        if origin.plan.masters.is_empty() && self.serves(minions.to_vec()).await? {
+        if origin.plan.masters.is_empty() && self.serves(origin, minions.to_vec()).await? {
             names.insert(self.own_master());
         }
         Ok(names.into_iter().map(String::from).collect())

@@ -1,12 +1,15 @@
 //! When a gateway may drive a rollout whose next step belongs to another master.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::{RolloutError, Rollouts};
+use crate::background::boxed;
+use crate::jobs::JobError;
 use crate::model::Jid;
-use crate::store::{RolloutRow, RolloutWithWork, StoreError};
+use crate::store::{MinionSelection, RolloutRow, RolloutWithWork, StoreError};
 
 /// How long a step is reserved for the gateways of its own master.
 const TAKEOVER_DELAY: Duration = Duration::from_secs(3);
@@ -39,7 +42,11 @@ fn waits_for(master: &str) -> String {
 }
 
 fn no_substitute(master: &str) -> String {
-    format!("{}, or of another that reaches the same minions.", waits_for(master))
+    let rest = match master {
+        "" => ". An earlier version stored it without minion keys, so no other can take it over.",
+        _ => ", or of another that reaches the same minions.",
+    };
+    format!("{}{rest}", waits_for(master))
 }
 
 impl Rollouts {
@@ -57,6 +64,47 @@ impl Rollouts {
         !self.store.is_shared()
             || master == self.own_master()
             || (master.is_empty() && home == self.home())
+    }
+
+    /// Whether a rollout that names no master is this master's. Its `home` may hold a host name that
+    /// has changed since, so it is enough that this master sent one of its jobs, or of its origin's.
+    pub(super) async fn began_here(&self, row: &RolloutRow) -> Result<bool, RolloutError> {
+        if self.is_own_master(&row.home, "") {
+            return Ok(true);
+        }
+        let mut jids = BTreeSet::new();
+        let mut next = Some(row.id.clone());
+        while let Some(id) = next {
+            let minions = self.store.rollout_minions(&id, &MinionSelection::default()).await?;
+            if minions.iter().any(|it| it.planned.master == self.own_master()) {
+                return Ok(true);
+            }
+            jids.extend(minions.into_iter().filter_map(|it| it.jid));
+            next = self.store.rollout(&id).await?.and_then(|it| it.retry_of);
+        }
+        let looking = self.master.files(move |files| {
+            files.job_cache().is_ok_and(|cache| jids.iter().any(|jid| cache.contains(jid.as_str())))
+        });
+        Ok(looking.await.map_err(JobError::Files)?)
+    }
+
+    /// Whether a step that was refused here is left to `master`, whose own rules may allow it. If
+    /// so, the rollout's reason says that it waits.
+    pub(super) async fn leaves_refused_step(
+        &self,
+        row: &RolloutRow,
+        master: &str,
+        refusal: &str,
+    ) -> Result<bool, RolloutError> {
+        if self.is_own_master(&row.home, master)
+            || (master.is_empty() && boxed(self.began_here(row)).await?)
+        {
+            return Ok(false);
+        }
+        let (awaited, own) = (waits_for(master), self.own_master());
+        let reason = format!("{awaited}, since the master {own} cannot take over. {refusal}");
+        self.note_waiting(&row.id, &reason).await;
+        Ok(true)
     }
 
     /// The master of the rollout's next step, unless this gateway may simply take that step.
@@ -142,10 +190,12 @@ impl Rollouts {
         }
         let may_take_over = match row.plan.masters.is_empty() {
             true => {
-                self.serves(minions).await?
-                    && self.serves(self.store.unsent_minions(&row.id, None).await?).await?
+                self.serves(row, minions).await?
+                    && self.serves(row, self.store.unsent_minions(&row.id, None).await?).await?
             }
-            false => row.plan.has_planned_on(self.own_master()) && self.serves(minions).await?,
+            false => {
+                row.plan.has_planned_on(self.own_master()) && self.serves(row, minions).await?
+            }
         };
         Ok((!may_take_over).then(|| no_substitute(master)))
     }

@@ -274,3 +274,84 @@ async fn rules_that_one_master_kept_approve_no_batch_on_another() {
     assert_eq!(stopped(&a, &id).await.state(), Halted);
     assert_eq!(b.minion("db1").times_begun("a"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_master_that_refuses_anothers_batch_or_check_leaves_it_to_that_master() {
+    for (new, step) in [(slow(), "The next batch"), (checked(slow(), "ok", 60), "The check")] {
+        let [mut a, b] = pair(Some(Attached::Both)).await;
+        b.reconfigure(json!({"external_auth": {"auto": {"ann": ["test.*"]}}})).await;
+        a.minion("db1").answer("ok", json!(false));
+        let id = a.start_rollout(new).await;
+        pass(10).await;
+        a.kill().await;
+        let refused = async || b.rollout(&id).await.row.reason.filter(|it| it.contains("refused"));
+        let why = eventually("the refusal", refused).await;
+        assert!(
+            why.starts_with("It waits for a gateway of the master a") && why.contains(step),
+            "{why}"
+        );
+        a.minion("db1").answer("ok", json!(true));
+        a.restart_after(20).await;
+        assert_eq!(stopped(&b, &id).await.ok(), Some(true));
+        assert_eq!(b.master.published("cmd.run").len(), 0);
+    }
+}
+
+/// A rollout of version 0.1.0, which holds after `db1`.
+async fn old_rollout(site: &Site) -> String {
+    let gates = plan(json!({"stages": [1, 9], "hold_after": 1}));
+    let id = site.start_rollout(rollout_of(command("*", "a"), gates)).await;
+    let home = stopped(site, &id).await.row.home;
+    site.store().make_rollout_old(&id, &home).await;
+    id
+}
+
+/// May do anything at the gateway that is asked, and is in no master's rules.
+fn stranger() -> crate::auth::Principal {
+    let mut cy = user("ann");
+    cy.identity.name = "cy".into();
+    cy
+}
+
+#[tokio::test(start_paused = true)]
+async fn someone_elses_old_rollout_and_its_retry_need_the_right_on_every_master() {
+    let [a, b] = pair(None).await;
+    let (cy, id) = (stranger(), old_rollout(&a).await);
+    let at_b = &b.gateway.rollouts;
+    assert!(matches!(at_b.steer(&cy, &id, Running).await, Err(RolloutError::Unknown)));
+    a.gateway.rollouts.steer(&cy, &id, Cancelled).await.unwrap();
+    let retried = retry(&b, &id).await.unwrap();
+    assert!(matches!(at_b.check_visible(&cy, &retried).await, Err(RolloutError::Unknown)));
+    assert!(at_b.list(&cy, None, None, 9).await.unwrap().items.is_empty());
+
+    a.reconfigure(json!({"external_auth": {"auto": {"cy": [".*", "@runner", "@wheel"]}}})).await;
+    pass(11).await;
+    at_b.check_visible(&cy, &id).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_rollout_does_not_run_on_another_masters_hosts_with_the_same_ids() {
+    let [mut a, b] = pair(None).await;
+    let id = old_rollout(&a).await;
+    a.kill().await;
+    steer(&b, &id, Running).await.unwrap();
+    pass(60).await;
+    assert!(reason(&b, &id).await.contains("the master on which it was started"));
+    a.restart_after(0).await;
+    assert_eq!(stopped(&b, &id).await.ok(), Some(true));
+    assert_eq!([&a, &b].map(|site| site.minion("web1").times_begun("a")), [1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_rollout_and_its_retry_go_on_after_the_only_masters_host_is_renamed() {
+    let a = Site::named("a", &["db1", "web1"], json!({})).await;
+    for to in [Running, Cancelled] {
+        let mut id = old_rollout(&a).await;
+        a.store().make_rollout_old(&id, "earlier_master:4506").await;
+        a.gateway.rollouts.steer(&stranger(), &id, to).await.unwrap();
+        if to == Cancelled {
+            id = retry(&a, &id).await.unwrap();
+        }
+        assert_eq!(stopped(&a, &id).await.ok(), Some(true));
+    }
+}

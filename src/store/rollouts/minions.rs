@@ -148,6 +148,20 @@ impl Store {
         select.then_if(" LIMIT ?", selection.limit).all(&self.database).await
     }
 
+    /// Leaves a rollout as version 0.1.0 stored it at `home`: without masters and minion keys.
+    #[cfg(test)]
+    pub async fn make_rollout_old(&self, id: &str, home: &str) {
+        let mut plan = self.rollout(id).await.unwrap().unwrap().plan;
+        plan.only_master = None;
+        let plan_json = serde_json::json!(plan).to_string();
+        let update = sql("UPDATE rollouts SET home = $2, plan_json = $3, batch_master = '',
+            rules_master = NULL WHERE id = $1");
+        update.bind(id).bind(home).bind(&plan_json).run(&self.database).await.unwrap();
+        let update =
+            sql("UPDATE rollout_minions SET master = '', fingerprint = '' WHERE rollout = $1");
+        update.bind(id).run(&self.database).await.unwrap();
+    }
+
     /// The minions of one job, in no order.
     pub async fn batch_minions(
         &self,
