@@ -181,7 +181,7 @@ impl Fleet {
 
     /// Holds a change without a fingerprint to one host, so that it spares another with the same id.
     /// It comes before any approval, so it reads only the keys that the user may list. True if they
-    /// must name the host themselves, since only a master that hides its keys can have it.
+    /// must name the host themselves, since only a master whose keys they cannot see can have it.
     async fn hold_to_one_host(
         &self,
         who: &Principal,
@@ -204,9 +204,11 @@ impl Fleet {
                 "these masters have different minion keys under this id, so nothing was changed; give the `fingerprint` of the one that you mean".into(),
             ));
         }
-        let is_hidden = hosts.is_empty() && views.masters.iter().any(|view| !view.may_list_keys);
+        let readable = views.masters.iter().filter(|view| view.may_list_keys).count();
+        let is_hidden = hosts.is_empty() && readable < views.parts.len();
         // No key has the empty fingerprint, so each master then gives its verdict and changes nothing.
-        expected.fingerprint = Some(hosts.into_iter().next().unwrap_or_default());
+        // If nothing is hidden, a key that no inventory has is too new for the copies.
+        expected.fingerprint = hosts.into_iter().next().or_else(|| is_hidden.then(String::new));
         Ok(is_hidden)
     }
 
@@ -234,8 +236,7 @@ impl Fleet {
                 let outcomes = outcomes.pop().ok_or(FleetError::UnknownKey)?;
                 if needs_fingerprint && outcomes.failures().any(|it| it.kind == ErrorKind::Conflict)
                 {
-                    let why =
-                        "without the right to `key.list_all`, give the minion key's `fingerprint`";
+                    let why = "not all of these masters show you their minion keys with `key.list_all`, so give the minion key's `fingerprint`";
                     return Err(Refusal::Denied(why.into()).into());
                 }
                 outcomes

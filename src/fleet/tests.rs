@@ -167,6 +167,15 @@ async fn a_change_of_a_key_tells_nothing_of_keys_that_the_user_may_not_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_no_inventory_has_yet_is_accepted_without_a_fingerprint() {
+    let (a, b) = two_masters(json!({})).await;
+    let public = generate_key_pair(2048).ok().unwrap().public;
+    disk::write(&b.key_file("minions_pre").join("new1"), public.as_bytes(), 0o600).unwrap();
+    a.change_key("ann", Some("all"), "new1", KeyChange::Accept).await.unwrap();
+    assert!(b.key_file("minions/new1").exists());
+}
+
+#[tokio::test(start_paused = true)]
 async fn keys_are_searched_and_many_are_accepted_by_their_fingerprints() {
     let (a, b) = two_masters(json!({})).await;
     let (fleet, ann) = (&a.gateway.fleet, user("ann"));
