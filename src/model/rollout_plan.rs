@@ -58,6 +58,8 @@ pub(crate) struct StoredPlan {
     pub is_grain_readable: bool,
     /// Whether it is a retry that leaves out minions which an earlier rollout has left unmended.
     pub leaves_minions_out: bool,
+    /// Whether stand-ins have left gaps in the later batches, which must be divided afresh.
+    pub has_gaps: bool,
 }
 
 fn parse_size(size: &GivenSize) -> Option<BatchSize> {
@@ -175,17 +177,31 @@ impl StoredPlan {
         (1..self.planned.len() as i64).contains(&batch)
     }
 
-    /// Divides the unsent minions, in groups of these sizes, from the gate `batch` on. Gives the
-    /// size of each batch; the first is that of the minions which join `batch`.
-    pub fn repeat_stage(&mut self, batch: i64, groups: &[usize]) -> Vec<usize> {
-        let first = self.stage_of(batch) as usize - 1;
-        let minions: u64 = self.planned.iter().map(|it| it.minions).sum();
-        let (sizes, mut rest) = self.stages.divide_from(first, minions as usize, groups);
-        if let (Some(again), Some(before)) = (rest.first_mut(), self.planned.get(first)) {
-            again.minions += before.minions;
-        }
+    fn minions(&self) -> usize {
+        self.planned.iter().map(|it| it.minions as usize).sum()
+    }
+
+    /// The most minions that may run the job together in this batch.
+    pub fn size_of(&self, batch: i64) -> usize {
+        self.stages.size(self.stage_of(batch) as usize - 1, self.minions())
+    }
+
+    /// Counts a minion of the later batch `from` as one of the batch `gate`.
+    pub fn count_stand_in(&mut self, from: i64, gate: i64) {
+        let [from, gate] = [from, gate].map(|batch| self.stage_of(batch) as usize - 1);
+        self.planned[from].minions = self.planned[from].minions.saturating_sub(1);
+        self.planned[gate].minions += 1;
+        self.has_gaps = true;
+    }
+
+    /// Divides the unsent minions, in groups of these sizes, into the stages after the batch `gate`.
+    /// Gives the size of each batch.
+    pub fn divide_after(&mut self, gate: i64, groups: &[usize]) -> Vec<usize> {
+        let first = self.stage_of(gate) as usize;
+        let (sizes, rest) = self.stages.divide_from(first, self.minions(), groups);
         self.planned.truncate(first);
         self.planned.extend(rest);
+        self.has_gaps = false;
         sizes
     }
 

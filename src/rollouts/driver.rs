@@ -108,10 +108,16 @@ impl Driver {
         if self.needs_stand_ins(row).await? {
             return self.plan_stand_ins(row).await;
         }
+        let store = &self.rollouts.store;
+        if row.plan.has_gaps
+            && !row.has_ended()
+            && store.next_job(&row.id).await?.is_none_or(|next| next.batch > row.batch)
+        {
+            return self.close_gaps(row).await;
+        }
         if row.state != RolloutState::Running {
             return Ok(ControlFlow::Break(()));
         }
-        let store = &self.rollouts.store;
         if store.rollout_failures(&row.id).await? > row.max_failures {
             let selection = MinionSelection { failed_only: true, ..MinionSelection::default() };
             let failed = store.rollout_minions(&row.id, &selection).await?;
@@ -148,23 +154,43 @@ impl Driver {
             && store.rollout_failures(&row.id).await? <= row.max_failures)
     }
 
-    /// The next minions join the last batch, so its check and its hold apply to them. The rest are
-    /// divided afresh, so that no later stage is left empty.
+    /// The next minions of one group join the last batch, so its check and its hold apply to them.
+    /// The rest stay as they are, since thousands of such rounds may follow.
     async fn plan_stand_ins(&self, row: &RolloutRow) -> Result<ControlFlow<()>, RolloutError> {
         let store = &self.rollouts.store;
-        let mut unsent = store.unsent_minions(&row.id, None).await?;
+        let mut plan = row.plan.clone();
+        let mut stand_ins = store.first_unsent_minions(&row.id, plan.size_of(row.batch)).await?;
+        let group = stand_ins.first().and_then(|it| it.group_value.clone());
+        stand_ins.retain(|it| it.group_value == group);
+        for minion in &mut stand_ins {
+            plan.count_stand_in(minion.batch, row.batch);
+            minion.batch = row.batch;
+        }
+        let is_saved = store.replan_rollout(&self.lease, &plan, &stand_ins).await?;
+        Ok(if is_saved { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    }
+
+    /// After the last stand-ins, divides the rest afresh, so that no later stage is left empty.
+    async fn close_gaps(&self, row: &RolloutRow) -> Result<ControlFlow<()>, RolloutError> {
+        let store = &self.rollouts.store;
+        let unsent = store.unsent_minions(&row.id, None).await?;
         let groups: Vec<usize> = unsent
             .chunk_by(|one, next| one.group_value == next.group_value)
             .map(<[_]>::len)
             .collect();
         let mut plan = row.plan.clone();
-        let sizes = plan.repeat_stage(row.batch, &groups);
-        let numbers =
-            (row.batch..).zip(sizes).flat_map(|(number, size)| std::iter::repeat_n(number, size));
-        for (minion, number) in unsent.iter_mut().zip(numbers) {
-            minion.batch = number;
+        let sizes = plan.divide_after(row.batch, &groups);
+        let numbers = (row.batch + 1..)
+            .zip(sizes)
+            .flat_map(|(number, size)| std::iter::repeat_n(number, size));
+        let mut moved = Vec::new();
+        for (mut minion, number) in unsent.into_iter().zip(numbers) {
+            if minion.batch != number {
+                minion.batch = number;
+                moved.push(minion);
+            }
         }
-        let is_saved = store.replan_rollout(&self.lease, &plan, &unsent).await?;
+        let is_saved = store.replan_rollout(&self.lease, &plan, &moved).await?;
         Ok(if is_saved { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 

@@ -177,3 +177,24 @@ async fn a_silent_canary_within_the_budget_gets_a_stand_in_too() {
     let id = start(&site, json!({"stages": [1, "100%"], "max_failures": 1})).await;
     assert_eq!(ending(&site, &id).await, (Halted, "unresponsive failed pending".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_rest_keep_their_batches_until_a_stand_in_has_run() {
+    let site = Site::start().await;
+    for id in ["a1", "a2", "a3"] {
+        add_untargeted(&site, id);
+    }
+    site.minion("db1").script("a", Script::held());
+    let id = start(&site, json!({"stages": [1, 1, 2]})).await;
+    let batches = async || {
+        let minions = site.rollout_minions(&id).await;
+        Vec::from_iter(minions.iter().map(|it| it.planned.batch))
+    };
+    eventually("the stand-in", async || (site.runs("a") == [1, 0, 0]).then_some(())).await;
+    assert_eq!(batches().await, [1, 1, 1, 1, 4, 4]);
+    site.minion("db1").let_go("a");
+    let rollout = stopped(&site, &id).await;
+    assert_eq!(batches().await, [1, 1, 1, 1, 2, 3]);
+    let minions = Vec::from_iter(rollout.row.plan.planned.iter().map(|it| it.minions));
+    assert_eq!((rollout.ok(), minions), (Some(true), vec![4, 1, 1]));
+}

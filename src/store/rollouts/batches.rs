@@ -40,13 +40,13 @@ impl Store {
         Ok(true)
     }
 
-    /// Replaces the plan, and the batches of all unsent minions. False if the lease is lost, or the
+    /// Replaces the plan, and the batches of these unsent minions. False if the lease is lost, or the
     /// rollout has ended.
     pub async fn replan_rollout(
         &self,
         lease: &Lease,
         plan: &StoredPlan,
-        unsent: &[PlannedMinion],
+        moved: &[PlannedMinion],
     ) -> Result<bool, StoreError> {
         let plan_json = serde_json::json!(plan).to_string();
         let mut transaction = self.database.begin().await?;
@@ -57,9 +57,7 @@ impl Store {
         if update.bind(&plan_json).run(&mut transaction).await? == 0 {
             return Ok(false);
         }
-        let delete = sql("DELETE FROM rollout_minions WHERE jid IS NULL AND rollout = $1");
-        delete.bind(&lease.rollout).run(&mut transaction).await?;
-        super::minions::add(&mut transaction, &lease.rollout, unsent).await?;
+        super::minions::set_batches(&mut transaction, &lease.rollout, moved).await?;
         transaction.commit().await.map(|()| true)
     }
 

@@ -85,6 +85,26 @@ pub(super) async fn add(
     id: &str,
     minions: &[PlannedMinion],
 ) -> Result<(), StoreError> {
+    write(transaction, id, minions, " ON CONFLICT DO NOTHING").await
+}
+
+/// An upsert, since that gives many rows each its own value in one statement.
+pub(super) async fn set_batches(
+    transaction: &mut Transaction,
+    id: &str,
+    minions: &[PlannedMinion],
+) -> Result<(), StoreError> {
+    let on_conflict = " ON CONFLICT (rollout, minion, fingerprint)
+        DO UPDATE SET batch = excluded.batch WHERE rollout_minions.jid IS NULL";
+    write(transaction, id, minions, on_conflict).await
+}
+
+async fn write(
+    transaction: &mut Transaction,
+    id: &str,
+    minions: &[PlannedMinion],
+    on_conflict: &str,
+) -> Result<(), StoreError> {
     for chunk in minions.chunks(CHUNK) {
         let rows = chunk.iter().map(
             |PlannedMinion { minion, fingerprint, master, batch, group_value }| {
@@ -101,7 +121,7 @@ pub(super) async fn add(
         let insert = sql(
             "INSERT INTO rollout_minions (rollout, minion, fingerprint, master, batch, group_value) VALUES",
         );
-        insert.then_rows(rows).then(" ON CONFLICT DO NOTHING").run(&mut *transaction).await?;
+        insert.then_rows(rows).then(on_conflict).run(&mut *transaction).await?;
     }
     Ok(())
 }
@@ -192,6 +212,20 @@ impl Store {
         .then_if(" AND batch = ?", job.map(|job| job.batch))
         .then_if(" AND master = ?", job.map(|job| &job.master))
         .then(" ORDER BY jid, batch, master, minion")
+        .all(&self.database)
+        .await
+    }
+
+    /// The first of all [`Self::unsent_minions`].
+    pub async fn first_unsent_minions(
+        &self,
+        id: &str,
+        limit: usize,
+    ) -> Result<Vec<PlannedMinion>, StoreError> {
+        sql("SELECT minion, fingerprint, master, batch, group_value FROM rollout_minions
+            WHERE jid IS NULL AND rollout = $1 ORDER BY jid, batch, master, minion LIMIT $2")
+        .bind(id)
+        .bind(limit as i64)
         .all(&self.database)
         .await
     }
