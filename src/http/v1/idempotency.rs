@@ -71,9 +71,10 @@ impl IdempotencyKey {
     }
 }
 
-/// Tells a client that an earlier request with its key started what `answer` shows.
-pub(super) fn mark_replay(mut answer: Response, is_replay: bool) -> Response {
-    if is_replay {
+/// Tells a client that an earlier request with its key started what `answer` shows. The ids
+/// differ if that request was still sending, and then sent nothing.
+pub(super) fn mark_replay(mut answer: Response, earlier: Option<&str>, id: &str) -> Response {
+    if earlier == Some(id) {
         answer.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
     }
     answer
@@ -146,6 +147,14 @@ mod tests {
         let first = key("hunter2");
         assert_ne!(first.request_digest, key("hunter3").request_digest, "{body}");
         first.plain_digest.is_none_or(|plain| plain == first.request_digest)
+    }
+
+    #[test]
+    fn only_an_answer_with_the_earlier_id_is_a_replay() {
+        for (earlier, expected) in [(Some("1"), true), (Some("2"), false), (None, false)] {
+            let answer = mark_replay(Response::default(), earlier, "1");
+            assert_eq!(answer.headers().contains_key("idempotent-replayed"), expected);
+        }
     }
 
     #[test]

@@ -117,7 +117,7 @@ pub(super) async fn start_job(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request("jobs", raw, |body| mask_call(&app.config.own.masks, body));
-    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
+    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
     let masters = request.masters.clone();
     let submitted = match submission(request, &app) {
         Ok(submission) => app.masters.submit(&who, submission, masters, key).await?,
@@ -127,7 +127,9 @@ pub(super) async fn start_job(
             Submitted { jid, job: None }
         }
     };
-    created(&app, &who, submitted, wait_seconds).await.map(|it| mark_replay(it, is_replay))
+    let id = submitted.jid.to_string();
+    let answer = created(&app, &who, submitted, wait_seconds).await?;
+    Ok(mark_replay(answer, earlier.as_deref(), &id))
 }
 
 /// The answer to a request that has started a job.

@@ -113,9 +113,9 @@ pub(super) async fn start_rollout(
     paging::wait(wait_seconds)?;
     let new = new_rollout(request, &app)?;
     let key = key.for_request("rollouts", raw, |body| mask_call(&app.config.own.masks, body));
-    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
+    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
     let id = app.rollouts.start(&who, new, key).await?;
-    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, is_replay))
+    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, earlier.as_deref(), &id))
 }
 
 /// Retry a rollout
@@ -138,9 +138,9 @@ pub(super) async fn retry_rollout(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let key = key.for_request(&format!("rollouts/{origin}/retry"), raw, mask_retry);
-    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
+    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
     let id = app.rollouts.retry(&who, &origin, request, key).await?;
-    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, is_replay))
+    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, earlier.as_deref(), &id))
 }
 
 /// List rollouts

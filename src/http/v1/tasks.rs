@@ -120,10 +120,11 @@ pub(super) async fn run_task(
     paging::wait(request.wait_seconds)?;
     let key = key
         .for_request(&format!("tasks/{name}"), raw, |body| mask_inputs(&app.config, &name, body));
-    let is_replay = app.dispatch.earlier_id(&who.identity, key.clone()).await.is_some();
-    let answer = match app.task_runner.run(who, &name, &request, key).await? {
-        Started::Job(submitted) => jobs::created(&app, who, submitted, request.wait_seconds).await,
-        Started::Rollout(id) => rollouts::created(&app, who, &id, request.wait_seconds).await,
+    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
+    let wait = request.wait_seconds;
+    let (id, answer) = match app.task_runner.run(who, &name, &request, key).await? {
+        Started::Job(job) => (job.jid.to_string(), jobs::created(&app, who, job, wait).await),
+        Started::Rollout(id) => (id.clone(), rollouts::created(&app, who, &id, wait).await),
     };
-    answer.map(|it| mark_replay(it, is_replay))
+    answer.map(|it| mark_replay(it, earlier.as_deref(), &id))
 }
