@@ -40,7 +40,8 @@ pub fn of_rollout(rollout: &RolloutSummary) -> Exit {
         // Only the reason tells a refusal from a spent budget: a late return lowers the failures,
         // and a refused check raises them.
         RolloutState::Halted => match &rollout.reason {
-            Some(reason) => !reason.contains("max_failures is"),
+            // An earlier release stored the name in backticks.
+            Some(reason) => !reason.replace('`', "").contains("max_failures is"),
             None => rollout.failures as i64 <= rollout.max_failures,
         },
         _ => false,

@@ -66,8 +66,9 @@ impl Output {
 
     pub fn warn(&self, line: impl AsRef<str>) {
         let line = line.as_ref();
-        // The gateway names the API's field.
-        let hint = if line.contains("`masters`") { " In saltctl, that is --masters." } else { "" };
+        // The gateway names the API's field, or else one of a task's definition, which no flag sets.
+        let is_flag = line.contains("`masters`") && !line.contains("task's definition");
+        let hint = if is_flag { " In saltctl, that is --masters." } else { "" };
         self.note(format!("Warning: {line}{hint}"));
     }
 

@@ -52,6 +52,7 @@ fn a_rollout_exits_by_its_failures_and_its_state() {
         ("done", json!({"masters": [{"master": "b", "state": "not_reached"}]}), 3),
         ("halted", failing("silent"), 3),
         ("halted", failing("unconfirmed"), 3),
+        ("halted", with(failing("silent"), json!({"reason": "… and `max_failures` is 0."})), 3),
         ("halted", json!({"reason": "That is 1 failure, and max_failures is 0."}), 3),
         (
             "halted",

@@ -159,3 +159,17 @@ fn a_secret_without_its_name_is_neither_sent_nor_printed() {
     assert_eq!((ran.status, mock.requests().len()), (2, 1));
     assert!(ran.stderr.contains("token") && !ran.stderr.contains("c2Vj"), "{}", ran.stderr);
 }
+
+#[test]
+fn a_warning_names_the_flag_for_masters_only_where_it_applies() {
+    for (warning, has_hint) in [
+        ("Set `masters` to send it to other masters too.", true),
+        ("Add `masters` to the task's definition to run it on other masters too.", false),
+    ] {
+        let results = [result("m", "succeeded", json!(true))];
+        let whole = with(job(&results), json!({"warnings": [warning]}));
+        let ran = Mock::playing([ok(&whole)]).run("run * f.g");
+        assert!(ran.stderr.contains(warning), "{}", ran.stderr);
+        assert_eq!(ran.stderr.contains("--masters"), has_hint, "{}", ran.stderr);
+    }
+}
