@@ -585,8 +585,14 @@ def test_the_history_leaves_scheduled_runs_out_until_asked(lab, api, console, ma
 def test_a_dry_run_changes_nothing_and_its_curl_command_does_the_same(lab, gateway, api, console):
     stock_shop(lab, without_certificate=[])
     console.go_to("Run")
-    console.fill_job("web1", "state.apply", r"""shop pillar="{note: it's \$HOME}" """)
+    held = []
+    console.page.route("**/api/v1/arguments", lambda route: held.append(route))
+    with console.page.expect_request("**/api/v1/arguments"):
+        console.fill_job("web1", "state.apply", r"""shop pillar="{note: it's \$HOME}" """)
     console.page.get_by_role("switch", name="Dry run").check()
+    expect(console.main).to_contain_text("Reading the arguments")
+    expect(console.page.locator("#curl")).to_have_count(0)
+    held[-1].continue_()
     expect(console.page.locator("#curl")).to_contain_text('"test":true')
     command = console.page.locator("#curl").inner_text()
     console.button("Dry run").click()

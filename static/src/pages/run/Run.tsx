@@ -60,8 +60,11 @@ export function Run() {
   const [isAsking, setAsking] = useState(false);
 
   const isOnMinions = draft.kind === "minion";
+  const isRead = !read.isStale && !pacing.isStale;
+  // With an earlier line's arguments, `state.apply app` could be copied as a whole highstate.
+  const curl = plan && isRead && asCurl(plan, location.origin + API_PATH);
   // A press of Run waits for the preview, so that no question names the reach of an older target or fleet.
-  const isDue = wish === draft && !read.isStale && !pacing.isStale && !isStale;
+  const isDue = wish === draft && isRead && !isStale;
   const goAhead = useLatest(() => {
     setWish(undefined);
     if (!plan || obstacle) return;
@@ -188,13 +191,16 @@ export function Run() {
               </div>
             </div>
           </form>
-          <Card title="The same with curl" actions={plan && <CopyButton elementId="curl" />}>
-            {plan ? (
+          <Card title="The same with curl" actions={curl && <CopyButton elementId="curl" />}>
+            {curl ? (
               <pre id="curl" class="card-body">
-                {asCurl(plan, location.origin + API_PATH)}
+                {curl}
               </pre>
             ) : (
-              <Empty icon="code" title="Fill in the form to get the command" />
+              <Empty
+                icon="code"
+                title={plan ? "Reading the arguments…" : "Fill in the form to get the command"}
+              />
             )}
           </Card>
         </div>
