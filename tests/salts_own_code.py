@@ -26,7 +26,8 @@ import salt.version
 logging.disable()
 warnings.simplefilter("ignore")
 asked = json.loads(Path(sys.argv[1]).read_text())
-opts = globals()["opts"] | asked["settings"] | {"__role": "master"}
+# On 3008 `opts` is a subclass of dict, whose `|` loses its items.
+opts = dict(globals()["opts"].items()) | asked["settings"] | {"__role": "master"}
 cached = {name: data for name, data in asked["minions"].items() if data}
 
 

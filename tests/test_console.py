@@ -563,7 +563,7 @@ def test_an_orchestration_grows_as_a_tree_with_its_minions_states(lab, api, cons
 
 
 def test_the_history_leaves_scheduled_runs_out_until_asked(lab, api, console, mark):
-    schedule = {"function": "test.fib", "job_args": [3], "seconds": 3600}
+    schedule = {"function": "test.fib", "job_args": [3], "seconds": 3600, "run_on_start": False}
     api.run("db1", "schedule.add", mark, kwargs=schedule)
     try:
         api.run("db1", "schedule.run_job", mark)

@@ -197,9 +197,10 @@ def test_a_runners_missed_or_cut_return_is_found_in_postgres(lab, new_gateway, r
 
 
 def test_secrets_are_read_from_postgres_and_its_jids_cannot_be_taken(lab, api, new_gateway):
-    job = api.run("web1", "pillar.items", kwargs={"pillar": {"inline": "a secret"}})
+    kwargs = {"pillar": {"inline": "a secret"}, **lab.unmasked_pillar}
+    job = api.run("web1", "pillar.items", kwargs=kwargs)
     again = api.job(job["jid"])
-    assert (again["kwargs"], again["arguments_gone"]) == ({"pillar": {"inline": "a secret"}}, False)
+    assert (again["kwargs"], again["arguments_gone"]) == (kwargs, False)
     assert results(again, "return")["web1"]["inline"] == "a secret"
     # This one has never heard of the job.
     stranger = new_gateway().start().login("labweb")

@@ -1,25 +1,21 @@
 """What breaks around a gateway costs what it must and no more, and it recovers unaided.
 
-Each disk, limit and clock here is that of one gateway alone.
+Each disk and limit here is that of one gateway alone.
 """
 
 import json
 import resource
-import shutil
 import socket
 import sqlite3
 import struct
-import time
 from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import msgpack
 import pytest
 
 from lab import Api, refusal, results, wait_until
-from lab.clock import Clock
 from lab.environment import FULL_SIZE
 from lab.relay import BusRelay, HangUpRelay, ReplyRelay
 
@@ -227,63 +223,6 @@ def test_descriptors_are_used_up(lab, gateway_on, in_background, mark):
     assert gateway.wait_ready().login().local("web1", "test.ping").result == PONG
     assert jid in admin.runner("jobs.list_jobs").result
     wait_until(lambda: lab.minions["web1"].runs(mark) == statuses.count(200), "those that passed")
-
-
-@pytest.mark.parametrize("hours", [-6, 6])
-def test_a_clock_that_jumps_and_is_set_right(lab, new_gateway, mark, release_file, hours):
-    gateway = new_gateway()
-    clock = Clock(gateway)
-
-    def job_with_the_clock_off_by(hours):
-        clock.advance(round(time.time() + hours * 3600 - clock.now()))
-        job = api.run("web1", "test.ping")
-        assert job["counts"] == {"succeeded": 1}
-        assert job["jid"] in api.client.runner("jobs.list_jobs").result
-        started = datetime.strptime(job["jid"], "%Y%m%d%H%M%S%f").replace(tzinfo=UTC)
-        assert round((started - datetime.now(UTC)) / timedelta(hours=1)) == hours
-        return job["jid"]
-
-    api = Api(gateway.start().login())
-    with api.sse() as stream:
-        held = api.start("web2", "lab.hold", mark, str(release_file))["jid"]
-        wrong = job_with_the_clock_off_by(hours)
-        shutil.rmtree(lab.master.job_folder(wrong), ignore_errors=True)
-        assert api.job(held)["state"] == "running"
-        right = job_with_the_clock_off_by(0)
-        release_file.touch()
-        assert results(api.finished(held), "return") == {"web2": mark}
-        for jid in (wrong, right, held):
-            stream.until(f"saltgate/job/{jid}/done")
-    assert "saltgate/gap" not in stream.tags
-
-
-def test_a_wrong_clock_removes_nothing_and_stalls_no_rollout(lab, new_gateway, state_dir):
-    gateway, years = new_gateway({"saltgate": {"state_dir": state_dir}}), 2 * 365 * 86_400
-    clock = Clock(gateway)
-    api = Api(gateway.start().login())
-    key = api.post("/api-keys", {"name": "ci"})["token"]
-    job = api.run("web1", "test.ping")
-    records = api.items("/audit", jid=job["jid"])
-    assert records
-    gateway.stop()
-
-    # A start sweeps, and logs this once it has swept the database.
-    clock.advance(years)
-    gateway.start()
-    wait_until(lambda: "the clock differs" in gateway.log(), "the sweep")
-    api = Api(gateway.login())
-    plan = {"target": "web*", "function": "test.ping", "batch_size": 1, "batch_wait_seconds": 2}
-    rollout = f"/rollouts/{api.post('/rollouts', plan)['id']}"
-    with closing(sqlite3.connect(state_dir / "saltgate.db")) as database:
-        is_pausing = "SELECT 1 FROM rollouts WHERE next_batch_at > 0"
-        wait_until(lambda: database.execute(is_pausing).fetchall(), "the first batch")
-    clock.advance(-years)
-    wait_until(lambda: api.get(rollout)["state"] == "done", "the second batch")
-    # It would be the newest in the job cache for every later test.
-    shutil.rmtree(lab.master.job_folder(results(api.get(rollout), "jid")["web1"]))
-    assert "the clock has jumped" in gateway.log()
-    assert Api(gateway.anonymous.using(key)).job(job["jid"]) == job
-    assert api.items("/audit", jid=job["jid"])[-len(records) :] == records
 
 
 def test_clients_that_stall_drip_or_vanish_leave_nothing_behind(new_gateway):

@@ -334,11 +334,23 @@ def like_tornado(tornados):
 
 
 EACH_CLIENT = ["batch, raw", "subset, full", "runner in python, full", "wheel", "token"]
+#: Salt 3008 answers these with an UnboundLocalError of its own, in place of the cause.
+LOST_CAUSES = {
+    "wheel, stray field": "SaltInvocationError",
+    "wheel, argument missing": "SaltInvocationError",
+    "wheel, unknown function": "Exception occurred in wheel key.nosuch",
+}
 
 
 @pytest.mark.parametrize("name", [name for name in BOTH | CHERRYPY if name not in EACH_CLIENT])
-def test_as_rest_cherrypy(like_cherrypy, name):
-    like_cherrypy((BOTH | CHERRYPY)[name])
+def test_as_rest_cherrypy(like_cherrypy, release, admin, name):
+    case = (BOTH | CHERRYPY)[name]
+    if release == "3008" and name in LOST_CAUSES:
+        data = outcome(admin, case)[2]["return"][0]["data"]
+        assert data["success"] is False
+        assert LOST_CAUSES[name] in data["return"]
+    else:
+        like_cherrypy(case)
 
 
 @pytest.mark.parametrize("name", BOTH | TORNADO)
@@ -359,7 +371,9 @@ def test_on_rest_tornado_a_commands_own_token_wins(lab, tornados, route):
         assert admin.post(route, [on_db | {"token": web.token}]).result == "Failed to authenticate"
         assert web.post(route, [on_db | {"token": admin.token}]).result["minions"] == ["db1"]
         # Neither server runs it with the header's rights, though they word that differently.
-        assert isinstance(admin.post(route, [ping | {"token": None}]).result, str)
+        # Salt 3008's own passes the null on, and the master then deletes every token.
+        if server is tornados[0] or lab.release != "3008":
+            assert isinstance(admin.post(route, [ping | {"token": None}]).result, str)
 
 
 def test_on_rest_cherrypy_the_session_wins(gateway, salt_api):

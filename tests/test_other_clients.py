@@ -36,7 +36,7 @@ def test_pepper_prints_the_same(gateway, salt_api, arguments):
 
 
 def test_pepper_fails_if_a_minion_is_missing(lab, gateway, pending_key):
-    lab.master.offer_key(pending_key, "minions")
+    lab.master.salt_key("--accept", pending_key, "--yes")
     pepper = gateway.pepper(
         "--fail-if-incomplete", "-t", "2", "-L", f"db1,{pending_key}", "test.ping"
     )

@@ -143,7 +143,7 @@ def plant(lab, admin, other, stream):
 
     jobs = {
         "inline": admin.run("web1", "state.apply", "planted", kwargs=inline("inline")),
-        "pillar": admin.run("web*", "pillar.items"),
+        "pillar": admin.run("web*", "pillar.items", kwargs=lab.unmasked_pillar),
         "hash": admin.run("web1", "shadow.gen_password", "SECRET-password"),
         "by setting": admin.run("web1", "test.rand_str", kwargs={"hash_type": "sha256"}),
         "commands": admin.run("web1", "cmd.shell", COMMANDS),

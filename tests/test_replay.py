@@ -217,10 +217,10 @@ def test_the_stream_of_one_job_starts_at_its_start_and_ends_after_done(lab, api,
     midway = follow(api, jid=jid)
     (lab.minions["web2"].root / mark).touch()
     events = whole(midway)
-    # A slow machine may find a minion running first, and only some releases fire `publish`.
+    # A slow machine may find a minion running first, and only some releases fire `publish`, or an
+    # event under the bare jid.
     told = [event["tag"] for event in events if event["data"].get("outcome") != "running"]
-    assert [tag for tag in told if not tag.endswith("/publish")] == [
-        jid,
+    assert [tag for tag in told if tag != jid and not tag.endswith("/publish")] == [
         f"salt/job/{jid}/new",
         f"salt/job/{jid}/ret/web1",
         f"saltgate/job/{jid}/outcome/web1",

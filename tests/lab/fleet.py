@@ -172,6 +172,11 @@ class Lab:
             self._gateway.start()
         return self._gateway
 
+    @property
+    def unmasked_pillar(self) -> Settings:
+        """Keywords with which `pillar.items` gives real values. Salt 3008 masks them otherwise."""
+        return {"unmask": True} if self.release == "3008" else {}
+
     def new_gateway(
         self, changes: Settings | None = None, *, tls: bool = False, master: Master | None = None
     ) -> Gateway:
