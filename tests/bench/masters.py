@@ -11,13 +11,20 @@ from lab.services import Postgres
 MOST_ADDED_MILLISECONDS = 100
 #: Minions vary by more than the difference that this row is about.
 ROUNDS_FACTOR = 3
+#: On 3007 a job's process lives on for all its tries, and delays later jobs by up to half a second.
+MINION_SETTINGS = {"return_retry_tries": 1}
 
 
 def measure(release: str, report: Report, rounds: int) -> None:
     with ExitStack() as stack:
         near, far = (
             stack.enter_context(
-                Lab(release, minions=minions, master_settings={**MASTER_SETTINGS, "id": name})
+                Lab(
+                    release,
+                    minions=minions,
+                    master_settings={**MASTER_SETTINGS, "id": name},
+                    minion_settings=MINION_SETTINGS,
+                )
             )
             for name, minions in (("near", ()), ("far", ("web1",)))
         )
