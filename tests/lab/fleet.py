@@ -291,6 +291,10 @@ class Lab:
         """Peers know each other by their ids, which are therefore their addresses."""
         pki_dir = self.folder / "cluster-pki"
         make_key_pair(self.sandbox, pki_dir, "cluster")
+        # A 3008 peer that joins deletes this key pair and writes it again. A worker that starts in
+        # between makes a new pair, and minions then refuse the cluster. A mount cannot be deleted.
+        for path in list(pki_dir.iterdir()):
+            self.sandbox.run(["mount", "--bind", path, path])
         (pki_dir / "peers").mkdir()
         shared = {
             "cluster_id": "lab-cluster",
