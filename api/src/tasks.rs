@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use crate::Map;
 use crate::jobs::JobKind;
 use crate::masters::MasterChoice;
+use crate::rollouts::BatchSize;
 use crate::targets::Target;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -38,7 +39,7 @@ pub struct Task {
     pub digest: String,
 }
 
-/// A task, with the minions that a run can be narrowed to.
+/// A task, with its rollout's plan and the minions that a run can be narrowed to.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TaskDetail {
     #[serde(flatten)]
@@ -48,6 +49,40 @@ pub struct TaskDetail {
     pub minions: Option<Vec<String>>,
     /// One for each master whose minions are missing from `minions`.
     pub warnings: Vec<String>,
+    /// Null unless a run is a rollout.
+    #[schema(required)]
+    pub rollout_plan: Option<TaskPlan>,
+}
+
+/// How a task's rollout proceeds. A dry run skips the holds and the check.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskPlan {
+    /// The size of each batch in turn. The last repeats, and `batch_size` is one stage.
+    pub stages: Vec<BatchSize>,
+    /// The stages, counted from 1, after which it is paused until someone resumes it.
+    pub hold_after: Vec<u32>,
+    /// A batch has only minions with the same value of this grain.
+    #[schema(required)]
+    pub group_by: Option<String>,
+    #[schema(required)]
+    pub check: Option<TaskPlanCheck>,
+    /// The pause after each batch.
+    #[serde(deserialize_with = "crate::float")]
+    pub batch_wait_seconds: f64,
+    /// It halts once more minions than this have failed, stayed silent or failed the check.
+    pub max_failures: u32,
+}
+
+/// A task's health check. Its arguments and `expect` are left out, since they may hold secrets.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskPlanCheck {
+    #[schema(example = "service.status")]
+    pub function: String,
+    /// Whether only one value passes. Otherwise any return but `false` does.
+    pub has_expect: bool,
+    /// How long each batch has to pass it.
+    #[serde(deserialize_with = "crate::float")]
+    pub timeout_seconds: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

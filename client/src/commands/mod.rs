@@ -15,6 +15,7 @@ mod sign_on;
 pub mod status;
 pub mod task;
 mod task_inputs;
+mod task_plan;
 
 use crate::cli::Global;
 use crate::gateway::Gateway;

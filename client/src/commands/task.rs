@@ -6,7 +6,7 @@ use saltgate_api::minions::PreviewRequest;
 use saltgate_api::tasks::{Task, TaskDetail, TaskInput, TaskList, TaskRequest};
 
 use super::task_inputs::{self, InputFiles};
-use super::{Context, call};
+use super::{Context, call, task_plan};
 use crate::exit::{Exit, Result};
 use crate::flags::{self, MasterFlags, StartFlags};
 use crate::follow::{first_wait, start_job, start_rollout};
@@ -19,7 +19,7 @@ use crate::prompt;
 pub enum Command {
     /// List the tasks that you may run
     List,
-    /// Show what a task does, and its inputs
+    /// Show what a task does, its rollout's stages and check, and its inputs
     Show { name: String },
     /// Run a task, and follow its job or rollout
     Run(Box<Run>),
@@ -156,6 +156,9 @@ fn show(context: &Context<'_>, detail: &TaskDetail) {
     let place = task.target.as_ref().map_or("the master".into(), |it| words::target(Some(it)));
     let how = if task.rollout { ", as a rollout" } else { "" };
     text.block(2, &format!("Runs {} on {place}{how}.", task.function));
+    if let Some(plan) = &detail.rollout_plan {
+        text.append(&task_plan::describe(plan));
+    }
     if let Some(masters) = &task.masters {
         let names = match masters {
             MasterChoice::All => "all".to_owned(),

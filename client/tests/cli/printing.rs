@@ -173,3 +173,52 @@ fn a_warning_names_the_flag_for_masters_only_where_it_applies() {
         assert_eq!(ran.stderr.contains("--masters"), has_hint, "{}", ran.stderr);
     }
 }
+
+fn shown_plan(changes: Value) -> String {
+    let plan =
+        json!({"stages": [2], "hold_after": [], "batch_wait_seconds": 0.0, "max_failures": 0});
+    let task = json!({"name": "t", "kind": "minion", "function": "f.g", "target": "web*", "inputs": [],
+        "digest": "d", "supports_dry_run": false, "narrow_target": false, "rollout": true,
+        "warnings": [], "rollout_plan": with(plan, changes)});
+    let ran = Mock::playing([ok(&task)]).run("task show t");
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    ran.stdout
+}
+
+#[test]
+fn a_task_shows_its_stages_holds_and_check() {
+    let plain = "t
+  Runs f.g on web*, as a rollout.
+  Stage 1: all, in batches of 2 minions.
+  It has no health check.
+  It halts if any minion fails.
+
+";
+    assert_eq!(shown_plan(json!({})), plain);
+    let check = json!({"function": "a.b", "has_expect": true, "timeout_seconds": 60.0});
+    let plan = json!({"stages": [1, "10%", "25%"], "hold_after": [1, 3], "group_by": "rack",
+        "check": check, "batch_wait_seconds": 0.5, "max_failures": 2});
+    let full = "t
+  Runs f.g on web*, as a rollout.
+  Stage 1: 1 minion. It holds after this stage, until someone resumes it.
+  Stage 2: 10% of the minions.
+  Stage 3: the rest, in batches of 25% of the minions. It holds between these batches, until someone resumes it.
+  Batches are split so that none mixes values of the grain rack.
+  Health check after each batch: a.b must succeed and return the value that the task expects within 60s.
+  It waits 0.5s between batches.
+  It halts if more than 2 minions fail.
+
+";
+    assert_eq!(shown_plan(plan), full);
+}
+
+#[test]
+fn a_tasks_plan_cannot_move_the_cursor_or_add_a_line() {
+    let evil = "x\x1b[2J\r\u{9b}\u{202e}\nStage 9";
+    let check = json!({"function": evil, "has_expect": false, "timeout_seconds": 1.5});
+    let shown = shown_plan(json!({"stages": [evil], "group_by": evil, "check": check}));
+    assert_eq!(shown.matches("[2J").count(), 3, "{shown:?}");
+    assert!(shown.chars().all(|it| it == '\n' || matches!(it, ' '..='~')), "{shown:?}");
+    assert!(!shown.lines().any(|line| line.trim_start().starts_with("Stage 9")), "{shown}");
+    assert!(shown.contains("anything but false within 1.5s"), "{shown}");
+}

@@ -8,7 +8,9 @@ use axum::response::Response;
 use saltgate_api::jobs::Job;
 use saltgate_api::rollouts::Rollout;
 use saltgate_api::targets::Target;
-use saltgate_api::tasks::{InputType, Task, TaskDetail, TaskInput, TaskList, TaskRequest};
+use saltgate_api::tasks::{
+    InputType, Task, TaskDetail, TaskInput, TaskList, TaskPlan, TaskPlanCheck, TaskRequest,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -43,6 +45,23 @@ fn describe(task: &config::Task) -> Task {
         rollout: task.rollout.is_some(),
         masters: task.masters.clone(),
         digest: task.digest.clone(),
+    }
+}
+
+fn describe_plan(rollout: &config::TaskRollout) -> TaskPlan {
+    let plan = &rollout.plan;
+    let holds = plan.stages.hold_after.as_ref();
+    TaskPlan {
+        stages: plan.stages.sizes.clone(),
+        hold_after: holds.map(|it| it.stages().to_vec()).unwrap_or_default(),
+        group_by: plan.stages.group_by.clone(),
+        check: rollout.check.as_ref().map(|check| TaskPlanCheck {
+            function: check.call.function.clone(),
+            has_expect: check.expect.is_some(),
+            timeout_seconds: check.timeout.as_secs_f64(),
+        }),
+        batch_wait_seconds: plan.wait.as_secs_f64(),
+        max_failures: plan.max_failures,
     }
 }
 
@@ -97,7 +116,8 @@ pub(super) async fn get_task(
     let failures = resolved.iter().flat_map(|it| &it.failures);
     let warnings = failures.map(|error| format!("Minions may be missing: {error}.")).collect();
     let minions = resolved.map(|it| it.minions.into_iter().collect());
-    Ok(Json(TaskDetail { task: describe(task), minions, warnings }))
+    let rollout_plan = task.rollout.as_ref().map(describe_plan);
+    Ok(Json(TaskDetail { task: describe(task), minions, warnings, rollout_plan }))
 }
 
 /// Run a task
@@ -127,4 +147,27 @@ pub(super) async fn run_task(
         Started::Rollout(id) => (id.clone(), rollouts::created(&app, who, &id, wait).await),
     };
     answer.map(|it| mark_replay(it, earlier.as_deref(), &id))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::describe_plan;
+    use crate::config::tests::config_with;
+
+    #[test]
+    fn a_plan_has_no_arguments_or_expected_value_of_its_check() {
+        let check = json!({"function": "cmd.run", "args": ["hunter2"],
+            "kwargs": {"stdin": "hunter2"}, "expect": "hunter2"});
+        let rollout = json!({"stages": [1, "25%"], "hold_after": 1, "group_by": "rack",
+            "batch_wait_seconds": 5, "max_failures": 2, "check": check});
+        let task = json!({"target": "web*", "function": "state.apply", "rollout": rollout});
+        let config = config_with(&json!({"saltgate": {"tasks": {"t": task}}}));
+        let plan = describe_plan(config.own.tasks[0].rollout.as_ref().unwrap());
+        let expected = json!({"stages": [1, "25%"], "hold_after": [1], "group_by": "rack",
+            "check": {"function": "cmd.run", "has_expect": true, "timeout_seconds": 60.0},
+            "batch_wait_seconds": 5.0, "max_failures": 2});
+        assert_eq!(json!(plan), expected);
+    }
 }
