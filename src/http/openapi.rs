@@ -72,6 +72,7 @@ pub(crate) fn document() -> &'static Value {
         for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
             for (method, operation) in operations.as_object_mut().into_iter().flatten() {
                 add_errors(path, method != "get", operation);
+                add_replay_header(operation);
                 if let Some(body) =
                     operation.pointer_mut("/responses/200/content/text~1event-stream")
                 {
@@ -100,6 +101,18 @@ fn add_errors(path: &str, has_body: bool, operation: &mut Value) {
             (false, 415) => operation["responses"]["406"] = response("SaltApiError"),
             (false, _) => operation["responses"][status.to_string()] = response("SaltApiError"),
         }
+    }
+}
+
+/// Every route that takes an `Idempotency-Key` marks a replay in the same way.
+fn add_replay_header(operation: &mut Value) {
+    let is_key = |parameter: &Value| parameter["name"] == "Idempotency-Key";
+    if operation.get("parameters").and_then(Value::as_array).is_some_and(|it| it.iter().any(is_key))
+    {
+        operation["responses"]["201"]["headers"]["Idempotent-Replayed"] = json!({
+            "description": "Present if another request with the same `Idempotency-Key` started this, so that nothing was sent again",
+            "schema": {"type": "string", "enum": ["true"]},
+        });
     }
 }
 
