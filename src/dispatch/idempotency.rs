@@ -30,6 +30,24 @@ impl RequestKey {
     }
 }
 
+/// The job or rollout that answers a request.
+#[derive(Debug)]
+pub(crate) struct Made {
+    pub id: String,
+    /// Whether another request with the same key started it.
+    pub is_replay: bool,
+}
+
+impl Made {
+    fn new(id: String) -> Self {
+        Self { id, is_replay: false }
+    }
+
+    pub fn replay(id: String) -> Self {
+        Self { id, is_replay: true }
+    }
+}
+
 impl Dispatch {
     /// The job that this request started before. A repeat gets it even if it is no longer valid.
     pub async fn earlier_job(&self, who: &Identity, key: Option<RequestKey>) -> Option<Jid> {
@@ -56,7 +74,7 @@ impl Dispatch {
         who: &Identity,
         key: Option<RequestKey>,
         start: impl FnOnce(Option<KeyClaim>) -> Starting,
-    ) -> Result<String, Error>
+    ) -> Result<Made, Error>
     where
         Error: HasDelivery + From<DispatchError> + Send + 'static,
         Starting: Future<Output = Result<String, Error>> + Send + 'static,
@@ -70,7 +88,7 @@ impl Dispatch {
         let starting = async move {
             match request {
                 Some(request) => request.run(start).await,
-                None => start.await,
+                None => start.await.map(Made::new),
             }
         };
         // In a task, so that a caller who hangs up does not leave the key claimed but without a
@@ -90,25 +108,25 @@ impl KeyedRequest {
     async fn run<Error: HasDelivery + From<DispatchError>>(
         self,
         start: impl Future<Output = Result<String, Error>>,
-    ) -> Result<String, Error> {
-        if let Some(made) = self.take_key().await? {
-            return Ok(made);
+    ) -> Result<Made, Error> {
+        if let Some(id) = self.take_key().await? {
+            return Ok(Made::replay(id));
         }
         let started = start.await;
         if started.as_ref().is_err_and(Error::has_lost_its_key) {
-            return Ok(self.wait_for_successor().await?);
+            return Ok(Made::replay(self.wait_for_successor().await?));
         }
         let made = match &started {
             Ok(id) => Some(id.clone()),
             Err(error) => match error.delivery() {
                 Delivery::MaybeSent(Some(jid)) => Some(jid.to_string()),
                 // The key stays taken. If it was not marked as sent, a repeat takes it over.
-                Delivery::MaybeSent(None) => return started,
+                Delivery::MaybeSent(None) => return started.map(Made::new),
                 Delivery::NotSent | Delivery::Refused => None,
             },
         };
         self.bind_or_release(made).await;
-        started
+        started.map(Made::new)
     }
 
     /// Claims the key and returns `None`, or returns the id that an earlier request made with it.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use arguments::{ask_for_progress, exact_work, require_exact};
 pub(crate) use cancel::NOT_RUNNING;
 pub(crate) use error::{Cause, Delivery, DispatchError, HasDelivery};
-pub(crate) use idempotency::RequestKey;
+pub(crate) use idempotency::{Made, RequestKey};
 use serde_json::Value;
 pub(crate) use task_calls::TaskCalls;
 use tokio_util::sync::CancellationToken;
@@ -49,6 +49,8 @@ pub(crate) struct Submitted {
     pub jid: Jid,
     /// `None` if it has ended already, or an earlier request with the same key started it.
     pub job: Option<Arc<Job>>,
+    /// Whether another request with the same key started it.
+    pub is_replay: bool,
 }
 
 impl Dispatch {
@@ -95,9 +97,9 @@ impl Dispatch {
                 Ok::<_, DispatchError>(submitted.jid.to_string())
             }
         };
-        let jid = self.once(&who.identity, key, starting).await?;
-        let jid = Jid::parse(&jid).ok_or(Cause::KeyMismatch)?;
-        Ok(Submitted { jid, job: started.try_recv().ok().flatten() })
+        let Made { id, is_replay } = self.once(&who.identity, key, starting).await?;
+        let jid = Jid::parse(&id).ok_or(Cause::KeyMismatch)?;
+        Ok(Submitted { jid, job: started.try_recv().ok().flatten(), is_replay })
     }
 
     /// Approves and starts a job on this master. Unless the caller has chosen that master, the job
@@ -126,12 +128,12 @@ impl Dispatch {
                     let job = job.ok_or(warning.map_or(Cause::NoMinions, Cause::NoMinionsHere))?;
                     // The caller reads its results from the history.
                     job.set_has_waiter(false);
-                    Ok(Submitted { jid: job.jid.clone(), job: Some(job) })
+                    Ok(Submitted { jid: job.jid.clone(), job: Some(job), is_replay: false })
                 }
                 Submission::Function(call) => {
                     arguments::refuse_masks(&call.arguments)?;
                     let (jid, job) = self.functions.start_as_job(who, call, claim).await?;
-                    Ok(Submitted { jid, job })
+                    Ok(Submitted { jid, job, is_replay: false })
                 }
             }
         })

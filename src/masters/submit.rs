@@ -53,7 +53,7 @@ impl Masters {
             Submission::Minions(call) => self.start_job(who, *call, &masters, claim).await?,
             Submission::Function(call) => self.call_function(who, call, &masters, claim).await?,
         };
-        Ok(Submitted { job: self.held(&jid), jid })
+        Ok(Submitted { job: self.held(&jid), jid, is_replay: false })
     }
 
     async fn start_job(

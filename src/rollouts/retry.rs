@@ -13,7 +13,7 @@ use super::of_tasks::repeat_of_task;
 use super::{Check, NewRollout, Rollout, RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
-use crate::dispatch::{RequestKey, exact_work};
+use crate::dispatch::{Made, RequestKey, exact_work};
 use crate::model::secrets::{MASK, has_mask};
 use crate::model::{
     CallSpec, JobSpec, Map, MinionCall, Nodegroups, Outcome, RetryNeed, RolloutPlan, STATE_EVENTS,
@@ -141,7 +141,7 @@ impl Rollouts {
         id: &str,
         request: RetryRequest,
         key: Option<RequestKey>,
-    ) -> Result<String, RolloutError> {
+    ) -> Result<Made, RolloutError> {
         let (rollouts, caller, id) = (Arc::clone(self), who.clone(), id.to_owned());
         let retrying = |claim: Option<KeyClaim>| async move {
             let row = rollouts.load_to_steer(&caller, &id).await?;

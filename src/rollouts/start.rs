@@ -14,7 +14,7 @@ use super::{RolloutError, Rollouts};
 use crate::audit::{Action, Entry};
 use crate::auth::Principal;
 use crate::background::boxed;
-use crate::dispatch::RequestKey;
+use crate::dispatch::{Made, RequestKey};
 use crate::model::{CallSpec, CheckSpec, Jid, MinionCall, RolloutPlan, RolloutState};
 use crate::share::Holder;
 use crate::store::{self, KeyClaim, PlannedMinion, RolloutCalls, RolloutRow, StoreError};
@@ -113,7 +113,7 @@ impl Rollouts {
         who: &Principal,
         new: NewRollout,
         key: Option<RequestKey>,
-    ) -> Result<String, RolloutError> {
+    ) -> Result<Made, RolloutError> {
         let rollouts = Arc::clone(self);
         let owner = who.clone();
         let creating = |claim: Option<KeyClaim>| async move {

@@ -249,9 +249,12 @@ async fn a_key_starts_its_rollout_once() {
             .await
             .unwrap()
     };
-    let id = start().await;
-    stopped(&site, &id).await;
-    assert_eq!(start().await, id);
+    let (first, second) = tokio::join!(start(), start());
+    assert_eq!(first.id, second.id);
+    assert_ne!(first.is_replay, second.is_replay);
+    stopped(&site, &first.id).await;
+    let repeat = start().await;
+    assert_eq!((repeat.id, repeat.is_replay), (first.id, true));
     assert_eq!(site.runs("a"), [1, 1, 1]);
 }
 

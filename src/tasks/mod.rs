@@ -15,7 +15,9 @@ use saltgate_api::tasks::TaskRequest;
 
 use crate::auth::Principal;
 use crate::config::{Config, InputError, Task};
-use crate::dispatch::{Dispatch, DispatchError, RequestKey, Submission, Submitted, TaskCalls};
+use crate::dispatch::{
+    Dispatch, DispatchError, Made, RequestKey, Submission, Submitted, TaskCalls,
+};
 use crate::fleet::{Fleet, FleetError};
 use crate::masters::Masters;
 use crate::model::{Jid, is_name};
@@ -47,12 +49,15 @@ pub(crate) enum TaskError {
 
 pub(crate) enum Started {
     Job(Submitted),
-    Rollout(String),
+    Rollout(Made),
 }
 
 impl Started {
-    fn with_id(id: String) -> Self {
-        Jid::parse(&id).map_or(Self::Rollout(id), |jid| Self::Job(Submitted { jid, job: None }))
+    fn of(made: Made) -> Self {
+        match Jid::parse(&made.id) {
+            Some(jid) => Self::Job(Submitted { jid, job: None, is_replay: made.is_replay }),
+            None => Self::Rollout(made),
+        }
     }
 }
 
@@ -108,14 +113,14 @@ impl TaskRunner {
                 Ok(Started::Job(self.masters.submit(who, job, masters, key).await?))
             }
             Ok(Prepared::Rollout(new)) => {
-                Ok(Started::with_id(self.rollouts.start(who, *new, key).await?))
+                Ok(Started::of(self.rollouts.start(who, *new, key).await?))
             }
             // The definition or the fleet may have changed since the first request.
             Err(error) => self
                 .dispatch
                 .earlier_id(&who.identity, key)
                 .await
-                .map(Started::with_id)
+                .map(|id| Started::of(Made::replay(id)))
                 .ok_or(error),
         }
     }

@@ -211,15 +211,16 @@ async fn a_repeat_gets_the_first_run_even_if_the_task_has_gone() {
         let request = request(json!({}));
         let desk = desk();
         match site.gateway.task_runner.run(&desk, "restart", &request, key("k", "one")).await {
-            Ok(Started::Job(submitted)) => submitted.jid,
+            Ok(Started::Job(submitted)) => (submitted.jid, submitted.is_replay),
             _ => panic!("no job was started"),
         }
     };
-    let jid = start().await;
+    let (jid, is_replay) = start().await;
+    assert!(!is_replay);
     site.finished(&jid).await;
-    assert_eq!(start().await, jid);
+    assert_eq!(start().await, (jid.clone(), true));
     site.reconfigure(settings(json!({}))).await;
-    assert_eq!(start().await, jid);
+    assert_eq!(start().await, (jid.clone(), true));
     assert_eq!(
         run(&site, &desk(), "restart", json!({})).await.unwrap_err(),
         "there is no such task"

@@ -342,11 +342,11 @@ impl Node {
         call: MinionCall,
         plan: RolloutPlan,
     ) -> Result<String, RolloutError> {
-        self.gateway.rollouts.start(&user("ann"), rollout_of(call, plan), None).await
+        Ok(self.gateway.rollouts.start(&user("ann"), rollout_of(call, plan), None).await?.id)
     }
 
     pub async fn start_rollout(&self, new: NewRollout) -> String {
-        self.gateway.rollouts.start(&user("ann"), new, None).await.unwrap()
+        self.gateway.rollouts.start(&user("ann"), new, None).await.unwrap().id
     }
 
     pub async fn rollout(&self, id: &str) -> Rollout {

@@ -123,7 +123,7 @@ async fn assert_one_retry(nodes: &[Node], rollout: &Rollout) {
     let retries = nodes.iter().cycle().take(2).map(|node| {
         node.gateway.rollouts.retry(&ann, &rollout.row.id, RetryRequest::default(), None)
     });
-    let ids: Vec<_> = join_all(retries).await.into_iter().map(Result::unwrap).collect();
+    let ids: Vec<_> = join_all(retries).await.into_iter().map(|it| it.unwrap().id).collect();
     assert_eq!(ids[0], ids[1]);
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::{IdempotencyKey, mark_replay, mask_call};
+use super::idempotency::{IdempotencyKey, call_has_secret, replay_header};
 use super::job_schemas::{ParseTarget, minion_result};
 use super::paging;
 use crate::auth::Principal;
@@ -116,34 +116,32 @@ pub(super) async fn start_job(
     let who = session.principal;
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
-    let key = key.for_request("jobs", raw, |body| mask_call(&app.config.own.masks, body));
-    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
+    let key = key.for_request("jobs", raw, |body| call_has_secret(&app.config.own.masks, body));
     let masters = request.masters.clone();
     let submitted = match submission(request, &app) {
         Ok(submission) => app.masters.submit(&who, submission, masters, key).await?,
         // Its node group may have been removed since the first request.
         Err(invalid) => {
             let jid = app.dispatch.earlier_job(&who.identity, key).await.ok_or(invalid)?;
-            Submitted { jid, job: None }
+            Submitted { jid, job: None, is_replay: true }
         }
     };
-    let id = submitted.jid.to_string();
-    let answer = created(&app, &who, submitted, wait_seconds).await?;
-    Ok(mark_replay(answer, earlier.as_deref(), &id))
+    created(&app, &who, submitted, wait_seconds).await
 }
 
 /// The answer to a request that has started a job.
 pub(super) async fn created(
     app: &AppState,
     who: &Principal,
-    Submitted { jid, job: live }: Submitted,
+    Submitted { jid, job: live, is_replay }: Submitted,
     wait_seconds: Option<f64>,
 ) -> Result<Response, ApiError> {
     let job = view(app, who, &jid, live, ResultParams { wait_seconds, ..ResultParams::default() })
         .await
         .map_err(|error| error.after_change(format!("job {jid} was sent"), Some(jid.clone())))?;
     let location = format!("{}{}/jobs/{jid}", app.settings.root_prefix, super::V1_PREFIX);
-    Ok((StatusCode::CREATED, [(header::LOCATION, location)], job).into_response())
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)], replay_header(is_replay), job)
+        .into_response())
 }
 
 fn submission(request: JobRequest, app: &AppState) -> Result<Submission, ApiError> {

@@ -12,11 +12,12 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::{IdempotencyKey, mark_replay, mask_call, mask_retry};
+use super::idempotency::{IdempotencyKey, call_has_secret, replay_header, retry_has_secret};
 use super::paging;
 use super::rollout_schemas::{new_rollout, result_of};
 use crate::auth::Principal;
 use crate::background::boxed;
+use crate::dispatch::Made;
 use crate::http::{ApiError, AppState};
 use crate::model::RolloutState;
 use crate::rollouts::MinionPage;
@@ -84,14 +85,15 @@ async fn view(
 pub(super) async fn created(
     app: &AppState,
     who: &Principal,
-    id: &str,
+    Made { id, is_replay }: Made,
     wait_seconds: Option<f64>,
 ) -> Result<Response, ApiError> {
-    let rollout = view(app, who, id, ResultParams { wait_seconds, ..ResultParams::default() })
+    let rollout = view(app, who, &id, ResultParams { wait_seconds, ..ResultParams::default() })
         .await
         .map_err(|error| error.after_change(format!("rollout {id} has started"), None))?;
     let location = format!("{}{}/rollouts/{id}", app.settings.root_prefix, super::V1_PREFIX);
-    Ok((StatusCode::CREATED, [(header::LOCATION, location)], rollout).into_response())
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)], replay_header(is_replay), rollout)
+        .into_response())
 }
 
 /// Start a rollout
@@ -112,10 +114,9 @@ pub(super) async fn start_rollout(
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
     let new = new_rollout(request, &app)?;
-    let key = key.for_request("rollouts", raw, |body| mask_call(&app.config.own.masks, body));
-    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
-    let id = app.rollouts.start(&who, new, key).await?;
-    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, earlier.as_deref(), &id))
+    let key = key.for_request("rollouts", raw, |body| call_has_secret(&app.config.own.masks, body));
+    let made = app.rollouts.start(&who, new, key).await?;
+    created(&app, &who, made, wait_seconds).await
 }
 
 /// Retry a rollout
@@ -137,10 +138,9 @@ pub(super) async fn retry_rollout(
     let who = session.principal;
     let wait_seconds = request.wait_seconds;
     paging::wait(wait_seconds)?;
-    let key = key.for_request(&format!("rollouts/{origin}/retry"), raw, mask_retry);
-    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
-    let id = app.rollouts.retry(&who, &origin, request, key).await?;
-    created(&app, &who, &id, wait_seconds).await.map(|it| mark_replay(it, earlier.as_deref(), &id))
+    let key = key.for_request(&format!("rollouts/{origin}/retry"), raw, retry_has_secret);
+    let made = app.rollouts.retry(&who, &origin, request, key).await?;
+    created(&app, &who, made, wait_seconds).await
 }
 
 /// List rollouts

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::extract::{Body, Caller, Id, Nothing, Params};
-use super::idempotency::{IdempotencyKey, mark_replay, mask_inputs};
+use super::idempotency::{IdempotencyKey, inputs_have_secret};
 use super::{jobs, paging, rollouts};
 use crate::config::{self, Input, ScalarType};
 use crate::http::{ApiError, AppState};
@@ -138,15 +138,14 @@ pub(super) async fn run_task(
 ) -> Result<Response, ApiError> {
     let who = &session.principal;
     paging::wait(request.wait_seconds)?;
-    let key = key
-        .for_request(&format!("tasks/{name}"), raw, |body| mask_inputs(&app.config, &name, body));
-    let earlier = app.dispatch.earlier_id(&who.identity, key.clone()).await;
+    let key = key.for_request(&format!("tasks/{name}"), raw, |body| {
+        inputs_have_secret(&app.config, &name, body)
+    });
     let wait = request.wait_seconds;
-    let (id, answer) = match app.task_runner.run(who, &name, &request, key).await? {
-        Started::Job(job) => (job.jid.to_string(), jobs::created(&app, who, job, wait).await),
-        Started::Rollout(id) => (id.clone(), rollouts::created(&app, who, &id, wait).await),
-    };
-    answer.map(|it| mark_replay(it, earlier.as_deref(), &id))
+    match app.task_runner.run(who, &name, &request, key).await? {
+        Started::Job(job) => jobs::created(&app, who, job, wait).await,
+        Started::Rollout(made) => rollouts::created(&app, who, made, wait).await,
+    }
 }
 
 #[cfg(test)]

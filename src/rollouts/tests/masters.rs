@@ -23,7 +23,7 @@ async fn reason(node: &Node, id: &str) -> String {
 }
 
 async fn retry(node: &Node, id: &str) -> Result<String, RolloutError> {
-    node.gateway.rollouts.retry(&user("ann"), id, Default::default(), None).await
+    Ok(node.gateway.rollouts.retry(&user("ann"), id, Default::default(), None).await?.id)
 }
 
 /// Two masters with `db1` and `web1`, which are the same hosts if they are `attached`.
@@ -77,7 +77,7 @@ async fn each_master_decides_by_its_own_rules() {
     let [a, b, _] = &sites;
     let start = async |masters, mark| {
         let new = on(masters, rollout_of(command("*", mark), batches_of(1)));
-        a.gateway.rollouts.start(&user("bob"), new, None).await
+        a.gateway.rollouts.start(&user("bob"), new, None).await.map(|made| made.id)
     };
     let done = stopped(a, &start("all", "a").await.unwrap()).await;
     let mut masters = done.row.plan.masters.clone();
@@ -266,7 +266,7 @@ async fn rules_that_one_master_kept_approve_no_batch_on_another() {
     ann.rights = crate::auth::Rights::Rules { rules: vec![json!(".*")], kept: true };
     a.minion("db1").script("a", Script::held());
     let new = on("a,b", rollout_of(command("db1", "a"), batches_of(1)));
-    let id = a.gateway.rollouts.start(&ann, new, None).await.unwrap();
+    let id = a.gateway.rollouts.start(&ann, new, None).await.unwrap().id;
     let has_begun = async || (a.minion("db1").times_begun("a") == 1).then_some(());
     eventually("the first batch", has_begun).await;
     b.reconfigure(keeping("test.*")).await;

@@ -9,7 +9,7 @@ use crate::testing::{checked, plan};
 
 async fn retry(node: &Node, id: &str, request: Value) -> Result<String, RolloutError> {
     let request = serde_json::from_value(request).unwrap();
-    node.gateway.rollouts.retry(&user("ann"), id, request, None).await
+    Ok(node.gateway.rollouts.retry(&user("ann"), id, request, None).await?.id)
 }
 
 async fn conflict(node: &Node, id: &str, request: Value) -> String {
@@ -125,7 +125,7 @@ async fn it_needs_the_callers_own_rights_now() {
     site.minion("web1").script("a", Script::failing());
     let rollouts = &site.gateway.rollouts;
     let new = rollout_of(command("web*", "a"), batches_of(1));
-    let id = rollouts.start(&user("bob"), new, None).await.unwrap();
+    let id = rollouts.start(&user("bob"), new, None).await.unwrap().id;
     stopped(&site, &id).await;
     let demoted = crate::testing::fleet::user_with(json!([{"web1": ["cmd.run"]}]));
     let refused = rollouts.retry(&demoted, &id, Default::default(), None).await;

@@ -59,6 +59,6 @@ async fn a_paused_one_can_be_resumed_and_a_halted_one_retried() {
 
     let site = upgraded_site("UPDATE rollouts SET state = 'halted'").await;
     let retry = site.gateway.rollouts.retry(&user("ann"), ID, Default::default(), None).await;
-    assert_eq!(stopped(&site, &retry.unwrap()).await.ok(), Some(true));
+    assert_eq!(stopped(&site, &retry.unwrap().id).await.ok(), Some(true));
     assert_eq!(pinged(&site), json!([["web2"]]));
 }

@@ -71,7 +71,7 @@ async fn without_masters_a_task_stays_on_its_gateways_master() {
 async fn a_tasks_rollout_goes_to_its_masters() {
     let sites = three_masters(json!({"masters": ["a", "b"], "rollout": {"batch_size": 1}})).await;
     let (node, desk, request) = (&sites[0], desk(), request(json!({})));
-    let Ok(Started::Rollout(id)) =
+    let Ok(Started::Rollout(Made { id, .. })) =
         node.gateway.task_runner.run(&desk, "restart", &request, None).await
     else {
         panic!("no rollout was started")
@@ -96,7 +96,7 @@ async fn a_run_without_masters_warns_even_a_user_who_may_not_count_the_minions()
 
     let sites = three_masters(json!({"rollout": {"batch_size": 1}})).await;
     let (node, desk, request) = (&sites[0], desk(), request(json!({})));
-    let Ok(Started::Rollout(id)) =
+    let Ok(Started::Rollout(Made { id, .. })) =
         node.gateway.task_runner.run(&desk, "restart", &request, None).await
     else {
         panic!("no rollout was started")

@@ -22,7 +22,7 @@ fn gated(changes: Value) -> Value {
 
 async fn start(node: &Node, fields: Value) -> String {
     match node.gateway.task_runner.run(&desk(), "restart", &request(fields), None).await.unwrap() {
-        Started::Rollout(id) => id,
+        Started::Rollout(made) => made.id,
         Started::Job(_) => panic!("it is no rollout"),
     }
 }
@@ -39,7 +39,8 @@ async fn steer(node: &Node, id: &str, to: RolloutState) {
 async fn retry(node: &Node, id: &str, fields: Value) -> Result<String, String> {
     let request: RetryRequest = serde_json::from_value(fields).unwrap();
     let desk = desk();
-    node.gateway.rollouts.retry(&desk, id, request, None).await.map_err(|error| error.to_string())
+    let retried = node.gateway.rollouts.retry(&desk, id, request, None).await;
+    retried.map(|made| made.id).map_err(|error| error.to_string())
 }
 
 #[tokio::test(start_paused = true)]
