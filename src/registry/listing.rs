@@ -6,6 +6,7 @@ use super::{MasterEntry, Registry, RegistryError, unknown_master};
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::Principal;
 use crate::model::Origin;
+use crate::policy::Refusal;
 use crate::store::{GatewayRow, Store, timestamp};
 
 /// Removes a master that is gone for good. Its jobs and changes stay.
@@ -95,12 +96,18 @@ impl Registry {
         counting.await
     }
 
+    /// The master's stored rules go with it and stop guarding its records, so they must allow this.
     pub async fn forget(&self, who: &Principal, name: &str) -> Result<(), RegistryError> {
         self.policy.require_full_rights(who, "forgetting a master")?;
         if name == self.name.as_str() {
             return Err(RegistryError::StillHeard(name.into()));
         } else if !self.store.is_shared() {
             return Err(unknown_master(name, &self.known()));
+        } else if self.without_full_rights(who).await?.iter().any(|other| other == name) {
+            let why = format!(
+                "forgetting the master {name} needs full rights on it too, by the rules that it last stored. Or run `saltgate forget-master {name}` on a gateway's host"
+            );
+            return Err(Refusal::Denied(why).into());
         }
         forget_master(&self.store, &self.audit, &who.origin, name).await?;
         let _ = self.masters().await;

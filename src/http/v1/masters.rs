@@ -56,7 +56,8 @@ pub(super) async fn list_masters(
 /// Forget a master
 ///
 /// For one that is retired, so that `all` no longer includes it. Its inventory and its minions'
-/// status go, and its jobs stay. It is a 409 while one of its gateways is running. Needs full rights.
+/// status go, and its jobs stay. It is a 409 while one of its gateways is running. Needs full rights,
+/// both on this gateway's master and on the one to forget.
 #[utoipa::path(delete, path = "/masters/{name}", tag = "minions", params(("name" = String, Path, description = "The master's name")),
     responses((status = NO_CONTENT, description = "The master is forgotten")))]
 pub(super) async fn forget_master(

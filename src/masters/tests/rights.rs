@@ -61,6 +61,11 @@ async fn the_history_shows_each_masters_jobs_by_its_own_rules() {
         assert_eq!((successes(&a, &ann).await, successes(&a, &cy).await), (4, 1));
     }
 
+    // Forgetting a master would take away the rules that hide its jobs.
+    let refused = a.gateway.registry.forget(&cy, "c").await.unwrap_err().to_string();
+    assert!(refused.contains("needs full rights on it too"), "{refused}");
+    assert_eq!(history(&a, &cy, None, 9).await.0, vec![of_a.clone()]);
+
     // A job of no registered master goes by the rules of the gateway that is asked.
     a.gateway.registry.forget(&ann, "c").await.unwrap();
     assert_eq!(history(&a, &cy, None, 9).await.0, vec![of_c, of_a]);
