@@ -162,6 +162,7 @@ impl Gateway {
             masters: masters.clone(),
             wake: Default::default(),
             unstored_reasons: Default::default(),
+            refused_steps: Default::default(),
             starting: Default::default(),
         });
         rollouts.serve();

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use super::RolloutError;
 use super::limit::Starting;
+use super::refusals::RefusedSteps;
 use super::waiting::UnstoredReasons;
 use crate::audit::{Action, Audit, Entry};
 use crate::auth::{Auth, Principal};
@@ -36,6 +37,7 @@ pub(crate) struct Rollouts {
     /// Tells the supervisor that there is new work.
     pub wake: Notify,
     pub unstored_reasons: UnstoredReasons,
+    pub refused_steps: RefusedSteps,
     pub starting: Starting,
 }
 

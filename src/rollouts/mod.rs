@@ -17,6 +17,7 @@ mod leases;
 mod limit;
 mod of_tasks;
 mod reading;
+mod refusals;
 mod retry;
 mod secrets;
 mod selection;

@@ -101,6 +101,7 @@ impl Rollouts {
         {
             return Ok(false);
         }
+        self.refused_steps.insert(row, master, self.master.config());
         let (awaited, own) = (waits_for(master), self.own_master());
         let reason = format!("{awaited}, since the master {own} cannot take over. {refusal}");
         self.note_waiting(&row.id, &reason).await;
@@ -125,6 +126,9 @@ impl Rollouts {
         let looking = async {
             let row = self.load(&rollout.id).await?;
             let master = rollout.master.as_deref().unwrap_or_default();
+            if self.refused_steps.must_wait(&row, master, &self.master.config()) {
+                return Ok(false);
+            }
             let Some(reason) = self.obstacle(&row, master).await? else { return Ok(true) };
             // Keep an existing reason: a gateway of the rollout's own master knows more.
             if row.reason.is_none() {

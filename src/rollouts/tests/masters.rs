@@ -297,6 +297,32 @@ async fn a_master_that_refuses_anothers_batch_or_check_leaves_it_to_that_master(
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_refused_takeover_is_tried_ever_more_rarely_and_soon_after_a_reload() {
+    for new in [slow(), checked(slow(), "ok", 60)] {
+        let [a, b] = pair(Some(Attached::Both)).await;
+        b.reconfigure(json!({"external_auth": {"auto": {"ann": ["test.*"]}}})).await;
+        a.minion("db1").answer("ok", json!(false));
+        let id = a.start_rollout(new).await;
+        pass(10).await;
+        a.kill().await;
+        let refused = async || b.rollout(&id).await.row.reason.filter(|it| it.contains("refused"));
+        eventually("the refusal", refused).await;
+        pass(200).await;
+        let mut filter = crate::store::AuditFilter::default();
+        filter.keys.verdict = Some("refused".into());
+        let records = b.gateway.audit.list(&filter, (None, None), None, 100).await.unwrap().items;
+        assert!((2..=4).contains(&records.len()), "{} records", records.len());
+
+        // Without the reload, the next try would be at least 300 s after the first.
+        a.minion("db1").answer("ok", json!(true));
+        b.reconfigure(json!({})).await;
+        pass(30).await;
+        assert!(!b.master.published("cmd.run").is_empty());
+        assert_eq!(stopped(&b, &id).await.ok(), Some(true));
+    }
+}
+
 /// A rollout of version 0.1.0, which holds after `db1`.
 async fn old_rollout(site: &Site) -> String {
     let gates = plan(json!({"stages": [1, 9], "hold_after": 1}));
