@@ -85,6 +85,22 @@ pub(super) fn left_to_others(by_master: &[Vec<Sighting>]) -> Vec<HashSet<String>
     ids
 }
 
+/// For each master, the ids of the hosts that are counted with another. Each host stays with one
+/// master, if possible one for which `is_preferred` holds.
+pub(super) fn counted_elsewhere(
+    by_master: &[Vec<Sighting>],
+    is_preferred: impl Fn(usize, &str) -> bool,
+) -> Vec<HashSet<String>> {
+    let mut ids = vec![HashSet::new(); by_master.len()];
+    for mut host in shared_hosts(by_master) {
+        host.sort_by_key(|(master, it)| !is_preferred(*master, &it.id));
+        for (master, it) in &host[1..] {
+            ids[*master].insert(it.id.clone());
+        }
+    }
+    ids
+}
+
 #[cfg(test)]
 mod tests {
     use super::Presence::*;
@@ -109,6 +125,13 @@ mod tests {
         assert_eq!(senders(&[seen("k", None, Connected), seen("k", Some(5), Disconnected)]), [1]);
         assert_eq!(senders(&[seen("k", Some(50), Unknown), seen("k", Some(5), Unknown)]), [1]);
         assert_eq!(senders(&[seen("k", Some(900), Unknown), seen("k", None, Connected)]), [1]);
+    }
+
+    #[test]
+    fn a_host_is_counted_once_and_with_a_preferred_master() {
+        let by_master = ["k", "other", "k"].map(|key| seen(key, None, Unknown));
+        let ids = counted_elsewhere(&by_master, |master, _| master == 2);
+        assert_eq!(Vec::from_iter(ids.iter().map(HashSet::len)), [1, 0, 0]);
     }
 
     #[test]

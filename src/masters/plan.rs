@@ -131,12 +131,21 @@ impl Masters {
         masters: &[String],
         ids_by_master: Vec<Vec<String>>,
     ) -> Vec<Result<HashSet<String>, RemoteError>> {
-        let located = self.locate(masters, named_twice(ids_by_master), Step::Identify).await;
+        let located = self.identify_shared(masters, ids_by_master).await;
         let mut sightings: Vec<_> =
             located.iter().map(|it| it.clone().unwrap_or_default()).collect();
         self.listen_for_unheard(masters, &mut sightings).await;
         let left = located.into_iter().zip(assign::left_to_others(&sightings));
         left.map(|(located, ids)| located.map(|_| ids)).collect()
+    }
+
+    /// Asks each master about those of its ids that another has too. No minion is probed.
+    pub(super) async fn identify_shared(
+        &self,
+        masters: &[String],
+        ids_by_master: Vec<Vec<String>>,
+    ) -> Vec<Result<Vec<Sighting>, RemoteError>> {
+        self.locate(masters, named_twice(ids_by_master), Step::Identify).await
     }
 
     /// Asks each master about its own list of ids, unless that is empty.

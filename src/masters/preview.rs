@@ -1,12 +1,13 @@
 //! Previews a job on several masters, each by its own rules and data.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use saltgate_api::masters::MasterChoice;
 use saltgate_api::minions::{MasterPreview, MasterPreviewState, Preview};
 use serde::{Deserialize, Serialize};
 
+use super::assign::{self, Sighting};
 use super::part::unreadable_call;
 use super::{Masters, warning};
 use crate::auth::Principal;
@@ -39,9 +40,34 @@ fn of_master(master: &str, answer: Result<Preview, RemoteError>) -> MasterPrevie
     MasterPreview { master: master.into(), state, allowed, reason, minions, undecided, rules }
 }
 
-fn sum_up(masters: Vec<MasterPreview>, has_function: bool) -> Preview {
-    let minions: BTreeSet<_> = masters.iter().flat_map(|it| it.minions.clone()).collect();
-    let undecided: BTreeSet<_> = masters.iter().flat_map(|it| it.undecided.clone()).collect();
+fn ids_in(answer: &Result<Preview, RemoteError>) -> Vec<String> {
+    answer.iter().flat_map(|it| it.minions.iter().chain(&it.undecided)).cloned().collect()
+}
+
+/// The hosts that match and those that may, so an id comes once for each host that has it. A host
+/// that matches on one master is not undecided.
+fn hosts(masters: &[MasterPreview], sightings: &[Vec<Sighting>]) -> (Vec<String>, Vec<String>) {
+    let matching: Vec<HashSet<&str>> =
+        masters.iter().map(|it| it.minions.iter().map(String::as_str).collect()).collect();
+    let repeats = assign::counted_elsewhere(sightings, |master, id| matching[master].contains(id));
+    let (mut minions, mut undecided) = (Vec::new(), Vec::new());
+    for (master, repeats) in masters.iter().zip(&repeats) {
+        minions.extend(master.minions.iter().filter(|id| !repeats.contains(*id)).cloned());
+        undecided.extend(master.undecided.iter().filter(|id| !repeats.contains(*id)).cloned());
+    }
+    minions.sort();
+    undecided.sort();
+    (minions, undecided)
+}
+
+/// `sightings` is in the order of `masters`.
+fn sum_up(
+    mut masters: Vec<MasterPreview>,
+    sightings: &[Vec<Sighting>],
+    has_function: bool,
+) -> Preview {
+    let (minions, undecided) = hosts(&masters, sightings);
+    masters.sort_by(|one, other| one.master.cmp(&other.master));
     let allowed = match masters.iter().any(|it| it.allowed == Some(false)) {
         true => Some(false),
         false => masters.iter().all(|it| it.allowed == Some(true)).then_some(true),
@@ -56,8 +82,8 @@ fn sum_up(masters: Vec<MasterPreview>, has_function: bool) -> Preview {
         }
     }
     Preview {
-        undecided: undecided.difference(&minions).cloned().collect(),
-        minions: minions.into_iter().collect(),
+        minions,
+        undecided,
         allowed: allowed.filter(|_| has_function),
         reason: Some(reasons.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty()),
         rules,
@@ -90,17 +116,22 @@ impl Masters {
         let call = MinionCall::new(target, work.unwrap_or_else(|| Work::one("", Vec::new())));
         let request =
             PreviewJob { call_json: CallSpec::for_history(&call).to_json(), has_function };
+        let answers = self.ask_each(who, &names, &request).await;
+        let located = self.identify_shared(&names, answers.iter().map(ids_in).collect()).await;
         let mut masters = Vec::new();
+        let mut sightings = Vec::new();
         let mut warnings = Vec::new();
         let mut complete = true;
-        for (name, answer) in names.iter().zip(self.ask_each(who, &names, &request).await) {
+        for ((name, answer), located) in names.iter().zip(answers).zip(located) {
+            // As in a job, a master that fails to say which hosts its ids are is left out.
+            sightings.push(located.clone().unwrap_or_default());
+            let answer = located.and(answer);
             if let Err(error) = &answer {
                 warnings.push(warning(name, error.clone(), "Its minions are missing here."));
             }
             complete &= answer.as_ref().is_ok_and(|preview| preview.complete);
             masters.push(of_master(name, answer));
         }
-        masters.sort_by(|one, other| one.master.cmp(&other.master));
-        Ok(Preview { complete, warnings, ..sum_up(masters, has_function) })
+        Ok(Preview { complete, warnings, ..sum_up(masters, &sightings, has_function) })
     }
 }

@@ -310,6 +310,14 @@ async fn secrets_come_from_the_other_masters_job_cache_until_they_are_deleted() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_preview_lists_the_hosts_that_a_job_reaches() {
+    let [a, ..] = &three_masters().await;
+    let (ann, all) = (user("ann"), MasterChoice::All);
+    let preview = a.gateway.masters.preview(&ann, &all, Target::glob("*"), None).await.unwrap();
+    assert_eq!(preview.minions, ["db1", "db1", "hot", "moved", "web1", "web2"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_preview_has_each_masters_verdict() {
     let [a, ..] = &three_masters().await;
     let MinionCall { target, work, .. } = command("web*", "x");
