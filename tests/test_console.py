@@ -88,6 +88,7 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
     page, main = console.page, console.main
 
     console.visit("")
+    expect(console.field("User")).to_be_focused()
     console.field("User").fill("labadmin")
     console.field("Password").fill("wrong")
     page.keyboard.press("Enter")
@@ -146,7 +147,7 @@ def test_an_operator_accepts_a_key_finds_two_causes_and_rolls_out(
     console.button("Roll out on 3 minions").click()
     expect(main).to_contain_text("2 of 2 sent")
     expect(console.button("3 succeeded")).to_be_visible()
-    expect(main.get_by_role("status")).to_have_text("done")
+    console.expect_status("done")
     assert [lab.minions[f"web{number}"].runs("rolled-out") for number in (1, 2, 3)] == [1, 1, 1]
 
     console.button("Log out").click()
@@ -407,8 +408,10 @@ def test_a_hostile_minions_markup_shows_as_text(lab, api, console, newcomer):
     shows_text(console.region("Grains"), grains[MARKUP])
 
     console.go_to("Events")
-    expect(main.get_by_role("status")).to_have_text("live")
-    api.run([MARKUP], "event.send", f"evil/{MARKUP}", kwargs={"data": {"note": MARKUP}})
+    console.expect_status("live")
+    sent = api.run([MARKUP], "event.send", f"evil/{MARKUP}", kwargs={"data": {"note": MARKUP}})
+    # Until the job's last event, new lines push the others from under the pointer.
+    expect(main).to_contain_text(f"saltgate/job/{sent['jid']}/done")
     main.get_by_text(f"evil/{MARKUP}", exact=True).first.click()
     shows_text(main.locator("pre"), f"note: {MARKUP}")
 
@@ -664,7 +667,7 @@ def test_a_lost_connection_is_shown_and_the_stream_resumes(lab, new_gateway, ope
     console = open_console(gateway).log_in("labadmin")
     console.follow(f"/events?tag={mark}")
     tags = console.main.get_by_role("listitem").locator("code")
-    expect(console.main.get_by_role("status")).to_have_text("live")
+    console.expect_status("live")
     lab.master.fire_event(f"{mark}/before", {})
     expect(tags).to_have_text([f"{mark}/before"])
 
@@ -761,6 +764,9 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     console.field("Function").fill("test.ech?")
     console.field("Minion").fill("web1")
     console.field("Part of an argument").fill("onerror")
+    # A filter applies once the typing rests, and a late one would join the next address.
+    expect(console.page).to_have_url(re.compile("argument=onerror"))
+    console.settle()
     main.get_by_role("link", name=mark).first.wait_for()
     expect(main.locator("tbody tr")).to_have_count(1)
     console.button("Call").click()

@@ -152,6 +152,8 @@ def test_many_pending_keys_are_paged_searched_and_accepted(lab, console, pending
     console.button(f"Accept {ids[-2]}").click()
     expect(main).not_to_contain_text("was deleted")
     console.button("Accept key").click()
+    # The key's event may reload the list while the dialog still covers the page.
+    expect(main).to_contain_text(f"The minion key of {ids[-2]} was accepted.")
     expect(main.locator("tbody tr")).to_have_count(50)
     assert page.evaluate("document.querySelector('main').contains(document.activeElement)")
 
@@ -173,7 +175,7 @@ def test_many_pending_keys_are_paged_searched_and_accepted(lab, console, pending
 def test_events_keep_their_times_and_a_finished_job_has_its_own(api, console):
     page, main = console.page, console.main
     console.go_to("Events")
-    expect(main.get_by_role("status")).to_have_text("live")
+    console.expect_status("live")
     jid = api.run("web1", "test.ping")["jid"]
     done = main.get_by_role("listitem").filter(has_text=f"saltgate/job/{jid}/done")
     expect(done).to_be_visible()
@@ -188,7 +190,7 @@ def test_events_keep_their_times_and_a_finished_job_has_its_own(api, console):
     expect(late.locator("time")).to_have_attribute("datetime", fired)
 
     console.field("Filter by tag or jid").fill(f"{jid} /ret/")
-    expect(main.get_by_role("status")).to_have_text("the job has ended")
+    console.expect_status("the job has ended")
     expect(main).to_contain_text(f"salt/job/{jid}/ret/web1")
     expect(late).to_have_count(0)
     console.field("Filter by tag or jid").fill("")

@@ -83,6 +83,9 @@ def test_a_halt_names_its_minions_follows_a_late_return_and_is_retried(
     console.button("Close").click()
     main.get_by_role("link", name=rollout["id"]).click()
     mended.touch()
+    # A slow minion must not count as silent in the retry, which would then halt.
+    gateway.configure(PATIENT)
+    assert gateway.reload()
     console.button("Retry…").click()
     console.button("Retry on 2 minions").click()
     expect(state_of(console)).to_have_text("done")

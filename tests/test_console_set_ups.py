@@ -41,7 +41,7 @@ def walk_main_paths(console: Console, lab, minion, new_key, between=lambda: None
     console.dialog.get_by_role("button", name=re.compile("^Run on")).click()
     expect(console.region(f"failed: {minion}")).to_contain_text("Failure!")
     main.get_by_role("link", name="Events").click()
-    expect(main.get_by_role("status")).to_have_text("the job has ended")
+    console.expect_status("the job has ended")
     expect(main).to_contain_text(f"/ret/{minion}")
     between()
 

@@ -48,13 +48,15 @@ def gateway_with(new_gateway):
 
 
 def note_refusals(console):
-    """Gathers each request that the gateway refuses from now on."""
-    refused = []
+    """Gathers each request that is sent from now on, and that the gateway refuses."""
+    sent, refused = [], []
 
     def note(response):
-        if response.status >= 400:
+        # The login form appears at the first of three 401s, so the others may still be under way.
+        if response.status >= 400 and response.request in sent:
             refused.append((response.status, response.url.split("/api/v1")[-1]))
 
+    console.page.on("request", lambda request: sent.append(request))
     console.page.on("response", note)
     return refused
 

@@ -175,8 +175,10 @@ def _views(console: Console, scene: Scene) -> Iterator[str]:
     console.button("Back").click()
 
     console.go_to("Events")
-    expect(main.get_by_role("status")).to_have_text("live")
-    scene.api.run("web*", "test.ping")
+    console.expect_status("live")
+    ping = scene.api.run("web*", "test.ping")["jid"]
+    # Until the job's last event, new lines push the others from under the pointer.
+    expect(main).to_contain_text(f"saltgate/job/{ping}/done")
     main.get_by_text("/ret/web1").first.click()
     expect(main.get_by_role("link", name="Open the job")).to_be_visible()
     yield "events"
