@@ -345,7 +345,9 @@ def test_two_gateways_of_one_master_store_a_job_once_and_take_over(masters, at, 
             jid = api.run("web*", "test.ping")["jid"]
             for stream in (first, second):
                 stream.until(f"saltgate/job/{jid}/done")
-                told = [tag for tag in stream.tags if tag.startswith(f"saltgate/job/{jid}/outcome")]
+                # A slow minion is probed, and is then `running` before it has an outcome.
+                tags = [it["tag"] for it in stream.seen if it["data"].get("outcome") != "running"]
+                told = [tag for tag in tags if tag.startswith(f"saltgate/job/{jid}/outcome")]
                 assert sorted(tag[-4:] for tag in told) == ["web1", "web2"]
         listed = [job["counts"] for job in at["east"].items("/jobs") if job["jid"] == jid]
         assert listed == [{"succeeded": 2}]

@@ -11,7 +11,7 @@ from lab import PASSWORD, Api, wait_until
 from lab.environment import LOOPBACK, REPOSITORY
 from lab.jobs import StateRun, first_batch
 from lab.saltctl import Saltctl, ended, with_token
-from lab.settings import FULL_RIGHTS
+from lab.settings import FULL_RIGHTS, PATIENT
 
 PAGE = (REPOSITORY / "docs/recipes.md").read_text()
 DEPLOY, RESTART, NIGHTLY = re.findall(r"^(?:ExecStart=/usr/bin/)?(saltctl task .*)$", PAGE, re.M)
@@ -33,8 +33,11 @@ broken: test.fail_without_changes
 
 class Health(BaseHTTPRequestHandler):
     status = 200
+    has_failed = threading.Event()
 
     def do_GET(self):
+        if self.status != 200:
+            self.has_failed.set()
         self.send_response(self.status)
         self.end_headers()
 
@@ -53,7 +56,7 @@ def gateway(lab):
         for theirs, ours in {
             "args: [app]": f"args: [{app.stem}]",
             "127.0.0.1:8080": f"{LOOPBACK}:{health.server_port}",
-            "timeout_seconds: 60": "timeout_seconds: 4",
+            "timeout_seconds: 60": "timeout_seconds: 12",
             "deployer:": "labops:",
             "helpdesk%": "labdbs%",
             "nightly:": "labguest:",
@@ -66,8 +69,7 @@ def gateway(lab):
                 rules |= block["external_auth"]["pam"]
                 tasks |= block["saltgate"]["tasks"]
         settings = {"external_auth": {"pam": rules}, "saltgate": {"tasks": tasks}}
-        settings |= {"timeout": 1, "gather_job_timeout": 5}
-        with lab.new_gateway(settings) as gateway:
+        with lab.new_gateway({**settings, **PATIENT}) as gateway:
             yield gateway.start()
         health.shutdown()
     app.unlink()
@@ -93,14 +95,17 @@ def runs(lab, mark):
 
 
 def test_a_deploy_that_fails_stops_at_its_canary(lab, ci, monkeypatch):
-    assert "failed broken (test.fail_without_changes)" in deploy(ci, "2.0", 1)
-    assert runs(lab, "v2.0") == [1, 0, 0]
-    assert "no_such_name" in deploy(ci, "3.0", 1)
-    assert "version" in deploy(ci, "1; reboot", 2)
-    ci.run("saltctl run web1 state.apply recipe_app", 4)
-
     monkeypatch.setattr(Health, "status", 503)
-    printed = deploy(ci, "1.10", 1)
+    ci.variables["VERSION"] = "1.10"
+    with ci.start(DEPLOY) as unhealthy:
+        # The other failures fill the time until its check runs out.
+        wait_until(Health.has_failed.is_set, "the canary's check to begin")
+        assert "failed broken (test.fail_without_changes)" in deploy(ci, "2.0", 1)
+        assert runs(lab, "v2.0") == [1, 0, 0]
+        assert "no_such_name" in deploy(ci, "3.0", 1)
+        assert "version" in deploy(ci, "1; reboot", 2)
+        ci.run("saltctl run web1 state.apply recipe_app", 4)
+        printed = ended(unhealthy, 1)
     assert "web1: check failed" in printed
     assert runs(lab, "v1.10") == [1, 0, 0]
     monkeypatch.undo()
@@ -122,12 +127,17 @@ def test_a_deploy_outlasts_a_killed_gateway(lab, gateway, ci):
     assert runs(lab, "v4.0") == [1, 1, 0]
 
 
-def test_a_dead_minion_is_neither_a_success_nor_a_failure(lab, ci):
+def test_a_dead_minion_is_neither_a_success_nor_a_failure(lab, gateway, ci):
     key = lab.master.offer_key("web0", "minions")
     try:
+        # Only the dead canary gets the job, so no live minion has to answer this quickly.
+        gateway.configure({"gather_job_timeout": 1})
+        assert gateway.reload()
         assert "silent: web0" in deploy(ci, "1.2", 3)
     finally:
         key.unlink()
+        gateway.configure(PATIENT)
+        assert gateway.reload()
     assert runs(lab, "v1.2") == [0, 0, 0]
 
 

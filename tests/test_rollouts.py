@@ -234,6 +234,10 @@ def test_a_gated_rollout_waits_for_a_restart_and_is_retried(lab, api, mark):
     healthy = f"healthy-{mark}"
     let_go(lab, healthy, "db2", "web1")
     check = {"function": "lab.has_file", "args": [healthy], "timeout_seconds": 50}
+    # It begins now, so that its check runs out during the restart. A check that is short enough
+    # to wait for would also fail on a slow `web1`, and in the retry.
+    brief = {**check, "expect": True, "timeout_seconds": 12}
+    second = start(api, "lab.mark", mark, target="web*", batch_size=2, check=brief)
     gates = {"stages": [1, "100%"], "hold_after": 1, "group_by": "role", "check": check}
     first = start(api, "lab.mark", mark, target="db*", batch_size=None, **gates)
     route = f"/rollouts/{first}"
@@ -249,8 +253,7 @@ def test_a_gated_rollout_waits_for_a_restart_and_is_retried(lab, api, mark):
     steer(api, first, "resume")
     assert stopped(api, first)["ok"] is True
 
-    check |= {"expect": True, "timeout_seconds": 2}
-    halted = stopped(api, start(api, "lab.mark", mark, target="web*", batch_size=2, check=check))
+    halted = stopped(api, second)
     failed = api.get(f"/rollouts/{halted['id']}", failed="true")
     assert results(failed, "failure") == {"web2": "check_failed"}
     assert (halted["state"], halted["ok"], halted["counts"]) == ("halted", False, {"succeeded": 2})
