@@ -764,7 +764,7 @@ def test_an_api_key_is_shown_once_and_its_story_is_in_the_audit_trail(gateway, c
     console.field("Function").fill("test.ech?")
     console.field("Minion").fill("web1")
     console.field("Part of an argument").fill("onerror")
-    # A filter applies once the typing rests, and a late one would join the next address.
+    # A filter applies once the typing rests.
     expect(console.page).to_have_url(re.compile("argument=onerror"))
     console.settle()
     main.get_by_role("link", name=mark).first.wait_for()

@@ -1,7 +1,7 @@
 /** What surrounds every page: the menu, the user, and word of a lost connection. */
 
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { pendingKeys, refreshPendingKeys } from "./api/pendingKeys";
 import { logOut, useUser } from "./api/session";
 import { Connection } from "./Connection";
@@ -26,7 +26,7 @@ export function Shell({ children }: { children: ComponentChildren }) {
 
   const page = path.join("/");
   const firstPage = useRef(page);
-  useEffect(() => {
+  useLayoutEffect(() => {
     // As a page load would, so that the keyboard and a screen reader start at the new page.
     if (
       firstPage.current !== page &&

@@ -11,7 +11,7 @@ from playwright.sync_api import Browser, BrowserType, Locator, Page, expect, syn
 
 from lab.accounts import PASSWORD
 from lab.environment import LOOPBACK, REPOSITORY
-from lab.waiting import LabError, wait_until
+from lab.waiting import LabError
 
 AXE = REPOSITORY / "static/node_modules/axe-core/axe.min.js"
 DESKTOP, PHONE = (1280, 800), (390, 800)
@@ -29,7 +29,6 @@ Look = tuple[Theme, tuple[int, int]]
 
 # A drawing learns its new width in the first, and is drawn anew in the second.
 TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-FORM_HAS_FOCUS = "(field) => field.form.contains(document.activeElement)"
 FOLLOW = """(url) => {
     history.pushState(null, "", url);
     dispatchEvent(new PopStateEvent("popstate"));
@@ -122,8 +121,6 @@ class Console:
     def log_in(self, user: str) -> "Console":
         if not self.page.url.startswith(self.url):
             self.visit("")
-        # The form takes the focus a frame after it is drawn, and would move it from the password.
-        wait_until(lambda: self.field("User").evaluate(FORM_HAS_FOCUS), "the login form's focus")
         self.field("User").fill(user)
         self.field("Password").fill(PASSWORD)
         self.button("Log in").click()

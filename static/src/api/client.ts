@@ -11,7 +11,9 @@ const DEADLINE_MILLISECONDS = 90_000;
 
 /** False from a request that got no answer, until one gets through. */
 export const isReachable = new Store(true);
-/** Counts the answers that said that there is no valid session. */
+/** Counts how often a session began or ended in this tab. */
+export const sessionChanges = new Store(0);
+/** Counts the answers that said that the current session is not valid. */
 export const refusedSessions = new Store(0);
 
 export class ApiError extends Error {
@@ -58,7 +60,7 @@ type Options<O> = (O extends { parameters: infer P }
   parse?: (text: string) => unknown;
 };
 
-async function refusal(response: Response): Promise<ApiError> {
+async function refusal(response: Response, changesBefore: number): Promise<ApiError> {
   const body: unknown = await response.json().catch(() => null);
   if (!isRecord(body) || typeof body.code !== "string") {
     isReachable.set(response.status < 502);
@@ -69,13 +71,16 @@ async function refusal(response: Response): Promise<ApiError> {
     );
   }
   isReachable.set(true);
-  if (response.status === 401) refusedSessions.set(refusedSessions.value + 1);
+  // A 401 says nothing of a session that began after its request was sent.
+  if (response.status === 401 && sessionChanges.value === changesBefore)
+    refusedSessions.set(refusedSessions.value + 1);
   const { detail, status, code, jid, field } = body as Problem;
   return new ApiError(detail, status, code, jid, field);
 }
 
 /** A successful response; anything else is thrown as an `ApiError`. */
 export async function send(url: string, init: RequestInit): Promise<Response> {
+  const changesBefore = sessionChanges.value;
   let response;
   try {
     response = await fetch(url, { ...init, cache: "no-store" });
@@ -84,7 +89,7 @@ export async function send(url: string, init: RequestInit): Promise<Response> {
     if (!wasDropped) isReachable.set(false);
     throw new ApiError("the gateway does not answer");
   }
-  if (!response.ok) throw await refusal(response);
+  if (!response.ok) throw await refusal(response, changesBefore);
   isReachable.set(true);
   return response;
 }

@@ -5,7 +5,7 @@ import { useContext } from "preact/hooks";
 import { ROOT_PATH } from "../lib/address";
 import { news } from "../lib/news";
 import { Store } from "../lib/store";
-import { api, asApiError, refusedSessions, type ApiError } from "./client";
+import { api, asApiError, refusedSessions, sessionChanges, type ApiError } from "./client";
 import { isLogoutOwed, sendLogout, setLogoutOwed } from "./logout";
 import type { JobKind, Permissions, Session } from "./types";
 
@@ -25,14 +25,16 @@ export const login = new Store<Login>({ state: "unknown" });
 
 refusedSessions.subscribe(() => {
   const { state } = login.value;
-  if (state !== "out") login.set({ state: "out", hasExpired: state === "in" });
+  // A logout waits for its own answer. While it is owed, it would end the next login too.
+  if (state === "out" || state === "leaving") return;
+  login.set({ state: "out", hasExpired: state === "in" });
 });
 
 let logouts = 0;
 
 /** Asks the gateway who the cookie belongs to. Throws if it is nobody. */
 export async function loadSession(signal?: AbortSignal): Promise<void> {
-  const logoutsBefore = logouts;
+  const [logoutsBefore, changesBefore] = [logouts, sessionChanges.value];
   const [session, may, { items }] = await Promise.all([
     api.get("/session", { signal }),
     api.get("/permissions", { signal }),
@@ -42,7 +44,10 @@ export async function loadSession(signal?: AbortSignal): Promise<void> {
   const masters = items.length > 1 && session.rules !== null ? items.map(({ name }) => name) : [];
   const loaded: Login = { state: "in", user: { ...session, may, masters } };
   const isNews = JSON.stringify(loaded) !== JSON.stringify(login.value);
-  if (isNews && logouts === logoutsBefore) login.set(loaded);
+  if (!isNews || logouts !== logoutsBefore) return;
+  // The answers may be about a session that has ended since.
+  if (sessionChanges.value !== changesBefore) return loadSession(signal);
+  login.set(loaded);
 }
 
 /** Finishes a logout that is owed, or else finds out who is logged in. */
@@ -88,18 +93,28 @@ export function logOut(): void {
 export const sessionName = ({ eauth, user, expires_at }: User): string =>
   JSON.stringify([eauth, user, expires_at]);
 
+const nameOf = (of: Login) => (of.state === "in" ? sessionName(of.user) : undefined);
+
 /** For what is kept outside components, which would otherwise outlive the session. */
 export function onSessionEnd(forget: () => void): void {
   let known: string | undefined;
   login.subscribe((current) => {
     if (current.state === "unknown") return;
-    const name = current.state === "in" ? sessionName(current.user) : undefined;
+    const name = nameOf(current);
     if (name !== known) forget();
     known = name;
   });
 }
 
+onSessionEnd(() => sessionChanges.set(sessionChanges.value + 1));
 onSessionEnd(() => news.set(undefined));
+
+/** What a tab tells the others when its state changes. */
+interface Message {
+  state: Login["state"];
+  /** The name of the session that the tab had until then. */
+  ended?: string;
+}
 
 function openLoginChannel(): BroadcastChannel {
   const channel = new BroadcastChannel(`saltgate-logins${ROOT_PATH}`);
@@ -123,19 +138,24 @@ export function shareSessionWithTabs(): void {
   addEventListener("pageshow", () => (loginChannel ??= openLoginChannel()));
 
   let known = login.value.state;
-  login.subscribe(({ state }) => {
+  let knownName = nameOf(login.value);
+  login.subscribe((current) => {
+    const { state } = current;
+    const message: Message = { state, ended: knownName };
     const channel = state === "in" ? loginChannel : logoutChannel;
-    if (state !== known && state !== "unknown") channel?.postMessage(state);
+    if (state !== known && state !== "unknown") channel?.postMessage(message);
     known = state;
+    if (state !== "unknown") knownName = nameOf(current);
   });
-  logoutChannel.onmessage = ({ data }) => {
-    if (data === "leaving") {
+  logoutChannel.onmessage = ({ data }: MessageEvent<Message>) => {
+    if (data.state === "leaving") {
       // The other tab is sending the logout. This one takes over at its next check.
       logouts += 1;
       if (known !== "out") login.set({ state: (known = "leaving") });
       return;
     }
-    if (data === "out" && known === "in") {
+    // The other tab may have been refused under an older session than this one's.
+    if (known === "in" && data.ended === knownName) {
       known = "out";
       forgetSession();
     }

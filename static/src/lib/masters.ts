@@ -1,4 +1,4 @@
-import type { JobSummary } from "../api/types";
+import type { JobSummary, Preview } from "../api/types";
 
 export const isOnSeveralMasters = (job?: JobSummary): boolean => (job?.masters?.length ?? 0) > 1;
 
@@ -19,4 +19,12 @@ export function sharedIds(minions: readonly Located[]): Set<string> {
   const [seen, shared] = [new Set<string>(), new Set<string>()];
   for (const { minion } of minions) (seen.has(minion) ? shared : seen).add(minion);
   return shared;
+}
+
+/** The ids that more than one master's preview lists, as certain or as undecided. */
+export function idsOnSeveralMasters(
+  parts: readonly Pick<Preview, "minions" | "undecided">[],
+): Set<string> {
+  const ids = parts.flatMap(({ minions, undecided }) => [...minions, ...undecided]);
+  return sharedIds(ids.map((minion) => ({ minion })));
 }

@@ -66,6 +66,29 @@ export function setQuery(changes: Query): void {
   redirect(location.pathname + queryString({ ...kept, ...changes }));
 }
 
+/**
+ * Like `setQuery` after a wait, unless the history entry is left first. `onEnd` follows either way.
+ * The function that it returns calls both off.
+ */
+export function setQuerySoon(changes: Query, milliseconds: number, onEnd: () => void): () => void {
+  const { entry } = place.value;
+  const timer = setTimeout(() => {
+    cancel();
+    setQuery(changes);
+    onEnd();
+  }, milliseconds);
+  const unsubscribe = place.subscribe((now) => {
+    if (now.entry === entry) return;
+    cancel();
+    onEnd();
+  });
+  function cancel() {
+    clearTimeout(timer);
+    unsubscribe();
+  }
+  return cancel;
+}
+
 /** A parameter's value if it is one of the known ones, so that a mistyped address still shows a page. */
 export function oneOf<T extends string>(known: readonly T[], value: string | null): T | undefined {
   return known.find((one) => one === value);

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { api, API_PATH, type ApiError } from "../api/client";
 import { useAction, useQuery } from "../api/queries";
 import { loadSession } from "../api/session";
@@ -96,8 +96,9 @@ function PasswordForm({ backEnds }: { backEnds: string[] }) {
   const { run, isBusy, error } = useAction();
   const [eauth, setEauth] = useState(backEnds[0] ?? "");
   const userField = useRef<HTMLInputElement>(null);
-  // `autofocus` works only once in a tab, and a session can end many times.
-  useEffect(() => userField.current?.focus(), []);
+  // `autofocus` works only once in a tab, and a session can end many times. `useEffect` runs a
+  // frame late, and would take the focus from a password that is being entered.
+  useLayoutEffect(() => userField.current?.focus(), []);
   const submit = (event: SubmitEvent) => {
     event.preventDefault();
     const form = new FormData(event.target as HTMLFormElement);

@@ -1,7 +1,6 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useId, useRef, useState } from "preact/hooks";
-import { useLatest } from "../lib/hooks";
-import { setQuery, usePlace } from "../lib/router";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { setQuerySoon, usePlace } from "../lib/router";
 import { Prose } from "./Page";
 
 interface FieldProps {
@@ -141,16 +140,12 @@ export function QueryField({
 }: { name: string } & Omit<TextFieldProps, "value" | "onChange">) {
   const inAddress = usePlace().query.get(name) ?? "";
   const [typed, setTyped] = useState<string>();
-  const latest = useLatest(typed);
-  const timer = useRef(0);
-  useEffect(() => () => clearTimeout(timer.current), []);
+  const cancel = useRef<() => void>(undefined);
+  useLayoutEffect(() => () => cancel.current?.(), []);
   const onChange = (value: string) => {
     setTyped(value);
-    clearTimeout(timer.current);
-    timer.current = window.setTimeout(() => {
-      setQuery({ [name]: latest.current });
-      setTyped(undefined);
-    }, 250);
+    cancel.current?.();
+    cancel.current = setQuerySoon({ [name]: value }, 250, () => setTyped(undefined));
   };
   return <TextField {...field} value={typed ?? inAddress} onChange={onChange} />;
 }

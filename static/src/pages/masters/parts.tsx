@@ -2,7 +2,7 @@
 
 import { useUser } from "../../api/session";
 import type { JobRequest, JobSummary, Minion, Preview, RolloutSummary } from "../../api/types";
-import { sharedIds, type Located } from "../../lib/masters";
+import { idsOnSeveralMasters, type Located } from "../../lib/masters";
 import { plural, sentence } from "../../lib/text";
 import { Names } from "../../ui/CallText";
 import type { IconName } from "../../ui/Icon";
@@ -66,9 +66,9 @@ export function MasterVerdicts({ parts = [] }: { parts: Preview["masters"] }) {
   );
 }
 
-/** A preview lists an id once, whether one host or several have it. */
+/** A preview lists an id once for each host that has it. This explains the repeats. */
 export function SharedIds({ parts = [] }: { parts: Preview["masters"] }) {
-  const ids = sharedIds(parts.flatMap(({ minions }) => minions.map((minion) => ({ minion }))));
+  const ids = idsOnSeveralMasters(parts);
   if (ids.size === 0) return null;
   return (
     <p class="hint">

@@ -35,8 +35,9 @@ export function Reach({ preview }: { preview: Loaded<Preview | null> }) {
               </p>
               {found.minions.length > 0 && (
                 <p class="members">
-                  {found.minions.slice(0, MOST_NAMED).map((id) => (
-                    <span key={id} class="member">
+                  {/* Hosts on different masters may share an id. */}
+                  {found.minions.slice(0, MOST_NAMED).map((id, index) => (
+                    <span key={index} class="member">
                       {id}
                     </span>
                   ))}

@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { api, asApiError } from "../../api/client";
 import { useDraft } from "../../api/kept";
 import { useAction } from "../../api/queries";
@@ -66,7 +66,7 @@ export function TaskForm({ task, onRefusal }: { task: TaskDetail; onRefusal: () 
 
   const form = useRef<HTMLFormElement>(null);
   const [refusals, setRefusals] = useState(0);
-  useEffect(() => {
+  useLayoutEffect(() => {
     form.current?.querySelector<HTMLElement>("[aria-invalid], .invalid input")?.focus();
   }, [refusals]);
   const refuse = (found: Problems) => {
