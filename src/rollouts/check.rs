@@ -30,6 +30,12 @@ fn pause_after(spent: Duration, timeout: Duration) -> Duration {
     (spent / 3).min(timeout / 10).max(SHORTEST_PAUSE)
 }
 
+/// How long a try waits for a minion. One that a rebooting minion missed must be given up while
+/// there is time for another.
+fn try_wait(timeout: Duration) -> Duration {
+    (timeout / 6).max(SHORTEST_PAUSE)
+}
+
 /// A value that a reason may quote: a boolean, or a number as small as an exit code or HTTP status.
 fn is_short(value: &Value) -> bool {
     value.is_boolean() || value.as_i64().is_some_and(|number| number.unsigned_abs() < 1000)
@@ -170,7 +176,9 @@ impl<'a> CheckRun<'a> {
             tries.push(Try { jid, job, awaited: awaited.into_iter().collect(), silent });
         }
         let spent_before = row.check_spent.and_then(|it| Duration::try_from_secs_f64(it).ok());
-        let spent_before = spent_before.unwrap_or_default();
+        // A driver that takes over near the end still needs time for its try to be answered.
+        let most_spent = check.timeout.saturating_sub(try_wait(check.timeout));
+        let spent_before = spent_before.unwrap_or_default().min(most_spent);
         Ok(Self {
             driver,
             batch_jid,
@@ -275,8 +283,7 @@ impl<'a> CheckRun<'a> {
             return Ok(true);
         }
         let jid = Jid::generate();
-        // A try that a rebooting minion missed must be given up while there is time for another.
-        let longest = (self.check.timeout / 6).max(SHORTEST_PAUSE);
+        let longest = try_wait(self.check.timeout);
         let settings = rollouts.master.settings();
         let narrow = |call| {
             Ok(MinionCall {

@@ -173,6 +173,20 @@ async fn another_gateway_goes_on_with_the_time_that_is_left() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_takeover_near_the_end_leaves_time_for_an_answer() {
+    let mut site = Site::start().await;
+    site.minion("db1").answer("ok", json!(false));
+    let id = site.start_rollout(gated(3)).await;
+    until_checking(&site, &id).await;
+    pass(58).await;
+    site.kill().await;
+    site.minion("db1").answer("ok", json!(true));
+    site.minion("db1").script("ok", Script::lasting(9));
+    site.restart_after(100).await;
+    assert_eq!(stopped(&site, &id).await.ok(), Some(true));
+}
+
+#[tokio::test(start_paused = true)]
 async fn it_is_authorised_at_the_start_and_for_each_try() {
     let site = Site::start().await;
     let mut new = checked(rollout_of(command("web*", "a"), batches_of(1)), "ok", 60);
