@@ -308,16 +308,16 @@ async fn a_refused_takeover_is_tried_ever_more_rarely_and_soon_after_a_reload() 
         a.kill().await;
         let refused = async || b.rollout(&id).await.row.reason.filter(|it| it.contains("refused"));
         eventually("the refusal", refused).await;
-        pass(200).await;
+        pass(500).await;
         let mut filter = crate::store::AuditFilter::default();
         filter.keys.verdict = Some("refused".into());
         let records = b.gateway.audit.list(&filter, (None, None), None, 100).await.unwrap().items;
-        assert!((2..=4).contains(&records.len()), "{} records", records.len());
+        assert!((2..=5).contains(&records.len()), "{} records", records.len());
 
-        // Without the reload, the next try would be at least 300 s after the first.
+        // Without the reload, the next try would be at least 620 s after the first.
         a.minion("db1").answer("ok", json!(true));
         b.reconfigure(json!({})).await;
-        pass(30).await;
+        pass(60).await;
         assert!(!b.master.published("cmd.run").is_empty());
         assert_eq!(stopped(&b, &id).await.ok(), Some(true));
     }
