@@ -120,7 +120,7 @@ pub struct Preview {
     #[schema(example = json!([{"web*": ["test.*"]}]))]
     pub rules: Vec<Value>,
     /// With `masters`, each one's own answer. The fields above then cover them all, and `allowed` is
-    /// true only if it is on each.
+    /// true only if it is on each. An id then appears once for each host that has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub masters: Vec<MasterPreview>,
     /// What makes the lists less than the whole truth, such as a master that does not answer.

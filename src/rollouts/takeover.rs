@@ -126,7 +126,10 @@ impl Rollouts {
         let looking = async {
             let row = self.load(&rollout.id).await?;
             let master = rollout.master.as_deref().unwrap_or_default();
-            if self.refused_steps.must_wait(&row, master, &self.master.config()) {
+            // A resume clears the reason, and only another try brings it back.
+            if row.reason.is_some()
+                && self.refused_steps.must_wait(&row, master, &self.master.config())
+            {
                 return Ok(false);
             }
             let Some(reason) = self.obstacle(&row, master).await? else { return Ok(true) };

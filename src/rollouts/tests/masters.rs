@@ -314,7 +314,13 @@ async fn a_refused_takeover_is_tried_ever_more_rarely_and_soon_after_a_reload() 
         let records = b.gateway.audit.list(&filter, (None, None), None, 100).await.unwrap().items;
         assert!((2..=5).contains(&records.len()), "{} records", records.len());
 
-        // Without the reload, the next try would be at least 620 s after the first.
+        for state in [Paused, Running] {
+            steer(&b, &id, state).await.unwrap();
+        }
+        pass(60).await;
+        assert!(refused().await.is_some());
+
+        // Without the reload, the next try would be over five minutes away.
         a.minion("db1").answer("ok", json!(true));
         b.reconfigure(json!({})).await;
         pass(60).await;
