@@ -96,6 +96,8 @@ def runs(lab, mark):
 
 def test_a_deploy_that_fails_stops_at_its_canary(lab, ci, monkeypatch):
     monkeypatch.setattr(Health, "status", 503)
+    # It is still set if this process has run the test on another Salt release.
+    Health.has_failed.clear()
     ci.variables["VERSION"] = "1.10"
     with ci.start(DEPLOY) as unhealthy:
         # The other failures fill the time until its check runs out.
