@@ -80,6 +80,8 @@ def test_this_version_has_a_store(lab, new_gateway, mark):
 def test_a_released_store_opens_whole(lab, new_gateway, mark, version):
     known = json.loads((STORES / version / "known.json").read_text())
     state = shutil.copytree(STORES / version, lab.folder / mark)
+    # The gateway would import the last test's state run, which outdates the stored status.
+    lab.master.expire_jobs(seconds=0)
     anonymous = gateway_on(new_gateway, state).start().anonymous
     api, key = (Api(anonymous.using(known[token])) for token in ("login", "key"))
     for route, stored in known["answers"].items():
