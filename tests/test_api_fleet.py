@@ -4,6 +4,7 @@ import pytest
 
 from lab import Api, refusal
 from lab.api import segment
+from lab.nodes import is_probe
 
 
 def ids(items):
@@ -61,7 +62,8 @@ def test_reading_the_fleet_publishes_nothing(api, admin, mark):
         preview(api, "role:web", "test.ping", target_type="grain")
         jid = api.start("web1", "test.echo", mark)["jid"]
         events.until(f"salt/job/{jid}/new")
-    assert [tag for tag in events.tags if tag.endswith("/new")] == [f"salt/job/{jid}/new"]
+    published = [event["data"] for event in events.seen if event["tag"].endswith("/new")]
+    assert [job["jid"] for job in published if not is_probe(job["user"], job["fun"])] == [jid]
 
 
 @pytest.mark.smoke

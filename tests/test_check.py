@@ -32,13 +32,13 @@ def assert_names(findings, *words):
 def test_a_sound_set_up_passes_and_is_left_as_it_was(lab, release, new_gateway):
     log = lab.folder / "never-written.log"
     gateway = new_gateway({"api_logfile": log}, tls=True)
-    before = set(lab.master.root.glob("var/l*/*")), lab.master.cached_jobs().keys()
+    before = set(lab.master.root.glob("var/l*/*")), lab.master.cached_jids()
     findings = check(gateway, 0)
     for word in ("the master answers", "event bus", f"Salt {release}.", "service `login`"):
         assert word in str(findings["ok"])
     assert "disabled: ssh" in str(findings["note"])
     assert "expires soon" in str(findings["note"])
-    assert (set(lab.master.root.glob("var/l*/*")), lab.master.cached_jobs().keys()) == before
+    assert (set(lab.master.root.glob("var/l*/*")), lab.master.cached_jids()) == before
     assert not list(lab.folder.rglob(log.name))
     assert not is_listening(gateway.address, gateway.port)
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from lab import crowd, wait_until
+from lab.nodes import is_probe
 
 
 def native(admin, function, /, **arguments):
@@ -57,7 +58,10 @@ def test_lookups_answer_as_salts_own(admin, salt_api, mark):
 
 def test_list_jobs_filter_gives_the_newest(admin, mark):
     jids = [finished_job(admin, admin, mark) for _ in range(2)]
-    assert [job["JID"] for job in native(admin, "jobs.list_jobs_filter", count=2)] == jids
+    newest = native(admin, "jobs.list_jobs_filter", count=2)
+    # A probe may take the place of the older job.
+    ours = [job["JID"] for job in newest if not is_probe(job["User"], job["Function"])]
+    assert (len(newest), ours) == (2, jids[2 - len(ours) :])
 
 
 def test_active_shows_a_job_while_it_runs(lab, admin, mark, release_file):
@@ -77,10 +81,11 @@ def test_a_job_that_left_the_cache_leaves_the_listing(lab, admin, mark):
 
 
 def test_a_listing_is_not_stored_as_one_more_job(lab, admin):
-    before = lab.master.cached_jobs().keys()
-    assert native(admin, "jobs.list_jobs").keys() == before
-    assert native(admin, "jobs.list_jobs").keys() == before
-    assert lab.master.cached_jobs().keys() == before
+    before = lab.master.cached_jids()
+    for _ in range(2):
+        jobs = native(admin, "jobs.list_jobs").items()
+        assert {jid for jid, job in jobs if not is_probe(job["User"], job["Function"])} == before
+    assert lab.master.cached_jids() == before
 
 
 @pytest.mark.smoke

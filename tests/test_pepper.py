@@ -1,10 +1,12 @@
 """Stock pepper prints through saltgate what it prints through salt-api."""
 
+import json
 import re
 
 import pytest
 
 from lab import wait_until
+from lab.nodes import is_probe
 
 
 def output(server, *arguments):
@@ -13,6 +15,14 @@ def output(server, *arguments):
     assert pepper.returncode == 0, pepper.stdout + pepper.stderr
     own = r'"(jid|tag|_stamp)": "[^"]*"'
     return re.sub(own, lambda field: re.sub(r"\d", "0", field[0]), pepper.stdout)
+
+
+def without_probes(jobs):
+    return {
+        jid: job
+        for jid, job in jobs.items()
+        if not (isinstance(job, dict) and is_probe(job.get("User"), job.get("Function")))
+    }
 
 
 @pytest.mark.smoke
@@ -28,9 +38,12 @@ def test_list_jobs(lab, admin, gateway, salt_api):
     wait_until(lambda: jid in lab.master.cached_jobs(), "the job to be cached")
     arguments = ("--client=runner", "-t", "10", "jobs.list_jobs")
     # Ours first: salt-api's call adds itself to the cache afterwards.
-    ours = output(gateway, *arguments)
-    assert ours == output(salt_api, *arguments)
-    assert jid in ours
+    ours, theirs = (
+        json.loads(output(server, *arguments), object_hook=without_probes)
+        for server in (gateway, salt_api)
+    )
+    assert ours == theirs
+    assert jid in str(ours)
 
 
 @pytest.mark.smoke

@@ -71,6 +71,11 @@ class Master(Daemon):
         loads = map(read_msgpack, self.cache_dir.glob("jobs/*/*/.load.p"))
         return {load["jid"]: load for load in loads}
 
+    def cached_jids(self) -> set[str]:
+        """Those of the jobs in the job cache that are not probes."""
+        loads = self.cached_jobs().items()
+        return {jid for jid, load in loads if not is_probe(load.get("user"), load.get("fun"))}
+
     def job_folder(self, jid: str) -> Path:
         digest = hashlib.sha256(jid.encode()).hexdigest()
         return self.cache_dir / "jobs" / digest[:2] / digest[2:]
@@ -151,6 +156,12 @@ class Minion(Daemon):
             yield
         finally:
             self.thaw()
+
+
+def is_probe(user: object, function: object) -> bool:
+    """Whether a gateway sent this job to ask about another, which may be an earlier test's."""
+    modules = ("saltutil.", "match.", "ps.", "config.", "file.")
+    return user == "saltgate" and str(function).startswith(modules)
 
 
 def make_key_pair(sandbox: Sandbox, folder: Path, name: str) -> Path:
