@@ -275,17 +275,27 @@ async fn rules_that_one_master_kept_approve_no_batch_on_another() {
     assert_eq!(b.minion("db1").times_begun("a"), 0);
 }
 
+async fn refusal(node: &Node, id: &str) -> Option<String> {
+    node.rollout(id).await.row.reason.filter(|it| it.contains("refused"))
+}
+
+/// Kills the gateway of `a` during a rollout that the rules of `b` refuse. Gives both sites, the
+/// rollout's id and its reason.
+async fn refused_takeover(new: NewRollout) -> ([Site; 2], String, String) {
+    let [a, b] = pair(Some(Attached::Both)).await;
+    b.reconfigure(json!({"external_auth": {"auto": {"ann": ["test.*"]}}})).await;
+    a.minion("db1").answer("ok", json!(false));
+    let id = a.start_rollout(new).await;
+    pass(10).await;
+    a.kill().await;
+    let why = eventually("the refusal", async || refusal(&b, &id).await).await;
+    ([a, b], id, why)
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_master_that_refuses_anothers_batch_or_check_leaves_it_to_that_master() {
     for (new, step) in [(slow(), "The next batch"), (checked(slow(), "ok", 60), "The check")] {
-        let [mut a, b] = pair(Some(Attached::Both)).await;
-        b.reconfigure(json!({"external_auth": {"auto": {"ann": ["test.*"]}}})).await;
-        a.minion("db1").answer("ok", json!(false));
-        let id = a.start_rollout(new).await;
-        pass(10).await;
-        a.kill().await;
-        let refused = async || b.rollout(&id).await.row.reason.filter(|it| it.contains("refused"));
-        let why = eventually("the refusal", refused).await;
+        let ([mut a, b], id, why) = refused_takeover(new).await;
         assert!(
             why.starts_with("It waits for a gateway of the master a") && why.contains(step),
             "{why}"
@@ -300,14 +310,7 @@ async fn a_master_that_refuses_anothers_batch_or_check_leaves_it_to_that_master(
 #[tokio::test(start_paused = true)]
 async fn a_refused_takeover_is_tried_ever_more_rarely_and_soon_after_a_reload() {
     for new in [slow(), checked(slow(), "ok", 60)] {
-        let [a, b] = pair(Some(Attached::Both)).await;
-        b.reconfigure(json!({"external_auth": {"auto": {"ann": ["test.*"]}}})).await;
-        a.minion("db1").answer("ok", json!(false));
-        let id = a.start_rollout(new).await;
-        pass(10).await;
-        a.kill().await;
-        let refused = async || b.rollout(&id).await.row.reason.filter(|it| it.contains("refused"));
-        eventually("the refusal", refused).await;
+        let ([a, b], id, _) = refused_takeover(new).await;
         pass(500).await;
         let mut filter = crate::store::AuditFilter::default();
         filter.keys.verdict = Some("refused".into());
@@ -318,7 +321,7 @@ async fn a_refused_takeover_is_tried_ever_more_rarely_and_soon_after_a_reload() 
             steer(&b, &id, state).await.unwrap();
         }
         pass(60).await;
-        assert!(refused().await.is_some());
+        assert!(refusal(&b, &id).await.is_some());
 
         // Without the reload, the next try would be over five minutes away.
         a.minion("db1").answer("ok", json!(true));
