@@ -62,6 +62,7 @@ def test_list_jobs_filter_gives_the_newest(admin, mark):
     # A probe may take the place of the older job.
     ours = [job["JID"] for job in newest if not is_probe(job["User"], job["Function"])]
     assert (len(newest), ours) == (2, jids[2 - len(ours) :])
+    assert min(job["JID"] for job in newest) >= jids[0]
 
 
 def test_active_shows_a_job_while_it_runs(lab, admin, mark, release_file):
