@@ -75,14 +75,7 @@ pub(super) fn unheard(by_master: &[Vec<Sighting>]) -> Vec<Vec<String>> {
 
 /// For each master, the ids that it leaves to another. A tie goes to the earlier master.
 pub(super) fn left_to_others(by_master: &[Vec<Sighting>]) -> Vec<HashSet<String>> {
-    let mut ids = vec![HashSet::new(); by_master.len()];
-    for mut host in shared_hosts(by_master) {
-        host.sort_by_key(|(_, it)| it.rank());
-        for (master, it) in &host[1..] {
-            ids[*master].insert(it.id.clone());
-        }
-    }
-    ids
+    all_but_first(by_master, |_, it| it.rank())
 }
 
 /// For each master, the ids of the hosts that are counted with another. Each host stays with one
@@ -91,9 +84,17 @@ pub(super) fn counted_elsewhere(
     by_master: &[Vec<Sighting>],
     is_preferred: impl Fn(usize, &str) -> bool,
 ) -> Vec<HashSet<String>> {
+    all_but_first(by_master, |master, it| !is_preferred(master, &it.id))
+}
+
+/// For each master, the ids of the hosts for which another master comes first by `rank`.
+fn all_but_first<Rank: Ord>(
+    by_master: &[Vec<Sighting>],
+    rank: impl Fn(usize, &Sighting) -> Rank,
+) -> Vec<HashSet<String>> {
     let mut ids = vec![HashSet::new(); by_master.len()];
     for mut host in shared_hosts(by_master) {
-        host.sort_by_key(|(master, it)| !is_preferred(*master, &it.id));
+        host.sort_by_key(|(master, it)| rank(*master, it));
         for (master, it) in &host[1..] {
             ids[*master].insert(it.id.clone());
         }
